@@ -1,0 +1,47 @@
+PYTHON ?= python3
+RUN := $(CURDIR)/.venv/bin/python $(CURDIR)/scripts/loopback.py
+PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
+
+.PHONY: install demo test test-slow test-services test-oldest lint benchmark
+
+install: .venv/installed
+
+# torch goes first, so that no other package picks a release for it. Most modules are never
+# imported, so none is compiled ahead.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/pip install -q --no-compile -c constraints.txt torch
+	.venv/bin/pip install -q --no-compile -c constraints.txt -e ".[dev]"
+	touch $@
+
+# conda-forge has the oldest Python, and a torch for it without CUDA's several GB.
+.venv-oldest/installed: pyproject.toml constraints-oldest.txt
+	micromamba create -q -y -p $(CURDIR)/.venv-oldest -c conda-forge python=3.10 pip pytorch-cpu
+	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[video]" pytest pytest-timeout pytest-xdist hypothesis psutil pettingzoo
+	touch $@
+
+demo: install
+	$(RUN) python examples/quickstart.py
+	@echo "Compare the runs with: .venv/bin/mlflow ui"
+
+test: install
+	$(RUN) $(PYTEST)
+
+test-slow: install
+	$(RUN) $(PYTEST) --dist worksteal -m slow
+
+test-services: install
+	scripts/install-services
+	$(RUN) $(PYTEST) -m services
+
+test-oldest: .venv-oldest/installed
+	.venv-oldest/bin/python scripts/loopback.py $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='test_*.py')
+
+lint: install
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+benchmark: install
+	$(RUN) python benchmarks/$(NAME).py $(ARGS)

@@ -1,0 +1,23 @@
+"""A progress bar that shows only where a person is watching."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+
+@contextmanager
+def progress_bar(what: str, total: int, wanted: bool = True) -> Iterator[Callable[..., None]]:
+    """Yields a function to call with how many more items are done, by default one."""
+    console = Console(stderr=True)
+    with Progress(
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not (wanted and (console.is_terminal or console.is_jupyter)),
+    ) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda count=1: bar.advance(task, count)

@@ -1,0 +1,79 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from scripts.loopback import confine
+
+confine()
+# Ray's workers and the tests' subprocesses import envs and trainables from `tests.support`.
+os.environ["PYTHONPATH"] = str(Path(__file__).parent.parent)
+os.environ["OMP_NUM_THREADS"] = "1"
+for name in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "MLFLOW_EXPERIMENT_ID"):
+    os.environ.pop(name, None)
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _own_working_folder(tmp_path, monkeypatch):
+    """MLflow puts its default store and artifacts in the working folder."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def ray_session():
+    """One Ray for all tests. Its CPUs are logical, so that small actors can run side by side."""
+    import ray
+
+    ray.init(num_cpus=6, include_dashboard=False, object_store_memory=200_000_000)
+    yield
+    ray.shutdown()
+
+
+@pytest.fixture(scope="session")
+def _empty_database(tmp_path_factory):
+    """MLflow's migrations take seconds, so they run once and each test gets a copy."""
+    from mlflow import MlflowClient
+
+    path = tmp_path_factory.mktemp("mlflow") / "empty.db"
+    client = MlflowClient(f"sqlite:///{path}", f"sqlite:///{path}")
+    client.search_experiments()
+    client.search_registered_models()
+    return path
+
+
+@pytest.fixture(scope="session")
+def new_store(_empty_database):
+    """A function from a folder to the URI of a new, empty SQLite store in it."""
+
+    def create(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        return f"sqlite:///{shutil.copy(_empty_database, folder / 'mlflow.db')}"
+
+    return create
+
+
+@pytest.fixture
+def store(new_store, tmp_path):
+    return new_store(tmp_path)
+
+
+@pytest.fixture
+def client(store):
+    from rl_tracking.registry._client import connect
+
+    return connect(store, store)
+
+
+@pytest.fixture(scope="session")
+def server(new_store, tmp_path_factory):
+    """The URL of a real `mlflow server`. Tests share it, so each uses names of its own."""
+    from tests.support.servers import mlflow_server
+
+    folder = tmp_path_factory.mktemp("server")
+    with mlflow_server(folder, new_store(folder)) as url:
+        yield url

@@ -1,0 +1,153 @@
+"""Envs, a module and connectors for the tests of loading and evaluating."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
+
+VECTOR = spaces.Box(-5, 5, (3,), np.float32)
+STEPS = 12
+
+
+class Diary(gym.Env):
+    """Gives random observations, and writes down each with the action that it got for it."""
+
+    def __init__(self, config):
+        self.observation_space = config.get("observations", VECTOR)
+        self.action_space = config.get("actions", spaces.Discrete(4))
+        self.observation_space.seed(0)
+        self.entries = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._time, self._reward = 0, 0.0
+        self._observation = self.observation_space.sample()
+        return self._observation, {}
+
+    def step(self, action):
+        self.entries.append((self._time == 0, self._observation, self._reward, action))
+        self._time += 1
+        self._observation = self.observation_space.sample()
+        self._reward = float(self.np_random.normal(0, 3))
+        return self._observation, self._reward, self._time == STEPS, False, {}
+
+
+class TeamDiary(MultiAgentEnv):
+    """Three agents with spaces of their own, who act together or in turns."""
+
+    def __init__(self, config):
+        super().__init__()
+        self.agents = self.possible_agents = ["red", "rose", "blue"]
+        wide = spaces.Box(995, 1005, (5,), np.float32)
+        self.observation_spaces = {"red": VECTOR, "rose": VECTOR, "blue": wide}
+        choice, lever = spaces.Discrete(4), spaces.Box(10, 20, (2,), np.float32)
+        self.action_spaces = {"red": choice, "rose": choice, "blue": lever}
+        self._turns = config.get("turns", False)
+        self.entries = []
+
+    def reset(self, *, seed=None, options=None):
+        self._random = np.random.default_rng(seed)
+        self._time = 0
+        return self._observe(), {}
+
+    def step(self, actions):
+        self.entries.append((self._time == 0, self._observation, None, actions))
+        self._time += 1
+        rewards = {
+            agent: 10.0 if agent == "blue" else float(action) for agent, action in actions.items()
+        }
+        return self._observe(), rewards, {"__all__": self._time == STEPS}, {"__all__": False}, {}
+
+    def _observe(self):
+        agents = [self.agents[self._time % 3]] if self._turns else self.agents
+        boxes = {agent: self.observation_spaces[agent] for agent in agents}
+        self._observation = {
+            agent: self._random.uniform(box.low, box.high).astype(np.float32)
+            for agent, box in boxes.items()
+        }
+        return self._observation
+
+
+def module_of(agent, *_, **__):
+    return "cold" if agent == "blue" else "warm"
+
+
+class HandMade(TorchRLModule, ValueFunctionAPI):
+    def setup(self):
+        self.layer = torch.nn.Linear(3, 4)
+        self.dropout = torch.nn.Dropout(0.5)
+        self.value = torch.nn.Linear(3, 1)
+
+    def _forward(self, batch, **_):
+        return {Columns.ACTION_DIST_INPUTS: self.dropout(self.layer(batch[Columns.OBS]))}
+
+    def compute_values(self, batch, embeddings=None):
+        return self.value(batch[Columns.OBS]).squeeze(-1)
+
+
+class TightFilter(MeanStdFilter):
+    """RLlib records its parent's arguments, so a checkpoint cannot rebuild it from them."""
+
+    def __init__(self, tightness):
+        super().__init__(clip_by_value=1 / tightness)
+
+
+LEFT, RIGHT, RAISE, HANG, DIE_ONCE, DIE, HANG_DEAF = range(7)
+
+
+class Signs(gym.Env):
+    """Pays 1 for naming the sign of the first number. The other actions make it misbehave."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (2,), np.float32)
+    action_space = spaces.Discrete(7)
+
+    def __init__(self, config):
+        self._config = config
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._time = 0
+        if folder := self._config.get("resets_in"):
+            with Path(folder, "resets").open("a") as file:
+                file.write(f"{seed} {os.environ.get('NODE_NAME')}\n")
+        return self._observe(), {}
+
+    def step(self, action):
+        self._misbehave(action)
+        time.sleep(self._config.get("delay", 0))
+        reward = self._config.get("pay", 1) * float(action == (self._observation[0] > 0))
+        self._time += 1
+        return self._observe(), reward, self._time == self._config.get("steps", 10), False, {}
+
+    def render(self):
+        if self._config.get("render_mode") == "rgb_array":
+            return np.full((16, 16, 3), 20 * self._time, np.uint8)
+        return None
+
+    def _observe(self):
+        self._observation = self.np_random.normal(size=2).astype(np.float32)
+        return self._observation
+
+    def _misbehave(self, action):
+        if action == RAISE:
+            raise RuntimeError("the simulator broke")
+        if action == HANG_DEAF:
+            signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGALRM])
+            signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        if action in (HANG, HANG_DEAF):
+            time.sleep(600)
+        if action == DIE:
+            os._exit(1)
+        if action == DIE_ONCE and not (died := Path(self._config["resets_in"], "died")).exists():
+            died.touch()
+            os._exit(1)

@@ -1,0 +1,94 @@
+"""A loopback proxy in front of a real MLflow server, which injects faults."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+DROP = "drop the connection"
+LOSE_REPLY = "store the write, then drop the connection"
+
+
+@dataclass
+class Request:
+    method: str
+    path: str
+    headers: dict
+    body: bytes
+    time: float = field(default_factory=time.monotonic)
+
+    @property
+    def json(self):
+        with suppress(ValueError):
+            return json.loads(self.body)
+        return {}
+
+
+@dataclass
+class Reply:
+    status: int
+    code: str | None = None
+    headers: dict = field(default_factory=dict)
+    message: str = "injected"
+
+
+INVALID = Reply(400, "INVALID_PARAMETER_VALUE")
+
+
+class Proxy:
+    """`rule(request)` returns None to pass the request on, or a Reply, DROP or LOSE_REPLY."""
+
+    def __init__(self, url):
+        self.url = url
+        self.rule = lambda request: None
+        self.requests = []
+
+
+@contextmanager
+def proxy_to(server_url):
+    upstream = server_url.removeprefix("http://")
+
+    class Handler(BaseHTTPRequestHandler):
+        def handle_request(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            request = Request(self.command, self.path, dict(self.headers), body)
+            proxy.requests.append(request)
+            verdict = proxy.rule(request)
+            if isinstance(verdict, Reply):
+                error = {"error_code": verdict.code, "message": verdict.message}
+                content = json.dumps(error).encode() if verdict.code else b"<html>injected</html>"
+                self.answer(verdict.status, verdict.headers, content)
+            elif verdict != DROP:
+                connection = HTTPConnection(upstream)
+                headers = request.headers | {"Host": upstream}
+                connection.request(self.command, self.path, body, headers)
+                reply = connection.getresponse()
+                content = reply.read()
+                connection.close()
+                if verdict != LOSE_REPLY:
+                    self.answer(reply.status, {"Content-Type": "application/json"}, content)
+
+        def answer(self, status, headers, content):
+            with suppress(OSError):
+                self.send_response(status)
+                for name, value in (headers | {"Content-Length": len(content)}).items():
+                    self.send_header(name, str(value))
+                self.end_headers()
+                self.wfile.write(content)
+
+        def log_message(self, *args):
+            pass
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = handle_request
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    proxy = Proxy(f"http://127.0.0.1:{server.server_port}")
+    threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+    try:
+        yield proxy
+    finally:
+        server.shutdown()
+        server.server_close()

@@ -1,0 +1,129 @@
+"""Running small sweeps, and reading back what MLflow holds."""
+
+import json
+import logging
+from pathlib import Path
+
+from rl_tracking import load_checkpoint
+from rl_tracking._notices import Notices
+from rl_tracking.registry._versions import read_versions
+from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracker._tracker import Tracker, new_state
+from rl_tracking.tracker._trial import TrialInfo
+
+DATA = Path(__file__).parent.parent / "data"
+
+
+def real_results(name):
+    lines = (DATA / "results" / f"{name}.jsonl").read_text().splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def tuner(trainable, space, callback, tune_config=None, also=(), **run_options):
+    from ray import tune
+
+    run_options = {"name": "sweep", "storage_path": str(Path("tune").absolute())} | run_options
+    run_config = tune.RunConfig(callbacks=[callback, *also], verbose=0, **run_options)
+    return tune.Tuner(trainable, param_space=space, tune_config=tune_config, run_config=run_config)
+
+
+def trial(name="a", config=None, **fields):
+    return TrialInfo(name, f"trial_{name}", "Toy", config or {}, **fields)
+
+
+def open_tracker(store, first=None, state=None, **options):
+    """A tracker with one started trial, offline unless told otherwise."""
+    defaults = {"experiment_name": "toy", "journal_dir": "journals", "offline": True}
+    options = checked_options(tracking_uri=store, **defaults | options)
+    first = first or trial()
+    tracker = Tracker(
+        options, first, "sweep", state or new_state(), Notices(), resumed=bool(state), tags={}
+    )
+    tracker.start_trial(first)
+    return tracker
+
+
+def report(tracker, result, trial_id="a", always_save=False, **fields):
+    """Log a result, and save a checkpoint that names its iteration if one is wanted."""
+    weights = {"score": result.get("score"), "iteration": result["training_iteration"]}
+    if tracker.log_result(trial_id, result, **fields) or always_save:
+        tracker.add_checkpoint(
+            trial_id, lambda folder: (folder / "weights.json").write_text(json.dumps(weights))
+        )
+
+
+def report_scores(tracker, scores, trial_id="a", first_iteration=1):
+    for iteration, score in enumerate(scores, first_iteration):
+        report(tracker, {"training_iteration": iteration, "score": score}, trial_id)
+
+
+def finish(tracker):
+    for trial_id in tracker.open_trials():
+        tracker.end_trial(trial_id, "FINISHED")
+    tracker.close("FINISHED", quiet=True)
+
+
+def write_sweep(store, scores, **options):
+    """Leave one trial's scores in a journal."""
+    tracker = open_tracker(store, **{"metric": "score"} | options)
+    report_scores(tracker, scores)
+    finish(tracker)
+    return tracker.journal
+
+
+def runs(client, experiment="toy", kind="trial"):
+    found = client.get_experiment_by_name(experiment)
+    query = f"tags.rl_tracking_kind = '{kind}'"
+    listed = client.search_runs([found.experiment_id], query) if found else []
+    return sorted(listed, key=lambda run: run.data.tags.get("trial_id", ""))
+
+
+def history(client, run, key):
+    points = client.get_metric_history(run.info.run_id, key)
+    return sorted((point.step, point.value) for point in points)
+
+
+def scores(client, name="toy"):
+    """The versions' scores, oldest version first."""
+    return [version.score for version in read_versions(client, name)]
+
+
+def weights(uri, store):
+    folder = load_checkpoint(uri, tracking_uri=store).path
+    return json.loads((Path(folder) / "weights.json").read_text())
+
+
+def warnings(caplog):
+    ours = (record for record in caplog.records if record.name == "rl_tracking")
+    return [record.getMessage() for record in ours if record.levelno >= logging.WARNING]
+
+
+def files_under(client, run, path=None):
+    for item in client.list_artifacts(run.info.run_id, path):
+        yield from files_under(client, run, item.path) if item.is_dir else [item.path]
+
+
+def snapshot(client, experiment):
+    """All that MLflow holds of a sweep, without ids and times. Twins show as extra entries."""
+    experiment_id = client.get_experiment_by_name(experiment).experiment_id
+    return {
+        "runs": sorted(
+            (
+                run.info.run_name,
+                run.info.status,
+                sorted(run.data.params.items()),
+                sorted(run.data.tags),
+                [(key, history(client, run, key)) for key in sorted(run.data.metrics)],
+                sorted(
+                    path[:28] + path[35:] if path.startswith("checkpoints/") else path
+                    for path in files_under(client, run)
+                    if not path.endswith(".png")
+                ),
+            )
+            for run in client.search_runs([experiment_id])
+        ),
+        "versions": sorted(
+            (version.score, version.tags["training_iteration"], version.aliases, version.stage)
+            for version in read_versions(client, experiment)
+        ),
+    }
