@@ -1,0 +1,41 @@
+"""Reporting trouble where nothing may be raised."""
+
+import logging
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rl_tracking.results._secrets import masked
+
+logger = logging.getLogger("rl_tracking")
+
+
+class Notices:
+    """Warns once per cause.
+
+    It logs instead of calling `warnings.warn`, which `-W error` would raise into training.
+    """
+
+    def __init__(self) -> None:
+        self.secrets: set[str] = set()  # An exception's text may quote one.
+        self._causes: set[str] = set()
+
+    def warn(self, message: str, cause: str | None = None) -> None:
+        cause = cause or message
+        if cause not in self._causes:
+            self._causes.add(cause)
+            self._emit(masked(message), cause)
+
+    def _emit(self, message: str, cause: str) -> None:
+        logger.warning("rl_tracking: %s", message)
+
+    @contextmanager
+    def guard(self, doing: str) -> Iterator[None]:
+        """Turn an exception into one warning, so that training goes on."""
+        try:
+            yield
+        except Exception as error:
+            kind, text = type(error).__name__, masked(str(error), self.secrets)
+            if logger.isEnabledFor(logging.DEBUG):  # A fault may recur on every result.
+                logger.debug("%s", masked(traceback.format_exc(), self.secrets))
+            self.warn(f"{doing} failed, and training goes on. {kind}: {text}", f"{doing}:{kind}")

@@ -1,0 +1,1 @@
+"""Internal: pure functions from results and configs to metrics, params and scores."""

@@ -1,0 +1,128 @@
+"""A trial's config as plain data without secrets, and the params that are worth a column."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from enum import Enum
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
+from rl_tracking.results._names import digest, key_text, safe_key, storable, without_addresses
+from rl_tracking.results._secrets import MASK, is_secret, masked, secrets_in
+
+_MAX_PARAM_LENGTH = 6000
+_LEFT_OUT = "<left out>"
+
+
+def describe(value: Any) -> str:
+    """An object's name or repr, the same in every process."""
+    if isinstance(value, functools.partial):
+        return f"partial({describe(value.func)})"
+    if isinstance(value, Enum):
+        return str(value.value)
+    try:
+        if isinstance(name := getattr(value, "__qualname__", None), str):
+            return f"{getattr(value, '__module__', '')}.{name}".removeprefix("__main__.")
+        return without_addresses(repr(value))
+    except Exception:
+        return f"<{type(value).__qualname__}>"
+
+
+def _changed_fields(instance: Any) -> dict[str, Any]:
+    values = {field: getattr(instance, field.name, None) for field in dataclasses.fields(instance)}
+
+    def default(field: dataclasses.Field[Any]) -> Any:
+        return field.default_factory() if callable(field.default_factory) else field.default
+
+    return {f.name: value for f, value in values.items() if describe(value) != describe(default(f))}
+
+
+class PlainConfig:
+    """`data` is the config as JSON values, with the values in `secrets` masked."""
+
+    def __init__(self, config: Mapping[Any, Any]) -> None:
+        self.secrets: set[str] = set()
+        self._budget = 5 * MAX_KEYS
+        self.data: dict[str, Any] = self._plain(config, ())
+
+    def _plain(self, value: Any, ancestors: tuple[int, ...]) -> Any:
+        try:
+            return self._convert(value, ancestors)
+        except Exception:  # One odd object must not cost the trial its run.
+            return f"<{type(value).__qualname__}>"
+
+    def _convert(self, value: Any, ancestors: tuple[int, ...]) -> Any:
+        self._budget -= 1
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or (isinstance(value, int | float) and not isinstance(value, Enum)):
+            return value
+        if id(value) in ancestors or len(ancestors) > MAX_DEPTH or self._budget < 0:
+            return _LEFT_OUT
+        inside = (*ancestors, id(value))
+        if any(kind.__name__ == "AlgorithmConfig" for kind in type(value).__mro__):
+            value = value.to_dict()  # As `evaluation_config` may be.
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = _changed_fields(value)
+        if isinstance(value, Mapping):
+            plain: dict[str, Any] = {}
+            for key, item in islice(value.items(), MAX_KEYS):
+                name = storable(key_text(key))
+                if name in plain:
+                    name = f"{name} ({type(key).__name__})"
+                plain[name] = self._plain(item, inside)
+                if is_secret(name, item):
+                    found = (leaf for _, leaf in leaves({name: plain[name]}))
+                    self.secrets.update(leaf for leaf in found if isinstance(leaf, str))
+                    plain[name] = MASK
+            return plain
+        if isinstance(value, set | frozenset):
+            value = sorted(value, key=describe)
+        if isinstance(value, list | tuple):
+            return [self._plain(item, inside) for item in value[:MAX_KEYS]]
+        text = storable(value if type(value) is str else describe(value))
+        self.secrets.update(secrets_in(text))
+        return masked(text)
+
+
+def leaves(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in data.items():
+        if isinstance(value, dict) and value:
+            yield from leaves(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value
+
+
+def is_searched(path: str, searched: Iterable[str]) -> bool:
+    # A choice among dicts is a branch above the leaf; a choice in a list is below it.
+    leaf = f"{path.lstrip('_')}/"
+    branches = (f"{name.lstrip('_')}/" for name in searched)
+    return any(leaf.startswith(branch) or branch.startswith(leaf) for branch in branches)
+
+
+def select_params(
+    config: Mapping[str, Any], defaults: Mapping[str, Any], searched: Iterable[str]
+) -> dict[str, Any]:
+    """The searched values first, then those that differ from the defaults, by MLflow name."""
+    default_values = dict(leaves(defaults))
+    searched = tuple(searched)
+    params: dict[str, Any] = {}
+    for path, value in sorted(leaves(config), key=lambda leaf: not is_searched(leaf[0], searched)):
+        unset = value in (None, {}) and bool(defaults) and path not in default_values
+        is_default = path in default_values and str(default_values[path]) == str(value)
+        if is_searched(path, searched) or not (unset or is_default or path.startswith("__")):
+            # RLlib stores some settings under an underscore that the user never typed.
+            name = safe_key(path.removeprefix("_") if defaults else path)
+            while name in params:
+                name = safe_key(f"{name}-{digest(name)}")
+            params[name] = value
+    return params
+
+
+def param_text(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+    return text if len(text) <= _MAX_PARAM_LENGTH else f"{text[: _MAX_PARAM_LENGTH - 3]}..."

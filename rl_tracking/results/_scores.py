@@ -1,0 +1,121 @@
+"""Which numbers in a result were measured on this iteration, and the score among them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rl_tracking.results._flatten import as_number, flatten
+
+Result = Mapping[Any, Any]
+
+# Ours is pooled exactly; RLlib's is a smoothed mean of means. The rest are older names for it.
+RETURN_KEYS = (
+    "env_runners/episodes/return_mean",
+    "env_runners/episode_return_mean",
+    "env_runners/episode_reward_mean",
+    "episode_return_mean",
+    "episode_reward_mean",
+)
+# What our RLlib callback adds to each result, for Tune's own tools.
+OUR_SCORES = ("checkpoint_score", "latest_score")
+OFFLINE_BRANCH = "offline_eval_runners"
+_COUNT_KEYS = ("env_runners/episodes/count", "env_runners/num_episodes")
+
+
+@dataclass(frozen=True)
+class Score:
+    value: float
+    metric: str
+    source: str  # "evaluation" or "training"
+    episodes: int | None
+
+
+def is_rllib_result(result: Result) -> bool:
+    fault_tolerance = result.get("fault_tolerance")
+    holder = fault_tolerance if isinstance(fault_tolerance, Mapping) else result
+    return "num_healthy_workers" in holder or "num_training_step_calls_per_iteration" in result
+
+
+def evaluated(result: Result) -> bool:
+    """Whether this iteration ran an evaluation.
+
+    Between evaluations RLlib repeats the last one, then fills it with NaN. Only a fresh one
+    reports its workers' health. Other trainables report what they measure.
+    """
+    evaluation = result.get("evaluation")
+    if not isinstance(evaluation, Mapping):
+        return lookup(result, "evaluation/num_healthy_workers") is not None
+    return "num_healthy_workers" in evaluation or not is_rllib_result(result)
+
+
+def evaluated_offline(result: Result) -> bool:
+    """The same for an evaluation on recorded data, which has an interval of its own."""
+    return lookup(result, "evaluation/num_healthy_offline_eval_runners") is not None
+
+
+def lookup(result: Result, key: str) -> float | None:
+    """The number at a path joined with `/`, whether the result is nested, flat or both."""
+    if key in result:
+        return as_number(result[key])
+    cut = key.find("/")
+    while cut != -1:
+        branch = result.get(key[:cut])
+        if isinstance(branch, Mapping) and (found := lookup(branch, key[cut + 1 :])) is not None:
+            return found
+        cut = key.find("/", cut + 1)
+    return None
+
+
+def _first(result: Result, prefix: str, keys: tuple[str, ...]) -> tuple[str, float | None]:
+    for key in keys:
+        if (value := lookup(result, prefix + key)) is not None:
+            return prefix + key, value
+    return prefix + keys[0], None
+
+
+def read_score(result: Result, metric: str | None, has_evaluation: bool) -> Score | None:
+    """The score that this iteration measured; None if it is absent, stale or not finite."""
+    from_evaluation = has_evaluation if metric is None else metric.startswith("evaluation/")
+    if metric in OUR_SCORES and is_rllib_result(result):
+        # `latest_score` is carried forward, so it would lend a score to later weights.
+        metric, from_evaluation = "checkpoint_score", has_evaluation and evaluated(result)
+    prefix = "evaluation/" if from_evaluation else ""
+    is_fresh = evaluated_offline if f"/{OFFLINE_BRANCH}/" in (metric or "") else evaluated
+    if from_evaluation and is_rllib_result(result) and not is_fresh(result):
+        return None
+    if metric is None:
+        metric, value = _first(result, prefix, RETURN_KEYS)
+    elif (value := lookup(result, metric)) is None:
+        # The name may be one that flattening makes: a list's statistic, or an escaped key.
+        value = flatten(result).get(metric)
+    if value is None or not math.isfinite(value):
+        return None
+    episodes = None
+    if metric.startswith(prefix + "env_runners/"):
+        _, count = _first(result, prefix, _COUNT_KEYS)
+        if count == 0 and ("episode" in metric or "custom_metrics" in metric):
+            return None  # No episode ended, so the number is left over from earlier weights.
+        if count is not None and math.isfinite(count):
+            episodes = int(count)
+    return Score(value, metric, "evaluation" if from_evaluation else "training", episodes)
+
+
+def env_steps(result: Result) -> int | None:
+    for key in ("num_env_steps_sampled_lifetime", "timesteps_total"):
+        value = as_number(result.get(key))
+        if value is not None and 0 < value < 2**63:
+            return int(value)
+    return None
+
+
+def same_metric(first: str, second: str) -> bool:
+    """Whether two keys measure one thing. The mean return goes by several names."""
+    return first == second or any(
+        {first, second} <= {prefix + key for key in RETURN_KEYS} for prefix in ("", "evaluation/")
+    )
+
+
+def is_better(score: float, other: float | None, mode: str) -> bool:
+    """A tie is not better, so the earlier checkpoint keeps its place."""
+    return other is None or (score > other if mode == "max" else score < other)
