@@ -1,0 +1,1 @@
+"""Internal: code that runs inside trials. It never imports MLflow."""

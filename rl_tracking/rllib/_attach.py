@@ -1,0 +1,42 @@
+"""Adds the metrics callback to an algorithm that is already built.
+
+The config stays as it is, so checkpoints know nothing of this package. Importing this module
+imports neither RLlib nor torch.
+"""
+
+from concurrent.futures import Future
+from typing import Any
+
+from rl_tracking._notices import Notices
+from rl_tracking.rllib._remote import Reply, call_in_trial, cannot_attach, portable
+
+
+def is_rllib_trial(trial: Any) -> bool:
+    ancestors = getattr(trial.get_trainable_cls(), "__mro__", ())
+    return any(
+        cls.__name__ == "Algorithm" and cls.__module__.startswith("ray.rllib.") for cls in ancestors
+    )
+
+
+def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices) -> None:
+    """Call it in every `on_trial_start`. It returns at once, and takes effect before training."""
+
+    def report(reply: "Future[Reply]") -> None:
+        # If the actor died, Tune reports why.
+        if not reply.cancelled() and reply.exception() is None:
+            _warn(reply.result(), notices)
+
+    try:
+        call_in_trial(trial, portable("_callback", "attach", metric)).add_done_callback(report)
+    except Exception as error:
+        _warn((None, f"{type(error).__name__}: {error}"), notices)
+
+
+def attach_to_algorithm(algo: Any, *, metric: str | None, notices: Notices) -> None:
+    _warn(portable("_callback", "attach", metric, notices)(algo), notices)
+
+
+def _warn(reply: Reply, notices: Notices) -> None:
+    refusal, problem = reply
+    if refusal or problem:
+        notices.warn(cannot_attach(problem) if problem else refusal, "attach")

@@ -1,0 +1,107 @@
+"""Mistakes in an RLlib config that stay silent, or fail far from their cause."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+TUNE_CALLBACK_IN_CONFIG = (
+    "{name} is a Tune callback, but it was given to config.callbacks(...), which takes RLlib "
+    "callbacks. Move it to tune.RunConfig(callbacks=[{name}()])."
+)
+RLLIB_CALLBACK_IN_RUN_CONFIG = (
+    "{name} is an RLlib callback, but it was given to Tune's RunConfig(callbacks=...). Move it to "
+    "config.callbacks({name}), or call rl_tracking.instrument(config)."
+)
+OLD_STACK = (
+    "Exact episode, agent and action metrics need RLlib's new API stack. To get them, remove the "
+    "config.api_stack(...) call that turns it off; rl_tracking.instrument(config) needs that too."
+)
+
+_OLD_STACK_HOOKS = {
+    "on_postprocess_trajectory": "To change rewards before learning, use "
+    "rl_tracking.shape_rewards(config, func).",
+    "on_learn_on_batch": "Use a learner connector: config.learners(learner_connector=...).",
+    "on_create_policy": "Use on_algorithm_init, and reach modules with algorithm.get_module().",
+    "on_sub_environment_created": "Use on_environment_created.",
+}
+_RUNNER_HOOKS = (
+    "on_episode_created",
+    "on_episode_start",
+    "on_episode_step",
+    "on_episode_end",
+    "on_sample_end",
+)
+_OLD_STACK_ARGUMENTS = {"worker": "env_runner", "base_env": "env", "policies": "rl_module"}
+
+
+def config_problems(config: Mapping[str, Any], *, metric: str | None) -> list[str]:
+    """One message for each mistake, with its fix."""
+    problems = fatal_problems(config)
+    if _on_new_stack(config):
+        problems += [
+            f"{cls.__name__}.{hook} is never called on RLlib's new API stack. {fix}"
+            for cls in _callback_classes(config)
+            for hook, fix in _OLD_STACK_HOOKS.items()
+            if _own_hook(cls, hook)
+        ]
+    evaluates = config.get("evaluation_interval") or config.get("offline_evaluation_interval")
+    if metric and metric.startswith("evaluation/") and not evaluates:
+        problems.append(
+            f"The score {metric!r} comes from evaluation, but none is configured. Add "
+            "config.evaluation(evaluation_interval=1), or drop 'evaluation/' from the metric."
+        )
+    return problems
+
+
+def fatal_problems(config: Mapping[str, Any]) -> list[str]:
+    """The mistakes that crash training before its first result."""
+    problems = [
+        TUNE_CALLBACK_IN_CONFIG.format(name=cls.__name__)
+        for cls in _callback_classes(config)
+        if any(ancestor.__module__ == "ray.tune.callback" for ancestor in cls.__mro__)
+    ]
+    for name, function in _runner_hooks(config) if _on_new_stack(config) else ():
+        if old := [found for found in _required(function) if found in _OLD_STACK_ARGUMENTS]:
+            new = ", ".join(_OLD_STACK_ARGUMENTS[found] for found in old)
+            problems.append(
+                f"{name} requires {', '.join(old)}, which only RLlib's old API stack passes. "
+                f"Take {new} and **kwargs instead."
+            )
+    return problems
+
+
+def _on_new_stack(config: Mapping[str, Any]) -> bool:
+    return bool(config.get("enable_env_runner_and_connector_v2", True))
+
+
+def as_list(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _callback_classes(config: Mapping[str, Any]) -> Iterator[type]:
+    for entry in as_list(config.get("callbacks_class") or config.get("callbacks")):
+        entry = getattr(entry, "func", entry)  # A partial stands for its class.
+        yield entry if isinstance(entry, type) else type(entry)
+
+
+def _own_hook(cls: type, hook: str) -> Any:
+    """The hook, if the class has one that is not RLlib's own."""
+    function = getattr(cls, hook, None)
+    return None if getattr(function, "__module__", "").startswith("ray.rllib.") else function
+
+
+def _runner_hooks(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for hook in _RUNNER_HOOKS:
+        for cls in _callback_classes(config):
+            if function := _own_hook(cls, hook):
+                yield f"{cls.__name__}.{hook}", function
+        for function in as_list(config.get(f"callbacks_{hook}")):
+            yield f"The function given as {hook}", function
+
+
+def _required(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]

@@ -1,0 +1,99 @@
+"""Fetches filmed episodes from a trial and encodes them, on a thread of the driver.
+
+A result only says that a film is waiting. The frames travel through Ray's object store, so that
+they cross nodes and stay out of the files in which Tune writes results.
+"""
+
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_tracking._notices import Notices
+from rl_tracking.errors import ArgumentError, RLTrackingError
+from rl_tracking.rllib._remote import call_in_trial, portable
+
+Clip = tuple[str, bytes]
+TIMEOUT_S = 60
+
+_encoder = ThreadPoolExecutor(1, thread_name_prefix="rl_tracking-video")  # Starts on first use.
+_pending: "WeakKeyDictionary[Any, list[Future[Clip]]]" = WeakKeyDictionary()
+_notices = Notices()
+
+
+def require_encoder() -> None:
+    if not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
+        raise RLTrackingError("Video needs an encoder: pip install 'rl-tracking[video]'")
+
+
+def encode_clip(
+    frames: Sequence[NDArray[Any]] | NDArray[Any], path: str | os.PathLike[str], fps: float
+) -> None:
+    """Write RGB frames to `path` as an H.264 MP4 that browsers play."""
+    require_encoder()
+    import imageio.v2 as imageio
+
+    if len(frames) == 0:
+        raise ArgumentError("A clip needs at least one frame.")
+    with imageio.get_writer(
+        os.fspath(path),
+        format="FFMPEG",
+        fps=fps,
+        codec="libx264",
+        pixelformat="yuv420p",
+        macro_block_size=2,
+        output_params=["-movflags", "+faststart", "-preset", "veryfast", "-threads", "1"],
+    ) as writer:
+        for frame in frames:
+            height, width = frame.shape[:2]
+            even = ((0, height % 2), (0, width % 2), (0, 0))  # yuv420p pairs up pixels.
+            writer.append_data(np.pad(frame[..., :3], even, mode="edge"))
+
+
+def take_clips(result: Mapping[str, Any], source: Any) -> list[Clip]:
+    """Start on the film that this result announces, and return the clips that are ready.
+
+    `source` is the Trial or the Algorithm. Call `finish_clips` when it ends.
+    """
+    if name := result.get("rl_tracking", {}).get("clip"):
+        # Asked for here and now, so that it precedes the next iteration or the actor's end.
+        fetch = portable("_reporter", "take_film")
+        reply = fetch(source) if hasattr(source, "train") else call_in_trial(source, fetch)
+        _pending.setdefault(source, []).append(_encoder.submit(_encoded, name, reply))
+    return _collect(source) if _pending else []
+
+
+def finish_clips(source: Any) -> list[Clip]:
+    """Wait for the clips of `source` that are still being encoded."""
+    wait(_pending.get(source, []), timeout=TIMEOUT_S)
+    return _collect(source)
+
+
+def _collect(source: Any) -> list[Clip]:
+    clips, unfinished = [], []
+    for future in _pending.pop(source, []):
+        if future.done():
+            with _notices.guard("Making a video"):
+                clips.append(future.result())
+        else:
+            unfinished.append(future)
+    if unfinished:
+        _pending[source] = unfinished
+    return clips
+
+
+def _encoded(name: str, reply: Any) -> Clip:
+    film, problem = reply.result(TIMEOUT_S) if isinstance(reply, Future) else reply
+    if film is None:
+        raise RLTrackingError(problem or f"The frames of {name} were replaced by later ones.")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "clip.mp4"
+        encode_clip(film.frames, path, film.fps)
+        return name, path.read_bytes()

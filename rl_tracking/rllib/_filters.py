@@ -1,0 +1,43 @@
+"""Gives evaluation runners the observation statistics that the checkpoint holds.
+
+RLlib sends them late or never, and lets evaluation change them, so that the evaluated policy is not
+the one that was saved.
+"""
+
+from copy import deepcopy
+from typing import Any
+
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+
+_COMPONENT = "env_to_module_connector"
+
+
+def training_state(algorithm: Any) -> dict[str, Any]:
+    """The connector state of this iteration's checkpoint; empty if the connectors have none."""
+    if not algorithm.evaluation_config.broadcast_env_runner_states:
+        return {}
+    local, config = algorithm.env_runner, algorithm.config
+    pipeline = local._env_to_module if local else algorithm.env_to_module_connector
+    state: dict[str, Any] = pipeline.get_state() if pipeline else {}
+    # Synchronous algorithms merge their runners' states after evaluating, just before a save.
+    # The others merge as they go, and a parallel evaluation describes the previous save.
+    merges_later = config.merge_env_runner_states and not (
+        config._dont_auto_sync_env_runner_states or config.evaluation_parallel_to_training
+    )
+    if state and merges_later:
+        states = algorithm.env_runner_group.foreach_env_runner(
+            lambda runner: runner.get_state(components=[_COMPONENT])[_COMPONENT],
+            local_env_runner=False,
+            timeout_seconds=config.sync_filters_on_rollout_workers_timeout_s,
+        )
+        if states:
+            state = deepcopy(pipeline).merge_states(states)
+    return state
+
+
+def hold_state(runner: Any, state: dict[str, Any]) -> None:
+    """Set the state on an evaluation runner, and keep evaluation from changing it."""
+    runner.set_state({_COMPONENT: state})
+    for connector in runner._env_to_module.connectors:
+        if isinstance(connector, MeanStdFilter):
+            connector._update_stats = False

@@ -1,0 +1,92 @@
+"""`instrument`: put the metrics callback in a config."""
+
+import logging
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any, TypeVar
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+
+from rl_tracking.errors import ArgumentError
+from rl_tracking.rllib._checks import as_list
+from rl_tracking.rllib._clips import require_encoder
+from rl_tracking.rllib._options import EpisodeMetrics, Options, checked_options
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+_OPTIONS = "rl_tracking_options"
+
+
+def instrument(
+    config: Config,
+    *,
+    episode_metrics: EpisodeMetrics | None = None,
+    info_keys: Iterable[str] = (),
+    actions: bool = True,
+    video_every: int | None = None,
+    metric: str | None = None,
+) -> Config:
+    """Add exact episode, agent, action and custom metrics to the results of `config`.
+
+    Like RLlib's own setters, it changes `config` and returns it. Callbacks that are already set
+    stay, so call it after `config.callbacks(...)`. A second call adds to the first.
+
+    Args:
+        config: An RLlib config on the new API stack.
+        episode_metrics: Names, each with a function from a whole episode to a number.
+        info_keys: Keys of the env's `info`. An episode counts the last value of each.
+        actions: Whether to report the distribution of actions.
+        video_every: Film one episode of every Nth evaluation.
+        metric: The result key behind `checkpoint_score` and `latest_score`. The default is the
+            mean evaluation return, or without evaluation the mean training return.
+    """
+    require_editable(config, "instrument")
+    options = checked_options(episode_metrics, info_keys, actions, video_every, metric)
+    if options.video_every:
+        require_encoder()
+    others = []
+    for entry in as_list(config.callbacks_class):
+        if hasattr(entry, _OPTIONS):
+            options = Options(**getattr(entry, _OPTIONS)).plus(options)
+        elif entry is not RLlibCallback:
+            others.append(entry)
+    ours = _callback_factory(dict(vars(options)))
+    config.callbacks([ours, *others] if others else ours)
+    return config
+
+
+def require_editable(config: object, caller: str) -> None:
+    if not isinstance(config, AlgorithmConfig):
+        raise ArgumentError(
+            f"{caller} takes an AlgorithmConfig, such as PPOConfig(); got a "
+            f"{type(config).__name__}. For a dict, pass PPOConfig().update_from_dict(the_dict)."
+        )
+    if getattr(config, "_is_frozen", False):
+        raise ArgumentError(
+            f"This config belongs to a built algorithm and is frozen. Call {caller} before "
+            "build_algo(), or on config.copy(copy_frozen=False)."
+        )
+    if not config.enable_env_runner_and_connector_v2:
+        raise ArgumentError(
+            f"{caller} needs RLlib's new API stack. Remove the config.api_stack(...) call that "
+            "turns it off."
+        )
+
+
+def _callback_factory(options: dict[str, Any]) -> Any:
+    # Checkpoints hold this function by value. It names only the public API, and does without it.
+    def rl_tracking_metrics():  # type: ignore[no-untyped-def]
+        try:
+            callback = import_module("rl_tracking").RLlibMetricsCallback
+        except ImportError:
+            from ray.util import log_once
+
+            if log_once("rl_tracking_missing"):
+                logging.getLogger("rl_tracking").warning(
+                    "rl-tracking is not installed on this node, so its metrics are missing."
+                )
+            return RLlibCallback()
+        return callback(**options)
+
+    setattr(rl_tracking_metrics, _OPTIONS, options)
+    return rl_tracking_metrics

@@ -1,0 +1,193 @@
+"""Measures episodes inside an env runner.
+
+It listens at the env's own `step`, because RLlib's episodes are a poor witness: they come in
+chunks that the learner edits, hold actions from before scaling, and drop some rewards that agents
+earn out of turn.
+"""
+
+import math
+import pickle
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from rl_tracking.rllib._actions import ActionLayout, Path
+from rl_tracking.rllib._camera import Camera
+from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._tally import Tally
+from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
+
+# The actions of an episode that does not end are counted at this interval, not kept for ever.
+LONG_EPISODE = 10_000
+_ATTRIBUTE = "_rl_tracking_recorder"
+_PARCEL = "rl_tracking_tally"
+
+
+def recorder_of(runner: Any) -> "Recorder | None":
+    return getattr(runner, _ATTRIBUTE, None)
+
+
+def tally_in(metrics: Any) -> Tally | None:
+    """The tally that travelled with one result of `runner.get_metrics()`."""
+    parcel = getattr(metrics, _PARCEL, None)
+    return None if parcel is None else pickle.loads(parcel)
+
+
+class Recorder:
+    def __init__(self, runner: Any, options: Options) -> None:
+        self.camera: Camera | None = None
+        self._options = options
+        self._multi_agent = bool(runner.config.is_multi_agent)
+        self._trace_type = MultiAgentTrace if self._multi_agent else SingleAgentTrace
+        self._traces: dict[int, Trace] = {}
+        self._latest: Any = None  # What the env returned last, from a reset or a step.
+        self._tally = Tally()
+        self._layouts: dict[Path, ActionLayout] = {}
+        self._uncounted: dict[Path, list[Any]] = defaultdict(list)
+        self._unseen_keys = set(options.info_keys)
+        self._info_names: set[Any] = set()
+        self._causes: set[str] = set()
+        self._send_tallies_with_metrics(runner)
+        setattr(runner, _ATTRIBUTE, self)
+
+    def listen_to(self, env: Any) -> None:
+        self.forget_open_episodes()
+        step, reset = env.step, env.reset
+
+        def recorded_reset(*args: Any, **kwargs: Any) -> Any:
+            self._latest = reset(*args, **kwargs)
+            return self._latest
+
+        def recorded_step(actions: Any) -> Any:
+            try:
+                sent = self._trace_type.snapshot(actions)
+            except Exception as error:
+                self._give_up_episodes(error)
+                sent = None
+            self._latest = stepped = step(actions)
+            try:
+                # A row without a trace is between episodes: this step only resets it.
+                for trace in self._traces.values():
+                    trace.add(sent, stepped)
+                    if trace.length % LONG_EPISODE == 0:
+                        self._queue_actions(trace, trace.first_chunk)
+            except Exception as error:
+                self._give_up_episodes(error)
+            if self.camera:
+                self.camera.shoot()
+            return stepped
+
+        env.step, env.reset = recorded_step, recorded_reset
+
+    def forget_open_episodes(self) -> None:
+        self._traces = {}
+
+    def start(self, episode: Any, row: int) -> None:
+        with self._guard("Recording an episode"):
+            self._traces[row] = self._trace_type(episode, row, self._options, self._latest)
+        if self.camera and row == 0:
+            self.camera.start()
+
+    def end(self, episode: Any, row: int) -> None:
+        if self.camera and row == 0:
+            self.camera.stop()
+        self._tally.ended += 1
+        trace = self._traces.pop(row, None)
+        if trace is None:
+            return
+        with self._guard("Recording an episode"):
+            self._tally.episodes.append((sum(trace.returns.values(), 0.0), trace.length))
+            if self._multi_agent:
+                self._add_agents(trace, episode)
+            self._queue_actions(trace, episode)
+            if self._options.info_keys:
+                self._add_infos(trace)
+            if self._options.episode_metrics:
+                whole = trace.whole_episode(episode)
+                for name, function in self._options.episode_metrics.items():
+                    with self._guard(f"The episode metric {name!r}"):
+                        self._add_custom(name, [function(whole)])
+
+    def notice(self, message: str, cause: str | None = None) -> None:
+        if (cause := cause or message) not in self._causes:
+            self._causes.add(cause)
+            self._tally.notices.append((cause, message))
+
+    def _add_agents(self, trace: Trace, episode: Any) -> None:
+        for agent in {**trace.turns, **trace.returns}:
+            if agent != "__all__":
+                outcome = trace.returns.get(agent, 0.0), trace.turns.get(agent, 0)
+                self._tally.agents[str(agent), isinstance(agent, str)].append(outcome)
+                self._tally.modules[str(episode.module_for(agent))].append(outcome)
+
+    def _add_infos(self, trace: Trace) -> None:
+        self._unseen_keys -= trace.last_infos.keys()
+        if self._unseen_keys:
+            self._info_names |= trace.info_names
+        for key, by_agent in trace.last_infos.items():
+            with self._guard(f"Reading the info key {key!r} as a number"):
+                self._add_custom(key, list(by_agent.values()))
+
+    def _add_custom(self, name: str, values: list[Any]) -> None:
+        numbers = [float(np.asarray(value).item()) for value in values if value is not None]
+        if numbers := [number for number in numbers if not math.isnan(number)]:
+            self._tally.custom[name].append(fmean(numbers))
+
+    def _queue_actions(self, trace: Trace, episode: Any) -> None:
+        for agent, actions in trace.actions.items():
+            path = (str(episode.module_for(agent)),) if self._multi_agent else ()
+            if path not in self._layouts:
+                space = episode.action_space
+                self._layouts[path] = ActionLayout(space.get(agent) if path else space)
+                for problem in self._layouts[path].problems:
+                    self.notice(problem)
+            self._uncounted[path] += actions
+        trace.actions.clear()
+
+    def _take_tally(self) -> Tally:
+        uncounted, self._uncounted = self._uncounted, defaultdict(list)
+        for path, actions in uncounted.items():
+            with self._guard("Counting actions"):
+                columns = self._layouts[path].tally(actions)
+                self._tally.add_actions({path + name: tally for name, tally in columns.items()})
+                self._tally.action_counts[path] += len(actions)
+        if self._tally.episodes and self._unseen_keys:
+            names = sorted(map(str, self._info_names))[:20]
+            for key in sorted(self._unseen_keys):
+                message = f"info_keys has {key!r}, but the env's infos so far hold only {names}."
+                self.notice(message, f"info key {key}")
+            self._unseen_keys.clear()
+        tally, self._tally = self._tally, Tally()
+        return tally
+
+    def _send_tallies_with_metrics(self, runner: Any) -> None:
+        """Use RLlib's own round trips, but not its logger, which averages and checkpoints."""
+        get_metrics = runner.get_metrics
+
+        def get_metrics_and_tally() -> Any:
+            metrics = get_metrics()
+            if tally := self._take_tally():
+                # Bytes in an attribute of a standard class: other readers see the same dict.
+                metrics = OrderedDict(metrics)
+                setattr(metrics, _PARCEL, pickle.dumps(tally))
+            return metrics
+
+        runner.get_metrics = get_metrics_and_tally
+
+    def _give_up_episodes(self, error: Exception) -> None:
+        self.forget_open_episodes()
+        self._failed("Recording an episode", error)
+
+    def _failed(self, what: str, error: Exception) -> None:
+        self.notice(f"{what} failed, and training goes on. {type(error).__name__}: {error}", what)
+
+    @contextmanager
+    def _guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failed(what, error)

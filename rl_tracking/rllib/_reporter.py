@@ -1,0 +1,193 @@
+"""Pools the runners' tallies inside the algorithm, and writes them into its results."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rl_tracking._notices import Notices
+from rl_tracking.results._scores import OUR_SCORES, evaluated, read_score
+from rl_tracking.rllib._actions import Path
+from rl_tracking.rllib._camera import Film
+from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._recorder import tally_in
+from rl_tracking.rllib._runners import Runners
+from rl_tracking.rllib._tally import AgentKey, Tally
+
+MAX_AGENTS = 100
+TRAINING, EVALUATION = "env_runners", "evaluation/env_runners"
+_PAYLOAD = "rl_tracking"
+_ATTRIBUTE = "_rl_tracking_reporter"
+
+
+def reporter_of(algorithm: Any) -> "Reporter | None":
+    reporter: Reporter | None = getattr(algorithm, _ATTRIBUTE, None)
+    # A reused actor may call `setup` again, which makes new callbacks and new runners.
+    return reporter if reporter and reporter.callbacks is algorithm.callbacks else None
+
+
+def take_film(algorithm: Any) -> Film | None:
+    reporter = getattr(algorithm, _ATTRIBUTE)
+    film: Film | None = reporter.film
+    reporter.film = None
+    return film
+
+
+class Reporter:
+    def __init__(self, algorithm: Any, options: Options) -> None:
+        self.callbacks = algorithm.callbacks
+        self.runners = Runners(algorithm, options, self.notice)
+        self.metric = options.metric
+        self.log: Notices | None = Notices()  # None when Tune's driver shows the notices.
+        self.film: Film | None = None
+        self._algorithm = algorithm
+        self._options = options
+        self._tallies = {TRAINING: Tally(), EVALUATION: Tally()}
+        self._histograms: dict[str, Any] = {}
+        self._agents: set[AgentKey] = set()
+        self._evaluations = 0
+        self._clip: str | None = None
+        self._causes: set[str] = set()
+        self._unsent: list[str] = []
+        self._collect_tallies(algorithm.metrics)
+        self._finish_after_all_callbacks(algorithm)
+        setattr(algorithm, _ATTRIBUTE, self)
+
+    def notice(self, message: str, cause: str | None = None) -> None:
+        if (cause := cause or message) not in self._causes:
+            self._causes.add(cause)
+            self._unsent.append(message)
+
+    @contextmanager
+    def guard(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            message = f"{what} failed, and training goes on. {type(error).__name__}: {error}"
+            self.notice(message, what)
+
+    def before_evaluation(self) -> None:
+        self._tallies[EVALUATION] = Tally()
+        interval = self._algorithm.config.evaluation_interval
+        # Counted from the iteration where possible, since that survives a restore.
+        done = self._algorithm.iteration // interval if interval else self._evaluations
+        self._evaluations = done + 1
+        with self.guard("Preparing the evaluation runners"):
+            self.runners.prepare_evaluation()
+        if self._options.video_every and self._evaluations % self._options.video_every == 0:
+            with self.guard("Making a video"):
+                self.runners.start_filming()
+
+    def after_evaluation(self, evaluation: dict[str, Any]) -> None:
+        with self.guard("Making a video"):
+            if film := self.runners.finish_filming():
+                self.film = film
+                self._clip = f"iteration_{self._algorithm.iteration + 1:06d}.mp4"
+        with self.guard("Reporting episode metrics"):
+            tally = self._report(EVALUATION, evaluation)
+            self._histograms = tally.histograms(EVALUATION)
+            self._check_for_bias([length for _, length in tally.episodes])
+
+    def after_iteration(self, result: dict[str, Any]) -> None:
+        payload = result.setdefault(_PAYLOAD, {})
+        with self.guard("Reporting episode metrics"):
+            histograms = self._report(TRAINING, result).histograms(TRAINING)
+            histograms.update(self._histograms if evaluated(result) else {})
+            if histograms:
+                payload["action_histograms"] = histograms
+        if self._clip:
+            payload["clip"], self._clip = self._clip, None
+        carried = payload.pop("latest_score", math.nan)
+        # At iteration 1, a reused actor still holds the score of the trial before.
+        result["latest_score"] = carried if result.get("training_iteration") != 1 else math.nan
+        result["checkpoint_score"] = math.nan
+        self._score(result)
+
+    def _finish(self, result: dict[str, Any]) -> None:
+        if self.metric:  # The user's own callbacks may have added it.
+            self._score(result)
+        if math.isfinite(latest := result.get("latest_score", math.nan)):
+            # RLlib checkpoints its logger, so the score follows the weights through a restore.
+            self._algorithm.metrics.log_value((_PAYLOAD, "latest_score"), latest, window=1)
+        unsent, self._unsent = self._unsent, []
+        if unsent:
+            # Sequences in the payload are tuples: Tune's TensorBoard logger tries to plot lists.
+            result.setdefault(_PAYLOAD, {})["notices"] = tuple(unsent)
+        if self.log:
+            for message in unsent:
+                self.log.warn(message)
+
+    def _score(self, result: dict[str, Any]) -> None:
+        config = self._algorithm.config
+        metric = None if self.metric in OUR_SCORES else self.metric
+        with self.guard("Reading the score"):
+            if score := read_score(result, metric, bool(config.evaluation_interval)):
+                result["latest_score"] = score.value
+                # A parallel evaluation played the weights of the iteration before.
+                if not (score.source == "evaluation" and config.evaluation_parallel_to_training):
+                    result["checkpoint_score"] = score.value
+
+    def _report(self, series: str, result: dict[str, Any]) -> Tally:
+        tally, self._tallies[series] = self._tallies[series], Tally()
+        for cause, message in tally.notices:
+            self.notice(message, cause)
+        if "env_runners" not in result:  # Offline training samples nothing.
+            return tally
+        section = result["env_runners"]
+        if section.get("num_episodes", 0) > tally.ended:
+            self.runners.repair()
+            if not tally.ended:
+                return tally  # Without our keys, the score falls back to RLlib's.
+        self._bound_agents(tally)
+        for path, values in tally.metrics(self._options.custom_names).items():
+            self._insert(section, path, values)
+        return tally
+
+    def _insert(self, section: Any, path: Path, values: dict[str, Any]) -> None:
+        for key in path:
+            section = section.setdefault(key, {})
+            if not isinstance(section, dict):
+                self.notice(f"Your metric {key!r} hides ours of that name. Rename it to get both.")
+                return
+        for name, value in values.items():
+            section.setdefault(name, value)
+
+    def _bound_agents(self, tally: Tally) -> None:
+        if len(self._agents) <= MAX_AGENTS:
+            self._agents.update(tally.agents)
+        if len(self._agents) > MAX_AGENTS:
+            tally.agents.clear()
+            self.notice(
+                f"The env has more than {MAX_AGENTS} agent ids, so returns are reported by module "
+                "only, under env_runners/modules."
+            )
+
+    def _check_for_bias(self, lengths: list[int]) -> None:
+        config = self._algorithm.evaluation_config
+        if config and config.num_envs_per_env_runner > 1 and len(set(lengths)) > 1:
+            self.notice(
+                "Evaluation runs several envs on each runner and counts the episodes that end "
+                "first, which favours short ones. For an unbiased score, set config.evaluation("
+                "evaluation_config={'num_envs_per_env_runner': 1})."
+            )
+
+    def _collect_tallies(self, metrics: Any) -> None:
+        def collect_and_aggregate(stats_dicts: Sequence[Any], *, key: Any = None) -> Any:
+            with self.guard("Pooling episode metrics"):
+                series = "/".join(map(str, key)) if isinstance(key, tuple) else key
+                for stats in stats_dicts if series in (TRAINING, EVALUATION) else ():
+                    if tally := tally_in(stats):
+                        self._tallies[series].merge(tally)
+            return type(metrics).aggregate(metrics, stats_dicts, key=key)
+
+        metrics.aggregate = collect_and_aggregate
+
+    def _finish_after_all_callbacks(self, algorithm: Any) -> None:
+        """Our callback goes first, so that the user's see its metrics. This part goes last."""
+
+        def log_result(result: dict[str, Any]) -> None:
+            type(algorithm).log_result(algorithm, result)
+            with self.guard("Reading the score"):
+                self._finish(result)
+
+        algorithm.log_result = log_result

@@ -1,0 +1,197 @@
+"""`shape_rewards`: change the rewards that the learner sees, and nothing else.
+
+Checkpoints hold the config, and with it this module's name and `_ShapedPipeline`. Keep both.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core import ALL_MODULES
+from ray.rllib.core.columns import Columns
+from ray.rllib.utils.postprocessing.episodes import (
+    remove_last_ts_from_episodes_and_restore_truncateds,
+)
+
+from rl_tracking._notices import Notices
+from rl_tracking.errors import ArgumentError
+from rl_tracking.rllib._checks import as_list
+from rl_tracking.rllib._instrument import Config, require_editable
+
+Shaper = Callable[[Any], ArrayLike]
+# PPO, APPO and IMPALA append a step to each chunk to bootstrap from, and then set this flag.
+_PHANTOM_STEP_FLAG = "_added_loss_mask_for_valid_episode_ts"
+
+
+def shape_rewards(config: Config, func: Shaper) -> Config:
+    """Learn from `func(episode)` in place of the env's rewards.
+
+    `func` gets a copy of one agent's `SingleAgentEpisode`, or of the part of it that is in the
+    train batch, and returns one reward for each step. Stored episodes, replay buffers and reported
+    returns keep the env's rewards.
+
+    It changes `config` and returns it. Call it after `config.learners(learner_connector=...)`;
+    that connector runs first. A second call replaces the first.
+    """
+    require_editable(config, "shape_rewards")
+    if not callable(func):
+        raise ArgumentError(
+            "func must be a function from an episode to one reward per step, as in "
+            f"lambda episode: episode.get_rewards() - 0.01; got {func!r}."
+        )
+    if not config.add_default_connectors_to_learner_pipeline:
+        raise ArgumentError(
+            "shape_rewards needs RLlib's default learner connectors. Remove "
+            "add_default_connectors_to_learner_pipeline=False."
+        )
+    if not hasattr(config, "_learner_connector"):
+        Notices().warn("shape_rewards replaces any learner connector on this release of Ray.")
+    before = getattr(config, "_learner_connector", None)
+    if isinstance(before, _ShapedPipeline):
+        before = before.users_connectors
+    moved = "learner_connector" in signature(config.learners).parameters  # It has not in Ray 2.52.
+    (config.learners if moved else config.training)(learner_connector=_ShapedPipeline(func, before))
+    return config
+
+
+@dataclass
+class _ShapedPipeline:
+    func: Shaper
+    users_connectors: Callable[..., Any] | None
+
+    def __call__(self, *spaces: Any, **kwargs: Any) -> list[Any]:
+        first = self.users_connectors(*spaces, **kwargs) if self.users_connectors else None
+        return [*as_list(first), ShapeRewards(self.func)]
+
+    def __repr__(self) -> str:
+        return f"shape_rewards({getattr(self.func, '__name__', type(self.func).__name__)})"
+
+    def __deepcopy__(self, memo: Any) -> "_ShapedPipeline":
+        return self  # RLlib copies configs often, and `func` may hold a model.
+
+
+@dataclass
+class _Totals:
+    raw: float = 0.0
+    shaped: float = 0.0
+    steps: int = 0
+    episodes_begun: int = 0
+
+
+class ShapeRewards(ConnectorV2):
+    """Fills the batch's rewards column, which RLlib's own connector then leaves alone."""
+
+    def __init__(self, func: Shaper) -> None:
+        super().__init__()
+        self._func = func
+        self._notices = Notices()
+
+    def __call__(
+        self,
+        *,
+        batch: dict[str, Any],
+        episodes: list[Any],
+        shared_data: dict[str, Any] | None = None,
+        metrics: Any = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        phantom = bool((shared_data or {}).get(_PHANTOM_STEP_FLAG))
+        earlier = _rewards_by_episode(batch.pop(Columns.REWARDS, {}))
+        totals: dict[Any, _Totals] = defaultdict(_Totals)
+        parts = self.single_agent_episode_iterator(episodes, agents_that_stepped_only=False)
+        for index, episode in enumerate(parts):
+            rewards = np.zeros(len(episode), np.float32)
+            if steps := max(len(episode) - phantom, 0):
+                view = _private_copy(episode, phantom)
+                total = totals[episode.module_id if episode.agent_id is not None else None]
+                total.raw += float(np.sum(view.get_rewards()))
+                if (given := earlier.get(_batch_key(episode))) is not None:
+                    view.set_rewards(new_data=given[:steps].copy())
+                    earlier[_batch_key(episode)] = given[len(episode) :]
+                shaped = _checked(self._func(view), steps)
+                rewards[:steps] = shaped
+                total.shaped += float(shaped.sum())
+                total.steps += steps
+                total.episodes_begun += not self._replayed(episode) and episode.t_started == 0
+            # Columns are grouped by id. RLlib makes replayed ids distinct as it adds observations,
+            # after us; with the old ids, rewards would land on other steps' rows.
+            if Columns.OBS not in batch and "_" not in episode.id_:
+                episode.id_ += f"_{index}"
+            items = rewards if episode.is_numpy else list(rewards)
+            self.add_n_batch_items(batch, Columns.REWARDS, items, len(episode), episode)
+        if metrics is not None:
+            _log(totals, metrics)
+        return batch
+
+    def _replayed(self, episode: Any) -> bool:
+        n_step = episode.extra_model_outputs.get("n_step")
+        if n_step is not None and n_step[0] > 1:
+            self._notices.warn(
+                "With n_step above 1, shape_rewards sees n steps as one, with their discounted sum "
+                "as its reward. To shape each step, set config.training(n_step=1)."
+            )
+        return n_step is not None
+
+
+def _private_copy(episode: Any, phantom: bool) -> Any:
+    spaces = (episode.observation_space, episode.action_space, episode.rewards.space)
+    view = deepcopy(episode, {id(space): space for space in spaces})
+    if phantom:
+        remove_last_ts_from_episodes_and_restore_truncateds([view], [view.is_truncated])
+    view.to_numpy()
+    view.rewards.data = np.asarray(view.rewards.data, dtype=np.float64)  # Envs may pay integers.
+    return view
+
+
+def _batch_key(episode: Any) -> tuple[Any, ...]:
+    if episode.agent_id is None:
+        return (episode.id_,)
+    return (episode.multi_agent_episode_id, episode.agent_id, episode.module_id)
+
+
+def _rewards_by_episode(column: Any) -> dict[Any, NDArray[np.float64]]:
+    """The rewards that the user's own connector put in the batch."""
+    if not isinstance(column, dict):
+        raise ArgumentError(
+            "Your learner connector adds rewards without saying whose they are. Pass "
+            "single_agent_episode to add_n_batch_items, so that shape_rewards can build on them."
+        )
+    return {key: np.hstack(items).astype(np.float64) for key, items in column.items() if items}
+
+
+def _checked(returned: Any, steps: int) -> NDArray[np.float64]:
+    try:
+        rewards = np.asarray(returned, dtype=np.float64)
+        found = "None" if returned is None else f"shape {rewards.shape}"
+    except (TypeError, ValueError, RuntimeError):
+        rewards, found = np.empty(0), f"a {type(returned).__name__} that is not a row of numbers"
+    if rewards.shape != (steps,):
+        raise ArgumentError(
+            f"The shape_rewards function must return one reward per step, {steps} here, but "
+            f"returned {found}. An episode has one more observation and info than it has steps."
+        )
+    # The learner works in float32, where anything larger is infinite.
+    if (bad := np.flatnonzero(~(np.abs(rewards) <= np.finfo(np.float32).max))).size:
+        raise ArgumentError(
+            f"The shape_rewards function returned {rewards[bad[0]]} for step {bad[0]} of {steps}. "
+            "Rewards must be finite; look for a division by zero or a log of zero."
+        )
+    return rewards
+
+
+def _log(totals: dict[Any, _Totals], metrics: Any) -> None:
+    # Before Ray 2.53, a mean without a window is a moving average that never resets.
+    window = None if hasattr(metrics, "stats_cls_lookup") else 1
+    for module, total in totals.items():
+        # Not under the module's own key: algorithms read those as the list of trained modules.
+        prefix = (ALL_MODULES, "shaping", *([] if module is None else [str(module)]))
+        for unit, count in (("reward", total.steps), ("return", total.episodes_begun)):
+            for kind, value in (("raw", total.raw), ("shaped", total.shaped)) if count else ():
+                key = (*prefix, f"{kind}_{unit}_mean")
+                metrics.log_value(key, value / count, reduce="mean", window=window)

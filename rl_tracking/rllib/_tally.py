@@ -1,0 +1,90 @@
+"""What runners measured, kept unreduced until the iteration ends so that it pools exactly."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from rl_tracking.rllib._actions import ColumnTally, Path
+
+Outcome = tuple[float, int]  # The return and the length of an episode.
+AgentKey = tuple[str, bool]  # An id's text, and whether the id is a string: 1 is not "1".
+
+
+@dataclass
+class Tally:
+    ended: int = 0  # Counts episodes whose start we missed, too.
+    episodes: list[Outcome] = field(default_factory=list)
+    agents: dict[AgentKey, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
+    modules: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
+    custom: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    action_counts: Counter[Path] = field(default_factory=Counter)
+    actions: dict[Path, ColumnTally] = field(default_factory=dict)
+    notices: list[tuple[str, str]] = field(default_factory=list)  # Cause and message.
+
+    def __bool__(self) -> bool:
+        return bool(self.ended or self.action_counts or self.notices)
+
+    def merge(self, other: "Tally") -> None:
+        self.ended += other.ended
+        self.episodes += other.episodes
+        self.notices += other.notices
+        self.action_counts.update(other.action_counts)
+        self.add_actions(other.actions)
+        for agent, outcomes in other.agents.items():
+            self.agents[agent] += outcomes
+        for module, outcomes in other.modules.items():
+            self.modules[module] += outcomes
+        for name, values in other.custom.items():
+            self.custom[name] += values
+
+    def add_actions(self, columns: dict[Path, Any]) -> None:
+        for path, column in columns.items():
+            if path in self.actions:
+                self.actions[path].merge(column)
+            else:
+                self.actions[path] = column
+
+    def metrics(self, custom_names: Iterable[str]) -> dict[Path, Any]:
+        """The numbers, by their path below `env_runners`."""
+        found: dict[Path, Any] = {("episodes",): _describe(self.episodes)}
+        for (text, is_string), outcomes in self.agents.items():
+            clashes = not is_string and (text, True) in self.agents
+            found["agents", f"{text} (not a string)" if clashes else text] = _describe(outcomes)
+        for module, outcomes in self.modules.items():
+            found["modules", module] = _describe(outcomes)
+        for name in dict.fromkeys([*custom_names, *self.custom]):
+            values = self.custom.get(name) or [math.nan]
+            found.setdefault(("custom_metrics",), {}).update(_spread(name, values))
+        for path, column in self.actions.items():
+            found[("actions", *path)] = column.summary()
+        for path, count in self.action_counts.items():
+            found.setdefault(("actions", *path), {})["count"] = count
+        return found
+
+    def histograms(self, prefix: str) -> dict[str, dict[str, Any]]:
+        return {
+            "/".join((prefix, "actions", *path)): column.histogram()
+            for path, column in self.actions.items()
+        }
+
+
+def _spread(name: str, values: Sequence[float]) -> dict[str, float]:
+    # Plain Python: on the few episodes of an iteration, calling NumPy costs more than it saves.
+    mean = sum(values) / len(values)
+    low, high = (mean, mean) if math.isnan(mean) else (min(values), max(values))
+    return {f"{name}_mean": mean, f"{name}_min": low, f"{name}_max": high}
+
+
+def _describe(outcomes: list[Outcome]) -> dict[str, float]:
+    # NaN rather than no key: Tune aborts a sweep when a result lacks its metric.
+    returns, lengths = zip(*outcomes, strict=True) if outcomes else ((math.nan,), (math.nan,))
+    spread = _spread("return", returns)
+    deviations = [value - spread["return_mean"] for value in returns]
+    return {
+        "count": len(outcomes),
+        **spread,
+        "return_std": math.sqrt(sum(gap * gap for gap in deviations) / len(returns)),
+        "length_mean": sum(lengths) / len(lengths),
+    }

@@ -1,0 +1,149 @@
+"""One episode as the env played it, from reset to end, however RLlib cuts it into chunks."""
+
+from collections import defaultdict
+from copy import copy, deepcopy
+from typing import Any
+
+import numpy as np
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.spaces.space_utils import unbatch
+
+from rl_tracking.rllib._options import Options
+
+SOLE_AGENT = None
+
+
+class Trace:
+    """Steps arrive as the vector env's batches; a trace reads its own row of them."""
+
+    def __init__(self, first_chunk: Any, row: int, options: Options, reset: Any) -> None:
+        self.first_chunk = first_chunk
+        self.length = 0
+        self.returns: dict[Any, float] = defaultdict(float)
+        self.turns: dict[Any, int] = defaultdict(int)
+        self.actions: dict[Any, list[Any]] = defaultdict(list)
+        self.last_infos: dict[str, dict[Any, Any]] = defaultdict(dict)  # By key, then by agent.
+        self.info_names: set[Any] = set()
+        self._row = row
+        self._options = options
+        self._steps: list[Any] = []
+        if options.episode_metrics:
+            self._start = self._observation(reset[0]), self._info(reset[-1])
+
+    @staticmethod
+    def snapshot(actions: Any) -> Any:
+        """A copy of the actions by row, since an env may change what it is given."""
+        raise NotImplementedError
+
+    def add(self, actions: Any, stepped: Any) -> None:
+        raise NotImplementedError
+
+    def whole_episode(self, last_chunk: Any) -> Any:
+        raise NotImplementedError
+
+    def _observation(self, observations: Any) -> Any:
+        raise NotImplementedError
+
+    def _info(self, infos: Any) -> Any:
+        raise NotImplementedError
+
+    def _note_info(self, agent: Any, info: Any) -> None:
+        if isinstance(info, dict):
+            self.info_names.update(info)
+            for key in self._options.info_keys:
+                if key in info:
+                    self.last_infos[key][agent] = info[key]
+
+    def _keep_step(self, action: Any, stepped: Any) -> None:
+        observations, *outcomes, infos = stepped
+        rows = (copy(outcome[self._row]) for outcome in outcomes)
+        self._steps.append((self._observation(observations), action, *rows, self._info(infos)))
+
+
+class SingleAgentTrace(Trace):
+    @staticmethod
+    def snapshot(actions: Any) -> Any:
+        return actions.copy() if isinstance(actions, np.ndarray) else unbatch(deepcopy(actions))
+
+    def add(self, actions: Any, stepped: Any) -> None:
+        row, options = self._row, self._options
+        self.length += 1
+        self.returns[SOLE_AGENT] += float(stepped[1][row])
+        if options.actions:
+            self.actions[SOLE_AGENT].append(actions[row])
+        if options.info_keys:
+            self._note_info(SOLE_AGENT, stepped[4][row])
+        if options.episode_metrics:
+            self._keep_step(actions[row], stepped)
+
+    def whole_episode(self, last_chunk: Any) -> Any:
+        observations, actions, rewards, _, _, infos = zip(*self._steps, strict=True)
+        episode = SingleAgentEpisode(
+            id_=last_chunk.id_,
+            observations=[self._start[0], *observations],
+            infos=[self._start[1], *infos],
+            actions=list(actions),
+            action_space=last_chunk.action_space,
+            rewards=list(rewards),
+            terminated=bool(last_chunk.is_terminated),
+            truncated=bool(last_chunk.is_truncated),
+            len_lookback_buffer=0,
+        )
+        episode.custom_data.update(last_chunk.custom_data)
+        return episode
+
+    def _observation(self, observations: Any) -> Any:
+        rows = observations if isinstance(observations, np.ndarray) else unbatch(observations)
+        return deepcopy(rows[self._row])
+
+    def _info(self, infos: Any) -> Any:
+        return infos[self._row]  # The vector env builds new ones at each step.
+
+
+class MultiAgentTrace(Trace):
+    @staticmethod
+    def snapshot(actions: Any) -> Any:
+        return [{agent: _copied(action) for agent, action in row.items()} for row in actions]
+
+    def add(self, actions: Any, stepped: Any) -> None:
+        row, options = self._row, self._options
+        self.length += 1
+        for agent, reward in stepped[1][row].items():
+            if reward:  # Some envs pay 0 to agents that are not in the episode.
+                self.returns[agent] += float(reward)
+        for agent, action in actions[row].items():
+            self.turns[agent] += 1
+            if options.actions:
+                self.actions[agent].append(action)
+        if options.info_keys:
+            for agent, info in stepped[4][row].items():
+                self._note_info(agent, info)
+        if options.episode_metrics:
+            self._keep_step(actions[row], stepped)
+
+    def whole_episode(self, last_chunk: Any) -> Any:
+        episode = MultiAgentEpisode(
+            id_=last_chunk.id_,
+            action_space=last_chunk.action_space,
+            agent_to_module_mapping_fn=lambda agent, _: last_chunk.module_for(agent),
+        )
+        episode.add_env_reset(observations=self._start[0], infos=self._start[1])
+        for observations, actions, rewards, ends, cuts, infos in self._steps:
+            episode.add_env_step(
+                observations, actions, rewards, infos, terminateds=ends, truncateds=cuts
+            )
+        episode.custom_data.update(last_chunk.custom_data)
+        return episode
+
+    def _observation(self, observations: Any) -> Any:
+        return {agent: _copied(value) for agent, value in observations[self._row].items()}
+
+    def _info(self, infos: Any) -> Any:
+        return {agent: copy(info) for agent, info in (infos[self._row] or {}).items()}
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    return deepcopy(value) if isinstance(value, dict | tuple | list) else value
