@@ -1,0 +1,116 @@
+"""The acting half of RLlib's env runner: episodes in, actions out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from ray.rllib.connectors import env_to_module
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.spaces.space_utils import unbatch
+
+from rl_tracking.policy._history import History, MultiAgentHistory
+from rl_tracking.policy._layout import pipeline_parent
+from rl_tracking.policy._modules import load_module
+from rl_tracking.policy._pickles import read_state
+from rl_tracking.policy._pipelines import agent_mapping, load_pipelines
+from rl_tracking.policy._shortcut import DEFAULT_CONNECTORS, LatestStep, Shortcut
+
+_END_OF_ANY_SCHEDULE = 2**62
+# RLlib's connectors that look at nothing but the latest step.
+_FORGETFUL = {
+    *DEFAULT_CONNECTORS,
+    env_to_module.MeanStdFilter,
+    getattr(env_to_module.FlattenObservations, "func", env_to_module.FlattenObservations),
+}
+
+
+class Actor:
+    """A checkpoint's module between its two pipelines. It keeps nothing about any episode."""
+
+    def __init__(self, checkpoint: Path) -> None:
+        self._env_to_module, self._module_to_env = load_pipelines(checkpoint)
+        self._agent_mapping = agent_mapping(checkpoint, self._env_to_module)
+        self._env_steps = _env_steps(checkpoint)
+        self.multi_agent = self._agent_mapping is not None
+        self.module = load_module(checkpoint, self.multi_agent)
+        self._infer = _inference_method(self.module)
+        self.observation_space = self._env_to_module.input_observation_space
+        self.action_space = self._env_to_module.input_action_space
+        connectors = [*self._env_to_module.connectors, *self._module_to_env.connectors]
+        # A multi-agent episode remembers which module each agent was given.
+        self.remembers = bool(
+            self.multi_agent
+            or self.module.is_stateful()
+            or any(type(connector) not in _FORGETFUL for connector in connectors)
+        )
+        self._shortcut = Shortcut.if_exact(
+            self.module, connectors, self.observation_space, self.action_space
+        )
+
+    def begin(
+        self, observation: Any, info: Any, episode_id: str | None = None, in_full: bool = False
+    ) -> History:
+        """Start an episode. `in_full` keeps an RLlib episode even where acting needs none."""
+        if self._shortcut and not in_full:
+            return LatestStep(observation)
+        start = self.observation_space, self.action_space, observation, info, episode_id
+        if self.multi_agent:
+            return MultiAgentHistory(*start, self._agent_mapping)
+        return History(*start)
+
+    def act(self, histories: Sequence[History], explore: bool) -> list[Any]:
+        """The next action of each episode, as its env takes it, from one forward pass."""
+        if self._shortcut and isinstance(histories[0], LatestStep):
+            with torch.no_grad():
+                return self._shortcut.act(histories, self._forward, explore)
+        context = {
+            "rl_module": self.module,
+            "episodes": [history.episode for history in histories],
+            "explore": explore,
+            "shared_data": {},
+        }
+        with torch.no_grad():
+            outputs = self._env_to_module(batch={}, **context)
+            if outputs:  # Empty when it is no agent's turn.
+                outputs = self._forward(outputs, explore)
+                if not explore:
+                    for one_module in outputs.values() if self.multi_agent else [outputs]:
+                        _state_certainty(one_module)
+                outputs = self._module_to_env(batch=outputs, **context)
+        chosen = outputs.pop(Columns.ACTIONS, [{} for _ in histories])
+        for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, chosen)
+        if not self.multi_agent:
+            chosen, for_env = unbatch(chosen), unbatch(for_env)
+        for row, history in enumerate(histories):
+            history.choose(chosen[row], {name: column[row] for name, column in outputs.items()})
+        return list(for_env)
+
+    def _forward(self, batch: Any, explore: bool) -> Any:
+        if explore:
+            return self.module.forward_exploration(batch, t=self._env_steps)
+        return self._infer(batch)
+
+
+def _state_certainty(outputs: dict[str, Any]) -> None:
+    """A greedy action's log-probability is 0. RLlib fails to sum it for a batch of Dict actions."""
+    inputs = outputs.get(Columns.ACTION_DIST_INPUTS)
+    if isinstance(inputs, torch.Tensor) and Columns.ACTIONS not in outputs:
+        outputs.setdefault(Columns.ACTION_LOGP, torch.zeros(inputs.shape[:-1]))
+
+
+def _inference_method(module: Any) -> Any:
+    """RLlib's wrapper only walks all layers to set eval mode, at every call; ours are in it."""
+    if type(module).forward_inference is TorchRLModule.forward_inference:
+        return getattr(module, "_forward_inference", module.forward_inference)
+    return module.forward_inference
+
+
+def _env_steps(checkpoint: Path) -> int:
+    """How far training had come, which sets the epsilon of DQN's exploration."""
+    runner = checkpoint / "env_runner"
+    if pipeline_parent(checkpoint) != runner:
+        return _END_OF_ANY_SCHEDULE
+    state = read_state(runner, "state")
+    return int(state.get("num_env_steps_sampled_lifetime", _END_OF_ANY_SCHEDULE))

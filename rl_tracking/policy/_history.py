@@ -1,0 +1,109 @@
+"""One episode so far, kept as RLlib's connectors expect to find it."""
+
+from collections import defaultdict
+from typing import Any
+
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+from rl_tracking.policy._step import Step
+
+# Far more than any connector looks back: RLlib's own default is one step.
+_STEPS_KEPT = 1000
+
+
+class History:
+    """Calls alternate: `choose` records what the module put out, `observe` what the env did."""
+
+    whole = False
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        observation: Any,
+        info: Any,
+        episode_id: str | None,
+    ) -> None:
+        self.episode = SingleAgentEpisode(
+            episode_id, observation_space=observation_space, action_space=action_space
+        )
+        self.episode.add_env_reset(observation, info)
+
+    @property
+    def done(self) -> bool:
+        return bool(self.episode.is_done)
+
+    def choose(self, action: Any, outputs: dict[str, Any]) -> None:
+        self._action, self.outputs = action, outputs
+
+    def observe(self, step: Step) -> None:
+        self.episode.add_env_step(
+            step.observation,
+            self._action,
+            0.0 if step.reward is None else step.reward,
+            step.info,
+            terminated=bool(step.terminated),
+            truncated=bool(step.truncated),
+            extra_model_outputs=self.outputs,
+        )
+        self._forget_the_distant_past()
+
+    def twin(self, observation: Any, info: Any) -> "History":
+        """A record of the same episode that no connector changes, and that is never cut."""
+        episode = self.episode
+        start = episode.observation_space, episode.action_space, observation, info, episode.id_
+        twin = self._begin_again(*start)
+        twin.whole = True
+        return twin
+
+    def _begin_again(self, *start: Any) -> "History":
+        return History(*start)
+
+    def _forget_the_distant_past(self) -> None:
+        """Bound the memory of a task that never ends."""
+        if not self.whole and len(self.episode) >= _STEPS_KEPT and not self.done:
+            self.episode = self.episode.cut(len_lookback_buffer=_STEPS_KEPT)
+
+
+class MultiAgentHistory(History):
+    """Every value is a dict by agent id."""
+
+    def __init__(
+        self,
+        observation_space: Any,
+        action_space: Any,
+        observation: Any,
+        info: Any,
+        episode_id: str | None,
+        agent_mapping: Any,
+    ) -> None:
+        self.episode = MultiAgentEpisode(
+            episode_id,
+            observation_space=dict(observation_space),
+            action_space=dict(action_space),
+            agent_to_module_mapping_fn=agent_mapping,
+        )
+        self.episode.add_env_reset(observations=observation, infos=info)
+
+    def observe(self, step: Step) -> None:
+        outputs: dict[Any, dict[str, Any]] = defaultdict(dict)
+        for name, by_agent in self.outputs.items():
+            for agent, value in by_agent.items():
+                outputs[agent][name] = value
+        self.episode.add_env_step(
+            step.observation,
+            self._action,
+            dict.fromkeys(self._action, 0.0) | dict(step.reward or {}),
+            step.info,
+            terminateds=step.terminated,
+            truncateds=step.truncated,
+            extra_model_outputs=dict(outputs),
+        )
+        self._forget_the_distant_past()
+
+    def _begin_again(self, *start: Any) -> History:
+        def same_module(agent: Any, *_: Any, **__: Any) -> Any:
+            return self.episode.module_for(agent)
+
+        return MultiAgentHistory(*start, agent_mapping=same_module)  # type: ignore[misc]

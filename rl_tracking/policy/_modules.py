@@ -1,0 +1,78 @@
+"""Rebuild a checkpoint's RLModule as an env runner holds it: for inference only."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rl_tracking.errors import CheckpointError
+from rl_tracking.policy._layout import CONSTRUCTOR, MODULES
+from rl_tracking.policy._pickles import read, read_state
+
+_STATE = "module_state"
+
+
+def load_module(checkpoint: Path, multi_agent: bool) -> Any:
+    root = checkpoint / MODULES
+    if not multi_agent:
+        module = _build(read(root / DEFAULT_MODULE_ID / CONSTRUCTOR))
+        _restore(module, root / DEFAULT_MODULE_ID)
+        return module
+
+    stored = read(root / CONSTRUCTOR)
+    _, options = stored["ctor_args_and_kwargs"]
+    # Each module's own file has its class; the list in the root may name a learner's wrapper.
+    specs = {
+        module_id: _spec(root / module_id)
+        for module_id, spec in options["rl_module_specs"].items()
+        if not spec.learner_only
+    }
+    modules = _build(stored, rl_module_specs=specs)
+    for module_id in specs:
+        _restore(modules[module_id], root / module_id)
+    return modules
+
+
+def _build(stored: dict[str, Any], **overrides: Any) -> Any:
+    arguments, options = stored["ctor_args_and_kwargs"]
+    if "inference_only" in options:
+        overrides["inference_only"] = True
+    # RLModule's constructor warns about an argument that it passes itself.
+    logger = logging.getLogger("ray._common.deprecation")
+    logger.addFilter(_is_not_about_module_config)
+    try:
+        module = stored["class"](*arguments, **{**options, **overrides})
+    finally:
+        logger.removeFilter(_is_not_about_module_config)
+    if isinstance(module, torch.nn.Module):
+        module.eval()  # Else every forward pass switches it there and back.
+    return module
+
+
+def _is_not_about_module_config(record: logging.LogRecord) -> bool:
+    return "RLModuleConfig" not in record.getMessage()
+
+
+def _spec(folder: Path) -> Any:
+    stored = read(folder / CONSTRUCTOR)
+    _, options = stored["ctor_args_and_kwargs"]
+    names = ("observation_space", "action_space", "model_config", "catalog_class")
+    return RLModuleSpec(
+        module_class=stored["class"],
+        inference_only=True,
+        **{name: options.get(name) for name in names},
+    )
+
+
+def _restore(module: Any, folder: Path) -> None:
+    state = read_state(folder, _STATE)
+    try:
+        module.set_state(state)
+    except Exception as error:
+        raise CheckpointError(
+            f"The weights in {folder} do not fit {type(module).__name__}; "
+            f"has the class changed since training? {error}"
+        ) from error

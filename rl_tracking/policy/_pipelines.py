@@ -1,0 +1,110 @@
+"""Rebuild a checkpoint's two connector pipelines, with their statistics frozen."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
+
+from rl_tracking._notices import Notices
+from rl_tracking.errors import CheckpointError
+from rl_tracking.policy._config import read_config, read_settings
+from rl_tracking.policy._layout import (
+    CONSTRUCTOR,
+    ENV_TO_MODULE,
+    MODULE_TO_ENV,
+    MODULES,
+    pipeline_parent,
+)
+from rl_tracking.policy._pickles import absent_name, read, read_state
+
+_notices = Notices()
+
+
+def load_pipelines(checkpoint: Path) -> tuple[Any, Any]:
+    """The env-to-module and the module-to-env pipeline."""
+    parent = pipeline_parent(checkpoint)
+    if parent is None:
+        return _for_offline_algorithm(checkpoint)
+    return _load(checkpoint, parent / ENV_TO_MODULE), _load(checkpoint, parent / MODULE_TO_ENV)
+
+
+def agent_mapping(checkpoint: Path, env_to_module: Any) -> Any:
+    """The function from agent to module, or None for a single agent."""
+    _, options = env_to_module.get_ctor_args_and_kwargs()
+    found = [kwargs.get("agent_to_module_mapping_fn") for _, _, kwargs in options["connectors"]]
+    at_start = next(filter(None, found), None)
+    if at_start is None:
+        return None
+    # Self-play replaces the function in the config only. A config can need code that acting
+    # does not need, such as the env's imports.
+    try:
+        latest = read_settings(checkpoint)["policy_mapping_fn"]
+    except CheckpointError:
+        return at_start
+    return latest if callable(latest) and not absent_name(latest) else at_start
+
+
+def _load(checkpoint: Path, folder: Path) -> Any:
+    stored = read(folder / CONSTRUCTOR)
+    spaces, options = stored["ctor_args_and_kwargs"]
+    recipes = options["connectors"]
+    if all(_arguments_were_recorded(kind) for kind, _, _ in recipes):
+        recipes = [(kind, args, _on_cpu(kwargs)) for kind, args, kwargs in recipes]
+        # Each connector calls `inspect.stack()`, which searches all modules for every frame that
+        # has no source file, as in a notebook or a Ray worker. A new thread has no such frames.
+        with ThreadPoolExecutor(1) as thread:
+            pipeline = thread.submit(stored["class"], *spaces, connectors=recipes).result()
+        # Hands the spaces down the pipeline.
+        pipeline.input_observation_space, pipeline.input_action_space = spaces
+    else:
+        pipeline = _from_config(read_config(checkpoint), folder.name, spaces)
+    for connector in pipeline.connectors:
+        if connector.get_state():
+            connector.set_state(read_state(folder / type(connector).__name__, "state"))
+        _freeze(connector)
+    return pipeline
+
+
+def _arguments_were_recorded(kind: Any) -> bool:
+    """RLlib records the arguments of the `__init__` nearest to ConnectorV2, not a subclass's."""
+    if kind.get_ctor_args_and_kwargs is not ConnectorV2.get_ctor_args_and_kwargs:
+        return True
+    between = kind.__mro__[1 : kind.__mro__.index(ConnectorV2)]
+    return not any("__init__" in vars(base) for base in between)
+
+
+def _on_cpu(options: dict[str, Any]) -> dict[str, Any]:
+    overrides = {"device": "cpu", "pin_memory": False}
+    return {name: overrides.get(name, value) if value else value for name, value in options.items()}
+
+
+def _freeze(connector: Any) -> None:
+    if not isinstance(connector, MeanStdFilter):
+        return
+    if hasattr(connector, "_update_stats"):
+        connector._update_stats = False
+    else:
+        _notices.warn("this release of Ray does not let MeanStdFilter be frozen; it keeps adapting")
+
+
+def _from_config(config: Any, name: str, spaces: Any) -> Any:
+    return getattr(config, f"build_{name}")(env=None, spaces={INPUT_ENV_SINGLE_SPACES: spaces})
+
+
+def _for_offline_algorithm(checkpoint: Path) -> tuple[Any, Any]:
+    config = read_config(checkpoint)
+    if not config.is_offline:
+        raise CheckpointError(
+            f"The checkpoint is incomplete: {checkpoint / 'env_runner' / ENV_TO_MODULE} is missing."
+        )
+    stored = read(checkpoint / MODULES / DEFAULT_MODULE_ID / CONSTRUCTOR)
+    _, module = stored["ctor_args_and_kwargs"]
+    spaces = (
+        config.observation_space or module["observation_space"],
+        config.action_space or module["action_space"],
+    )
+    return _from_config(config, ENV_TO_MODULE, spaces), _from_config(config, MODULE_TO_ENV, spaces)

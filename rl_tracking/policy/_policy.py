@@ -1,0 +1,183 @@
+"""The policy that users load, with Stable-Baselines3's `predict` protocol."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rl_tracking.errors import ArgumentError, CheckpointError
+from rl_tracking.policy._layout import require_new_stack, written_by
+from rl_tracking.policy._spaces import conform, split, stack
+from rl_tracking.policy._step import Step
+
+if TYPE_CHECKING:
+    from rl_tracking.policy._actor import Actor
+    from rl_tracking.policy._history import History
+
+
+@dataclass(repr=False)
+class _State:
+    histories: list["History"]
+
+    def __repr__(self) -> str:
+        return f"<policy state of {len(self.histories)} episode(s)>"
+
+
+class Policy:
+    """A trained RLlib policy that acts on the CPU, with no Ray cluster and no env.
+
+    Get one from `load_best_model` or `load_model`.
+    """
+
+    def __init__(self, actor: "Actor") -> None:
+        self._actor = actor
+
+    @property
+    def observation_space(self) -> Any:
+        """The env's observation space; multi-agent: a Dict by agent id."""
+        return self._actor.observation_space
+
+    @property
+    def action_space(self) -> Any:
+        """The env's action space; multi-agent: a Dict by agent id."""
+        return self._actor.action_space
+
+    @property
+    def is_multi_agent(self) -> bool:
+        return self._actor.multi_agent
+
+    @property
+    def module(self) -> Any:
+        """The RLModule. Called directly, it skips filters, action scaling and recurrent state."""
+        return self._actor.module
+
+    def predict(
+        self,
+        obs: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        *,
+        reward: Any = None,
+        info: Any = None,
+    ) -> tuple[Any, Any]:
+        """Choose the action for one observation, or the actions for a batch.
+
+        Args:
+            obs: As the env gives it, or a batch along a first axis. Multi-agent: a dict with
+                the agents whose turn it is, or a list of such dicts.
+            state: What the previous call returned, or None to start an episode. It is advanced
+                in place; `copy.deepcopy` it to branch off.
+            episode_start: True, or one flag per row, where `obs` begins a new episode.
+            deterministic: False samples actions as training did.
+            reward: The reward that came with `obs`, for policies that see past rewards.
+            info: The info that came with `obs`, for connectors that read it.
+
+        Returns:
+            The action, ready for `env.step`, and the state for the next call. The state is None
+            for a policy that remembers nothing.
+        """
+        observations, batched = self._split(obs)
+        count = len(observations)
+        if not count:
+            raise ArgumentError("The batch of observations is empty.")
+        starts = _per_row("episode_start", episode_start, count)
+        rewards = _per_row("reward", reward, count)
+        infos = _per_row("info", info, count)
+        if state is None or not self._actor.remembers:
+            starts = [True] * count
+        elif not isinstance(state, _State) or len(state.histories) != count:
+            raise ArgumentError(
+                f"state must be None, or what predict() last returned for these {count} "
+                f"episode(s); got {state!r}."
+            )
+
+        histories = []
+        for row, observation in enumerate(observations):
+            if starts[row]:
+                history = self._actor.begin(observation, infos[row])
+            else:
+                history = state.histories[row]
+                history.observe(Step(observation, rewards[row], None, None, infos[row]))
+            histories.append(history)
+        actions = self._actor.act(histories, explore=not deterministic)
+        state = _State(histories) if self._actor.remembers else None
+        return (self._stack(actions, obs) if batched else actions[0]), state
+
+    def __repr__(self) -> str:
+        return f"Policy({self.observation_space} -> {self.action_space})"
+
+    def _split(self, obs: Any) -> tuple[list[Any], bool]:
+        if not self.is_multi_agent:
+            return split(self.observation_space, obs)
+        if isinstance(obs, list):
+            rows = [self._spaces_of(row).items() for row in obs]
+            return [
+                {agent: conform(space, row[agent]) for agent, space in spaces}
+                for row, spaces in zip(obs, rows, strict=True)
+            ], True
+        columns = {agent: split(space, obs[agent]) for agent, space in self._spaces_of(obs).items()}
+        shapes = {(len(column), batched) for column, batched in columns.values()} or {(1, False)}
+        if len(shapes) > 1:
+            raise ArgumentError("The agents' observations have different batch sizes.")
+        count, batched = shapes.pop()
+        return [
+            {agent: column[row] for agent, (column, _) in columns.items()} for row in range(count)
+        ], batched
+
+    def _spaces_of(self, obs: Any) -> dict[Any, Any]:
+        known = self.observation_space.spaces
+        if not isinstance(obs, Mapping) or not obs.keys() <= known.keys():
+            got = list(obs) if isinstance(obs, Mapping) else type(obs).__name__
+            raise ArgumentError(
+                f"This policy takes a dict by agent id, out of {list(known)}; got {got}."
+            )
+        return {agent: known[agent] for agent in obs}
+
+    def _stack(self, actions: list[Any], obs: Any) -> Any:
+        if not self.is_multi_agent:
+            return stack(self.action_space, actions)
+        if isinstance(obs, list):
+            return actions
+        return {
+            agent: stack(self.action_space[agent], [row[agent] for row in actions]) for agent in obs
+        }
+
+
+def _per_row(name: str, given: Any, count: int) -> list[Any]:
+    if isinstance(given, Mapping):  # A dict is one value, unless it holds batches by agent.
+        if name == "reward" and any(np.ndim(value) for value in given.values()):
+            columns = {agent: _per_row(name, value, count) for agent, value in given.items()}
+            return [{agent: columns[agent][row] for agent in columns} for row in range(count)]
+        return [given] * count
+    if np.ndim(given) == 0:
+        return [given] * count
+    if len(given) != count:
+        raise ArgumentError(f"{name} has {len(given)} entries for {count} observation(s).")
+    return list(given)
+
+
+def load_actor(checkpoint_dir: Path) -> "Actor":
+    checkpoint = Path(checkpoint_dir).absolute()
+    require_new_stack(checkpoint)
+
+    import ray
+
+    from rl_tracking.policy._actor import Actor
+
+    try:
+        return Actor(checkpoint)
+    except CheckpointError:
+        raise
+    except Exception as error:
+        raise CheckpointError(
+            f"The policy in {checkpoint} cannot be rebuilt (saved by Ray {written_by(checkpoint)}, "
+            f"loaded by Ray {ray.__version__}). {type(error).__name__}: {error}"
+        ) from error
+
+
+def load_policy(checkpoint_dir: Path) -> Policy:
+    """Read all of a local RLlib checkpoint that acting needs; the folder may then be deleted."""
+    return Policy(load_actor(checkpoint_dir))
