@@ -1,0 +1,33 @@
+"""The stored model format: an MLflow model around an untouched Tune checkpoint.
+
+    MLmodel             the pyfunc flavor, ours with its format version, and the signature
+    requirements.txt    also as conda.yaml and python_env.yaml
+    wheels/             this package, which no index serves
+    code/               the user's `code_paths`, if any
+    checkpoint/         the checkpoint's files
+
+Importing this package imports neither MLflow, Ray nor torch.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from rl_tracking.flavor._description import describe
+from rl_tracking.flavor._format import CHECKPOINT_FOLDER, checkpoint_in, write_metadata
+from rl_tracking.flavor._loading import load_model_folder
+from rl_tracking.flavor._pyfunc import PyfuncPolicy
+from rl_tracking.flavor._saving import save_model
+
+__all__ = [
+    "CHECKPOINT_FOLDER",
+    "checkpoint_in",
+    "describe",
+    "load_model_folder",
+    "save_model",
+    "write_metadata",
+]
+
+
+def _load_pyfunc(path: str) -> Any:
+    """MLflow's entry point. Every stored model names this module, so it cannot move."""
+    return PyfuncPolicy(load_model_folder(Path(path)))
