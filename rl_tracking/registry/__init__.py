@@ -1,0 +1,1 @@
+"""Internal: model versions, their retention and their stages."""

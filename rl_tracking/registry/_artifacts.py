@@ -1,0 +1,43 @@
+"""Artifacts in the client's own store.
+
+MLflow 3.1 looks for them in the process's global store, whichever store the client was made for.
+"""
+
+import inspect
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
+
+
+def repository(client: MlflowClient, uri: str) -> Any:
+    """The files under an artifact URI. Unlike the client, this can also delete them."""
+    if "tracking_uri" in inspect.signature(get_artifact_repository).parameters:
+        return get_artifact_repository(uri, tracking_uri=client.tracking_uri)
+    if uri.startswith("mlflow-artifacts:"):
+        uri = MlflowArtifactsRepository.resolve_uri(uri, client.tracking_uri)
+    return get_artifact_repository(uri)
+
+
+class SelfContainedClient(MlflowClient):
+    _last_run: tuple[str, Any] = ("", None)
+
+    def _files(self, run_id: str) -> Any:
+        known, files = self._last_run
+        if known != run_id:
+            files = repository(self, self.get_run(run_id).info.artifact_uri)
+            self._last_run = run_id, files
+        return files
+
+    def log_artifact(self, run_id: str, local_path: str, artifact_path: str | None = None) -> None:
+        self._files(run_id).log_artifact(local_path, artifact_path)
+
+    def log_artifacts(self, run_id: str, local_dir: str, artifact_path: str | None = None) -> None:
+        self._files(run_id).log_artifacts(local_dir, artifact_path)
+
+    def list_artifacts(self, run_id: str, path: str | None = None) -> Any:
+        return self._files(run_id).list_artifacts(path)
+
+    def download_artifacts(self, run_id: str, path: str, dst_path: str | None = None) -> Any:
+        return self._files(run_id).download_artifacts(path, dst_path)

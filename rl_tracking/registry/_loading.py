@@ -1,0 +1,138 @@
+"""From a model URI, a path or a Checkpoint to local files, a Policy or a Tune Checkpoint."""
+
+import atexit
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_tracking import flavor
+from rl_tracking._notices import logger
+from rl_tracking.errors import ArgumentError, NotFoundError
+from rl_tracking.flavor._folders import local_folder
+from rl_tracking.registry._client import connect, error_code
+from rl_tracking.registry._stages import required_holder
+from rl_tracking.registry._versions import (
+    Version,
+    best_of,
+    numbered,
+    read_versions,
+    why_incomparable,
+)
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from ray.tune import Checkpoint
+
+    from rl_tracking.policy import Policy
+
+
+def resolve(client: "MlflowClient", uri: str) -> Version:
+    """The version behind `models:/NAME/3`, `/Staging`, `/latest` or `@staging`."""
+    match = re.fullmatch(r"models:/([^/]+)/([^/]+)/?|models:/([^/]+)@([^/@]+)", uri)
+    if not match:
+        raise ArgumentError(
+            f"{uri!r} names no version. Write models:/NAME/3, models:/NAME/Staging or "
+            "models:/NAME@staging."
+        )
+    name, which = (part for part in match.groups() if part)
+    versions = read_versions(client, name)
+    if which.lower() == "latest" and versions:
+        return versions[-1]
+    if which.isdigit():
+        return numbered(versions, name, which)
+    return required_holder(versions, name, which)
+
+
+def download(client: "MlflowClient", location: str, folder: Path) -> Path:
+    from rl_tracking.registry._artifacts import repository
+
+    folder.mkdir(parents=True, exist_ok=True)
+    return Path(repository(client, location).download_artifacts("", str(folder)))
+
+
+def download_version(client: "MlflowClient", version: Version, folder: Path) -> Path:
+    """Download a version's model folder into `folder`."""
+    # Given a models:/ URI, MLflow would ignore our registry and make a stray database.
+    location = client.get_model_version_download_uri(version.name, str(version.number))
+    return download(client, location, folder)
+
+
+def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
+    run_id, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
+    try:
+        root = client.get_run(run_id).info.artifact_uri
+    except Exception as error:
+        if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+        raise NotFoundError(f"There is no run {run_id!r} in this MLflow store.") from None
+    if ".." in path.split("/") or not client.list_artifacts(run_id, path):
+        known = [item.path for item in client.list_artifacts(run_id, "checkpoints")]
+        raise NotFoundError(
+            f"Run {run_id} has no folder {path!r}. Its checkpoints: {', '.join(known) or 'none'}."
+        )
+    return download(client, f"{root}/{path}", folder)
+
+
+def fetch(source: Any, folder: Path, tracking_uri: str | None, registry_uri: str | None) -> Path:
+    """The model or checkpoint folder behind `source`, downloaded into `folder` if not local."""
+    if isinstance(source, str) and source.startswith("models:/"):
+        client = connect(tracking_uri, registry_uri)
+        return download_version(client, resolve(client, source), folder)
+    if isinstance(source, str) and source.startswith("runs:/"):
+        return _download_from_run(connect(tracking_uri, registry_uri), source, folder)
+    return local_folder(source, folder)
+
+
+def load_model(
+    uri: "str | os.PathLike[str] | Checkpoint",
+    *,
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+) -> "Policy":
+    """The policy in a `models:/` or `runs:/` URI, a folder or a Checkpoint.
+
+    Checkpoints are pickles, and loading one runs its code: load only what you trust.
+    """
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+        return flavor.load_model_folder(fetch(uri, Path(folder), tracking_uri, registry_uri))
+
+
+def load_best_model(
+    name: str,
+    stage: str | None = None,
+    *,
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+) -> "Policy":
+    """The policy that holds `stage`; without a stage, the one with the best score."""
+    versions = read_versions(connect(tracking_uri, registry_uri), name)
+    chosen = best_of(versions, name) if stage is None else required_holder(versions, name, stage)
+    scored = (version for version in versions if version.score is not None)
+    if stage is None and any(why_incomparable(chosen, version) for version in scored):
+        logger.warning(
+            "rl_tracking: the versions of %r have scores that cannot be compared. Version %d is "
+            "the best on the newest metric, %s.",
+            *(name, chosen.number, chosen.tags.get("score_metric")),
+        )
+    return load_model(chosen.uri, tracking_uri=tracking_uri, registry_uri=registry_uri)
+
+
+def load_checkpoint(
+    uri: "str | os.PathLike[str] | Checkpoint",
+    *,
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+) -> "Checkpoint":
+    """Any trainable's checkpoint, to read or to resume from.
+
+    A download lasts until the process ends; `checkpoint.to_directory(path)` keeps a copy.
+    """
+    from ray.tune import Checkpoint
+
+    folder = tempfile.mkdtemp(prefix="rl-tracking-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    found = fetch(uri, Path(folder), tracking_uri, registry_uri)
+    return Checkpoint.from_directory(flavor.checkpoint_in(found))

@@ -1,0 +1,65 @@
+"""The registry as tables."""
+
+from dataclasses import asdict, fields
+
+import pandas as pd
+
+from rl_tracking.registry._client import connect, every_page
+from rl_tracking.registry._stages import Move, moves_of
+from rl_tracking.registry._versions import Version, best_first, read_versions
+
+_COUNTS = ("score_episodes", "training_iteration", "env_steps")
+_TEXTS = ("score_metric", "score_mode", "score_source", "trial_id")
+
+
+def _stages(version: Version) -> str:
+    legacy = [version.stage] if version.stage else []
+    aliases = [alias for alias in version.aliases if alias != (version.stage or "").lower()]
+    return ", ".join(legacy + aliases)
+
+
+def list_models(
+    name: str, *, tracking_uri: str | None = None, registry_uri: str | None = None
+) -> pd.DataFrame:
+    """One row per version of a registered model, best first."""
+    rows = [
+        {
+            **{tag: version.tags.get(tag) for tag in _COUNTS + _TEXTS},
+            "version": version.number,
+            "stage": _stages(version),
+            "score": version.score,
+            "aliases": list(version.aliases),
+            "run_id": version.run_id,
+            "uri": version.uri,
+        }
+        for version in best_first(read_versions(connect(tracking_uri, registry_uri), name))
+    ]
+    columns = ["version", "stage", "score", *_COUNTS, *_TEXTS, "aliases", "run_id", "uri"]
+    table = pd.DataFrame(rows, columns=columns).astype({"score": float})
+    for column in _COUNTS:
+        table[column] = pd.to_numeric(table[column], errors="coerce").round().astype("Int64")
+    return table
+
+
+def stage_history(
+    name: str,
+    stage: str | None = None,
+    *,
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+) -> pd.DataFrame:
+    """One row per recorded move of a model's stages, oldest first."""
+    moves = moves_of(read_versions(connect(tracking_uri, registry_uri), name), stage)
+    table = pd.DataFrame(map(asdict, moves), columns=[field.name for field in fields(Move)])
+    table.insert(0, "time", pd.to_datetime(table.pop("time_ms"), unit="ms", utc=True))
+    return table.astype({"previous": "Int64"})
+
+
+def registered_models(tracking_uri: str | None, registry_uri: str | None) -> pd.DataFrame:
+    """One row per registered model, with the versions that hold its stages."""
+    models = every_page(connect(tracking_uri, registry_uri).search_registered_models)
+    rows = [
+        (model.name, ", ".join(f"{alias}: {n}" for alias, n in sorted(model.aliases.items())))
+        for model in models
+    ]
+    return pd.DataFrame(rows, columns=["name", "stages"])

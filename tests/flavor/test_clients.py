@@ -1,0 +1,82 @@
+"""Other people's programs, driving our models."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import requests
+
+from rl_tracking import load_model, save_model
+from tests.support.acting_checkpoints import ppo, save
+from tests.support.acting_envs import STEPS, VECTOR, Diary, Signs
+
+
+def test_stable_baselines_evaluates_a_policy(players, tmp_path):
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    policy = load_model(players.skilled(tmp_path / "perfect", 1.0))
+    assert evaluate_policy(policy, make_vec_env(lambda: Signs({}), 3), 6) == (10, 0)
+
+    config = ppo(Diary, {"actions": VECTOR}, use_lstm=True, max_seq_len=4)
+    recurrent = load_model(save(config, tmp_path / "recurrent"))
+    envs = make_vec_env(lambda: Diary({"actions": VECTOR}), 2)
+    evaluate_policy(recurrent, envs, 4)
+    diary, state = envs.envs[1].unwrapped.entries, None
+    assert len(diary) == 2 * STEPS
+    for start, observation, _, given in diary:
+        action, state = recurrent.predict(observation, state, start)
+        np.testing.assert_allclose(given, action, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_mlflow_serves_actions_over_http(players, tmp_path):
+    save_model(players.skilled(tmp_path / "perfect", 1.0), "model")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = f"-m mlflow models serve -m model --env-manager local -h 127.0.0.1 -p {port}"
+    server = subprocess.Popen([sys.executable, *command.split()], start_new_session=True)
+    try:
+        while server.poll() is None and not _answers(f"http://127.0.0.1:{port}/ping"):
+            time.sleep(0.3)
+        reply = requests.post(
+            f"http://127.0.0.1:{port}/invocations", json={"inputs": [[2, 0], [-1, 5], [0.5, -3]]}
+        )
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+    assert reply.json() == {"predictions": [1, 0, 1]}
+
+
+@pytest.mark.slow
+def test_pip_installs_the_wheel_that_a_model_carries(players, tmp_path):
+    save_model(players.skilled(tmp_path / "perfect", 1.0), "model")
+    wheel = (tmp_path / "model/requirements.txt").read_text().splitlines()[-1]
+    install = [
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-index",
+        "--no-deps",
+        "--target",
+        "../site",
+        wheel,
+    ]
+    subprocess.run([sys.executable, *install], cwd="model", check=True)
+    program = "import rl_tracking.flavor as flavor; print(flavor.__file__)"
+    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
+    printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+    assert printed.startswith(str(tmp_path / "site"))
+
+
+def _answers(url):
+    try:
+        return requests.get(url, timeout=5).ok
+    except requests.RequestException:
+        return False
