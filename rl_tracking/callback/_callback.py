@@ -1,0 +1,244 @@
+"""Tune's hooks, passed on to the tracker. None of them raises."""
+
+import os
+import sys
+import traceback
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ray.tune import Callback, Checkpoint
+from ray.tune.experiment import Trial
+
+from rl_tracking._notices import Notices
+from rl_tracking.callback import _trials
+from rl_tracking.callback._saver import Saver
+from rl_tracking.errors import ArgumentError
+from rl_tracking.rllib._attach import attach_to_trial, is_rllib_trial
+from rl_tracking.rllib._checks import TUNE_CALLBACK_IN_CONFIG, config_problems
+from rl_tracking.rllib._clips import finish_clips, take_clips
+from rl_tracking.tracker._options import Options, checked_options
+from rl_tracking.tracker._securing import secure
+from rl_tracking.tracker._tracker import Tracker, new_state
+
+
+class MLflowRLCallback(Callback):
+    """Logs a Tune sweep to MLflow, and registers its best checkpoints.
+
+    Args:
+        tracking_uri: The MLflow store. By default MLflow's own: `MLFLOW_TRACKING_URI`, else
+            `mlflow.db` in the working folder.
+        registry_uri: The model registry, if it is another store.
+        experiment_name: By default the active run's experiment, else MLflow's environment
+            variables, else the env id, else the trainable's name.
+        tags: Set on every run.
+        tracking_token: A bearer token for the server. It is never written to disk.
+        save_artifact: Upload each trial's folder of Tune logs when the trial ends.
+        log_params_on_trial_end: Log params from the trial's last config instead of its first.
+        metric: The score, as a flat key. By default the mean evaluation return, or the mean
+            training return if no evaluation is configured.
+        mode: "max" or "min".
+        model_name: The registered model. By default the experiment's name.
+        keep_top_k: How many of this sweep's checkpoints stay registered. None registers every
+            checkpoint, and 0 none.
+        stage: Where the best goes, unless the holder is better. None moves no stage.
+        include: Glob patterns. If given, only the metrics that match are logged.
+        exclude: Glob patterns of metrics to leave out.
+        instrument: Add exact episode, agent and action metrics to RLlib trials.
+        journal_dir: Where events wait until MLflow has them.
+        offline: Only write the journal; `rl-tracking sync` sends it later.
+        drain_timeout: The seconds that `fit()` waits at its end for MLflow.
+    """
+
+    def __init__(
+        self,
+        tracking_uri: str | None = None,
+        *,
+        registry_uri: str | None = None,
+        experiment_name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        tracking_token: str | None = None,
+        save_artifact: bool = False,
+        log_params_on_trial_end: bool = False,
+        metric: str | None = None,
+        mode: str = "max",
+        model_name: str | None = None,
+        keep_top_k: int | None = 5,
+        stage: str | None = "Staging",
+        include: Sequence[str] | None = None,
+        exclude: Sequence[str] | None = None,
+        instrument: bool = True,
+        journal_dir: str | os.PathLike[str] | None = None,
+        offline: bool = False,
+        drain_timeout: float = 60,
+    ) -> None:
+        self._options: Options = checked_options(
+            tracking_uri=tracking_uri,
+            registry_uri=registry_uri,
+            experiment_name=experiment_name,
+            tags=tags,
+            tracking_token=tracking_token,
+            save_artifact=save_artifact,
+            log_params_on_trial_end=log_params_on_trial_end,
+            metric=metric,
+            mode=mode,
+            model_name=model_name,
+            keep_top_k=keep_top_k,
+            stage=stage,
+            include=include,
+            exclude=exclude,
+            instrument=instrument,
+            journal_dir=journal_dir,
+            offline=offline,
+            drain_timeout=drain_timeout,
+        )
+        self._reset()
+
+    def _reset(self, restored: dict[str, Any] | None = None) -> None:
+        self._notices = Notices()
+        self._restored: dict[str, Any] | None = None
+        self._state = restored or new_state()
+        self._resumed = restored is not None
+        self._tracker: Tracker | None = None
+        self._trials: dict[str, Trial] = {}  # Those with an open run
+        self._saver = Saver(self._notices)
+        self._error_before_fit: BaseException | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts afresh: Tune pickles a callback that has been used, too."""
+        blank = object.__new__(MLflowRLCallback)
+        blank._reset()
+        kept = {name: value for name, value in vars(self).items() if name not in vars(blank)}
+        return kept | {"_options": vars(self._options)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._options = Options(**state["_options"])
+        self._reset()
+
+    def get_state(self) -> dict[str, Any]:
+        return self._tracker.state() if self._tracker else self._state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._restored = state
+
+    def setup(self, *args: Any, **info: Any) -> None:
+        if self._tracker:  # The last fit ended without its last hook.
+            self._tracker.close("KILLED")
+        self._reset(self._restored)
+        self._error_before_fit = sys.exc_info()[1]
+
+    def _open(self, trial: Trial) -> Tracker:
+        """The tracker, with a run for this trial. Tune may end a trial that it never started."""
+        if self._tracker is None or trial.trial_id not in self._trials:
+            return self._start(trial)
+        return self._tracker
+
+    def _start(self, trial: Trial) -> Tracker:
+        info = _trials.describe(trial)
+        if self._tracker is None:
+            name = trial.storage.experiment_dir_name
+            self._tracker = Tracker(
+                self._options, info, name, self._state, self._notices, resumed=self._resumed
+            )
+        self._trials[trial.trial_id] = trial
+        self._tracker.start_trial(info)
+        return self._tracker
+
+    def on_trial_start(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        with self._notices.guard("checking the RLlib config"):
+            if is_rllib_trial(trial):
+                metric = self._options.metric
+                if self._options.instrument:
+                    attach_to_trial(trial, metric=metric, notices=self._notices)
+                for problem in config_problems(trial.config, metric=metric):
+                    self._notices.warn(problem)
+        with self._notices.guard("preparing for checkpoints"):
+            self._saver.started(trial)
+        with self._notices.guard("starting a run"):
+            self._start(trial)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        with self._notices.guard("logging a result"):
+            tracker = self._open(trial)
+            if tracker.log_result(trial.trial_id, result, trial.run_metadata.last_result):
+                self._saver.ask(trial, result, every=self._options.keep_top_k is None)
+            tracker.add_clips(trial.trial_id, take_clips(result, trial))
+
+    def on_checkpoint(
+        self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Checkpoint, **info: Any
+    ) -> None:
+        with self._notices.guard("securing a checkpoint"):
+            self._saver.received(trial)
+            if self._tracker and not _trials.buffers_results(trial):
+                self._tracker.add_checkpoint(trial.trial_id, partial(secure, checkpoint))
+
+    def on_trial_save(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        with self._notices.guard("securing a checkpoint"):
+            self._saver.saved(trial)
+            # Buffered results can overtake a checkpoint, and only now is its iteration known.
+            if self._tracker and _trials.buffers_results(trial) and trial.checkpoint:
+                checkpoint, saved_at = _trials.last_save(trial)
+                self._tracker.add_checkpoint(trial.trial_id, partial(secure, checkpoint), saved_at)
+
+    def on_trial_recover(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._log_error(trial)
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._log_error(trial)
+        self._end(trial, "FAILED")
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        self._end(trial, "FINISHED")
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        # A time budget or `stop_all` ends trials with no hook. Ctrl-C does so after the last step.
+        for trial in [t for t in self._trials.values() if t.status == Trial.TERMINATED]:
+            self._end(trial, "FINISHED")
+
+    def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
+        if (tracker := self._tracker) is None:
+            return
+        interrupted = bool(self._trials) or not all(trial.is_finished() for trial in trials)
+        for trial in list(self._trials.values()):
+            self._end(trial, "KILLED")
+        # When Tune's loop crashes, this hook is called while the exception is being handled.
+        crashed = sys.exc_info()[1] not in (None, self._error_before_fit)
+        failed = crashed or all(trial.status == Trial.ERROR for trial in trials)
+        self._state, self._tracker = tracker.state(), None
+        status = "FAILED" if failed else "KILLED" if interrupted else "FINISHED"
+        tracker.close(status, traceback.format_exc() if crashed else None)
+
+    def _log_error(self, trial: Trial) -> None:
+        with self._notices.guard("logging a trial's error"):
+            if run := self._open(trial).run_of(trial.trial_id):
+                run.add_error(_trials.error_text(trial))
+
+    def _end(self, trial: Trial, status: str) -> None:
+        with self._notices.guard("ending a run"):
+            try:
+                tracker = self._open(trial)
+            finally:
+                self._trials.pop(trial.trial_id, None)
+            with self._notices.guard("saving a trial's files"):
+                tracker.add_clips(trial.trial_id, finish_clips(trial))
+                if self._options.save_artifact and (run := tracker.run_of(trial.trial_id)):
+                    run.add_folder(Path(trial.local_path))
+            tracker.end_trial(trial.trial_id, status)
+
+    def _misplaced(self, *args: Any, **kwargs: Any) -> None:
+        raise ArgumentError(TUNE_CALLBACK_IN_CONFIG.format(name=type(self).__name__))
+
+    # The first things that RLlib calls on its own callbacks.
+    __call__ = on_environment_created = on_algorithm_init = _misplaced

@@ -1,0 +1,114 @@
+"""A plain `algo.train()` loop, passed on to the tracker."""
+
+import time
+import traceback
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from rl_tracking._notices import Notices
+from rl_tracking.errors import ArgumentError
+from rl_tracking.rllib._attach import attach_to_algorithm
+from rl_tracking.rllib._checks import config_problems
+from rl_tracking.rllib._clips import finish_clips, take_clips
+from rl_tracking.tracker._options import Options, checked_options
+from rl_tracking.tracker._tracker import Tracker, new_state
+from rl_tracking.tracker._trial import TrialInfo
+
+
+class Run:
+    """What `start_run` gives. Its `log` takes each result."""
+
+    def __init__(self, algo: Any, options: Options) -> None:
+        self._algo = algo
+        self._options = options
+        self._notices = Notices()
+        self._id = uuid.uuid4().hex[:8]
+        self._tracker: Tracker | None = None
+        with self._notices.guard("checking the RLlib config"):
+            for problem in config_problems(algo.config.to_dict(), metric=options.metric):
+                self._notices.warn(problem)
+            if options.instrument:
+                attach_to_algorithm(algo, metric=options.metric, notices=self._notices)
+        with self._notices.guard("starting a run"):
+            algorithm = type(algo).__name__
+            info = TrialInfo(
+                id=self._id,
+                name=f"{algorithm}_{time.strftime('%Y-%m-%d_%H-%M-%S')}",
+                algorithm=algorithm,
+                config=algo.config.to_dict(),
+                defaults=algo.get_default_config().to_dict(),
+                is_rllib=True,
+            )
+            self._tracker = Tracker(options, info, None, new_state(), self._notices)
+            self._tracker.start_trial(info)
+
+    def log(self, result: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Log the result of the last `algo.train()`, and return it.
+
+        If its score enters the top k, this saves a checkpoint, so call it before training on.
+        """
+        if self._tracker is None:
+            self._notices.warn("run.log() was called with no open run, and logs nothing.")
+            return result
+        with self._notices.guard("logging a result"):
+            wanted = self._tracker.log_result(self._id, result)
+            self._tracker.add_clips(self._id, take_clips(result, self._algo))
+            if result.get("training_iteration") != self._algo.iteration:
+                self._notices.warn(
+                    "run.log() got a result that is not the algorithm's latest, so its weights "
+                    "are gone and are not registered. Call run.log(algo.train())."
+                )
+            elif wanted:
+                with self._notices.guard("saving a checkpoint"):
+                    save = self._algo.save_checkpoint
+                    self._tracker.add_checkpoint(self._id, lambda folder: save(str(folder)))
+        return result
+
+    def _close(self, error: BaseException | None) -> None:
+        tracker, self._tracker = self._tracker, None
+        if tracker is None:
+            return
+        status = "FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED"
+        if isinstance(error, SystemExit) and not error.code:
+            status = "FINISHED"
+        with self._notices.guard("saving the run's files"):
+            if run := tracker.run_of(self._id):
+                if status == "FAILED":
+                    run.add_error("".join(traceback.format_exception(error)))
+                tracker.add_clips(self._id, finish_clips(self._algo))
+                if self._options.save_artifact and self._algo.logdir:
+                    run.add_folder(Path(self._algo.logdir))
+        with self._notices.guard("ending a run"):
+            tracker.end_trial(self._id, status)
+        tracker.close(status)
+
+
+def start_run(
+    algo: Any, tracking_uri: str | None = None, **options: Any
+) -> AbstractContextManager[Run]:
+    """Track a plain training loop. The options are those of `MLflowRLCallback`.
+
+    with start_run(algo) as run:
+        for _ in range(100):
+            run.log(algo.train())
+    """
+    if not (hasattr(algo, "train") and hasattr(algo, "get_default_config")):
+        raise ArgumentError(
+            f"start_run takes a built RLlib algorithm, not {type(algo).__name__}. Pass "
+            "config.build_algo(); for Tune, use MLflowRLCallback."
+        )
+    return _running(algo, checked_options(tracking_uri=tracking_uri, **options))
+
+
+@contextmanager
+def _running(algo: Any, options: Options) -> Iterator[Run]:
+    run = Run(algo, options)
+    try:
+        yield run
+    except BaseException as error:
+        run._close(error)
+        raise
+    run._close(None)

@@ -1,0 +1,74 @@
+"""Pairing one trial's checkpoints with the scores of their own weights."""
+
+from rl_tracking.delivery._writer import JournalWriter
+from rl_tracking.results._scores import Score
+from rl_tracking.tracker._shelf import Fill, Shelf, Weights
+
+_REMEMBERED = 64  # How many results may overtake a checkpoint.
+
+
+class Pairing:
+    """An evaluation that runs beside iteration N plays the weights of N - 1.
+
+    With `parallel_interval`, the checkpoint before each evaluation is held until its score comes.
+    """
+
+    def __init__(
+        self, shelf: Shelf, writer: JournalWriter, keep: int | None, parallel_interval: int
+    ) -> None:
+        self._shelf = shelf
+        self._writer = writer
+        self._keep = keep
+        self._interval = parallel_interval
+        self.lag = 1 if parallel_interval else 0  # From scored weights to their result
+        self._recent: dict[int, tuple[Weights, Score | None]] = {}
+        self._latest: int | None = None
+        self._held: tuple[Weights, str] | None = None
+
+    def forget_result(self) -> None:
+        """The weights have moved on. If the new result cannot be read, they have no score."""
+        self._latest = None
+
+    def on_result(self, weights: Weights, score: Score | None) -> bool:
+        """Whether a checkpoint of these weights is wanted."""
+        if self._held:
+            earlier = self._held[0]
+            follows = (earlier.exploits, earlier.iteration + 1) == (
+                weights.exploits,
+                weights.iteration,
+            )
+            self.release(score if follows else None)
+        self._latest = weights.iteration
+        self._recent.pop(self._latest, None)
+        current = self._recent[self._latest] = weights, None if self._interval else score
+        if len(self._recent) > _REMEMBERED:
+            del self._recent[next(iter(self._recent))]
+        return self._keep != 0 and self._could_enter(*current)
+
+    def _could_enter(self, weights: Weights, score: Score | None) -> bool:
+        if self._interval:
+            return (weights.iteration + 1) % self._interval == 0
+        return score is not None and self._shelf.admits(score)
+
+    def on_checkpoint(self, fill: Fill, iteration: int | None, *, even_unscored: bool) -> None:
+        """A checkpoint of `iteration`, else of the last result. A second one of it is ignored."""
+        iteration = self._latest if iteration is None else iteration
+        current = None if iteration is None else self._recent.pop(iteration, None)
+        if current is None or self._keep == 0:
+            return
+        weights, score = current
+        could_enter = self._could_enter(weights, score)
+        if self._interval and could_enter:
+            self.release()
+            self._held = weights, self._writer.stage(fill)
+        elif could_enter or self._keep is None or even_unscored:
+            self._shelf.put(weights, score, self._writer.stage(fill))
+
+    def release(self, score: Score | None = None) -> None:
+        held, self._held = self._held, None
+        if held is None:
+            return
+        if self._keep is None or (score and self._shelf.admits(score)):
+            self._shelf.put(held[0], score, held[1])
+        else:
+            self._writer.discard(held[1], announced=False)

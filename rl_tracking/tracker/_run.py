@@ -1,0 +1,189 @@
+"""One trial's run: its params, tags, metrics and files."""
+
+import json
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rl_tracking.delivery._events import Annotate, End, Log, Upload
+from rl_tracking.delivery._writer import JournalWriter
+from rl_tracking.results._flatten import as_number
+from rl_tracking.results._names import safe_key, safe_part, storable
+from rl_tracking.results._params import PlainConfig, is_searched, param_text, select_params
+from rl_tracking.results._scores import Result, env_steps
+from rl_tracking.results._secrets import masked, without
+from rl_tracking.tracker._pairing import Pairing
+from rl_tracking.tracker._shelf import Weights
+from rl_tracking.tracker._trial import Curve, TrialInfo, iteration_of
+
+_MAX_TAG_LENGTH = 5000
+_FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from training.
+
+
+class TrialRun:
+    def __init__(
+        self, info: TrialInfo, curve: Curve, writer: JournalWriter, pairing: Pairing
+    ) -> None:
+        self.curve = curve
+        self.pairing = pairing
+        self.secrets: set[str] = set()
+        self._writer = writer
+        self._began = time.monotonic()
+        self._histograms_due = self._began + _FIRST_HISTOGRAMS_S
+        self._repeating = False
+        self._before_change: dict[str, Any] = {}
+        self._identity = {"trial_id": info.id, "algorithm": storable(info.algorithm)}
+        self._config = self.restart(info)
+        if info.env:
+            self._identity["env"] = self.text(info.env)
+
+    def text(self, text: str) -> str:
+        return masked(storable(text), self.secrets)
+
+    def restart(self, info: TrialInfo) -> dict[str, Any]:
+        """Each start may bring a config that a scheduler changed, and may repeat iterations."""
+        config = PlainConfig(info.config)
+        self.secrets |= config.secrets
+        curve = self.curve
+        # A value that went back to its default must stay among the params, to be seen changing.
+        kept = [*info.searched, *curve.params]
+        params = select_params(config.data, PlainConfig(info.defaults).data, kept)
+        if curve.step >= 0:
+            self._repeating = True
+            for name, value in params.items():
+                if param_text(value) != param_text(curve.params.get(name)):
+                    self._before_change.setdefault(name, curve.params.get(name))
+        self._searched = [name for name in params if is_searched(name, info.searched)]
+        curve.params = params
+        return config.data
+
+    def announce(self, tags: Mapping[str, str], *, with_params: bool) -> None:
+        tags = {**tags, **self._identity, "trial_name": self.curve.name}
+        if (seed := self._config.get("seed")) is not None:
+            tags["seed"] = param_text(seed)
+        tags["searched_params"] = json.dumps(self._searched[:100])[:_MAX_TAG_LENGTH]
+        self._writer.append(Annotate(self.curve.run, tags))
+        if with_params:
+            self.log_params()
+        self.add_file("config.json", json.dumps(self._config, indent=2).encode())
+        self._config = {}
+
+    def searched_values(self) -> dict[str, Any]:
+        return {name: self.curve.params[name] for name in self._searched}
+
+    def log_params(self) -> None:
+        params = {name: param_text(value) for name, value in self.curve.params.items()}
+        self._writer.append(Annotate(self.curve.run, params=params))
+
+    def copied(self, donor: Curve, donor_id: str, donor_result: Result) -> None:
+        """PBT gave this trial the weights that `donor` had at `donor_result`."""
+        curve = self.curve
+        own_step = curve.own_step(donor_result)
+        curve.offset = max(curve.step, 0) - own_step
+        curve.exploits += 1
+        self._repeating = False
+        record = {
+            "step": max(curve.step, 0),
+            "donor": donor_id,
+            "donor_name": donor.name,
+            "donor_iteration": iteration_of(donor_result),
+            "donor_step": own_step,
+            "changes": {
+                name: [old, curve.params.get(name)] for name, old in self._before_change.items()
+            },
+        }
+        if len(json.dumps(record)) > _MAX_TAG_LENGTH:
+            del record["changes"]
+        tags = {
+            "pbt_donor": donor_id,
+            "pbt_exploits": str(curve.exploits),
+            f"pbt_exploit_at_{record['step']}": json.dumps(record),
+        }
+        self._writer.append(Annotate(curve.run, tags))
+
+    def log(self, result: Result, metrics: dict[str, float], time_ms: int) -> int:
+        """Returns by how many steps the curve grew."""
+        curve = self.curve
+        step = curve.own_step(result) + curve.offset
+        # MLflow cannot replace a point, so what a retry repeats is left out.
+        self._repeating = self._repeating and step <= curve.step
+        if self._repeating:
+            return 0
+        self._begin_series_of_changed_params(time_ms)
+        for name in curve.mutated:
+            if (value := as_number(curve.params.get(name))) is not None:
+                metrics[safe_key(f"config/{name}")] = value
+        self._writer.append(Log(curve.run, time_ms, step, metrics))
+        grown, curve.step = step - max(curve.step, 0), step
+        if curve.first_step < 0:
+            curve.first_step = step
+        return max(grown, 0)
+
+    def _begin_series_of_changed_params(self, time_ms: int) -> None:
+        """A param cannot change in MLflow, so one that does becomes a metric, from its start."""
+        curve = self.curve
+        for name, old in self._before_change.items():
+            if name not in curve.mutated:
+                curve.mutated.append(name)
+                if (value := as_number(old)) is not None:
+                    for step in sorted({curve.first_step, curve.step}):
+                        point = {safe_key(f"config/{name}"): value}
+                        self._writer.append(Log(curve.run, time_ms, step, point))
+        self._before_change.clear()
+
+    def weights(self, result: Result) -> Weights:
+        iteration = iteration_of(result)
+        iteration = self.curve.step if iteration is None else iteration
+        tags = self._identity | {"training_iteration": str(iteration)}
+        if (steps := env_steps(result)) is not None:
+            tags["env_steps"] = str(steps)
+        return Weights(self.curve.run, self.curve.exploits, iteration, tags)
+
+    def add_histograms(self, series: Mapping[str, Any]) -> None:
+        if self._repeating:
+            return
+        self._writer.append_histograms(self.curve.run, {"step": self.curve.step, "series": series})
+        if (now := time.monotonic()) >= self._histograms_due:
+            # Ever less often, so that a week of training makes dozens of files, not thousands.
+            self._histograms_due = now + max(_FIRST_HISTOGRAMS_S, (now - self._began) / 4)
+            self._writer.send_histograms(self.curve.run)
+
+    def add_file(self, name: str, content: bytes) -> None:
+        def write(folder: Path) -> None:
+            path = folder / safe_part(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+
+        self._writer.append(Upload(self.curve.run, self._writer.stage(write)))
+
+    def add_folder(self, source: Path) -> None:
+        """Tune's files repeat the config, so secrets are masked, or their file is left out."""
+
+        def copy(path: str, target: str) -> None:
+            if not self.secrets:
+                shutil.copyfile(path, target)
+            elif Path(path).suffix in (".json", ".csv", ".txt", ".log"):
+                escaped = self.secrets | {json.dumps(secret)[1:-1] for secret in self.secrets}
+                with Path(path).open(errors="replace") as lines, Path(target).open("w") as file:
+                    file.writelines(without(line, escaped) for line in lines)
+            elif not any(secret.encode() in Path(path).read_bytes() for secret in self.secrets):
+                shutil.copyfile(path, target)
+
+        def fill(folder: Path) -> None:
+            shutil.copytree(source, folder, copy_function=copy, dirs_exist_ok=True)
+
+        self._writer.append(Upload(self.curve.run, self._writer.stage(fill)))
+
+    def add_error(self, traceback: str) -> None:
+        self.curve.failures += 1
+        traceback = self.text(traceback).strip()
+        tags = {"failures": str(self.curve.failures), "error": traceback[-_MAX_TAG_LENGTH:]}
+        self._writer.append(Annotate(self.curve.run, tags))
+        self.add_file("error.txt", traceback.encode())
+
+    def end(self, status: str, time_ms: int) -> None:
+        self._writer.append(End(self.curve.run, time_ms, status))
+        self.pairing.release()
+        self._writer.send_histograms(self.curve.run)
