@@ -1,0 +1,40 @@
+"""Finished batches on disk, so that an interrupted job goes on where it stopped."""
+
+import json
+from pathlib import Path
+
+from rl_tracking._notices import Notices
+from rl_tracking.evaluation._episode import Episode, Played
+
+
+class Archive:
+    """One small file for each checkpoint, env and set of rules; one line for each batch."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._notices = Notices()
+
+    def read(self, key: str) -> dict[range, Played]:
+        try:
+            lines = (self.folder / f"{key}.jsonl").read_bytes().splitlines()
+        except OSError:
+            return {}
+        batches = {}
+        for line in lines:
+            try:
+                record = json.loads(line)
+                episodes = [Episode(*fields) for fields in record["episodes"]]
+                seeds = range(episodes[0].seed, episodes[-1].seed + 1)
+                batches[seeds] = Played(episodes, record["env"])
+            except (ValueError, LookupError, TypeError):
+                continue  # Torn by a kill; that batch is played again.
+        return batches
+
+    def add(self, key: str, played: Played) -> None:
+        record = json.dumps({"env": played.env, "episodes": played.episodes})
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with (self.folder / f"{key}.jsonl").open("a") as file:
+                file.write(f"\n{record}")  # The break comes first, to end a torn line.
+        except OSError as error:
+            self._notices.warn(f"finished episodes cannot be kept for resuming: {error}", "write")

@@ -1,0 +1,123 @@
+"""A leaderboard for a terminal and for a notebook."""
+
+import html
+import io
+import math
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rl_tracking.evaluation._standings import Row
+
+_ROWS_SHOWN = 20
+_NARROWEST_COLUMN = 12
+
+
+def as_text(rows: Sequence[Row], settings: Mapping[str, Any]) -> str:
+    header, cells, notes = _layout(rows, settings)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for name in header:
+        is_label = name == "checkpoint"
+        table.add_column(Text(name), justify="left" if is_label else "right", overflow="fold")
+    for line in cells:
+        table.add_row(*map(Text, line))
+    width = max(shutil.get_terminal_size((120, 0)).columns, _NARROWEST_COLUMN * len(header))
+    buffer = io.StringIO()
+    if cells:
+        Console(file=buffer, width=width, color_system=None, force_jupyter=False).print(table)
+    return "\n".join([*map(str.rstrip, buffer.getvalue().splitlines()), *notes])
+
+
+def as_html(rows: Sequence[Row], settings: Mapping[str, Any]) -> str:
+    def line(tag: str, texts: Sequence[str]) -> str:
+        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+    header, cells, notes = _layout(rows, settings)
+    body = "".join(f"<tr>{line('td', row)}</tr>" for row in cells)
+    head = f"<thead><tr>{line('th', header)}</tr></thead>"
+    return f"<table>{head}<tbody>{body}</tbody></table>{line('p', notes)}"
+
+
+def _layout(
+    rows: Sequence[Row], settings: Mapping[str, Any]
+) -> tuple[list[str], list[list[str]], list[str]]:
+    played = [row for row in rows if not row.error]
+    shown = played[:_ROWS_SHOWN]
+    folder = _shared_folder([row.checkpoint for row in rows])
+    others = list(dict.fromkeys(name for row in shown for name in row.metrics))
+    header = ["#", "checkpoint", "mean", "95% interval", "std", "q10", "episodes", "vs best"]
+    cells = [
+        [
+            str(place),
+            _printable(row.checkpoint.removeprefix(folder)),
+            number(row.mean),
+            interval(row.ci_low, row.ci_high),
+            number(row.std),
+            number(row.q10),
+            str(row.episodes),
+            f"{number(row.diff)} {interval(row.diff_low, row.diff_high)}" if place > 1 else "",
+            *(number(row.metrics.get(name, math.nan)) for name in others),
+        ]
+        for place, row in enumerate(shown, 1)
+    ]
+    notes = [f"Checkpoints are in {folder}"] if folder else []
+    if len(played) > len(shown):
+        notes.append(f"{len(played) - len(shown)} more rows are in to_pandas(), --csv and --json.")
+    if played:
+        notes += _about_the_scores(played, settings)
+    failed = defaultdict(list)
+    for row in rows[len(played) :]:
+        failed[row.error].append(row.checkpoint.removeprefix(folder))
+    for error, (first, *rest) in list(failed.items())[:_ROWS_SHOWN]:
+        notes.append(f"Failed: {first}{f' and {len(rest)} more' if rest else ''}: {error}")
+    short = [name.removeprefix("custom_metrics/").removeprefix("agents/") for name in others]
+    return [*header, *map(_printable, short)], cells, [_printable(note) for note in notes]
+
+
+def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[str]:
+    direction = "higher" if settings["mode"] == "max" else "lower"
+    notes = [f"Ranked by {settings['metric']} ({direction} is better) on {settings['env']}."]
+    if rows[0].selection_episodes:
+        notes.append(
+            f"The winner's score is from {rows[0].episodes} seeds unused in selection, where it "
+            f"had {number(rows[0].selection_mean)}. Other rows show their selection episodes."
+        )
+    elif ties := sum(not (row.diff_high < 0 or row.diff_low > 0) for row in rows[1:]):
+        notes.append(
+            f"{ties} other(s) cannot be told from the first, whose score is partly luck. "
+            "select_best() or --budget measures the winner again."
+        )
+    if capped := sum(row.capped for row in rows):
+        notes.append(f"{capped} episode(s) were cut at {settings['max_episode_steps']} steps.")
+    return notes
+
+
+def number(value: float) -> str:
+    if math.isnan(value):
+        return "-"
+    return f"{value + 0.0:.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0.0:.4g}"
+
+
+def interval(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
+
+
+def _shared_folder(labels: list[str]) -> str:
+    if any(label.startswith(("models:/", "runs:/")) for label in labels):
+        return ""
+    first = labels[0].partition("?")[0]
+    ends = (index + 1 for index, char in enumerate(first) if index and char in ("/", os.sep))
+    shared = (first[:end] for end in ends if all(label.startswith(first[:end]) for label in labels))
+    return max(shared, key=len, default="")
+
+
+def _printable(text: str) -> str:
+    """A name may hold an escape sequence or a line break."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -1,0 +1,176 @@
+"""Which env a checkpoint plays: looked up in the driver, and made in a worker."""
+
+import inspect
+import json
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from rl_tracking._notices import Notices
+from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking.policy._config import as_settings, read_settings
+from rl_tracking.policy._pickles import absent_name, read_spaces_only
+from rl_tracking.results._params import PlainConfig
+
+_notices = Notices()
+_HOW_TO_GIVE_AN_ENV = (
+    "Register it before evaluating, or pass env= (--env) with a Gymnasium id, a class, "
+    "a factory or 'module:name'."
+)
+
+
+@dataclass(frozen=True)
+class EnvChoice:
+    """`maker` is an EnvSpec or a callable; None leaves it to the config in the checkpoint."""
+
+    name: str
+    maker: Any
+    inherits_config: bool
+    fingerprint: str
+
+
+class EnvChooser:
+    """Looks names up in the driver, since a worker has not run the user's registrations."""
+
+    def __init__(self, env: Any) -> None:
+        self._looked_up: dict[str, tuple[Any, str]] = {}
+        self._name = None if env is None else _name_of(env)
+        if isinstance(env, gymnasium.Env) or not (
+            env is None or callable(env) or isinstance(env, str | EnvSpec)
+        ):
+            raise ArgumentError(
+                f"env must be an id, a class or a factory, since every episode gets an env of "
+                f"its own; got {env!r}."
+            )
+        self._given = self._look_up(env) if isinstance(env, str) else (env, fingerprint(env))
+        if env is not None and self._given[0] is None:
+            raise ArgumentError(f"No env is known as {env!r}. {_HOW_TO_GIVE_AN_ENV}")
+
+    def choose(self, checkpoint: Path) -> EnvChoice:
+        stored, _ = _evaluation_env(read_settings(checkpoint, read_spaces_only))
+        name = stored if isinstance(stored, str) else absent_name(stored, classes_only=True)
+        if self._name is not None:
+            return EnvChoice(self._name, self._given[0], self._name == name, self._given[1])
+        if name is None:  # Pickled by value, so the checkpoint's own digest covers its code.
+            return EnvChoice("", None, True, "")
+        maker, mark = self._look_up(name)
+        return EnvChoice(name, maker, True, mark)
+
+    def _look_up(self, name: str) -> tuple[Any, str]:
+        if name not in self._looked_up:
+            maker = _from_tune(name) or _from_gymnasium(name) or _from_import_path(name)
+            self._looked_up[name] = maker, fingerprint((maker, _entry_point(maker)))
+        return self._looked_up[name]
+
+
+def env_factory(
+    choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any] | None
+) -> tuple[Callable[[], Any], str]:
+    """A function that makes one env, and words for that env and its config."""
+    maker, name, config = choice.maker, choice.name, dict(env_config or {})
+    if choice.inherits_config:
+        stored, stored_config = _evaluation_env(read_settings(checkpoint))
+        config = _merged(stored_config, config)
+        if maker is None:
+            if not callable(stored) or absent_name(stored):
+                raise ArgumentError(
+                    f"The checkpoint's env, {absent_name(stored) or stored!r}, is not known in "
+                    f"this program. {_HOW_TO_GIVE_AN_ENV}"
+                )
+            maker, name = stored, _name_of(stored)
+
+    words = json.dumps(PlainConfig(config).data, sort_keys=True)
+    return lambda: _make(maker, config), f"{name} {words}" if config else name
+
+
+def _evaluation_env(settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    overrides = as_settings(settings.get("evaluation_config") or {})
+    configs = [source.get("env_config") for source in (settings, overrides)]
+    merged: dict[str, Any] = {}
+    for config in configs:
+        merged = _merged(merged, config if isinstance(config, dict) else {})
+    return overrides.get("env") or settings.get("env"), merged
+
+
+def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested dicts merge, as they do in RLlib's `environment(env_config=...)`."""
+    merged = dict(base)
+    for key, value in overrides.items():
+        both = isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if both else value
+    return merged
+
+
+def _make(maker: Any, config: dict[str, Any]) -> Any:
+    from ray.rllib.env.env_context import EnvContext
+
+    config = dict(config)  # An env may pop its options.
+    if isinstance(maker, EnvSpec):
+        return gymnasium.make(maker, disable_env_checker=True, **config)
+    if _takes_keywords(maker, config):
+        return maker(**config)
+    return maker(EnvContext(config, worker_index=0, num_workers=0))
+
+
+def _takes_keywords(maker: Any, config: dict[str, Any]) -> bool:
+    """Gymnasium's envs take their options as keywords; RLlib's take one config."""
+    parameters = inspect.signature(maker).parameters
+    positional = [
+        name
+        for name, parameter in parameters.items()
+        if parameter.kind not in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD)
+    ]
+    if not positional:
+        return True
+    if "config" in positional[0]:
+        return False
+    return "render_mode" in parameters or bool(config and config.keys() <= parameters.keys())
+
+
+def _name_of(env: Any) -> str:
+    if isinstance(env, str | EnvSpec):
+        return env if isinstance(env, str) else str(env.id)
+    named = env if hasattr(env, "__qualname__") else type(env)
+    return f"{named.__module__}.{named.__qualname__}"
+
+
+def _from_tune(name: str) -> Any:
+    registry = sys.modules.get("ray.tune.registry")  # Without it, nothing was registered.
+    if registry is None:
+        return None
+    envs = getattr(registry, "_global_registry", None)
+    if envs is None:
+        _notices.warn("this release of Ray hides tune.register_env's envs; pass env= a factory")
+    elif envs.contains(registry.ENV_CREATOR, name):
+        return envs.get(registry.ENV_CREATOR, name)
+    return None
+
+
+def _from_gymnasium(name: str) -> Any:
+    module, _, env_id = name.rpartition(":")
+    with suppress(ImportError, ValueError, gymnasium.error.Error):
+        if module:
+            resolve_name(f"{module}:")
+        return gymnasium.spec(env_id)
+    return None
+
+
+def _from_import_path(name: str) -> Any:
+    with suppress(ImportError, AttributeError, ValueError):
+        if callable(found := resolve_name(name)):
+            return found
+    return None
+
+
+def _entry_point(maker: Any) -> Any:
+    """The class behind a spec, whose code would else be missing from the fingerprint."""
+    target = getattr(maker, "entry_point", None)
+    return _from_import_path(target) if isinstance(target, str) else None

@@ -1,0 +1,44 @@
+"""The files that a worker needs to play a checkpoint. Workers share no disk with the driver."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from rl_tracking.flavor._format import CHECKPOINT_FOLDER, CODE_FOLDER, MLMODEL
+from rl_tracking.policy._layout import needed_to_act
+
+Files = dict[str, bytes]
+
+
+def is_needed(name: str) -> bool:
+    """For a path within a checkpoint or a model folder. Optimiser state, most of it, is not."""
+    if name == MLMODEL or name.startswith(f"{CODE_FOLDER}/"):
+        return True
+    return needed_to_act(name.removeprefix(f"{CHECKPOINT_FOLDER}/"))
+
+
+def read_files(folder: Path) -> Files:
+    return {name: (folder / name).read_bytes() for name in _names(folder) if is_needed(name)}
+
+
+def write_files(files: Files, folder: Path) -> None:
+    for parent in {name.rpartition("/")[0] for name in files}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+
+
+def digest(files: Files) -> str:
+    total = hashlib.sha256()
+    for name in sorted(files):
+        total.update(f"{name}:{len(files[name])}:".encode())
+        total.update(files[name])
+    return total.hexdigest()
+
+
+def _names(folder: Path) -> Iterator[str]:
+    skip = len(str(folder)) + 1
+    for parent, _, names in os.walk(folder, followlinks=True):
+        for name in names:
+            yield f"{parent}/{name}"[skip:].replace(os.sep, "/")

@@ -1,0 +1,153 @@
+"""The two evaluation jobs: score every checkpoint alike, or spend a budget on finding the best."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rl_tracking._notices import logger
+from rl_tracking.evaluation._halving import select, split_budget
+from rl_tracking.evaluation._leaderboard import Leaderboard
+from rl_tracking.evaluation._settings import SEED_LIMIT, EpisodeMetrics, Options, require_whole
+from rl_tracking.evaluation._sources import Finder
+from rl_tracking.evaluation._standings import Row, episode_record, measured_row
+from rl_tracking.evaluation._statistics import Scores
+from rl_tracking.evaluation._tournament import Tournament
+from rl_tracking.results._params import PlainConfig
+
+
+def evaluate_checkpoints(
+    source: Any,
+    env: Any = None,
+    *,
+    env_config: Mapping[str, Any] | None = None,
+    episodes: int = 10,
+    seed: int = 0,
+    deterministic: bool = True,
+    episode_metrics: EpisodeMetrics | None = None,
+    max_concurrent: int | None = None,
+    **options: Any,
+) -> Leaderboard:
+    """Play every checkpoint on the same seeds, in parallel on Ray, and rank them.
+
+    Args:
+        source: A folder that is or holds checkpoints (local or `s3://`), a glob, a Checkpoint,
+            Result or ResultGrid, `models:/NAME` for all versions, a model URI, or a list of those.
+        env: A Gymnasium or Tune id, a class or a factory. Default: each checkpoint's
+            evaluation env.
+        env_config: Overrides keys of the checkpoint's env config; all the config of another env.
+        episodes: How many each checkpoint plays.
+        seed: Episode `i` is reset with `seed + i`.
+        deterministic: False samples actions as training did.
+        episode_metrics: `{name: func(episode) -> number}`, called with each whole episode.
+        max_concurrent: The number of one-CPU workers. Default: every CPU of the cluster.
+        **options: `metric` (the name of an episode metric to rank by) and `mode`;
+            `max_episode_steps`; `step_timeout`; `batch_size`; `work_dir` and `resume`;
+            `progress`; `tracking_uri` and `registry_uri`.
+    """
+    chosen = Options.of(
+        env_config=env_config,
+        deterministic=deterministic,
+        episode_metrics=episode_metrics,
+        max_concurrent=max_concurrent,
+        **options,
+    )
+    require_whole("episodes", episodes)
+    require_whole("seed", seed, 0, SEED_LIMIT - episodes)
+    candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
+    with Tournament(candidates, env, chosen, len(candidates) * episodes) as tournament:
+        scores = tournament.play(range(len(candidates)), range(seed, seed + episodes))
+    order = sorted(scores, key=lambda index: -scores[index].mean())
+    return _leaderboard(tournament, order, {"episodes": episodes, "seed": seed})
+
+
+def select_best(
+    source: Any,
+    env: Any = None,
+    *,
+    budget: int,
+    final_episodes: int | None = None,
+    seed: int = 0,
+    register_as: str | None = None,
+    **options: Any,
+) -> Leaderboard:
+    """Find the best checkpoint within a budget of episodes, and score it without the luck.
+
+    The worse half is dropped round by round on shared seeds. The winner then plays seeds that
+    had no part in choosing it, and its row reports those.
+
+    Args:
+        source: As for `evaluate_checkpoints`.
+        env: As for `evaluate_checkpoints`.
+        budget: The most episodes to play in all, the final ones included.
+        final_episodes: How many measure the winner. Default: a fifth of the budget, 20 to 200.
+        seed: The first episode's seed.
+        register_as: A model name; the winner becomes a new version of it.
+        **options: The other keywords of `evaluate_checkpoints`.
+    """
+    chosen = Options.of(**options)
+    require_whole("budget", budget)
+    require_whole("seed", seed, 0, SEED_LIMIT - budget)
+    if final_episodes is not None:
+        require_whole("final_episodes", final_episodes, 2)
+    candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
+    shares = split_budget(budget, len(candidates), final_episodes)
+    with Tournament(candidates, env, chosen, budget) as tournament:
+
+        def play(indexes: Sequence[int], numbers: range) -> dict[int, Scores]:
+            return tournament.play(indexes, range(seed + numbers.start, seed + numbers.stop))
+
+        selection = select(play, len(candidates), *shares)
+    settings = {"budget": budget, "final_episodes": shares[1], "seed": seed}
+    board = _leaderboard(tournament, selection.order, settings, final=shares[1])
+    if register_as is not None:
+        board.register_best(register_as)
+    return board
+
+
+def settings_of(tournament: Tournament) -> dict[str, Any]:
+    options = tournament.options
+    envs = list(dict.fromkeys(tournament.envs[index] for index in sorted(tournament.envs)))
+    return {
+        "env": envs[0] if len(envs) == 1 else f"{len(envs)} different envs",
+        "env_config": PlainConfig(options.env_config or {}).data,
+        "metric": options.metric,
+        "mode": options.mode,
+        "deterministic": bool(options.deterministic),
+        "max_episode_steps": int(options.max_episode_steps),
+        "batch_size": int(options.batch_size),
+    }
+
+
+def _leaderboard(
+    tournament: Tournament, order: Sequence[int], settings: dict[str, int], final: int = 0
+) -> Leaderboard:
+    """The last `final` episodes of the first in `order` measure it; the others chose it."""
+    options, labels = tournament.options, [candidate.label for candidate in tournament.candidates]
+    rows, records, best = [], [], None
+    for index in order:
+        episodes = tournament.episodes[index]
+        split = len(episodes) - (final if best is None else 0)
+        compared, fresh = episodes[:split], episodes[split:]
+        best = compared if best is None else best
+        rows.append(
+            measured_row(
+                labels[index], options.metric, fresh or compared, compared, best, bool(final)
+            )
+        )
+        for position, episode in enumerate(episodes):
+            phase = {"phase": "selection" if position < split else "final"} if final else {}
+            records.append({"checkpoint": labels[index], **phase, **episode_record(episode)})
+    rows += [Row(labels[index], error=error) for index, error in sorted(tournament.errors.items())]
+
+    if tournament.errors:
+        logger.warning(
+            "rl_tracking: %d of %d checkpoints failed; the leaderboard's error column says why",
+            *(len(tournament.errors), len(labels)),
+        )
+    if len(set(tournament.envs.values())) > 1:
+        logger.warning(
+            "rl_tracking: these checkpoints were trained on different envs or env configs, and "
+            "each played its own. Pass env and env_config to compare them on one."
+        )
+    described = {**settings_of(tournament), **{key: int(value) for key, value in settings.items()}}
+    uris = options.tracking_uri, options.registry_uri
+    return Leaderboard(rows, records, described, tournament.candidates, uris)

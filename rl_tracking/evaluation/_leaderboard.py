@@ -1,0 +1,140 @@
+"""The result of an evaluation, to look at, export or publish."""
+
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_tracking.errors import CheckpointError
+from rl_tracking.evaluation._display import as_html, as_text
+from rl_tracking.evaluation._sources import Candidate
+from rl_tracking.evaluation._standings import Row
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Leaderboard:
+    """Checkpoints best first, then those that failed.
+
+    It comes from `evaluate_checkpoints` or `select_best`.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Row],
+        episodes: Sequence[Mapping[str, Any]],
+        settings: Mapping[str, Any],
+        candidates: Sequence[Candidate],
+        uris: tuple[str | None, str | None],
+    ) -> None:
+        self._rows, self._episodes, self._settings = list(rows), episodes, settings
+        self._candidates = {candidate.label: candidate for candidate in candidates}
+        self._uris = uris
+
+    @property
+    def best(self) -> Row:
+        """The first row. `load_model(board.best.checkpoint)` loads it."""
+        if error := self._rows[0].error:
+            raise CheckpointError(f"No checkpoint could be evaluated. The first said: {error}")
+        return self._rows[0]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the episodes were played, with secrets masked."""
+        return dict(self._settings)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """One row for each checkpoint."""
+        import pandas as pd
+
+        return pd.DataFrame(self._records())
+
+    def episodes_to_pandas(self) -> "pd.DataFrame":
+        """One row for each episode."""
+        import pandas as pd
+
+        return pd.DataFrame(self._episodes)
+
+    def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return the table as CSV, and write it to `path` if one is given."""
+        return _written(spreadsheet_text(self.to_pandas()), path)
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return the rows as a JSON list, and write it to `path` if one is given."""
+        records = [
+            {name: None if _is_not_finite(value) else value for name, value in record.items()}
+            for record in self._records()
+        ]
+        return _written(json.dumps(records, indent=2) + "\n", path)
+
+    def publish(
+        self,
+        experiment_name: str | None = None,
+        *,
+        run_name: str | None = None,
+        tracking_uri: str | None = None,
+        registry_uri: str | None = None,
+    ) -> str:
+        """Store the table and every episode in a new MLflow run, and return the run's id.
+
+        Registered versions get `eval_*` tags; their `score` from training stays as it is.
+        """
+        from rl_tracking.evaluation._publishing import publish
+
+        return publish(self, experiment_name, run_name, *self._store(tracking_uri, registry_uri))
+
+    def register_best(
+        self, name: str, *, tracking_uri: str | None = None, registry_uri: str | None = None
+    ) -> int:
+        """Make the best checkpoint a version of the model `name`, and return its number."""
+        from rl_tracking.evaluation._publishing import register_best
+
+        return register_best(self, name, *self._store(tracking_uri, registry_uri))
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return as_text(self._rows, self._settings)
+
+    def _repr_html_(self) -> str:
+        return as_html(self._rows, self._settings)
+
+    def _store(self, *given: str | None) -> tuple[Any, ...]:
+        """A registry goes with its tracking store, so a new store does not inherit the old one."""
+        return given if given[0] else (self._uris[0], given[1] or self._uris[1])
+
+    def _records(self) -> list[dict[str, Any]]:
+        rows = [row.columns() for row in self._rows]
+        names = dict.fromkeys(name for row in rows for name in row if name != "error")
+        if "budget" not in self._settings:
+            del names["selection_mean"], names["selection_episodes"]
+        return [{name: row.get(name, math.nan) for name in (*names, "error")} for row in rows]
+
+
+def spreadsheet_text(table: "pd.DataFrame") -> str:
+    """CSV in which a spreadsheet finds no formula."""
+
+    def defused(cell: Any) -> Any:
+        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+        return f"'{cell}" if is_formula else cell
+
+    safe = table.apply(lambda column: column.map(defused)).rename(columns=defused)
+    return str(safe.to_csv(index=False, lineterminator="\n"))
+
+
+def _is_not_finite(value: Any) -> bool:
+    return isinstance(value, float) and not math.isfinite(value)
+
+
+def _written(text: str, path: str | os.PathLike[str] | None) -> str:
+    if path is not None:
+        file = Path(path).expanduser()
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text, encoding="utf-8", errors="backslashreplace")
+    return text

@@ -1,0 +1,59 @@
+"""Watch one policy play, in this process and without Ray."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation._envs import EnvChooser, env_factory
+from rl_tracking.evaluation._episode import Episode
+from rl_tracking.evaluation._rollout import play_episodes
+from rl_tracking.evaluation._settings import Options
+from rl_tracking.flavor._loading import prepare
+from rl_tracking.policy._policy import load_actor
+
+_DEFAULT_FPS = 30
+
+
+class Film(Sequence[Any]):
+    """Frames kept compressed: raw, a minute of play can take a gigabyte."""
+
+    def __init__(self) -> None:
+        self.fps: float = _DEFAULT_FPS
+        self._frames: list[tuple[tuple[int, ...], bytes]] = []
+
+    def shoot(self, envs: list[Any]) -> None:
+        for env in envs:
+            frame = np.asarray(env.render())
+            if frame.ndim != 3:
+                raise ArgumentError(
+                    "For a video, the env's render() must return an RGB image when its config "
+                    "has render_mode='rgb_array'."
+                )
+            self.fps = (getattr(env, "metadata", None) or {}).get("render_fps") or _DEFAULT_FPS
+            self._frames.append((frame.shape, zlib.compress(frame.astype(np.uint8).tobytes(), 1)))
+
+    def __len__(self) -> int:
+        return len(self._frames)
+
+    def __getitem__(self, index: Any) -> Any:
+        shape, data = self._frames[index]
+        return np.frombuffer(zlib.decompress(data), np.uint8).reshape(shape)
+
+
+def play(
+    folder: Path, env: Any, options: Options, seeds: range, film: Film | None, window: bool
+) -> Iterator[Episode]:
+    """`folder` is a local model or checkpoint."""
+    checkpoint = prepare(folder)
+    actor = load_actor(checkpoint)
+    config = dict(options.env_config or {})
+    if film is not None or window:
+        config["render_mode"] = "human" if window else "rgb_array"
+    make_env, _ = env_factory(EnvChooser(env).choose(checkpoint), checkpoint, config)
+    on_step = (lambda envs: None) if film is None else film.shoot
+    for seed in seeds:
+        yield from play_episodes(actor, make_env, [seed], options.rules, on_step)

@@ -1,0 +1,132 @@
+"""Moving a stage, on the caller's word or only on evidence. Only the latter imports Ray."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rl_tracking.errors import ArgumentError, RLTrackingError
+from rl_tracking.evaluation._settings import SEED_LIMIT, Options, require_number, require_whole
+from rl_tracking.registry._client import connect
+from rl_tracking.registry._stages import alias_for, holder_of, move_stage
+from rl_tracking.registry._versions import best_of, numbered, read_versions
+
+# With fewer, a few lucky episodes in a row give an interval of no width.
+_FEWEST_EPISODES = 10
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """What `promote` did. It is true if `version` now holds the stage."""
+
+    name: str
+    stage: str
+    version: int
+    previous: int | None
+    verdict: str  # "promoted", "unchanged", "not distinguishable" or "worse"
+    evidence: Mapping[str, Any] | None = None
+
+    def __bool__(self) -> bool:
+        return self.verdict in ("promoted", "unchanged")
+
+    def __str__(self) -> str:
+        version = f"Version {self.version} of {self.name}"
+        if self.verdict == "unchanged":
+            return f"{version} already holds {self.stage}."
+        if self.verdict == "promoted":
+            before = f" (it was version {self.previous})" if self.previous else ""
+            outcome = f"{version} now holds {self.stage}{before}."
+        else:
+            relation = "worse than" if self.verdict == "worse" else "not distinguishable from"
+            outcome = f"{version} is {relation} version {self.previous}, which keeps {self.stage}."
+        if not self.evidence or "advantage" not in self.evidence:
+            return outcome
+        return outcome + (
+            "\nOn {episodes} fresh seeds: {challenger_mean:.4g} against {holder_mean:.4g}. "
+            "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
+            "{advantage_high:.4g}]; the margin to clear is {margin:g}."
+        ).format(**self.evidence, percent=100 * self.evidence["confidence"])
+
+
+def promote(
+    name: str,
+    stage: str,
+    *,
+    version: int | str | None = None,
+    gate: bool | None = None,
+    margin: float | None = None,
+    episodes: int | None = None,
+    confidence: float | None = None,
+    seed: int | None = None,
+    env: Any = None,
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+    **options: Any,
+) -> Promotion:
+    """Move `stage` to `version`, by default the one with the best score, and record the move.
+
+    With `gate=True`, or any of the keywords after it, the version and the stage's holder first
+    play the same fresh seeds. The stage moves only if the whole interval of the version's
+    advantage lies above `margin`.
+
+    Args:
+        name: The registered model.
+        stage: Such as "Staging" or "Production".
+        version: The challenger's number.
+        gate: Whether the move needs evidence.
+        margin: By how much the challenger must be better. Default: 0.
+        episodes: How many each of the two plays. Default: 100.
+        confidence: Of the two-sided interval. Default: 0.95, which lets through about 2.5% of
+            challengers that are no better.
+        seed: Repeats the seeds of an earlier gate. Default: new ones.
+        env: As for `evaluate_checkpoints`.
+        tracking_uri: The MLflow store.
+        registry_uri: The registry, if it is elsewhere.
+        **options: The other keywords of `evaluate_checkpoints`.
+    """
+    alias = alias_for(stage)
+    chosen = Options.of(**options)
+    given = {"margin": margin, "episodes": episodes, "confidence": confidence, "seed": seed}
+    asked = [key for key, value in {**given, "env": env, **options}.items() if value is not None]
+    if gate is False and asked:
+        raise ArgumentError(f"{asked[0]} belongs to the gate; leave it out, or pass gate=True.")
+    terms = checked_terms(**given)
+
+    client = connect(tracking_uri, registry_uri)
+    versions = read_versions(client, name)
+    challenger = best_of(versions, name) if version is None else numbered(versions, name, version)
+    holder = holder_of(versions, alias)
+    previous = holder.number if holder else None
+    verdict, evidence = "unchanged" if previous == challenger.number else "promoted", None
+    if (gate or asked) and verdict != "unchanged":
+        from rl_tracking.evaluation._gate import contest
+
+        players = [challenger, holder] if holder else [challenger]
+        verdict, evidence = contest(client, players, env, chosen, **terms)
+        now = holder_of(read_versions(client, name), alias)
+        if (now.number if now else None) != previous:
+            raise RLTrackingError(
+                f"{stage} of {name!r} changed hands while the episodes were played, so nothing "
+                "moved. Promote again to play against its new holder."
+            )
+    promotion = Promotion(name, alias, challenger.number, previous, verdict, evidence)
+    if promotion:
+        move_stage(client, name, alias, challenger.number, evidence=evidence)
+    return promotion
+
+
+def checked_terms(
+    margin: Any = None, episodes: Any = None, confidence: Any = None, seed: Any = None
+) -> dict[str, Any]:
+    """The gate's own keywords, with their defaults."""
+    terms = {
+        "margin": 0.0 if margin is None else margin,
+        "episodes": 100 if episodes is None else episodes,
+        "confidence": 0.95 if confidence is None else confidence,
+        "seed": seed,
+    }
+    require_number("margin", terms["margin"])
+    require_whole("episodes", terms["episodes"], _FEWEST_EPISODES)
+    require_number("confidence", terms["confidence"], above=0.5, below=1)
+    if seed is not None:
+        require_whole("seed", seed, 0, SEED_LIMIT - terms["episodes"])
+    return terms

@@ -1,0 +1,100 @@
+"""From played episodes to the rows of a leaderboard."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rl_tracking.evaluation._episode import Episode
+from rl_tracking.evaluation._settings import RETURN
+from rl_tracking.evaluation._statistics import LOW_QUANTILE, Scores, estimate, paired_difference
+
+NAN = math.nan
+
+
+@dataclass(frozen=True)
+class Row:
+    """One checkpoint's line. `row.mean` and `row["mean"]` are the same."""
+
+    checkpoint: str
+    mean: float = NAN
+    ci_low: float = NAN
+    ci_high: float = NAN
+    std: float = NAN
+    q10: float = NAN
+    episodes: int = 0
+    diff: float = NAN
+    diff_low: float = NAN
+    diff_high: float = NAN
+    length_mean: float = NAN
+    capped: int = 0
+    selection_mean: float = NAN
+    selection_episodes: int = 0
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    error: str | None = None
+
+    def __getitem__(self, column: str) -> Any:
+        return self.columns()[column]
+
+    def columns(self) -> dict[str, Any]:
+        own = {
+            name: value for name, value in vars(self).items() if name not in ("metrics", "error")
+        }
+        return {**own, **self.metrics, "error": self.error}
+
+
+def measured_row(
+    label: str,
+    metric: str,
+    reported: Sequence[Episode],
+    compared: Sequence[Episode],
+    best: Sequence[Episode],
+    selected: bool,
+) -> Row:
+    """`reported` gives the score. `compared` is set against `best`, seed by seed."""
+    scores, own = _scores(reported, metric), _scores(compared, metric)
+    difference = paired_difference(own, _scores(best, metric)) if compared else (0.0, 0.0, 0.0)
+    return Row(
+        label,
+        *estimate(scores),
+        float(np.std(scores, ddof=1)) if len(scores) > 1 else NAN,
+        float(np.quantile(scores, LOW_QUANTILE)),
+        len(scores),
+        *difference,
+        length_mean=_mean([episode.length for episode in reported]),
+        capped=sum(episode.capped for episode in reported),
+        selection_mean=_mean(list(own)) if selected else NAN,
+        selection_episodes=len(own) if selected else 0,
+        metrics=_other_means(reported, metric),
+    )
+
+
+def episode_record(episode: Episode) -> dict[str, Any]:
+    return {
+        "seed": episode.seed,
+        RETURN: episode.total_reward,
+        "length": episode.length,
+        "capped": episode.capped,
+        **{f"agents/{agent}/return": value for agent, value in episode.agent_returns.items()},
+        **{f"custom_metrics/{name}": value for name, value in episode.metrics.items()},
+    }
+
+
+def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
+    records = [episode_record(episode) for episode in episodes]
+    names = sorted({name for record in records for name in record if "/" in name})
+    if metric != RETURN:
+        names.insert(0, RETURN)
+    return {f"{name}_mean": _mean([record.get(name, NAN) for record in records]) for name in names}
+
+
+def _scores(episodes: Sequence[Episode], metric: str) -> Scores:
+    return np.array([episode.score(metric) for episode in episodes], dtype=float)
+
+
+def _mean(values: list[float]) -> float:
+    """Over the episodes that have a value: an agent may be absent, and a metric may not apply."""
+    present = [value for value in values if not math.isnan(value)]
+    return float(np.mean(present)) if present else NAN

@@ -1,0 +1,162 @@
+"""Plays candidates on shared seeds: what is already known comes from disk, the rest from Ray."""
+
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl_tracking import __version__
+from rl_tracking._notices import logger
+from rl_tracking._progress import progress_bar
+from rl_tracking.errors import ArgumentError, RLTrackingError
+from rl_tracking.evaluation._archive import Archive
+from rl_tracking.evaluation._envs import EnvChooser
+from rl_tracking.evaluation._episode import Episode, Played
+from rl_tracking.evaluation._files import digest, read_files
+from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking.evaluation._pool import Job, Pool
+from rl_tracking.evaluation._settings import Options
+from rl_tracking.evaluation._sources import Candidate
+from rl_tracking.evaluation._statistics import Scores
+from rl_tracking.evaluation._worker import Batch, without_folder
+from rl_tracking.flavor import checkpoint_in
+from rl_tracking.policy._layout import require_new_stack
+from rl_tracking.results._secrets import masked
+
+_DOWNLOADS_AT_ONCE = 8
+
+
+class Tournament:
+    """Candidates go by their position. One that fails is out for good, with its reason."""
+
+    def __init__(
+        self, candidates: Sequence[Candidate], env: Any, options: Options, expected_episodes: int
+    ) -> None:
+        self.candidates, self.options = candidates, options
+        self.episodes: list[list[Episode]] = [[] for _ in candidates]
+        self.errors: dict[int, str] = {}
+        self.envs: dict[int, str] = {}
+        self._rules = options.rules
+        _require_picklable(env=env, **self._rules._asdict())
+        self._chooser = EnvChooser(env)
+        libraries = [metadata.version(name) for name in ("ray", "torch", "gymnasium", "numpy")]
+        self._rules_key = fingerprint((__version__, libraries, tuple(self._rules)))
+        self._archive = Archive(Path(options.work_dir).expanduser().absolute())
+        self._pool = Pool(options.max_concurrent)
+        self._expected_episodes = expected_episodes
+        self._reused = 0
+
+    def __enter__(self) -> "Tournament":
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rl_tracking_")))
+            downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+            stack.callback(downloads.shutdown, cancel_futures=True)
+            self._folders = [
+                downloads.submit(_fetch, candidate, scratch / str(index))
+                for index, candidate in enumerate(self.candidates)
+            ]
+            stack.callback(self._pool.close)
+            bar = progress_bar("Episodes", self._expected_episodes, self.options.progress)
+            self._advance = stack.enter_context(bar)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, error: Any, *_: Any) -> None:
+        self._cleanup.close()
+        if self._reused:
+            logger.warning(
+                "rl_tracking: reused %d finished episodes from %s; resume=False (--no-resume) "
+                "plays them again",
+                *(self._reused, self._archive.folder),
+            )
+
+    def play(self, indexes: Sequence[int], seeds: range) -> dict[int, Scores]:
+        """The scores of those that did not fail, turned so that higher is better."""
+        # The batches never depend on the workers: they decide rounding and sampled actions.
+        size = self.options.batch_size
+        batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
+        self._results: dict[tuple[int, range], Played] = {}
+        self._batches_left = len(indexes) * len(batches)
+        jobs = (job for index in indexes for job in self._jobs(index, batches))
+        self._pool.run(jobs, lambda: self._batches_left)
+
+        scores = {}
+        for index in indexes:
+            played = [self._results[index, batch] for batch in batches]
+            if error := next((batch.error for batch in played if batch.error), None):
+                self.errors[index] = masked(error)
+                continue
+            episodes = [episode for batch in played for episode in batch.episodes]
+            self.episodes[index] += episodes
+            self.envs[index] = played[0].env
+            values = [episode.score(self.options.metric) for episode in episodes]
+            scores[index] = self.options.sign * np.array(values)
+        return scores
+
+    def _jobs(self, index: int, batches: list[range]) -> Iterator[Job]:
+        folder = None
+        try:
+            folder = self._folders[index].result()
+            checkpoint = checkpoint_in(folder)
+            require_new_stack(checkpoint)
+            env, files = self._chooser.choose(checkpoint), read_files(folder)
+        except Exception as error:
+            kind = "" if isinstance(error, RLTrackingError) else f"{type(error).__name__}: "
+            reason = without_folder(f"{kind}{error}", folder) if folder else f"{kind}{error}"
+            for seeds in batches:
+                self._record(index, seeds, Played([], error=reason))
+            return
+
+        key = fingerprint((digest(files), env.fingerprint, env.inherits_config, self._rules_key))
+        known = self._archive.read(key) if self.options.resume else {}
+        for seeds in batches:
+            if index in self.errors:  # An earlier batch failed, so the rest would be wasted.
+                self._record(index, seeds, Played([], error=self.errors[index]))
+            elif seeds in known:
+                self._reused += len(seeds)
+                self._record(index, seeds, known[seeds])
+            else:
+                batch = Batch(files, env, seeds, self._rules, self.options.step_timeout)
+                yield Job(batch, partial(self._keep, key, index, seeds))
+
+    def _keep(self, key: str, index: int, seeds: range, played: Played) -> None:
+        if not played.error:
+            self._archive.add(key, played)
+        self._record(index, seeds, played)
+
+    def _record(self, index: int, seeds: range, played: Played) -> None:
+        metric = self.options.metric
+        for episode in played.episodes:
+            if not math.isfinite(score := episode.score(metric)):
+                played = Played([], error=f"The {metric} on seed {episode.seed} is {score}.")
+                break
+        if played.error:
+            self.errors.setdefault(index, played.error)
+        self._results[index, seeds] = played
+        self._batches_left -= 1
+        self._advance(len(seeds))
+
+
+def _fetch(candidate: Candidate, scratch: Path) -> Path:
+    scratch.mkdir()
+    return candidate.fetch(scratch)
+
+
+def _require_picklable(**values: Any) -> None:
+    from ray import cloudpickle
+
+    for name, value in values.items():
+        try:
+            cloudpickle.dumps(value)
+        except Exception as error:
+            raise ArgumentError(
+                f"{name} cannot be sent to the workers ({error}). Open files, locks and "
+                "connections inside the env or the function, not outside it."
+            ) from error

@@ -1,0 +1,172 @@
+"""Which env is played and how, in this process."""
+
+import importlib
+import os
+import subprocess
+import sys
+import threading
+from functools import partial
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from ray import tune
+
+from rl_tracking import ArgumentError
+from rl_tracking.evaluation._envs import EnvChooser
+from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking.evaluation._playing import play
+from rl_tracking.evaluation._settings import Options
+from tests.support import acting_envs
+from tests.support.acting_checkpoints import ppo, save, team
+from tests.support.acting_envs import STEPS, Diary, Signs
+
+
+@pytest.fixture
+def perfect(players, tmp_path):
+    return players.skilled(tmp_path / "perfect", 1.0)
+
+
+def episodes(checkpoint, env=None, **options):
+    return list(play(checkpoint, env, Options.of(**options), range(3), None, False))
+
+
+def returns(*arguments, **options):
+    return [episode.total_reward for episode in episodes(*arguments, **options)]
+
+
+def keyword_signs(pay=1, render_mode=None):
+    return Signs({"pay": pay, "steps": 4})
+
+
+def test_env_config_overrides_only_its_own_keys(perfect):
+    assert returns(perfect, env_config={"pay": 3}) == [30] * 3
+
+
+@pytest.mark.oldest
+def test_an_id_a_class_a_factory_or_an_import_path_overrides_the_env(perfect, monkeypatch):
+    class Short(Signs):
+        def __init__(self, config):
+            super().__init__({"steps": 4, **config})
+
+    monkeypatch.setitem(gym.registry, "S-v0", gym.envs.registration.EnvSpec("S-v0", keyword_signs))
+    tune.register_env("short-signs", Short)
+    for env in (Short, "short-signs", "S-v0", keyword_signs, f"{Signs.__module__}:Signs"):
+        assert returns(perfect, env, env_config={"pay": 2, **_steps_for(env)}) == [8] * 3
+    assert returns(perfect, lambda: Short({})) == [4] * 3
+
+
+def _steps_for(env):
+    return {"steps": 4} if isinstance(env, str) and ":" in env else {}
+
+
+def test_an_env_that_is_not_known_here_is_asked_for(perfect, monkeypatch):
+    monkeypatch.delattr(acting_envs, "Signs")
+    with pytest.raises(ArgumentError, match=r"acting_envs\.Signs.*pass env="):
+        returns(perfect)
+
+
+def test_an_env_class_from_the_training_script_travels_in_the_checkpoint(ray_session, tmp_path):
+    class Local(Signs):
+        def step(self, action):
+            return super().step(action % 2)
+
+    checkpoint = save(ppo(Local, {"steps": 6}), tmp_path / "local")
+    assert [episode.length for episode in episodes(checkpoint)] == [6] * 3
+
+
+def test_an_env_that_does_not_fit_says_how(perfect, players):
+    with pytest.raises(ArgumentError, match=r"Discrete\(2\).*Discrete\(7\)"):
+        returns(perfect, "CartPole-v1")
+    with pytest.raises(ArgumentError, match="must be a MultiAgentEnv"):
+        returns(players.team(), "CartPole-v1")
+    with pytest.raises(ArgumentError, match=r"episode_metrics\['bad'\] failed: ZeroDivision"):
+        returns(perfect, episode_metrics={"bad": lambda episode: 1 / 0})
+
+
+def test_the_cap_cuts_episodes_and_says_so(perfect):
+    (*_, cut), (*_, whole) = (episodes(perfect, max_episode_steps=cap) for cap in (4, 10))
+    assert (cut.length, cut.capped, whole.length, whole.capped) == (4, True, 10, False)
+
+
+def test_turns_are_played_and_metrics_see_raw_observations_and_env_actions(ray_session, tmp_path):
+    checkpoint = save(team(turns=True), tmp_path / "turns", train=True)
+    metrics = {
+        "seen": lambda episode: np.min(episode.agent_episodes["blue"].get_observations()),
+        "pulled": lambda episode: np.min(episode.agent_episodes["blue"].get_actions()),
+    }
+    episode, *_ = episodes(checkpoint, episode_metrics=metrics)
+    assert (episode.length, episode.agent_returns["blue"]) == (STEPS, 10 * STEPS / 3)
+    assert episode.metrics["seen"] >= 995 and episode.metrics["pulled"] >= 10
+    assert episodes(checkpoint, max_episode_steps=4)[0].capped
+
+
+@pytest.mark.parametrize("actions", [spaces.Discrete(4), spaces.Box(10, 20, (2,))])
+@pytest.mark.parametrize("deterministic", [True, False])
+def test_the_shortcut_and_the_connectors_give_the_same_actions(ray_session, actions, deterministic):
+    checkpoint = save(ppo(Diary, {"actions": actions}), Path("plain").absolute())
+    envs = []
+
+    def make():
+        envs.append(Diary({"actions": actions}))
+        return envs[-1]
+
+    episodes(checkpoint, make, deterministic=deterministic)
+    episodes(checkpoint, make, deterministic=deterministic, episode_metrics={"length": len})
+    taken = [[action for *_, action in env.entries] for env in envs]
+    np.testing.assert_array_equal(taken[:3], taken[3:])
+
+
+def test_editing_an_env_or_what_it_imports_changes_its_fingerprint(perfect, monkeypatch):
+    Path("my_rules.py").write_text("PAY = 1")
+    Path("my_env.py").write_text("from my_rules import PAY\ndef make(config): return PAY")
+    monkeypatch.syspath_prepend(Path.cwd())
+    importlib.invalidate_caches()
+
+    def mark():
+        return EnvChooser("my_env:make").choose(perfect).fingerprint
+
+    first, again = mark(), mark()
+    Path("my_rules.py").write_text("PAY = 2")
+    assert first == again != mark()
+    del sys.modules["my_env"], sys.modules["my_rules"]
+
+
+def test_fingerprints_tell_closures_and_values_apart():
+    def scaled(factor):
+        return lambda episode: factor * len(episode)
+
+    values = [scaled(1), scaled(2), partial(max, 1), partial(max, 2), np.zeros(9), np.eye(3), {1}]
+    assert len({fingerprint(value) for value in values}) == len(values)
+    assert fingerprint(scaled(1)) == fingerprint(values[0])
+    unpicklable = threading.Lock()
+    assert fingerprint(unpicklable) != fingerprint(unpicklable)
+
+
+def test_a_scripts_own_class_has_one_fingerprint_in_every_process_until_it_is_edited():
+    program = """
+from dataclasses import dataclass
+from rl_tracking.evaluation._fingerprint import fingerprint
+MAPS = {"desert", "forest", "moon"}
+@dataclass
+class Size:
+    steps: int = 5
+class Env(dict):
+    size = Size()
+    def __init__(self):
+        super().__init__(maps=MAPS)
+    @property
+    def pay(self):
+        return 1
+print(fingerprint(Env))
+"""
+
+    def run(text, hash_seed):
+        env = {**os.environ, "PYTHONHASHSEED": hash_seed}
+        return subprocess.check_output([sys.executable, "-c", text], env=env)
+
+    assert run(program, "1") == run(program, "2")
+    edits = [program, program.replace("moon", "mars"), program.replace("return 1", "return 2")]
+    assert len({run(text, "1") for text in edits}) == 3

@@ -1,0 +1,249 @@
+"""Whole evaluations on Ray. Starting a worker takes seconds, so each job serves several tests."""
+
+import csv
+import io
+import json
+import math
+import threading
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from rl_tracking import ArgumentError, CheckpointError, evaluate_checkpoints, load_model, save_model
+from rl_tracking.evaluation._archive import Archive
+from tests.support import acting_envs
+from tests.support.acting_checkpoints import WEIGHTS, ppo, save
+from tests.support.acting_envs import STEPS, Diary, Signs
+
+ODD_NAME = "[bold]<b>\x1b[2J"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("sweep")
+
+
+@pytest.fixture(scope="module")
+def board(players, folder):
+    for name, accuracy in {"fair": 0.7, "perfect": 1.0, ODD_NAME: 0.2, "torn": 1.0}.items():
+        players.skilled(folder / name, accuracy)
+    (folder / "torn" / WEIGHTS).write_bytes(b"\x80\x04")
+    (folder / "checkpoint_000009").mkdir()
+    for action in ("RAISE", "HANG", "DIE_ONCE"):
+        players.stubborn(folder / action.lower(), getattr(acting_envs, action))
+    return evaluate_checkpoints(
+        folder,
+        env_config={"resets_in": str(folder), "api_key": "hunter22"},
+        episodes=12,
+        seed=50,
+        episode_metrics={
+            "=rights": lambda episode: sum(episode.get_actions()),
+            "first": lambda episode: episode.get_observations(0)[0],
+            "never": lambda episode: None,
+        },
+        max_concurrent=1,
+        step_timeout=1,
+        work_dir=folder / "work",
+    )
+
+
+def rows(board):
+    return {Path(row["checkpoint"]).name: row for row in json.loads(board.to_json())}
+
+
+def by_hand(checkpoint, seed):
+    policy, env, total = load_model(checkpoint), Signs({}), 0
+    observation, _ = env.reset(seed=seed)
+    for _ in range(10):
+        observation, reward, *_ = env.step(policy.predict(observation)[0])
+        total += reward
+    return total
+
+
+@pytest.mark.oldest
+def test_scores_are_those_of_the_loaded_policy_on_the_evaluation_config(board, folder):
+    assert list(rows(board))[:4] == ["perfect", "fair", ODD_NAME, "die_once"]
+    assert (board.best.checkpoint, board.best["mean"]) == (str(folder / "perfect"), 10)
+    assert (board.best.ci_low, board.best.ci_high, board.best.std) == (10, 10, 0)
+
+    returns = np.array([by_hand(folder / "fair", seed) for seed in range(50, 62)])
+    episodes = board.episodes_to_pandas()
+    assert episodes[episodes.checkpoint.str.endswith("fair")]["return"].tolist() == list(returns)
+    fair = rows(board)["fair"]
+    assert [fair[name] for name in ("mean", "std", "q10", "episodes", "diff")] == pytest.approx(
+        [returns.mean(), returns.std(ddof=1), np.quantile(returns, 0.1), 12, returns.mean() - 10]
+    )
+    assert fair["ci_low"] < fair["mean"] < fair["ci_high"]
+    assert fair["diff_low"] < fair["diff"] < fair["diff_high"] < 0
+
+
+def test_episode_metrics_see_the_same_whole_episodes_for_every_checkpoint(board):
+    played = board.to_pandas().query("episodes > 0")
+    first = np.mean([Signs({}).reset(seed=seed)[0][0] for seed in range(50, 62)])
+    assert played["custom_metrics/first_mean"].tolist() == pytest.approx([first] * 4)
+    assert rows(board)["die_once"]["custom_metrics/=rights_mean"] == 10 * acting_envs.DIE_ONCE
+    assert played["custom_metrics/never_mean"].isna().all()
+
+
+def test_each_failure_is_a_row_with_its_reason_and_a_dead_worker_is_replaced(board, folder):
+    errors = {name: row["error"] for name, row in rows(board).items() if row["error"]}
+    assert errors.keys() == {"torn", "raise", "hang", "checkpoint_000009"}
+    assert errors["torn"].startswith(f"{WEIGHTS} is damaged")
+    assert "RuntimeError: the simulator broke" in errors["raise"]
+    assert "hung in" in errors["hang"] and "acting_envs.py" in errors["hang"]
+    assert "not the checkpoint of an RLlib algorithm" in errors["checkpoint_000009"]
+    assert (folder / "died").exists()
+    assert rows(board)["die_once"]["episodes"] == 12
+
+
+def test_names_stay_text_and_secrets_stay_out(board, folder):
+    text, page = repr(board), board._repr_html_()
+    assert "[bold]<b>\\x1b[2J" in text and "\x1b" not in text
+    assert "[bold]&lt;b&gt;" in page and "<b>" not in page
+    assert "Failed: raise: RuntimeError" in text
+    kept = "".join(file.read_text() for file in (folder / "work").iterdir())
+    assert "hunter22" not in text + page + kept + str(board.settings)
+
+
+def test_csv_holds_numbers_as_numbers_and_formulas_as_text(board, tmp_path, monkeypatch):
+    changed = replace(board._rows[1], checkpoint="=1+1", error="@SUM(A1)")
+    monkeypatch.setattr(board, "_rows", [board.best, changed])
+    board.to_csv(tmp_path / "new/board.csv")
+    _, row = csv.DictReader(io.StringIO((tmp_path / "new/board.csv").read_text()))
+    assert (row["checkpoint"], row["error"]) == ("'=1+1", "'@SUM(A1)")
+    assert float(row["diff"]) == changed.diff < 0
+
+
+@pytest.mark.slow
+def test_sampled_results_are_the_same_for_any_number_of_workers(players, tmp_path):
+    source = [players.team(), players.skilled(tmp_path / "fair", 0.7)]
+    options = {"episodes": 6, "batch_size": 2, "deterministic": False, "resume": False}
+    one, two = (evaluate_checkpoints(source, max_concurrent=n, **options) for n in (1, 2))
+    assert one.to_json() == two.to_json()
+    assert one.episodes_to_pandas().equals(two.episodes_to_pandas())
+
+    greedy = [by_hand(tmp_path / "fair", seed) for seed in range(6)]
+    assert one.episodes_to_pandas()["return"].tolist()[6:] != greedy
+    team = one.best
+    agents = [team[f"agents/{agent}/return_mean"] for agent in ("blue", "red", "rose")]
+    assert agents[0] == 10 * STEPS
+    assert sum(agents) == pytest.approx(team.mean)
+    assert team.std > 0
+
+
+@pytest.mark.slow
+def test_an_interrupted_job_resumes_and_other_settings_start_afresh(players, tmp_path, monkeypatch):
+    source = [players.skilled(tmp_path / str(accuracy), accuracy) for accuracy in (0.6, 0.9)]
+
+    def evaluate(**changes):
+        (tmp_path / "resets").write_text("")
+        options = {"env_config": {"resets_in": str(tmp_path)}, "batch_size": 5, **changes}
+        board = evaluate_checkpoints(source, max_concurrent=1, **options)
+        return board, len((tmp_path / "resets").read_text().splitlines())
+
+    add = Archive.add
+
+    def add_then_interrupt(self, key, played):
+        add(self, key, played)
+        with (self.folder / f"{key}.jsonl").open("a") as file:
+            file.write('\n{"env": "torn by a ki')
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Archive, "add", add_then_interrupt)
+        evaluate()
+    resumed, played = evaluate()
+    assert played == 15
+    assert resumed.best.mean == np.mean([by_hand(source[1], seed) for seed in range(10)])
+
+    class WouldPlay(Exception):
+        pass
+
+    def no_workers(*_):
+        raise WouldPlay
+
+    monkeypatch.setattr("rl_tracking.evaluation._pool.Pool._grow", no_workers)
+    assert evaluate()[0].to_json() == resumed.to_json()
+    assert evaluate(mode="min")[0].best.checkpoint == str(source[0])
+    for change in [
+        {"env_config": {"resets_in": str(tmp_path), "pay": 2}},
+        {"env": lambda config: Signs(config)},
+        {"seed": 1},
+        {"deterministic": False},
+        {"max_episode_steps": 3},
+        {"episode_metrics": {"length": len}},
+        {"resume": False},
+    ]:
+        with pytest.raises(WouldPlay):
+            evaluate(**change)
+    players.skilled(source[0], 0.5)
+    with pytest.raises(WouldPlay):
+        evaluate()
+
+
+def test_with_no_playable_checkpoint_best_says_why(tmp_path):
+    (tmp_path / "checkpoint_000000").mkdir()
+    board = evaluate_checkpoints(tmp_path)
+    assert len(board) == 1 and math.isnan(board.to_pandas()["mean"][0])
+    with pytest.raises(CheckpointError, match="not the checkpoint of an RLlib algorithm"):
+        board.best  # noqa: B018
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"episodes": 0}, "episodes must be a whole number of at least 1"),
+        ({"seed": -1}, "seed must be"),
+        ({"metric": "coins"}, r"one of \['return'\]"),
+        ({"mode": "best"}, "'max' or 'min'"),
+        ({"episode_metrics": [len]}, "dict of name"),
+        ({"max_concurrent": 0}, "max_concurrent"),
+        ({"max_steps": 5}, "Unknown option 'max_steps'.*max_episode_steps"),
+        ({"env": "CartPole-v99"}, "No env is known as 'CartPole-v99'"),
+        ({"env": Signs({})}, "an id, a class or a factory"),
+        ({"env_config": {"lock": threading.Lock()}}, "env_config cannot be sent"),
+    ],
+)
+def test_a_wrong_argument_fails_before_any_work(tmp_path, options, message):
+    (tmp_path / "checkpoint_000000").mkdir()
+    with pytest.raises(ArgumentError, match=message):
+        evaluate_checkpoints(tmp_path, **options)
+
+
+@pytest.mark.slow
+def test_each_model_plays_with_its_own_code(ray_session, tmp_path, monkeypatch):
+    source = """
+import torch
+from tests.support.acting_envs import HandMade
+class Own(HandMade):
+    def _forward(self, batch, **_):
+        return {{"actions": torch.full([len(batch["obs"])], {})}}
+"""
+    Path("own_choice.py").write_text(source.format(0))
+    monkeypatch.syspath_prepend(tmp_path)
+    spec = RLModuleSpec(__import__("own_choice").Own)
+    checkpoint = save(ppo(Diary).rl_module(rl_module_spec=spec), tmp_path / "checkpoint")
+    for action in (1, 2):
+        Path("own_choice.py").write_text(source.format(action))
+        save_model(checkpoint, f"models/{action}", code_paths=["own_choice.py"])
+    metrics = {"action": lambda episode: episode.get_actions(0)}
+    board = evaluate_checkpoints(
+        "models", episode_metrics=metrics, metric="action", max_concurrent=1
+    )
+    assert board.to_pandas()["mean"].tolist() == [2, 1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("action", ["DIE", "HANG_DEAF"])
+def test_an_env_that_always_takes_its_worker_down_gets_a_row(players, action, monkeypatch):
+    monkeypatch.setattr("rl_tracking.evaluation._pool._ATTEMPTS", 1)
+    source = [
+        players.stubborn(Path("fatal"), getattr(acting_envs, action)),
+        players.skilled(Path("perfect"), 1.0),
+    ]
+    board = evaluate_checkpoints(source, max_concurrent=1, step_timeout=1)
+    assert board.best.mean == 10
+    assert "The worker died" in rows(board)["fatal"]["error"]

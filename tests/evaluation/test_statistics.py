@@ -1,0 +1,146 @@
+"""Seeded simulations of the intervals, of selection and of the gate's rule."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from rl_tracking import ArgumentError
+from rl_tracking.evaluation._gate import judge
+from rl_tracking.evaluation._halving import select, split_budget
+from rl_tracking.evaluation._statistics import Estimate, estimate, paired_difference
+
+# Greedy returns of 100 checkpoints of one PPO run (rows) on 400 seeds (columns).
+ACROBOT = np.loadtxt(Path(__file__).parent.parent / "data/acrobot_returns.csv", delimiter=",")
+LATE = ACROBOT[50:].ravel()
+RETURNS = {
+    "normal": (lambda random, size: random.normal(size=size), 0),
+    "exponential": (lambda random, size: random.exponential(size=size), 1),
+    "win or lose": (lambda random, size: 1.0 * (random.random(size) < 0.8), 0.8),
+    "acrobot": (lambda random, size: random.choice(LATE, size), LATE.mean()),
+}
+
+
+def covers(interval, truth):
+    return interval.low <= truth <= interval.high
+
+
+def test_symmetric_scores_get_students_interval():
+    scores = np.array([1.0, 2, 3, 4, 5])
+    assert estimate(scores) == pytest.approx((3, *stats.t.interval(0.95, 4, 3, stats.sem(scores))))
+
+
+def test_constant_scores_give_a_point_and_one_score_no_interval():
+    assert estimate(np.full(7, 0.1)) == (0.1, 0.1, 0.1)
+    mean, low, high = estimate(np.array([4.0]))
+    assert mean == 4 and math.isnan(low) and math.isnan(high)
+
+
+def test_the_interval_reaches_further_towards_a_rare_failure():
+    mean, low, high = estimate(np.array([-80.0, -85, -90, -75] * 5 + [-500]))
+    assert mean - low > 2 * (high - mean)
+
+
+def test_skewed_returns_are_covered_more_often_than_by_students_interval():
+    samples = np.random.default_rng(0).exponential(size=(3000, 20))
+    low, high = stats.t.interval(0.95, 19, samples.mean(1), stats.sem(samples, axis=1))
+    student = np.mean((low <= 1) & (high >= 1))
+    assert np.mean([covers(estimate(sample), 1) for sample in samples]) > 0.94 > student
+
+
+def test_pairing_removes_what_the_seeds_have_in_common():
+    maps = np.array([0.0, 100, 1000, 5])
+    assert paired_difference(maps + 1, maps[:3]) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("name", RETURNS)
+def test_the_winner_of_100_equals_gets_an_interval_that_covers_the_truth(name):
+    draw, truth = RETURNS[name]
+    random, ours, naive = np.random.default_rng(0), [], []
+
+    def play(candidates, episodes):
+        return dict(zip(candidates, draw(random, (len(candidates), len(episodes))), strict=True))
+
+    for _ in range(600):
+        final = select(play, 100, *split_budget(1000, 100, None)).final_scores
+        ours.append(covers(estimate(final), truth))
+        naive.append(covers(estimate(max(draw(random, (100, 10)), key=np.mean)), truth))
+    assert np.mean(ours) >= 0.93
+    assert np.mean(naive) < 0.9
+
+
+@pytest.mark.parametrize("name", RETURNS)
+def test_false_promotions_stay_within_the_stated_rate(name):
+    """The challenger is better by exactly the margin, which is the hardest case."""
+    pairs = RETURNS[name][0](np.random.default_rng(0), (15_000, 2, 100))
+    verdicts = [judge(paired_difference(new + 2, old), margin=2) for new, old in pairs]
+    # For normal returns the true rate is just under 2.5%, so allow for the simulation's noise.
+    assert verdicts.count("promoted") <= stats.binom.ppf(0.99, len(pairs), 0.025)
+
+
+def test_a_real_improvement_is_promoted():
+    pairs = np.random.default_rng(0).normal(size=(200, 2, 100))
+    verdicts = [judge(paired_difference(new + 0.6, old), 0) for new, old in pairs]
+    assert verdicts.count("promoted") > 190
+
+
+@pytest.mark.parametrize(
+    ("interval", "margin", "verdict"),
+    [
+        ((1, 3), 0, "promoted"),
+        ((1, 3), 1, "not distinguishable"),
+        ((0, 0), 0, "not distinguishable"),
+        ((-3, -1), 0, "worse"),
+        ((-3, -1), -4, "promoted"),
+    ],
+)
+def test_verdicts(interval, margin, verdict):
+    assert judge(Estimate(sum(interval) / 2, *interval), margin) == verdict
+
+
+@pytest.mark.parametrize("budget", [500, 1000, 2000])
+def test_selection_on_acrobot_beats_an_even_split_of_five_times_the_episodes(budget):
+    random, truth = np.random.default_rng(0), ACROBOT.mean(axis=1)
+    ours, even = [], []
+    for _ in range(300):
+        table = ACROBOT[:, random.integers(400, size=budget)]
+
+        def play(candidates, episodes, table=table):
+            return {index: table[index, episodes.start : episodes.stop] for index in candidates}
+
+        ours.append(select(play, 100, *split_budget(budget, 100, None)).order[0])
+        even.append(ACROBOT[:, random.integers(400, size=5 * budget // 100)].mean(axis=1).argmax())
+    assert (truth.max() - truth[ours]).mean() <= (truth.max() - truth[even]).mean()
+
+
+@pytest.mark.parametrize("candidates", [1, 2, 3, 7, 100])
+@pytest.mark.parametrize("budget", [240, 1001])
+def test_selection_keeps_its_budget_shares_seeds_and_ends_on_unused_ones(candidates, budget):
+    rounds = []
+
+    def play(indexes, episodes):
+        rounds.append((list(indexes), episodes))
+        return {index: np.full(len(episodes), float(index)) for index in indexes}
+
+    selection = select(play, candidates, *split_budget(budget, candidates, None))
+    assert selection.order == list(reversed(range(candidates)))
+    assert 0.9 * budget <= sum(len(indexes) * len(seeds) for indexes, seeds in rounds) <= budget
+    seeds = [seed for _, episodes in rounds for seed in episodes]
+    assert seeds == list(range(len(seeds)))
+    assert rounds[-1][0] == [candidates - 1]
+
+
+def test_the_runner_up_is_measured_if_the_winner_fails_at_the_end():
+    def play(indexes, episodes):
+        return {i: np.full(len(episodes), float(i)) for i in indexes if list(indexes) != [3]}
+
+    assert select(play, 4, 40, 20).order == [2, 1, 0]
+    assert select(lambda *_: {}, 4, 40, 20).order == []
+
+
+def test_a_budget_that_is_too_small_names_one_that_works():
+    with pytest.raises(ArgumentError, match="budget=221 or more"):
+        split_budget(100, 100, None)
+    assert split_budget(221, 100, None) == (201, 20)
