@@ -1,0 +1,97 @@
+"""The look that all charts share. No pyplot: charts are drawn on the sender's threads."""
+
+import io
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from rl_tracking.report._trials import Floats
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers, and three of Paul Tol's.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"),
+    *("#56B4E9", "#332288", "#999933", "#882255", "#444444"),
+)
+GREY = "#B8BEC6"
+_WIDTH = 9.0
+
+
+def literal(text: str, limit: int = 60) -> str:
+    """Users' text for a chart: printable, cut in the middle, and not read as a formula."""
+    text = "".join(letter if letter.isprintable() else " " for letter in text)
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
+    return text.replace("$", r"\$")
+
+
+def compact(value: float, _position: Any = None) -> str:
+    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if size <= abs(value) < 1e12:
+            return f"{value / size:.5g}{suffix}"
+    return f"{value:.5g}"
+
+
+def panels(count: int, height: float = 3.0, columns: int = 3) -> tuple[Figure, list[Any]]:
+    columns = 2 if count == 4 else min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    every = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    for axes in every:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.spines[["left", "bottom"]].set_color(GREY)
+        axes.tick_params(color=GREY, labelsize=9)
+        axes.grid(axis="y", color="#E9ECEF")
+        axes.set_axisbelow(True)
+    return figure, every
+
+
+def title(axes: Any, text: str, limit: int = 90) -> None:
+    axes.set_title(literal(text, limit), loc="left", fontsize=10)
+
+
+def step_axis(axes: Any, unit: str) -> None:
+    axes.set_xlabel(unit, fontsize=9)
+    axes.xaxis.set_major_locator(
+        MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
+    )
+    axes.xaxis.set_major_formatter(FuncFormatter(compact))
+
+
+def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 44) -> None:
+    """Beside the chart, where it hides nothing."""
+    shown = axes.legend(
+        handles,
+        ["-"] * len(labels),  # Matplotlib would hide a label that starts with "_".
+        loc="upper left",
+        bbox_to_anchor=(1, 1),
+        frameon=False,
+        fontsize=9,
+        handlelength=1.2,
+    )
+    for text, label in zip(shown.get_texts(), labels, strict=True):
+        text.set_text(literal(label, limit))
+
+
+def thinned(values: Floats, most: int = 400) -> Floats:
+    """Means of neighbouring rows, if there are more than a chart can show."""
+    if len(values) <= most:
+        return values
+    starts = np.linspace(0, len(values), most, endpoint=False).astype(int)
+    sizes = np.diff([*starts, len(values)])
+    means: Floats = (np.add.reduceat(values, starts).T / sizes).T
+    return means
+
+
+def rendered(figure: Figure, kind: str, dpi: int = 110) -> bytes:
+    """PNG or SVG. The same chart gives the same bytes."""
+    file = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
+        figure.savefig(file, format=kind, dpi=dpi, metadata=metadata)
+    return file.getvalue()

@@ -1,0 +1,66 @@
+"""Learning curves as a table."""
+
+import pandas as pd
+
+from rl_tracking.errors import ArgumentError
+from rl_tracking.registry._client import connect
+from rl_tracking.report._studies import studies_of
+from rl_tracking.report._trials import (
+    SCORE,
+    find_experiment,
+    read_histories,
+    read_trials,
+    require_metric,
+)
+
+
+def learning_curves(
+    experiment: str,
+    metric: str | None = None,
+    *,
+    sweep: str | None = None,
+    pool_seeds: bool = True,
+    tracking_uri: str | None = None,
+) -> pd.DataFrame:
+    """An experiment's curves, with one row for each configuration and step.
+
+    Trials that differ only in their seed are one configuration. The columns are `env`, `metric`,
+    `configuration`, `step`, `mean`, `ci_low`, `ci_high` (Student's 95% interval over seeds, NaN
+    for one seed), `seeds`, and `params.<name>` for each param that varies.
+
+    Args:
+        experiment: The MLflow experiment's name or id.
+        metric: A logged metric. By default the score.
+        sweep: The name or run id of one sweep. By default all of them.
+        pool_seeds: If False, each trial is a configuration, with its values as they were logged.
+        tracking_uri: The MLflow store. By default MLflow's own.
+    """
+    for name, value in {"experiment": experiment, "metric": metric, "sweep": sweep}.items():
+        if not isinstance(value, str) and (value is not None or name == "experiment"):
+            raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
+    client = connect(tracking_uri)
+    trials = read_trials(client, find_experiment(client, experiment), sweep)
+    metric = metric or SCORE
+    require_metric(trials, metric)
+    histories = read_histories(client, trials, metric)
+    tables = [
+        pd.DataFrame(
+            {
+                "env": study.env,
+                "metric": study.metric,
+                "configuration": configuration.label,
+                "step": configuration.curve.steps.astype("int64"),
+                "mean": configuration.curve.mean,
+                "ci_low": configuration.curve.low,
+                "ci_high": configuration.curve.high,
+                "seeds": configuration.curve.seeds.astype("int64"),
+                **{f"params.{name}": value for name, value in configuration.settings.items()},
+            }
+        )
+        for study in studies_of(trials, histories, metric, pool_seeds=pool_seeds)
+        for configuration in study.ranked
+    ]
+    if not tables:
+        columns = ["env", "metric", "configuration", "step", "mean", "ci_low", "ci_high", "seeds"]
+        return pd.DataFrame(columns=columns)
+    return pd.concat(tables, ignore_index=True)

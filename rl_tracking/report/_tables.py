@@ -1,0 +1,128 @@
+"""The page's tables, as text."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from rl_tracking.registry._versions import Version
+from rl_tracking.report._ancestry import Stretch
+from rl_tracking.report._studies import Study, short_value
+from rl_tracking.report._trials import Trial
+from rl_tracking.results._params import param_text
+from rl_tracking.results._secrets import masked
+
+_ROWS_IN_VIEW = 15
+_MOST_PARAM_COLUMNS = 5
+
+
+@dataclass
+class Column:
+    heading: str
+    cells: list[str]
+    is_number: bool = False
+
+
+class Table:
+    """Empty columns are left out. `folded` are the rows that a click opens."""
+
+    def __init__(self, *columns: Column, pinned: Sequence[int] = ()) -> None:
+        self.columns = [column for column in columns if any(column.cells)]
+        rows = list(zip(*(column.cells for column in self.columns), strict=True))
+        in_view = {*range(_ROWS_IN_VIEW), *pinned}
+        self.rows = [row for place, row in enumerate(rows) if place in in_view]
+        self.folded = [row for place, row in enumerate(rows) if place not in in_view]
+
+
+def brief(text: str, limit: int = 200) -> str:
+    text = masked(text)
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def _number(value: float | str | None) -> str:
+    try:
+        number = float("nan" if value is None else value)
+    except ValueError:
+        return ""
+    if not math.isfinite(number):
+        return ""
+    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+
+
+def _interval(low: float | str | None, high: float | str | None) -> str:
+    return f"{_number(low)} to {_number(high)}" if _number(low) else ""
+
+
+def ranking(study: Study) -> Table:
+    ranked, peak = study.ranked, max if study.mode == "max" else min
+    histories = [[each.scores[trial.run_id] for trial in each.trials] for each in ranked]
+    own, joined = study.varied[:_MOST_PARAM_COLUMNS], study.varied[_MOST_PARAM_COLUMNS:]
+    values = [{n: short_value(v) for n, v in each.settings.items()} for each in ranked]
+    return Table(
+        Column("Rank", [str(rank + 1) for rank in range(len(ranked))], True),
+        *(Column(name, [brief(each[name], 80) for each in values]) for name in own),
+        Column(
+            "Other settings",
+            [brief(", ".join(f"{name}={each[name]}" for name in joined), 400) for each in values],
+        ),
+        Column("Seeds", [str(len(each.finals)) for each in ranked], True),
+        Column("Final score", [_number(each.estimate[0]) for each in ranked], True),
+        Column("95% interval", [_interval(*each.estimate[1:]) for each in ranked], True),
+        Column("Peak", [_number(peak(peak(h.values) for h in each)) for each in histories], True),
+        Column(
+            study.step_unit.capitalize(),
+            [_number(max(history.steps[-1] for history in each)) for each in histories],
+            True,
+        ),
+        Column("Best trial", [each.trials[0].id for each in ranked]),
+    )
+
+
+def leaderboard(versions: Sequence[Version]) -> Table:
+    def numbers(heading: str, tag: str) -> Column:
+        return Column(heading, [_number(version.tags.get(tag)) for version in versions], True)
+
+    def texts(heading: str, tag: str, *, if_varied: bool = False) -> Column:
+        cells = [version.tags.get(tag, "") for version in versions]
+        return Column(heading, [] if if_varied and len(set(cells)) == 1 else cells)
+
+    stages = [", ".join(version.aliases) or version.stage or "" for version in versions]
+    intervals = [_interval(v.tags.get("eval_ci_low"), v.tags.get("eval_ci_high")) for v in versions]
+    return Table(
+        Column("Version", [str(version.number) for version in versions], True),
+        Column("Stage", stages),
+        numbers("Score", "score"),
+        texts("Metric", "score_metric", if_varied=True),
+        texts("Env", "env", if_varied=True),
+        texts("From", "score_source"),
+        numbers("Episodes", "score_episodes"),
+        numbers("Evaluated again", "eval_mean"),
+        Column("95% interval", intervals, True),
+        numbers("Over episodes", "eval_episodes"),
+        numbers("Iteration", "training_iteration"),
+        numbers("Env steps", "env_steps"),
+        texts("Trial", "trial_id"),
+        pinned=[place for place, stage in enumerate(stages) if stage],
+    )
+
+
+def lineage(stretches: Sequence[Stretch]) -> Table:
+    def settings(stretch: Stretch) -> str:
+        if stretch.exploit is None:
+            values = {name: stretch.trial.params.get(name, "") for name in stretch.trial.searched}
+        else:
+            values = {name: param_text(pair[-1]) for name, pair in stretch.exploit.changes.items()}
+        return brief(", ".join(f"{name}={short_value(value)}" for name, value in values.items()))
+
+    return Table(
+        Column("From step", [_number(stretch.start) for stretch in stretches], True),
+        Column("In trial", [stretch.trial.id for stretch in stretches]),
+        Column("New settings", [settings(stretch) for stretch in stretches]),
+    )
+
+
+def failures(trials: Sequence[Trial]) -> Table:
+    errors = [trial.tags.get("error", "").strip().rpartition("\n")[2] for trial in trials]
+    return Table(
+        Column("Trial", [trial.name for trial in trials]),
+        Column("Error", [brief(error) for error in errors]),
+    )

@@ -1,0 +1,151 @@
+"""Trials and their metric histories, read from MLflow."""
+
+import difflib
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rl_tracking.errors import NotFoundError
+from rl_tracking.registry._client import every_page
+from rl_tracking.tracker._tracker import KIND_TAG
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+Floats = NDArray[np.float64]
+
+SCORE = "checkpoint_score"
+IS_TRIAL = f"tags.{KIND_TAG} = 'trial'"
+_PARENT_TAG = "mlflow.parentRunId"
+_STEP_METRICS = {"num_env_steps_sampled_lifetime", "timesteps_total"}
+# A SQL store keeps infinity as the largest float.
+_LARGEST = 1e150
+
+
+class History(NamedTuple):
+    """Finite values, one for each step, in the order of the steps."""
+
+    steps: Floats
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Trial:
+    run_id: str
+    name: str
+    status: str
+    params: dict[str, str]
+    tags: dict[str, str]
+    latest: dict[str, float]  # The last value of each metric
+    score_metric: str
+
+    @classmethod
+    def of(cls, run: Any, parent: Any = None) -> "Trial":
+        tags = run.data.tags
+        score_metric = (parent.data.tags if parent else tags).get("score_metric", "")
+        name = run.info.run_name or run.info.run_id
+        return cls(
+            *(run.info.run_id, name, run.info.status),
+            *(run.data.params, tags, run.data.metrics, score_metric),
+        )
+
+    @property
+    def id(self) -> str:
+        return self.tags.get("trial_id", self.run_id)
+
+    @property
+    def sweep(self) -> str:
+        return self.tags.get(_PARENT_TAG, self.run_id)
+
+    @property
+    def mode(self) -> str:
+        return self.tags.get("score_mode", "max")
+
+    @property
+    def step_unit(self) -> str:
+        if _STEP_METRICS & self.latest.keys():
+            return "env steps"
+        # `include=` may have left both counters out.
+        return "iteration" if "training_iteration" in self.latest else "step"
+
+    @property
+    def searched(self) -> list[str]:
+        with suppress(ValueError, TypeError):  # Anyone can edit a tag.
+            return [str(name) for name in json.loads(self.tags.get("searched_params", "[]"))]
+        return []
+
+
+def find_experiment(client: "MlflowClient", name: str) -> Any:
+    """By its name, else by its id."""
+    if (experiment := client.get_experiment_by_name(name)) is not None:
+        if experiment.lifecycle_stage == "active":
+            return experiment
+        raise NotFoundError(
+            f"The experiment {name!r} is deleted. Restore it with "
+            f"`mlflow experiments restore -x {experiment.experiment_id}`."
+        )
+    experiments = list(every_page(client.search_experiments))
+    for experiment in experiments:
+        if experiment.experiment_id == name:
+            return experiment
+    nearest = difflib.get_close_matches(name, [e.name for e in experiments], n=10, cutoff=0)
+    raise NotFoundError(f"There is no experiment {name!r}. Experiments: {', '.join(nearest)}.")
+
+
+def read_trials(client: "MlflowClient", experiment: Any, sweep: str | None = None) -> list[Trial]:
+    """Oldest first. `sweep` is the name or the id of a parent run."""
+
+    def search(query: str) -> list[Any]:
+        ids = [experiment.experiment_id]
+        runs = every_page(client.search_runs, ids, query, max_results=500)
+        return sorted(runs, key=lambda run: (run.info.start_time or 0, run.info.run_name or ""))
+
+    parents = {run.info.run_id: run for run in search(f"tags.{KIND_TAG} = 'sweep'")}
+    if sweep is None:
+        runs = search(IS_TRIAL)
+    elif named := [id for id, run in parents.items() if sweep in (id, run.info.run_name)]:
+        runs = [run for run_id in named for run in search(children_of(run_id))]
+    else:
+        names = {run.info.run_name for run in parents.values()}
+        nearest = ", ".join(difflib.get_close_matches(sweep, names, n=10, cutoff=0)) or "none"
+        raise NotFoundError(f"{experiment.name!r} has no sweep {sweep!r}. Its sweeps: {nearest}.")
+    if not runs:
+        raise NotFoundError(
+            f"The experiment {experiment.name!r} has no trials that rl_tracking logged. "
+            "`rl-tracking import` brings in a Tune folder."
+        )
+    return [Trial.of(run, parents.get(run.data.tags.get(_PARENT_TAG))) for run in runs]
+
+
+def children_of(run_id: str) -> str:
+    return f"{IS_TRIAL} AND tags.`{_PARENT_TAG}` = '{run_id}'"
+
+
+def read_histories(client: "MlflowClient", trials: Sequence[Trial], key: str) -> dict[str, History]:
+    """By run id, for the trials that have a finite value. The client reads every page."""
+
+    def read(run_id: str) -> History:
+        points = sorted(client.get_metric_history(run_id, key), key=lambda p: (p.step, p.timestamp))
+        by_step = {point.step: point.value for point in points if abs(point.value) < _LARGEST}
+        return History(np.array(list(by_step), float), np.array(list(by_step.values()), float))
+
+    run_ids = [trial.run_id for trial in trials if key in trial.latest]
+    # Threads hide a server's latency. On a local store they would only fight over the GIL.
+    with ThreadPoolExecutor(1 if client.tracking_uri.startswith("sqlite") else 6) as pool:
+        histories = zip(run_ids, pool.map(read, run_ids), strict=True)
+        return {run_id: history for run_id, history in histories if len(history.steps)}
+
+
+def require_metric(trials: Sequence[Trial], metric: str) -> None:
+    if not any(metric in trial.latest for trial in trials):
+        keys = {key for trial in trials for key in trial.latest}
+        nested = sorted((key for key in keys if key.endswith(f"/{metric}")), key=len)
+        similar = difflib.get_close_matches(metric, keys, n=5, cutoff=0)
+        nearest = ", ".join(list(dict.fromkeys(nested + similar))[:5]) or "none"
+        raise NotFoundError(f"No trial has the metric {metric!r}. The nearest keys: {nearest}.")

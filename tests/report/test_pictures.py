@@ -1,0 +1,122 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rl_tracking._notices import Notices
+from rl_tracking.registry._cards import model_card
+from rl_tracking.registry._client import connect
+from rl_tracking.report import _pictures, illustrate
+from rl_tracking.report._histograms import read_distributions
+from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracker._tracker import Tracker, new_state
+from tests.support.journals import send
+from tests.support.sweeps import files_under, finish, open_tracker, report_scores, runs, trial
+
+
+def pictures(client, run):
+    names = [name for name in files_under(client, run) if name.endswith(".png")]
+    paths = {name: client.download_artifacts(run.info.run_id, name) for name in names}
+    return {name: Path(path).read_bytes() for name, path in paths.items()}
+
+
+@pytest.mark.oldest
+def test_a_parent_has_the_main_pictures_and_drawing_again_changes_nothing(known_store):
+    client = connect(known_store)
+    (parent,) = runs(client, "grid", "sweep")
+    before = pictures(client, parent)
+    assert set(before) == {
+        *("agents.png", "hyperparameters.png", "learning_curves.png", "reward_shaping.png")
+    }
+    assert all(content.startswith(b"\x89PNG") for content in before.values())
+    description = parent.data.tags["mlflow.note.content"]
+    assert description.startswith("**Best trial: trial\\_r10s2**") and "Score: 42" in description
+
+    illustrate(client, parent.info.run_id, "sweep")
+
+    assert pictures(client, parent) == before
+    assert client.get_run(parent.info.run_id).data.tags == parent.data.tags
+    drawn = {run.data.tags["trial_id"]: list(pictures(client, run)) for run in runs(client, "grid")}
+    assert {name: files for name, files in drawn.items() if files} == {
+        "r10s2": ["actions/actions.png"]
+    }
+    (population,) = runs(client, "population", "sweep")
+    assert set(pictures(client, population)) == {"learning_curves.png", "pbt_ancestry.png"}
+
+
+def test_a_plain_loops_run_has_its_curve(store, client):
+    options = checked_options(
+        tracking_uri=store, experiment_name="toy", metric="score", offline=True, journal_dir="j"
+    )
+    tracker = Tracker(options, trial(), None, new_state(), Notices(), tags={})
+    tracker.start_trial(trial())
+    report_scores(tracker, [3])
+    finish(tracker)
+    send("j", illustrate=illustrate)
+    assert list(pictures(client, runs(client)[0])) == ["learning_curves.png"]
+
+
+def test_of_a_large_sweep_only_the_best_trials_are_read(store, client, monkeypatch):
+    monkeypatch.setattr(_pictures, "_MOST_TRIALS", 8)
+    tracker = open_tracker(store, metric="score", mode="min", keep_top_k=0)  # "a" has no score.
+    for score in range(10):
+        tracker.start_trial(trial(f"t{score}", {"seed": score}))
+        report_scores(tracker, [score], f"t{score}")
+    finish(tracker)
+    send("journals")
+    drawn = []
+    monkeypatch.setattr(_pictures, "_log", lambda client, run_id, figures: drawn.append(figures))
+
+    illustrate(client, runs(client, kind="sweep")[0].info.run_id, "sweep")
+
+    legend = drawn[0]["learning_curves.png"].axes[0].get_legend().get_texts()
+    assert [text.get_text() for text in legend] == [f"{n + 1}. trial_t{n}" for n in range(8)]
+
+
+def test_histogram_parts_are_joined_and_a_torn_line_is_skipped(client):
+    def line(step, counts):
+        series = {"env_runners/actions": {"labels": list("abcdefghijkl"), "counts": counts * 6}}
+        return json.dumps({"step": step, "series": series}) + "\n"
+
+    run_id = client.create_run("0").info.run_id
+    first = line(10, [1, 2]) + line(20, [3, 4]) + line(30, [5, 6])[:40]
+    client.log_text(run_id, first, "actions/histograms-000010.jsonl")
+    second = line(20, [9, 9]) + line(30, [0, 0]) + line(40, [7, 8])
+    client.log_text(run_id, second, "actions/histograms-000020.jsonl")
+
+    (distribution,) = read_distributions(client, run_id)
+    illustrate(client, run_id, "actions")
+
+    assert list(distribution.steps) == [10, 20, 40]
+    assert distribution.counts[:, :2].tolist() == [[1, 2], [3, 4], [7, 8]]
+    assert list(pictures(client, client.get_run(run_id))) == ["actions/actions.png"]
+
+
+def test_nothing_heavy_is_imported_before_it_is_needed():
+    script = """
+import sys
+import rl_tracking.report
+assert not {"matplotlib", "pandas", "torch", "ray"} & sys.modules.keys()
+import rl_tracking.report._pictures
+assert not {"matplotlib.pyplot", "pandas", "torch", "ray"} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_model_card_leads_with_the_score():
+    tags = {"algorithm": "PPO", "env": "Maze", "score": "12.5", "score_metric": "time"}
+    tags |= {"score_mode": "min", "score_source": "evaluation", "score_episodes": "10"}
+    assert model_card("maze", 3, tags, acts=True).splitlines() == [
+        "Score 12.5: PPO on Maze",
+        "",
+        "- Metric: time (lower is better)",
+        "- Evidence: 10 episodes from evaluation",
+        "",
+        "Load it:",
+        "",
+        "    policy = rl_tracking.load_model('models:/maze/3')",
+    ]
+    card = model_card("maze", 4, {}, acts=False)
+    assert card.startswith("No score") and "load_checkpoint('models:/maze/4')" in card
