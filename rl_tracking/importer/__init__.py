@@ -1,0 +1,1 @@
+"""Internal: existing Tune folders, replayed through the tracker."""

@@ -1,0 +1,22 @@
+"""Plain values from Tune's pickles, read without importing or running anything that they name.
+
+Only a pickle says which result a class trainable's checkpoint belongs to. Metrics need none.
+"""
+
+import pickle
+from typing import Any, BinaryIO
+
+from rl_tracking.policy._pickles import Absent
+
+
+class _Inert(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return type("Inert", (Absent,), {})
+
+
+def plain_values(file: BinaryIO) -> Any:
+    """Objects come back as bags of their attributes. None if the pickle cannot be read so."""
+    try:
+        return _Inert(file).load()
+    except Exception:
+        return None

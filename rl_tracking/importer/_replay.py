@@ -1,0 +1,130 @@
+"""One experiment folder's trials, passed to the tracker as Tune once would have."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rl_tracking._notices import Notices
+from rl_tracking.delivery._journal import Journal
+from rl_tracking.delivery._writer import link_tree
+from rl_tracking.importer._donors import Donors
+from rl_tracking.importer._folders import TrialFolder, steady
+from rl_tracking.importer._ledger import RANKING_TAG, ranking
+from rl_tracking.importer._results import is_restart
+from rl_tracking.registry._versions import KEY_TAG, Version, merit
+from rl_tracking.results._names import digest, storable
+from rl_tracking.tracker._options import Options
+from rl_tracking.tracker._tracker import Tracker, new_state
+
+
+def sweep_key(trials: Sequence[TrialFolder]) -> str:
+    """From the first result, so that it stays the same when the folder moves or grows."""
+    first = trials[0]
+    timestamp = first.results.marks[0].timestamp if first.results.marks else None
+    # Tune's ids are short, so two experiments may share one; they do not also share the second.
+    told_apart = int(timestamp) if timestamp else json.dumps([first.info.config, first.path.name])
+    return digest(f"import {first.info.id} {told_apart}", 24)
+
+
+def fingerprint(trials: Sequence[TrialFolder], options: Options) -> str:
+    """It changes when another import could add something."""
+    counts = [(trial.info.id, len(trial.results.marks), trial.status) for trial in trials]
+    choices = options.keep_top_k, options.model_name, options.include, options.exclude
+    return digest(repr((sorted(counts), choices, ranking(options))), 16)
+
+
+def _times_ms(trial: TrialFolder) -> list[int]:
+    """The start, and then each result's. One without a timestamp has that of the one before."""
+    marks = trial.results.marks
+    known = next((mark.timestamp for mark in marks if mark.timestamp), None)
+    seconds = [known or trial.path.stat().st_mtime]
+    for mark in marks:
+        seconds.append(mark.timestamp or seconds[-1])
+    if marks and marks[0].iteration == 1:
+        seconds[0] -= min(max(marks[0].time_total or 0, 0), seconds[0] - 1)
+    return [int(second * 1000) for second in seconds]
+
+
+def _state(
+    trials: Sequence[TrialFolder], options: Options, registered: Sequence[Version], notices: Notices
+) -> dict[str, Any]:
+    state = new_state(sweep_key(trials))
+    state["evaluates"] = any(t.info.evaluates and t.results.has_evaluation for t in trials)
+    if options.metric is None and not state["evaluates"] and any(t.info.evaluates for t in trials):
+        notices.warn(
+            f"{trials[0].path.parent} was set to evaluate but holds no evaluation, so it is ranked "
+            "by training return. progress.csv lacks the columns that the first result lacked."
+        )
+    # What is registered already is not offered the stage again, which someone may have moved.
+    best_first = sorted(registered, key=lambda version: -merit(version.tags))
+    state["shelf"] = [
+        [None if version.score is None else merit(version.tags), version.tags.get(KEY_TAG), "sent"]
+        for version in best_first[: options.keep_top_k or 1]
+    ]
+    return state
+
+
+def replay(
+    name: str,
+    trials: Sequence[TrialFolder],
+    options: Options,
+    registered: Sequence[Version],
+    notices: Notices,
+    on_result: Callable[[], object],
+) -> Journal:
+    """Write the journal. `registered` are the versions that an earlier import made."""
+    times = {trial.info.id: _times_ms(trial) for trial in trials}
+    dated = [times[trial.info.id] for trial in trials if trial.results.marks] or [*times.values()]
+    began, ended = min(map(min, dated)), max(map(max, dated))
+    if not any(trial.checkpoints for trial in trials):
+        options = replace(options, keep_top_k=0)  # It is too late for advice on saving them.
+    state = _state(trials, options, registered, notices)
+    tags = {"mlflow.source.name": storable(name), RANKING_TAG: storable(ranking(options))}
+    tracker = Tracker(options, trials[0].info, name, state, notices, time_ms=began, tags=tags)
+    statuses = {trial.status for trial in trials}
+    status = (
+        "KILLED" if "KILLED" in statuses else "FAILED" if statuses == {"FAILED"} else "FINISHED"
+    )
+    try:
+        # All begin first, since any of them may be another's donor.
+        for trial in trials:
+            if not trial.results.marks:
+                times[trial.info.id] = [began]
+            tracker.start_trial(trial.info, times[trial.info.id][0])
+        donors = Donors(trials)
+        for trial in trials:
+            _replay_trial(tracker, trial, times[trial.info.id], donors, notices, on_result)
+    finally:
+        tracker.close(status, time_ms=ended, quiet=True)
+    return tracker.journal
+
+
+def _replay_trial(
+    tracker: Tracker,
+    trial: TrialFolder,
+    times: Sequence[int],
+    donors: Donors,
+    notices: Notices,
+    on_result: Callable[[], object],
+) -> None:
+    info, last_iteration = trial.info, None
+    for place, (mark, result) in enumerate(trial.results.stream(notices)):
+        previous = None
+        repeats = mark.iteration is not None and mark.iteration == last_iteration
+        if place and (is_restart(result) or repeats):
+            if isinstance(result.get("config"), dict):
+                info = replace(info, config=steady(result["config"]))
+            tracker.start_trial(info)
+            previous = donors.previous(info.id, result) if is_restart(result) else None
+        last_iteration = mark.iteration
+        if isinstance(payload := result.get("rl_tracking"), dict):
+            payload.pop("notices", None)  # They were advice for the run, which is over.
+        tracker.log_result(info.id, result, previous, times[place + 1])
+        if checkpoint := trial.checkpoints.get(place):
+            tracker.add_checkpoint(info.id, partial(link_tree, checkpoint))
+        on_result()
+    if trial.error and (run := tracker.run_of(info.id)):
+        run.add_error(trial.error)
+    tracker.end_trial(info.id, trial.status, times[-1])

@@ -1,0 +1,128 @@
+"""A trial's results: a first pass that checks them, and a second that streams them."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rl_tracking._notices import Notices
+from rl_tracking.errors import FormatError
+from rl_tracking.importer._csv import read_csv
+from rl_tracking.importer._json import read_json
+from rl_tracking.results._flatten import as_number
+from rl_tracking.results._scores import env_steps, evaluated, is_rllib_result
+from rl_tracking.tracker._trial import iteration_of
+
+RESULT_FILES = ("result.json", "progress.csv")
+_YEAR_3000 = 3.25e10
+
+
+class Mark(NamedTuple):
+    """The few numbers by which a result is found again."""
+
+    iteration: int | None
+    timestamp: float | None
+    env_steps: int | None
+    time_total: float | None
+    checkpoint: str | None  # Only a function trainable names its checkpoint.
+
+
+@dataclass
+class Results:
+    path: Path
+    marks: list[Mark] = field(default_factory=list)
+    trial_id: str | None = None
+    config: Any = None  # Of the first result; progress.csv has none
+    is_rllib: bool = False
+    is_done: bool = False
+    has_evaluation: bool = False
+    stamps_evaluations: bool = False
+
+    def stream(self, notices: Notices) -> Iterator[tuple[Mark, dict[str, Any]]]:
+        """The results that were surveyed, even if the trial has gone on since."""
+        previous = None
+        for mark, (_, result) in zip(self.marks, _read(self.path, notices), strict=False):
+            if not self.stamps_evaluations and isinstance(result.get("evaluation"), dict):
+                # Older releases do not say which evaluations are fresh, but a stale one repeats.
+                text = repr(result["evaluation"])
+                if text != previous:
+                    result["evaluation"]["num_healthy_workers"] = None
+                previous = text
+            yield mark, result
+
+
+def _read(path: Path, notices: Notices) -> Iterator[tuple[int, dict[str, Any]]]:
+    return read_csv(path, notices) if path.suffix == ".csv" else read_json(path, notices)
+
+
+def _timestamp(result: dict[str, Any]) -> float | None:
+    if (seconds := as_number(result.get("timestamp"))) and 0 < seconds < _YEAR_3000:
+        return seconds
+    with suppress(ValueError):  # It has no time zone. UTC reads the same on every machine.
+        date = datetime.strptime(str(result.get("date")), "%Y-%m-%d_%H-%M-%S")
+        return date.replace(tzinfo=timezone.utc).timestamp()
+    return None
+
+
+def is_restart(result: dict[str, Any]) -> bool:
+    return result.get("iterations_since_restore") == 1
+
+
+def _survey(path: Path, notices: Notices) -> Results:
+    results = Results(path)
+    for number, result in _read(path, notices):
+        total, name = as_number(result.get("time_total_s")), result.get("checkpoint_dir_name")
+        mark = Mark(
+            iteration_of(result),
+            _timestamp(result),
+            env_steps(result),
+            total if total is not None and math.isfinite(total) else None,
+            name if isinstance(name, str) else None,
+        )
+        if not results.marks:
+            results.config = result.get("config")
+            results.trial_id = str(result.get("trial_id") or "") or None
+        else:
+            _check_order(results, mark, result, f"{path}, line {number}", notices)
+        results.marks.append(mark)
+        results.is_rllib = results.is_rllib or is_rllib_result(result)
+        results.is_done = result.get("done") in (True, 1)
+        results.has_evaluation = results.has_evaluation or bool(result.get("evaluation"))
+        results.stamps_evaluations = results.stamps_evaluations or evaluated(result)
+    return results
+
+
+def _check_order(
+    results: Results, mark: Mark, result: dict[str, Any], where: str, notices: Notices
+) -> None:
+    before = results.marks[-1]
+    went_back = (mark.iteration or 0) < (before.iteration or 0)
+    is_earlier = (mark.timestamp or 0) < (before.timestamp or 0)
+    if (
+        went_back
+        and (is_earlier or "iterations_since_restore" in result)
+        and not is_restart(result)
+    ):
+        raise FormatError(
+            f"{where}: iteration {mark.iteration} follows iteration {before.iteration}, and the "
+            "trial was not restored there. If the rows were sorted, sort them by time_total_s."
+        )
+    if is_restart(result) and results.is_rllib and results.path.suffix == ".csv":
+        notices.warn(
+            f"{where}: the trial was restored here. Tune then writes no new header, so later "
+            "values may stand under the wrong names. result.json does not have this flaw.",
+            f"restored {results.path}",
+        )
+
+
+def survey(folder: Path, notices: Notices) -> Results:
+    """Of result.json, or of progress.csv if that has no results. Raises for a damaged file."""
+    for name in RESULT_FILES:
+        if (folder / name).is_file() and (results := _survey(folder / name, notices)).marks:
+            return results
+    if not (folder / "error.txt").exists():
+        notices.warn(f"{folder} holds no results, so its run has no metrics.")
+    return Results(folder / RESULT_FILES[0])
