@@ -1,0 +1,42 @@
+"""The command line. Each command imports what it needs when it runs, so `--help` is instant."""
+
+import os
+from typing import Any
+
+import click
+
+from rl_tracking import __version__
+from rl_tracking.cli import _evaluate, _import, _list, _play, _promote, _report, _rollback, _sync
+from rl_tracking.cli._common import printable
+from rl_tracking.errors import RLTrackingError
+from rl_tracking.results._secrets import masked
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            # MLflow's exceptions have a code; naming their class would import MLflow.
+            if isinstance(error, RLTrackingError | OSError) or hasattr(error, "error_code"):
+                raise click.ClickException(printable(masked(str(error)))) from error
+            raise
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="rl-tracking")
+def main() -> None:
+    """MLflow tracking and a model registry for Ray RLlib and Tune."""
+    # By default MLflow retries a dead server for four minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+
+
+main.add_command(_import.command, "import")
+main.add_command(_list.command, "list")
+main.add_command(_promote.command, "promote")
+main.add_command(_evaluate.command, "evaluate")
+main.add_command(_play.command, "play")
+main.add_command(_report.command, "report")
+main.add_command(_rollback.command, "rollback")
+main.add_command(_sync.command, "sync")

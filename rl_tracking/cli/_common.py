@@ -1,0 +1,65 @@
+"""Options and output that the commands share."""
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+timeout_option = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="Give up when the server has failed for this long.",
+)
+
+
+def store_options(function: Function) -> Function:
+    function = click.option(
+        "--registry-uri", metavar="URI", help="The model registry, if it is another store."
+    )(function)
+    return click.option(
+        "--tracking-uri",
+        metavar="URI",
+        help="The MLflow store. [default: MLFLOW_TRACKING_URI, else mlflow.db in this folder]",
+    )(function)
+
+
+def printable(text: str) -> str:
+    """Text that cannot steer the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return ""
+    return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
+
+
+def print_table(frame: "pd.DataFrame", as_json: bool) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    if as_json:
+        click.echo(json.dumps(rows, indent=2, default=str))
+        return
+    table = Table(box=None, header_style="bold", pad_edge=False)
+    for column in frame.columns:
+        side: Any = "right" if frame[column].dtype.kind in "iuf" else "left"
+        table.add_column(Text(printable(str(column))), justify=side, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row.values()))
+    console = Console()
+    if not console.is_terminal:  # A pipe gets whole lines.
+        console = Console(width=10_000)
+    console.print(table)

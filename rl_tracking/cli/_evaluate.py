@@ -1,0 +1,121 @@
+"""rl-tracking evaluate"""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rl_tracking.cli._common import json_option, store_options
+from rl_tracking.cli._play_options import (
+    NOT_PROMOTED,
+    env_options,
+    import_from_working_folder,
+    worker_options,
+)
+
+
+@click.command("evaluate")
+@click.argument("sources", nargs=-1, required=True)
+@click.option("--episodes", type=int, help="Episodes for each checkpoint. Default: 10.")
+@click.option("--budget", type=int, help="Instead, spend this many in all on finding the best.")
+@click.option("--seed", type=int, default=0, help="The first episode's seed. Default: 0.")
+@env_options
+@worker_options
+@click.option("--work-dir", help="Where finished episodes are kept for resuming.")
+@click.option("--resume/--no-resume", default=True, help="Reuse finished episodes (default).")
+@click.option("--csv", type=click.Path(dir_okay=False, path_type=Path), help="Write the table.")
+@click.option("--publish", is_flag=True, help="Store the result as an MLflow run.")
+@click.option("--experiment", help="The experiment to publish in; implies --publish.")
+@click.option("--register", metavar="NAME", help="Make the winner a version of this model.")
+@click.option("--promote", "stage", metavar="STAGE", help="Let the winner challenge the holder.")
+@click.option("--margin", type=float, help="By how much it must beat the holder. Default: 0.")
+@click.option("--gate-episodes", type=int, help="Episodes for each of the two. Default: 100.")
+@json_option
+@store_options
+def command(
+    sources: tuple[str, ...],
+    episodes: int | None,
+    budget: int | None,
+    seed: int,
+    csv: Path | None,
+    publish: bool,
+    experiment: str | None,
+    register: str | None,
+    stage: str | None,
+    margin: float | None,
+    gate_episodes: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Rank checkpoints on shared seeds.
+
+    SOURCES are checkpoint folders, folders or globs that hold some (local or s3://), model URIs,
+    or models:/NAME for all its versions. The exit code is 1 if no checkpoint could play, and 3 if
+    --promote left the stage where it was.
+    """
+    if episodes is not None and budget is not None:
+        raise click.UsageError("Give --episodes or --budget, not both.")
+    if stage is None and (margin is not None or gate_episodes is not None):
+        raise click.UsageError("--margin and --gate-episodes need --promote STAGE.")
+    _check_destination(sources, register, stage, margin, gate_episodes)
+
+    from rl_tracking.evaluation import evaluate_checkpoints, promote, select_best
+
+    import_from_working_folder()
+    if budget is None:
+        quota = {} if episodes is None else {"episodes": episodes}
+        board = evaluate_checkpoints(list(sources), seed=seed, **{**quota, **options})
+    else:
+        board = select_best(list(sources), budget=budget, seed=seed, **options)
+    click.echo(board.to_json().rstrip() if as_json else str(board))
+    if csv:
+        board.to_csv(csv)
+    winner = board.best.checkpoint  # Raises if there is none.
+
+    # With --json, standard output holds the table and nothing else; MLflow prints links there.
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        if publish or experiment:
+            click.echo(f"Published as run {board.publish(experiment)}.")
+        if register:
+            winner = f"models:/{register}/{board.register_best(register)}"
+            click.echo(f"The winner is {winner}.")
+    if stage:
+        _, name, version = winner.split("/")
+        promotion = promote(
+            name,
+            stage,
+            version=version,
+            gate=True,
+            margin=margin,
+            episodes=gate_episodes,
+            **options,
+        )
+        click.echo(str(promotion), err=as_json)
+        if not promotion:
+            raise SystemExit(NOT_PROMOTED)
+
+
+def _check_destination(
+    sources: tuple[str, ...],
+    register: str | None,
+    stage: str | None,
+    margin: float | None,
+    gate_episodes: int | None,
+) -> None:
+    """Before the episodes are played, not after."""
+    from rl_tracking.evaluation._promotion import checked_terms
+    from rl_tracking.registry._stages import alias_for
+    from rl_tracking.registry._versions import check_model_name
+
+    if register is not None:
+        check_model_name(register)
+    if stage is not None:
+        alias_for(stage)
+        checked_terms(margin, gate_episodes)
+        if register is None and not all(source.startswith("models:/") for source in sources):
+            raise click.UsageError(
+                "Only a registered version can hold a stage: evaluate models:/NAME, "
+                "or add --register NAME."
+            )

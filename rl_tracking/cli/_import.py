@@ -1,0 +1,82 @@
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rl_tracking._notices import Notices
+from rl_tracking.cli._common import printable, store_options, timeout_option
+from rl_tracking.errors import ArgumentError, FormatError
+from rl_tracking.results._secrets import masked
+
+
+class _TerminalNotices(Notices):
+    def _emit(self, message: str, cause: str) -> None:
+        if cause in ("outage", "blocked"):  # An import keeps no journal, since the folder stays.
+            message = message.partition(" Everything is kept")[0]
+        # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
+        print(printable(f"Warning: {message}"), file=sys.stderr)
+
+
+def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int | None:
+    if text != "all" and not text.isdecimal():
+        raise click.BadParameter("give a whole number, or 'all'")
+    return None if text == "all" else int(text)
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--experiment", metavar="NAME", required=True, help="The MLflow experiment.")
+@click.option(
+    "--metric", metavar="KEY", help="The score. [default: evaluation return, else training return]"
+)
+@click.option("--mode", type=click.Choice(["max", "min"]), default="max", show_default=True)
+@click.option(
+    "--model-name", metavar="NAME", help="The registered model. [default: as --experiment]"
+)
+@click.option(
+    "--keep-top-k",
+    metavar="K|all",
+    default="5",
+    show_default=True,
+    callback=_keep,
+    help="How many checkpoints of each sweep to register.",
+)
+@click.option(
+    "--stage", default="Staging", show_default=True, help="Where the best goes; 'none' for nowhere."
+)
+@click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics. Repeatable.")
+@click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable.")
+@timeout_option
+@store_options
+def command(folder: Path, experiment: str, stage: str, timeout: float, **given: Any) -> None:
+    """Bring a Tune experiment's folder, or a folder of them, into MLflow.
+
+    Importing a folder again adds only what is new in it. The folder is never changed.
+    """
+    from rl_tracking.importer._folders import find_experiments
+    from rl_tracking.importer._importing import import_experiment
+    from rl_tracking.registry._client import connect
+    from rl_tracking.tracker._options import checked_options
+
+    options = checked_options(
+        **given | {"include": given["include"] or None},
+        experiment_name=experiment,
+        stage=None if stage.lower() == "none" else stage,
+        offline=True,
+    )
+    experiments = find_experiments(folder.expanduser())
+    client = connect(given["tracking_uri"], given["registry_uri"], create=True)
+    all_well = True
+    for place, (path, trial_folders) in enumerate(experiments.items(), 1):
+        try:
+            went_well, message = import_experiment(
+                path, trial_folders, client, options, timeout, _TerminalNotices()
+            )
+        except (FormatError, ArgumentError, OSError) as error:
+            went_well, message = False, f"not imported. {masked(str(error))}"
+        line = f"[{place}/{len(experiments)}] {path.name}: {message}"
+        click.echo(printable(line), err=not went_well)
+        all_well &= went_well
+    if not all_well:
+        raise SystemExit(1)

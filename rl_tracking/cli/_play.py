@@ -1,0 +1,69 @@
+"""rl-tracking play"""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rl_tracking.cli._common import json_option, print_table, store_options
+from rl_tracking.cli._play_options import env_options, import_from_working_folder
+
+
+@click.command("play")
+@click.argument("uri")
+@click.option("--episodes", type=click.IntRange(1), default=3, show_default=True)
+@click.option("--seed", type=click.IntRange(0, 2**31), default=0, help="Of the first episode.")
+@click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="An .mp4 to write.")
+@click.option("--window", is_flag=True, help="Let the env draw itself on the screen.")
+@env_options
+@json_option
+@store_options
+def command(
+    uri: str,
+    episodes: int,
+    seed: int,
+    video: Path | None,
+    window: bool,
+    env: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run one stored policy and print its returns. No Ray is started.
+
+    URI is a models:/ or runs:/ URI, or a checkpoint's or a model's folder.
+    """
+    if video and window:
+        raise click.UsageError("An env renders to --video or to a --window, not to both.")
+    if video and video.suffix.lower() != ".mp4":
+        raise click.BadParameter("the name must end in .mp4.", param_hint="--video")
+
+    import pandas as pd
+
+    from rl_tracking.evaluation._playing import Film, play
+    from rl_tracking.evaluation._settings import Options
+    from rl_tracking.evaluation._sources import Finder
+    from rl_tracking.evaluation._standings import episode_record
+    from rl_tracking.rllib._clips import encode_clip, require_encoder
+
+    if video:
+        require_encoder()
+    import_from_working_folder()
+    chosen = Options.of(**options)
+    found = Finder(chosen.tracking_uri, chosen.registry_uri).find(uri)
+    if len(found) > 1:
+        raise click.UsageError(
+            f"That names {len(found)} checkpoints. Name one, such as {found[-1].label}, "
+            "or rank them with `rl-tracking evaluate`."
+        )
+    film = Film() if video else None
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = found[0].fetch(Path(scratch))
+        played = play(folder, env, chosen, range(seed, seed + episodes), film, window)
+        table = pd.DataFrame(map(episode_record, played))
+    print_table(table, as_json)
+    click.echo(f"Mean return: {table['return'].mean():g}", err=as_json)
+    if video and film:
+        video.parent.mkdir(parents=True, exist_ok=True)
+        encode_clip(film, video, film.fps)
+        click.echo(f"Wrote {click.format_filename(video)}.", err=as_json)

@@ -1,0 +1,65 @@
+"""The options of the commands that play episodes."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+NOT_PROMOTED = 3  # 1 is an error, and 2 is wrong usage.
+
+
+def _json_object(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
+    if text is None:
+        return None
+    try:
+        parsed = json.loads(text)
+    except ValueError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise click.BadParameter("""give a JSON object, such as '{"map": "desert"}'.""")
+    return parsed
+
+
+def _with(command: Command, *options: Callable[[Any], Any]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def env_options(command: Command) -> Command:
+    """Each is None unless given, and is named as the keyword of `evaluate_checkpoints`."""
+    return _with(
+        command,
+        click.option(
+            "--env", help="Gymnasium id, MODULE:ID or MODULE:CLASS. Default: the checkpoint's."
+        ),
+        click.option(
+            "--env-config", metavar="JSON", callback=_json_object, help="Overrides of its config."
+        ),
+        click.option(
+            "--deterministic/--sample", default=None, help="Greedy actions (default), or sampled."
+        ),
+        click.option("--max-episode-steps", type=int, help="Cut episodes here. Default: 100000."),
+    )
+
+
+def worker_options(command: Command) -> Command:
+    return _with(
+        command,
+        click.option("--max-concurrent", type=int, help="One-CPU workers. Default: every CPU."),
+        click.option(
+            "--batch-size", type=int, help="Episodes a worker plays at once. Default: 10."
+        ),
+        click.option("--step-timeout", type=float, help="Seconds until an env counts as hung."),
+    )
+
+
+def import_from_working_folder() -> None:
+    """As `python -m` does, so that the user's envs and modules are found by either command."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import click
+
+from rl_tracking.cli._common import printable, store_options
+from rl_tracking.errors import NotFoundError
+
+
+@click.command()
+@click.argument("experiment")
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="report.html",
+    show_default=True,
+    help="The page to write.",
+)
+@click.option("--sweep", metavar="NAME", help="Only this sweep, by its run's name or id.")
+@click.option("--metric", metavar="KEY", help="Draw and rank by this metric instead of the score.")
+@click.option(
+    "--mode",
+    type=click.Choice(["max", "min"]),
+    help="Which is better. [default: as in training; max with --metric]",
+)
+@store_options
+def command(
+    experiment: str,
+    output: Path,
+    sweep: str | None,
+    metric: str | None,
+    mode: str | None,
+    tracking_uri: str | None,
+    registry_uri: str | None,
+) -> None:
+    """Write one HTML page about an experiment: curves, rankings, agents, actions, checkpoints."""
+    from rl_tracking.registry._client import connect
+    from rl_tracking.report._page import render_page
+
+    if not output.parent.is_dir():
+        raise NotFoundError(f"There is no folder {output.parent}. Create it, or change --output.")
+    client = connect(tracking_uri, registry_uri)
+    page = render_page(client, experiment, sweep=sweep, metric=metric, mode=mode)
+    output.write_text(page, "utf-8", "backslashreplace")
+    click.echo(printable(f"Wrote {output}"))
