@@ -1,0 +1,82 @@
+"""MLflow's own UI and the report, as Chromium shows them."""
+
+import re
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from mlflow import MlflowClient
+
+from rl_tracking.cli import main
+from rl_tracking.rllib._clips import encode_clip
+from tests.support.browser import browser_page
+from tests.support.report_data import HOSTILE, write_grid
+from tests.support.servers import mlflow_server
+from tests.support.sweeps import runs
+
+pytestmark = pytest.mark.services
+
+
+@pytest.fixture(scope="module")
+def grid(new_store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("grid")
+    store, clip = new_store(folder), folder / "clip.mp4"
+    encode_clip([np.full((48, 64, 3), 20 * shade, np.uint8) for shade in range(10)], clip, 10)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        write_grid(store, folder / "journals", [("clip.mp4", clip.read_bytes())])
+    return store
+
+
+@pytest.fixture
+def page():
+    with browser_page(1600, 1000) as page:
+        dialogs = []
+        page.on("dialog", lambda dialog: (dialogs.append(dialog.message), dialog.dismiss()))
+        yield page
+    assert dialogs == []
+
+
+def wait_until(page, selector, condition):
+    page.wait_for_function(f"[...document.querySelectorAll({selector!r})].some(e => {condition})")
+
+
+def test_mlflows_ui_shows_a_sweep_with_no_set_up(grid, page, tmp_path):
+    client = MlflowClient(grid)
+    best = next(run for run in runs(client, "grid") if run.data.tags["trial_id"] == "r10s2")
+    with mlflow_server(tmp_path, grid) as url:
+        experiment = f"{url}/#/experiments/{best.info.experiment_id}"
+
+        page.goto(experiment)
+        page.get_by_text("Model training", exact=True).click()
+        page.get_by_role("link", name="sweep", exact=True).click()
+
+        page.get_by_text("Best trial: trial_r10s2").wait_for()
+        assert HOSTILE in page.get_by_text("Settings:").inner_text()
+        wait_until(page, "img[src*=learning_curves]", "e.naturalWidth > 500")
+
+        page.goto(f"{experiment}/runs/{best.info.run_id}/artifacts/videos/clip.mp4")
+        wait_until(page, "video", "e.videoWidth === 64 && e.duration > 0.5")
+
+        page.goto(f"{url}/#/models/grid")
+        row = page.get_by_role("row").filter(has_text="Score 42")
+        assert re.search(r"@\s*staging", row.inner_text())
+        row.get_by_role("link").first.click()
+        page.get_by_text("rl_tracking.load_checkpoint('models:/grid/").wait_for()
+
+
+def test_the_report_stands_alone_and_keeps_text_as_text(grid, page, tmp_path):
+    output = tmp_path / "report.html"
+    command = ["report", "grid", "--output", str(output), "--tracking-uri", grid]
+    assert CliRunner().invoke(main, command).exit_code == 0
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+
+    page.goto(output.as_uri())
+
+    assert [url for url in requested if not url.startswith("data:")] == [output.as_uri()]
+    drawn = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 500)")
+    assert drawn == [True] * 5
+    assert page.get_by_role("cell", name=HOSTILE, exact=True).is_visible()
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 400
