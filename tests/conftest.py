@@ -1,5 +1,6 @@
 import os
 import shutil
+import uuid
 from pathlib import Path
 
 import pytest
@@ -77,3 +78,25 @@ def server(new_store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
     with mlflow_server(folder, new_store(folder)) as url:
         yield url
+
+
+@pytest.fixture
+def proxy(server):
+    from tests.support.proxy import proxy_to
+
+    with proxy_to(server) as started:
+        yield started
+
+
+@pytest.fixture
+def remote(server):
+    """A client that goes to the server directly, past the proxy's faults."""
+    from rl_tracking.registry._client import connect
+
+    return connect(server, server)
+
+
+@pytest.fixture
+def name():
+    """An experiment and model name that no other test on the shared server uses."""
+    return f"sweep-{uuid.uuid4().hex[:8]}"

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,7 @@ from rl_tracking.registry._stages import required_holder
 from rl_tracking.registry._versions import (
     Version,
     best_of,
+    is_deleted,
     numbered,
     read_versions,
     why_incomparable,
@@ -27,6 +30,12 @@ if TYPE_CHECKING:
     from ray.tune import Checkpoint
 
     from rl_tracking.policy import Policy
+
+_RETRIES = 4
+
+
+class _DeletedError(NotFoundError):
+    """A version went while it was being downloaded."""
 
 
 def resolve(client: "MlflowClient", uri: str) -> Version:
@@ -54,10 +63,31 @@ def download(client: "MlflowClient", location: str, folder: Path) -> Path:
 
 
 def download_version(client: "MlflowClient", version: Version, folder: Path) -> Path:
-    """Download a version's model folder into `folder`."""
-    # Given a models:/ URI, MLflow would ignore our registry and make a stray database.
-    location = client.get_model_version_download_uri(version.name, str(version.number))
-    return download(client, location, folder)
+    """Download a version's model folder into `folder`, whole or not at all."""
+    try:
+        # Given a models:/ URI, MLflow would ignore our registry and make a stray database.
+        location = client.get_model_version_download_uri(version.name, str(version.number))
+        found = download(client, location, folder)
+    except Exception:
+        if not is_deleted(client, version):
+            raise
+    else:
+        # MLflow takes a folder that is gone for an empty one, so success proves nothing. A sweep
+        # deletes a version before its files: one that is still there has come whole.
+        if not is_deleted(client, version):
+            return found
+    raise _DeletedError(
+        f"{version.uri} has been deleted; a running sweep prunes all but its best versions. "
+        "`rl-tracking promote` gives a version a stage, which keeps it."
+    )
+
+
+def _download_current(client: "MlflowClient", choose: Callable[[], Version], folder: Path) -> Path:
+    """Choose again if a running sweep prunes the chosen version meanwhile."""
+    for attempt in range(_RETRIES):
+        with suppress(_DeletedError):
+            return download_version(client, choose(), folder / str(attempt))
+    return download_version(client, choose(), folder / "last")
 
 
 def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
@@ -80,7 +110,7 @@ def fetch(source: Any, folder: Path, tracking_uri: str | None, registry_uri: str
     """The model or checkpoint folder behind `source`, downloaded into `folder` if not local."""
     if isinstance(source, str) and source.startswith("models:/"):
         client = connect(tracking_uri, registry_uri)
-        return download_version(client, resolve(client, source), folder)
+        return _download_current(client, lambda: resolve(client, source), folder)
     if isinstance(source, str) and source.startswith("runs:/"):
         return _download_from_run(connect(tracking_uri, registry_uri), source, folder)
     return local_folder(source, folder)
@@ -108,7 +138,14 @@ def load_best_model(
     registry_uri: str | None = None,
 ) -> "Policy":
     """The policy that holds `stage`; without a stage, the one with the best score."""
-    versions = read_versions(connect(tracking_uri, registry_uri), name)
+    client = connect(tracking_uri, registry_uri)
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+        found = _download_current(client, lambda: _best(client, name, stage), Path(folder))
+        return flavor.load_model_folder(found)
+
+
+def _best(client: "MlflowClient", name: str, stage: str | None) -> Version:
+    versions = read_versions(client, name)
     chosen = best_of(versions, name) if stage is None else required_holder(versions, name, stage)
     scored = (version for version in versions if version.score is not None)
     if stage is None and any(why_incomparable(chosen, version) for version in scored):
@@ -117,7 +154,7 @@ def load_best_model(
             "the best on the newest metric, %s.",
             *(name, chosen.number, chosen.tags.get("score_metric")),
         )
-    return load_model(chosen.uri, tracking_uri=tracking_uri, registry_uri=registry_uri)
+    return chosen
 
 
 def load_checkpoint(

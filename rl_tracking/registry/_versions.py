@@ -128,6 +128,16 @@ def read_versions(
     )
 
 
+def is_deleted(client: "MlflowClient", version: Version) -> bool:
+    try:
+        client.get_model_version(version.name, str(version.number))
+    except Exception as error:
+        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return True
+    return False
+
+
 def numbered(versions: list[Version], name: str, number: int | str) -> Version:
     for version in versions:
         if str(version.number) == str(number).removeprefix("v"):
