@@ -5,15 +5,19 @@ import math
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rl_tracking._notices import logger
 from rl_tracking.evaluation._display import interval, number
 from rl_tracking.evaluation._leaderboard import Leaderboard, spreadsheet_text
 from rl_tracking.evaluation._sources import Registered
 from rl_tracking.evaluation._standings import Row
 from rl_tracking.registry._client import connect
 from rl_tracking.registry._logging import experiment_id, log_model
+from rl_tracking.registry._versions import is_deleted
 from rl_tracking.results._names import markdown_text, safe_key, shortened, storable
 
 if TYPE_CHECKING:
@@ -66,7 +70,8 @@ def publish(
             client.log_artifacts(run_id, folder)
         for row in board._rows:
             if row.checkpoint in versions and not row.error:
-                _annotate(versions[row.checkpoint], row, board.settings, run_id)
+                with _unless_deleted(versions[row.checkpoint]):
+                    _annotate(versions[row.checkpoint], row, board.settings, run_id)
         status = "FINISHED"
     finally:
         client.set_terminated(run_id, status)
@@ -126,6 +131,19 @@ def _evidence_tags(row: Row, settings: dict[str, Any]) -> dict[str, str]:
         "env": settings["env"],
     }
     return {f"eval_{name}": _text(value) for name, value in tags.items()}
+
+
+@contextmanager
+def _unless_deleted(candidate: Registered) -> Iterator[None]:
+    """A sweep that still runs may have pruned the version since it was evaluated."""
+    try:
+        yield
+    except Exception:
+        if not is_deleted(candidate.client, candidate.version):
+            raise
+        logger.warning(
+            "rl_tracking: %s has been deleted, so its result is only on the run.", candidate.label
+        )
 
 
 def _annotate(candidate: Registered, row: Row, settings: dict[str, Any], run_id: str) -> None:

@@ -15,6 +15,7 @@ from rl_tracking import (
     ArgumentError,
     CheckpointError,
     RLTrackingError,
+    evaluate_checkpoints,
     load_model,
     log_model,
     promote,
@@ -111,6 +112,20 @@ def test_evaluate_publishes_and_promotes_on_evidence(register, run, client, stor
     file = Path(client.download_artifacts(published.info.run_id, "episodes.csv", "."))
     returns = pd.read_csv(io.StringIO(file.read_text())).groupby("checkpoint")["return"]
     assert returns.size().tolist() == [8, 8] and returns.mean().max() == best["mean"]
+
+
+def test_publishing_passes_over_a_version_that_was_pruned_meanwhile(
+    register, client, store, caplog
+):
+    register(0.9, 0.5)
+    board = evaluate_checkpoints("models:/signs", episodes=4, max_concurrent=1, tracking_uri=store)
+    client.delete_model_version("signs", "1")
+
+    run_id = board.publish()
+
+    assert client.get_run(run_id).info.status == "FINISHED"
+    assert client.get_model_version("signs", "2").tags["eval_run_id"] == run_id
+    assert "models:/signs/1 has been deleted" in caplog.text
 
 
 def test_an_equal_challenger_is_not_distinguishable(register, run, client, store, tmp_path):
