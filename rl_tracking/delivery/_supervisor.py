@@ -11,7 +11,6 @@ from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._journal import Journal
-from rl_tracking.results._secrets import masked
 
 NOTICE_PREFIX = "rl_tracking notice "
 GAVE_UP = 3  # The sender's exit code when it stops with events left.
@@ -60,7 +59,7 @@ class Supervisor:
                         last_line = line.strip() or last_line
             if self._stopped or (self._closing.is_set() and process.returncode in (0, GAVE_UP)):
                 return
-            detail = f": {masked(last_line)}" if process.returncode > 0 else ""
+            detail = f": {last_line}" if process.returncode > 0 else ""
             self._notices.warn(
                 f"The sender process ended (code {process.returncode}{detail}) and is restarted.",
                 "sender died",
