@@ -55,9 +55,9 @@ class RLlibMetricsCallback(RLlibCallback):
             config = vars(algorithm.config)
             fatal = fatal_problems(config)
             for problem in config_problems(config, metric=self._options.metric):
-                (Notices().warn if problem in fatal else reporter.notice)(problem)
+                (Notices().warn if problem in fatal else reporter.outbox.add)(problem)
             if self._options.video_every and not algorithm.config.evaluation_interval:
-                reporter.notice(
+                reporter.outbox.add(
                     "video_every films evaluations, but none is configured. "
                     "Add config.evaluation(evaluation_interval=1)."
                 )
@@ -66,7 +66,7 @@ class RLlibMetricsCallback(RLlibCallback):
         self, *, env_runner_group: Any, env_runner_indices: list[int], **kwargs: Any
     ) -> None:
         if self._reporter:
-            with self._reporter.guard("Attaching to a restarted runner"):
+            with self._reporter.outbox.guard("Attaching to a restarted runner"):
                 self._reporter.runners.equip(env_runner_group, list(env_runner_indices))
 
     def on_evaluate_start(self, **kwargs: Any) -> None:

@@ -8,8 +8,6 @@ earn out of turn.
 import math
 import pickle
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -18,6 +16,7 @@ import numpy as np
 from rl_tracking.rllib._actions import ActionLayout, Path
 from rl_tracking.rllib._camera import Camera
 from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._tally import Tally
 from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
 
@@ -40,6 +39,7 @@ def tally_in(metrics: Any) -> Tally | None:
 class Recorder:
     def __init__(self, runner: Any, options: Options) -> None:
         self.camera: Camera | None = None
+        self.outbox = Outbox()
         self._options = options
         self._multi_agent = bool(runner.config.is_multi_agent)
         self._trace_type = MultiAgentTrace if self._multi_agent else SingleAgentTrace
@@ -50,7 +50,6 @@ class Recorder:
         self._uncounted: dict[Path, list[Any]] = defaultdict(list)
         self._unseen_keys = set(options.info_keys)
         self._info_names: set[Any] = set()
-        self._causes: set[str] = set()
         self._send_tallies_with_metrics(runner)
         setattr(runner, _ATTRIBUTE, self)
 
@@ -87,7 +86,7 @@ class Recorder:
         self._traces = {}
 
     def start(self, episode: Any, row: int) -> None:
-        with self._guard("Recording an episode"):
+        with self.outbox.guard("Recording an episode"):
             self._traces[row] = self._trace_type(episode, row, self._options, self._latest)
         if self.camera and row == 0:
             self.camera.start()
@@ -99,7 +98,7 @@ class Recorder:
         trace = self._traces.pop(row, None)
         if trace is None:
             return
-        with self._guard("Recording an episode"):
+        with self.outbox.guard("Recording an episode"):
             self._tally.episodes.append((sum(trace.returns.values(), 0.0), trace.length))
             if self._multi_agent:
                 self._add_agents(trace, episode)
@@ -109,13 +108,8 @@ class Recorder:
             if self._options.episode_metrics:
                 whole = trace.whole_episode(episode)
                 for name, function in self._options.episode_metrics.items():
-                    with self._guard(f"The episode metric {name!r}"):
+                    with self.outbox.guard(f"The episode metric {name!r}"):
                         self._add_custom(name, [function(whole)])
-
-    def notice(self, message: str, cause: str | None = None) -> None:
-        if (cause := cause or message) not in self._causes:
-            self._causes.add(cause)
-            self._tally.notices.append((cause, message))
 
     def _add_agents(self, trace: Trace, episode: Any) -> None:
         for agent in {**trace.turns, **trace.returns}:
@@ -129,7 +123,7 @@ class Recorder:
         if self._unseen_keys:
             self._info_names |= trace.info_names
         for key, by_agent in trace.last_infos.items():
-            with self._guard(f"Reading the info key {key!r} as a number"):
+            with self.outbox.guard(f"Reading the info key {key!r} as a number"):
                 self._add_custom(key, list(by_agent.values()))
 
     def _add_custom(self, name: str, values: list[Any]) -> None:
@@ -144,14 +138,14 @@ class Recorder:
                 space = episode.action_space
                 self._layouts[path] = ActionLayout(space.get(agent) if path else space)
                 for problem in self._layouts[path].problems:
-                    self.notice(problem)
+                    self.outbox.add(problem)
             self._uncounted[path] += actions
         trace.actions.clear()
 
     def _take_tally(self) -> Tally:
         uncounted, self._uncounted = self._uncounted, defaultdict(list)
         for path, actions in uncounted.items():
-            with self._guard("Counting actions"):
+            with self.outbox.guard("Counting actions"):
                 columns = self._layouts[path].tally(actions)
                 self._tally.add_actions({path + name: tally for name, tally in columns.items()})
                 self._tally.action_counts[path] += len(actions)
@@ -159,9 +153,10 @@ class Recorder:
             names = sorted(map(str, self._info_names))[:20]
             for key in sorted(self._unseen_keys):
                 message = f"info_keys has {key!r}, but the env's infos so far hold only {names}."
-                self.notice(message, f"info key {key}")
+                self.outbox.add(message, f"info key {key}")
             self._unseen_keys.clear()
         tally, self._tally = self._tally, Tally()
+        tally.notices = self.outbox.take()
         return tally
 
     def _send_tallies_with_metrics(self, runner: Any) -> None:
@@ -180,14 +175,4 @@ class Recorder:
 
     def _give_up_episodes(self, error: Exception) -> None:
         self.forget_open_episodes()
-        self._failed("Recording an episode", error)
-
-    def _failed(self, what: str, error: Exception) -> None:
-        self.notice(f"{what} failed, and training goes on. {type(error).__name__}: {error}", what)
-
-    @contextmanager
-    def _guard(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            self._failed(what, error)
+        self.outbox.add_failure("Recording an episode", error)

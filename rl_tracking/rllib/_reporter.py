@@ -1,8 +1,7 @@
 """Pools the runners' tallies inside the algorithm, and writes them into its results."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 from rl_tracking._notices import Notices
@@ -10,6 +9,7 @@ from rl_tracking.results._scores import OUR_SCORES, evaluated, read_score
 from rl_tracking.rllib._actions import Path
 from rl_tracking.rllib._camera import Film
 from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
 from rl_tracking.rllib._tally import AgentKey, Tally
@@ -36,7 +36,8 @@ def take_film(algorithm: Any) -> Film | None:
 class Reporter:
     def __init__(self, algorithm: Any, options: Options) -> None:
         self.callbacks = algorithm.callbacks
-        self.runners = Runners(algorithm, options, self.notice)
+        self.outbox = Outbox()
+        self.runners = Runners(algorithm, options, self.outbox.add)
         self.metric = options.metric
         self.log: Notices | None = Notices()  # None when Tune's driver shows the notices.
         self.film: Film | None = None
@@ -47,24 +48,9 @@ class Reporter:
         self._agents: set[AgentKey] = set()
         self._evaluations = 0
         self._clip: str | None = None
-        self._causes: set[str] = set()
-        self._unsent: list[str] = []
         self._collect_tallies(algorithm.metrics)
         self._finish_after_all_callbacks(algorithm)
         setattr(algorithm, _ATTRIBUTE, self)
-
-    def notice(self, message: str, cause: str | None = None) -> None:
-        if (cause := cause or message) not in self._causes:
-            self._causes.add(cause)
-            self._unsent.append(message)
-
-    @contextmanager
-    def guard(self, what: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            message = f"{what} failed, and training goes on. {type(error).__name__}: {error}"
-            self.notice(message, what)
 
     def before_evaluation(self) -> None:
         self._tallies[EVALUATION] = Tally()
@@ -72,25 +58,25 @@ class Reporter:
         # Counted from the iteration where possible, since that survives a restore.
         done = self._algorithm.iteration // interval if interval else self._evaluations
         self._evaluations = done + 1
-        with self.guard("Preparing the evaluation runners"):
+        with self.outbox.guard("Preparing the evaluation runners"):
             self.runners.prepare_evaluation()
         if self._options.video_every and self._evaluations % self._options.video_every == 0:
-            with self.guard("Making a video"):
+            with self.outbox.guard("Making a video"):
                 self.runners.start_filming()
 
     def after_evaluation(self, evaluation: dict[str, Any]) -> None:
-        with self.guard("Making a video"):
+        with self.outbox.guard("Making a video"):
             if film := self.runners.finish_filming():
                 self.film = film
                 self._clip = f"iteration_{self._algorithm.iteration + 1:06d}.mp4"
-        with self.guard("Reporting episode metrics"):
+        with self.outbox.guard("Reporting episode metrics"):
             tally = self._report(EVALUATION, evaluation)
             self._histograms = tally.histograms(EVALUATION)
             self._check_for_bias([length for _, length in tally.episodes])
 
     def after_iteration(self, result: dict[str, Any]) -> None:
         payload = result.setdefault(_PAYLOAD, {})
-        with self.guard("Reporting episode metrics"):
+        with self.outbox.guard("Reporting episode metrics"):
             histograms = self._report(TRAINING, result).histograms(TRAINING)
             histograms.update(self._histograms if evaluated(result) else {})
             if histograms:
@@ -109,7 +95,7 @@ class Reporter:
         if math.isfinite(latest := result.get("latest_score", math.nan)):
             # RLlib checkpoints its logger, so the score follows the weights through a restore.
             self._algorithm.metrics.log_value((_PAYLOAD, "latest_score"), latest, window=1)
-        unsent, self._unsent = self._unsent, []
+        unsent = [message for _, message in self.outbox.take()]
         if unsent:
             # Sequences in the payload are tuples: Tune's TensorBoard logger tries to plot lists.
             result.setdefault(_PAYLOAD, {})["notices"] = tuple(unsent)
@@ -120,7 +106,7 @@ class Reporter:
     def _score(self, result: dict[str, Any]) -> None:
         config = self._algorithm.config
         metric = None if self.metric in OUR_SCORES else self.metric
-        with self.guard("Reading the score"):
+        with self.outbox.guard("Reading the score"):
             if score := read_score(result, metric, bool(config.evaluation_interval)):
                 result["latest_score"] = score.value
                 # A parallel evaluation played the weights of the iteration before.
@@ -130,7 +116,7 @@ class Reporter:
     def _report(self, series: str, result: dict[str, Any]) -> Tally:
         tally, self._tallies[series] = self._tallies[series], Tally()
         for cause, message in tally.notices:
-            self.notice(message, cause)
+            self.outbox.add(message, cause)
         if "env_runners" not in result:  # Offline training samples nothing.
             return tally
         section = result["env_runners"]
@@ -147,7 +133,9 @@ class Reporter:
         for key in path:
             section = section.setdefault(key, {})
             if not isinstance(section, dict):
-                self.notice(f"Your metric {key!r} hides ours of that name. Rename it to get both.")
+                self.outbox.add(
+                    f"Your metric {key!r} hides ours of that name. Rename it to get both."
+                )
                 return
         for name, value in values.items():
             section.setdefault(name, value)
@@ -157,7 +145,7 @@ class Reporter:
             self._agents.update(tally.agents)
         if len(self._agents) > MAX_AGENTS:
             tally.agents.clear()
-            self.notice(
+            self.outbox.add(
                 f"The env has more than {MAX_AGENTS} agent ids, so returns are reported by module "
                 "only, under env_runners/modules."
             )
@@ -165,7 +153,7 @@ class Reporter:
     def _check_for_bias(self, lengths: list[int]) -> None:
         config = self._algorithm.evaluation_config
         if config and config.num_envs_per_env_runner > 1 and len(set(lengths)) > 1:
-            self.notice(
+            self.outbox.add(
                 "Evaluation runs several envs on each runner and counts the episodes that end "
                 "first, which favours short ones. For an unbiased score, set config.evaluation("
                 "evaluation_config={'num_envs_per_env_runner': 1})."
@@ -173,7 +161,7 @@ class Reporter:
 
     def _collect_tallies(self, metrics: Any) -> None:
         def collect_and_aggregate(stats_dicts: Sequence[Any], *, key: Any = None) -> Any:
-            with self.guard("Pooling episode metrics"):
+            with self.outbox.guard("Pooling episode metrics"):
                 series = "/".join(map(str, key)) if isinstance(key, tuple) else key
                 for stats in stats_dicts if series in (TRAINING, EVALUATION) else ():
                     if tally := tally_in(stats):
@@ -187,7 +175,7 @@ class Reporter:
 
         def log_result(result: dict[str, Any]) -> None:
             type(algorithm).log_result(algorithm, result)
-            with self.guard("Reading the score"):
+            with self.outbox.guard("Reading the score"):
                 self._finish(result)
 
         algorithm.log_result = log_result

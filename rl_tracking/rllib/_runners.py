@@ -79,7 +79,7 @@ class Runners:
 
 def mount_camera(runner: Any) -> None:
     if recorder := recorder_of(runner):
-        recorder.camera = Camera(runner.env, recorder.notice)
+        recorder.camera = Camera(runner.env, recorder.outbox.add)
 
 
 def unmount_camera(runner: Any) -> Film | None:
