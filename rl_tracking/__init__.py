@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from rl_tracking.errors import FormatError as FormatError
     from rl_tracking.errors import NotFoundError as NotFoundError
     from rl_tracking.errors import RLTrackingError as RLTrackingError
-    from rl_tracking.evaluation import Leaderboard as Leaderboard
-    from rl_tracking.evaluation import evaluate_checkpoints as evaluate_checkpoints
-    from rl_tracking.evaluation import promote as promote
-    from rl_tracking.evaluation import select_best as select_best
+    from rl_tracking.evaluation._jobs import evaluate_checkpoints as evaluate_checkpoints
+    from rl_tracking.evaluation._jobs import select_best as select_best
+    from rl_tracking.evaluation._leaderboard import Leaderboard as Leaderboard
+    from rl_tracking.evaluation._promotion import promote as promote
     from rl_tracking.flavor import save_model as save_model
     from rl_tracking.loop import start_run as start_run
     from rl_tracking.policy import Policy as Policy
@@ -39,13 +39,13 @@ _HOMES = {
     "ArgumentError": "errors",
     "CheckpointError": "errors",
     "FormatError": "errors",
-    "Leaderboard": "evaluation",
+    "Leaderboard": "evaluation._leaderboard",
     "MLflowRLCallback": "callback",
     "NotFoundError": "errors",
     "Policy": "policy",
     "RLTrackingError": "errors",
     "RLlibMetricsCallback": "rllib._callback",
-    "evaluate_checkpoints": "evaluation",
+    "evaluate_checkpoints": "evaluation._jobs",
     "instrument": "rllib._instrument",
     "learning_curves": "report._curves",
     "list_models": "registry._tables",
@@ -53,10 +53,10 @@ _HOMES = {
     "load_checkpoint": "registry._loading",
     "load_model": "registry._loading",
     "log_model": "registry._logging",
-    "promote": "evaluation",
+    "promote": "evaluation._promotion",
     "rollback": "registry._stages",
     "save_model": "flavor",
-    "select_best": "evaluation",
+    "select_best": "evaluation._jobs",
     "shape_rewards": "rllib._shaping",
     "stage_history": "registry._tables",
     "start_run": "loop",

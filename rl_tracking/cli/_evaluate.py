@@ -61,7 +61,8 @@ def command(
         raise click.UsageError("--margin and --gate-episodes need --promote STAGE.")
     _check_destination(sources, register, stage, margin, gate_episodes)
 
-    from rl_tracking.evaluation import evaluate_checkpoints, promote, select_best
+    from rl_tracking.evaluation._jobs import evaluate_checkpoints, select_best
+    from rl_tracking.evaluation._promotion import promote
 
     import_from_working_folder()
     if budget is None:
