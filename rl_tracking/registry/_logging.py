@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
+from rl_tracking.policy._layout import kind_of
 from rl_tracking.registry._cards import model_card
 from rl_tracking.registry._client import connect, error_code
 from rl_tracking.registry._versions import check_model_name
@@ -72,7 +73,7 @@ def log_model(
         check_model_name(registered_model_name)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         flavor.save_model(checkpoint, folder, **save_options)
-        kind = flavor.describe(flavor.checkpoint_in(Path(folder)))["kind"]
+        kind = kind_of(Path(folder, flavor.CHECKPOINT_FOLDER))
         client = connect(tracking_uri, registry_uri, create=True)
         active = mlflow.active_run() if client.tracking_uri == mlflow.get_tracking_uri() else None
         run = client.get_run(run_id) if run_id else active

@@ -96,12 +96,10 @@ class Flattener:
             self._forget_keys()
         metrics = {key: value for key, value in result.items() if key not in _NOT_METRICS}
         self._walk(metrics, result)
-        if self._collided:
-            self._resolve_collisions()
-        return self._flat
+        flat = {key.name: value for key, value in self._leaves}
+        return flat if len(flat) == len(self._leaves) else self._without_collisions()
 
     def _walk(self, metrics: Mapping[Any, Any], result: Mapping[Any, Any]) -> None:
-        self._flat: dict[str, float] = {}
         self._leaves: list[tuple[_Key, float]] = []
         budget = MAX_KEYS
         # Breadth first, so that one huge branch cannot use up the limit before its neighbours.
@@ -140,8 +138,6 @@ class Flattener:
                 else:
                     self._add_value(key, value)
             budget = max(0, budget - len(branch))
-        self._flat = {key.name: value for key, value in leaves}
-        self._collided = len(self._flat) < len(leaves)
 
     def _new_key(self, parent: _Key, lookup: Any, raw_key: Any) -> _Key:
         text = key_text(raw_key)
@@ -188,13 +184,14 @@ class Flattener:
             if child.wanted:
                 self._leaves.append((child, float(number)))
 
-    def _resolve_collisions(self) -> None:
+    def _without_collisions(self) -> dict[str, float]:
         """`{"a/b": 1, "a": {"b": 2}}`, or `0` beside `"0"`: one keeps the name, by a fixed rule."""
-        self._flat = {}
+        flat: dict[str, float] = {}
         for key, value in sorted(self._leaves, key=lambda leaf: leaf[0].raw):
-            while key.name in self._flat:
+            while key.name in flat:
                 key.name = shortened(f"{key.name}-{digest(key.raw)}")
-            self._flat[key.name] = value
+            flat[key.name] = value
+        return flat
 
     def _limit(self, what: str, key: _Key, cause: str) -> None:
         self._warn(
