@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from rl_tracking.results._names import printable_line
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -35,7 +37,7 @@ def store_options(function: Function) -> Function:
 
 def printable(text: str) -> str:
     """Text that cannot steer the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+    return "\n".join(map(printable_line, text.split("\n")))
 
 
 def _cell(value: Any) -> str:

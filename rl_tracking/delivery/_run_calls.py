@@ -11,6 +11,7 @@ from rl_tracking.delivery._retries import side_by_side
 from rl_tracking.delivery._store import Store
 from rl_tracking.registry._versions import KEY_TAG
 from rl_tracking.results._scores import is_better
+from rl_tracking.results._tags import PARENT_TAG
 
 Reject = Callable[[Event, Exception], None]
 
@@ -120,7 +121,7 @@ class RunCalls:
             }
         tags = {KEY_TAG: event.run}
         if event.parent:
-            tags["mlflow.parentRunId"] = self._store.run(event.parent).id
+            tags[PARENT_TAG] = self._store.run(event.parent).id
         experiment = self._store.experiment.experiment_id
         try:
             run = client.create_run(experiment, event.time_ms, tags, event.name)

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rl_tracking.evaluation._standings import Row
+from rl_tracking.results._names import printable_line
 
 _ROWS_SHOWN = 20
 _NARROWEST_COLUMN = 12
@@ -56,7 +57,7 @@ def _layout(
     cells = [
         [
             str(place),
-            _printable(row.checkpoint.removeprefix(folder)),
+            printable_line(row.checkpoint.removeprefix(folder)),
             number(row.mean),
             interval(row.ci_low, row.ci_high),
             number(row.std),
@@ -78,7 +79,7 @@ def _layout(
     for error, (first, *rest) in list(failed.items())[:_ROWS_SHOWN]:
         notes.append(f"Failed: {first}{f' and {len(rest)} more' if rest else ''}: {error}")
     short = [name.removeprefix("custom_metrics/").removeprefix("agents/") for name in others]
-    return [*header, *map(_printable, short)], cells, [_printable(note) for note in notes]
+    return [*header, *map(printable_line, short)], cells, [printable_line(note) for note in notes]
 
 
 def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[str]:
@@ -116,8 +117,3 @@ def _shared_folder(labels: list[str]) -> str:
     ends = (index + 1 for index, char in enumerate(first) if index and char in ("/", os.sep))
     shared = (first[:end] for end in ends if all(label.startswith(first[:end]) for label in labels))
     return max(shared, key=len, default="")
-
-
-def _printable(text: str) -> str:
-    """A name may hold an escape sequence or a line break."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -19,6 +19,7 @@ from rl_tracking.registry._client import connect
 from rl_tracking.registry._logging import experiment_id, log_model
 from rl_tracking.registry._versions import is_deleted
 from rl_tracking.results._names import markdown_text, safe_key, shortened, storable
+from rl_tracking.results._tags import KIND_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -49,7 +50,7 @@ def publish(
         or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         or (names.pop() if len(names) == 1 else "evaluations"),
     )
-    tags = {"rl_tracking_kind": "evaluation"}
+    tags = {KIND_TAG: "evaluation"}
     if not board._rows[0].error:
         tags["best_checkpoint"] = storable(board.best.checkpoint)
     run_id: str = client.create_run(

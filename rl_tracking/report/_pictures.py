@@ -11,14 +11,13 @@ from rl_tracking.report import _details as details
 from rl_tracking.report._canvas import rendered
 from rl_tracking.report._studies import studies_of
 from rl_tracking.report._trials import SCORE, Trial, children_of, read_histories
-from rl_tracking.tracker._tracker import KIND_TAG
+from rl_tracking.results._tags import DESCRIPTION_TAG, KIND_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _MOST_TRIALS = 40
 _CURVES = "learning_curves.png"
-_DESCRIPTION_TAG = "mlflow.note.content"
 
 
 def _log(client: "MlflowClient", run_id: str, figures: dict[str, Figure | None]) -> None:
@@ -77,6 +76,6 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
 def _show_in_description(client: "MlflowClient", run: Any) -> None:
     """Hosted UIs lack this address."""
     image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
-    description = run.data.tags.get(_DESCRIPTION_TAG, "")
+    description = run.data.tags.get(DESCRIPTION_TAG, "")
     if image not in description and not client.tracking_uri.startswith(("databricks", "azureml")):
-        client.set_tag(run.info.run_id, _DESCRIPTION_TAG, f"{description}\n\n{image}".lstrip())
+        client.set_tag(run.info.run_id, DESCRIPTION_TAG, f"{description}\n\n{image}".lstrip())

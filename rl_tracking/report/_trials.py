@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._client import every_page
-from rl_tracking.tracker._tracker import KIND_TAG
+from rl_tracking.results._names import nearest_keys
+from rl_tracking.results._tags import KIND_TAG, PARENT_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -22,7 +23,6 @@ Floats = NDArray[np.float64]
 
 SCORE = "checkpoint_score"
 IS_TRIAL = f"tags.{KIND_TAG} = 'trial'"
-_PARENT_TAG = "mlflow.parentRunId"
 _STEP_METRICS = {"num_env_steps_sampled_lifetime", "timesteps_total"}
 # A SQL store keeps infinity as the largest float.
 _LARGEST = 1e150
@@ -61,7 +61,7 @@ class Trial:
 
     @property
     def sweep(self) -> str:
-        return self.tags.get(_PARENT_TAG, self.run_id)
+        return self.tags.get(PARENT_TAG, self.run_id)
 
     @property
     def mode(self) -> str:
@@ -120,11 +120,11 @@ def read_trials(client: "MlflowClient", experiment: Any, sweep: str | None = Non
             f"The experiment {experiment.name!r} has no trials that rl_tracking logged. "
             "`rl-tracking import` brings in a Tune folder."
         )
-    return [Trial.of(run, parents.get(run.data.tags.get(_PARENT_TAG))) for run in runs]
+    return [Trial.of(run, parents.get(run.data.tags.get(PARENT_TAG))) for run in runs]
 
 
 def children_of(run_id: str) -> str:
-    return f"{IS_TRIAL} AND tags.`{_PARENT_TAG}` = '{run_id}'"
+    return f"{IS_TRIAL} AND tags.`{PARENT_TAG}` = '{run_id}'"
 
 
 def read_histories(client: "MlflowClient", trials: Sequence[Trial], key: str) -> dict[str, History]:
@@ -145,7 +145,5 @@ def read_histories(client: "MlflowClient", trials: Sequence[Trial], key: str) ->
 def require_metric(trials: Sequence[Trial], metric: str) -> None:
     if not any(metric in trial.latest for trial in trials):
         keys = {key for trial in trials for key in trial.latest}
-        nested = sorted((key for key in keys if key.endswith(f"/{metric}")), key=len)
-        similar = difflib.get_close_matches(metric, keys, n=5, cutoff=0)
-        nearest = ", ".join(list(dict.fromkeys(nested + similar))[:5]) or "none"
+        nearest = ", ".join(nearest_keys(metric, keys, cutoff=0)) or "none"
         raise NotFoundError(f"No trial has the metric {metric!r}. The nearest keys: {nearest}.")

@@ -1,7 +1,9 @@
 """Names that MLflow accepts, made from keys of any kind."""
 
+import difflib
 import hashlib
 import re
+from collections.abc import Collection
 from typing import Any
 
 MAX_KEY_LENGTH = 250
@@ -57,6 +59,13 @@ def safe_key(text: str) -> str:
     return shortened(safe_part(text))
 
 
+def nearest_keys(metric: str, keys: Collection[str], cutoff: float) -> list[str]:
+    """What a user may have meant: the same name further down, then similar names."""
+    nested = sorted((key for key in keys if key.endswith(f"/{metric}")), key=len)
+    similar = difflib.get_close_matches(metric, keys, n=5, cutoff=cutoff)
+    return list(dict.fromkeys(nested + similar))[:5]
+
+
 def safe_model_name(text: str) -> str:
     """A name that registries take and that can stand in a `models:/` URI."""
     name = re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")
@@ -68,6 +77,11 @@ def safe_model_name(text: str) -> str:
 def storable(text: str) -> str:
     """Text without NUL, which PostgreSQL refuses, or lone surrogates, which UTF-8 does."""
     return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\0")
+
+
+def printable_line(text: str) -> str:
+    """Text that cannot steer a terminal, or break its line."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def markdown_text(text: str) -> str:

@@ -1,9 +1,8 @@
 """A sweep's score: reading it, and telling the user when there is none."""
 
-import difflib
-
 from rl_tracking._notices import Notices
 from rl_tracking.results._flatten import flatten
+from rl_tracking.results._names import nearest_keys
 from rl_tracking.results._scores import (
     Result,
     Score,
@@ -81,9 +80,7 @@ class Scorer:
 
     def _warn_missing(self) -> None:
         metric = self._metric or ""
-        nested = sorted((key for key in self._keys if key.endswith(f"/{metric}")), key=len)
-        similar = difflib.get_close_matches(metric, self._keys, n=5, cutoff=0.3)
-        nearest = list(dict.fromkeys(nested + similar))[:5] or sorted(self._keys)[:5]
+        nearest = nearest_keys(metric, self._keys, cutoff=0.3) or sorted(self._keys)[:5]
         self._notices.warn(
             f"No result so far has the metric {metric!r}, so no checkpoint has a score and nothing "
             f"is staged. The nearest keys: {', '.join(nearest)}.",

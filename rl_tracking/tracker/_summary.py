@@ -6,6 +6,7 @@ from typing import Any
 from rl_tracking.results._names import markdown_text
 from rl_tracking.results._params import param_text
 from rl_tracking.results._scores import Score
+from rl_tracking.results._tags import DESCRIPTION_TAG
 
 
 def _brief(value: Any) -> str:
@@ -31,5 +32,5 @@ def best_tags(
         "best_trial_id": trial_id,
         "best_trial_name": trial_name,
         "score_metric": score.metric,
-        "mlflow.note.content": "\n".join(lines),
+        DESCRIPTION_TAG: "\n".join(lines),
     }

@@ -17,6 +17,7 @@ from rl_tracking.results._names import digest, storable
 from rl_tracking.results._params import PlainConfig, is_searched, leaves
 from rl_tracking.results._scores import Result, Score, is_better
 from rl_tracking.results._secrets import masked
+from rl_tracking.results._tags import KIND_TAG, PARENT_TAG
 from rl_tracking.tracker._options import Options
 from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._placement import place
@@ -27,7 +28,6 @@ from rl_tracking.tracker._shelf import Fill, Shelf
 from rl_tracking.tracker._summary import best_tags
 from rl_tracking.tracker._trial import Curve, TrialInfo
 
-KIND_TAG = "rl_tracking_kind"
 _MAX_RUN_NAME = 250
 
 
@@ -84,7 +84,7 @@ class Tracker:
         default_name = storable(masked(first.env or first.algorithm))
         destination, user_run = place(options, default_name, state.get("destination"))
         state["destination"] = asdict(destination)
-        self._nesting = {"mlflow.parentRunId": user_run} if user_run else {}
+        self._nesting = {PARENT_TAG: user_run} if user_run else {}
         self._session = Session(
             Path(options.journal_dir or default_root()) / self._key,
             destination,
