@@ -1,0 +1,91 @@
+"""What the released code wrote still loads, restores and continues. Never regenerate a sample."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rl_tracking import list_models, load_model, promote, rollback, stage_history
+from rl_tracking.registry._client import connect
+from tests.support.interface import interface
+from tests.support.journals import send
+from tests.support.released import SAMPLES, unpack, upgraded
+from tests.support.sweeps import history, runs, scores, weights, write_sweep
+
+UPGRADING = Path(__file__).parents[2] / "docs/upgrading.md"
+RESTORE = """
+import sys
+import ray
+from ray import tune
+from tests.support.trainables import Scripted
+
+ray.init(sys.argv[1])
+results = tune.Tuner.restore(sys.argv[2], Scripted).fit()
+assert not results.errors
+"""
+
+
+def test_every_released_signature_and_flag_is_still_there():
+    """A default may change, if the upgrade page names it."""
+    today = interface()
+    for name, parameters in json.loads((SAMPLES / "interface.json").read_text()).items():
+        for parameter, released in parameters.items():
+            now = today[name][parameter]
+            if now["default"] not in (released["default"], "required"):
+                assert f"`{parameter}" in UPGRADING.read_text(), (name, parameter)
+                now = now | {"default": released["default"]}
+            assert now == released, (name, parameter)
+        added = [today[name][new] for new in today[name].keys() - parameters.keys()]
+        assert all(new["default"] != "required" for new in added), name
+
+
+@pytest.mark.oldest
+def test_a_released_store_loads_and_takes_new_sweeps_and_moves():
+    store = upgraded(unpack("store"))
+    uri = {"tracking_uri": store}
+    assert list(list_models("toy", **uri).stage) == ["Staging", "Archived", "Production"]
+    assert weights("models:/toy/Staging", store) == {"score": 3, "iteration": 2}
+    assert weights("models:/toy/Production", store) == {"score": 1, "iteration": 1}
+
+    send(write_sweep(store, [2.5, 4]).folder)
+    assert weights("models:/toy/Staging", store)["score"] == 4
+    assert promote("toy", "Production", **uri).previous == 1
+    assert rollback("toy", "Production", **uri).version == 1
+    moves = stage_history("toy", "Production", **uri)
+    assert list(moves.action) == ["promote", "promote", "rollback", "promote", "rollback"]
+    assert list(moves.version) == [1, 3, 1, 5, 1]
+
+
+def test_a_released_sweep_that_was_killed_restores_and_continues(ray_session):
+    import ray
+
+    store = upgraded(unpack("sweep"))
+    address, folder = ray.get_runtime_context().gcs_address, Path("tune/sweep").absolute()
+    variables = os.environ | {"RL_TRACKING_JOURNAL_DIR": "journals"}
+    subprocess.run([sys.executable, "-c", RESTORE, address, folder], env=variables, check=True)
+    client = connect(store, store)
+    (run,), (parent,) = runs(client), runs(client, kind="sweep")
+    assert history(client, run, "eval/score") == list(enumerate([1, 5, 2, 7, 3, 9], 1))
+    assert run.info.status == parent.info.status == "FINISHED"
+    assert sorted(scores(client)) == [7, 9]
+    assert weights("models:/toy/Staging", store) == {"score": 9, "iteration": 6}
+    assert not list(Path("journals").iterdir())
+
+
+def test_a_released_checkpoint_acts_and_trains_on_with_its_metrics_and_shaping(ray_session):
+    from ray.rllib.algorithms.algorithm import Algorithm
+
+    unpack("checkpoint")
+    assert load_model(Path.cwd()).predict([0.0] * 4)[0] in (0, 1)
+    algo = Algorithm.from_checkpoint(str(Path.cwd()))
+    try:
+        result = algo.train()
+    finally:
+        algo.stop()
+    assert result["training_iteration"] == 2
+    measured = result["env_runners"]
+    assert measured["custom_metrics"]["steps_mean"] == measured["episodes"]["return_mean"]
+    assert result["learners"]["__all_modules__"]["shaping"]
