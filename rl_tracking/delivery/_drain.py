@@ -49,6 +49,8 @@ def _mlflow_settings(folder: Path) -> Iterator[None]:
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000, *thresholds[1:])
     try:
+        import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
+
         with watching_replies():
             yield
     finally:
