@@ -55,6 +55,23 @@ def as_number(value: Any) -> float | None:
     return None
 
 
+def _count(values: Any, depth: int = 0) -> int:
+    """The numbers in a list of lists or arrays, none of them copied. It stops past the limit."""
+    if hasattr(values, "shape"):
+        return math.prod(values.shape)
+    if not isinstance(values, list | tuple | deque):
+        return 1
+    if not values or type(values[0]) in _SCALARS:
+        return len(values)
+    if depth >= MAX_DEPTH:  # Or it holds itself.
+        return MAX_LIST_LENGTH + 1
+    count = 0
+    for row in values:
+        if (count := count + _count(row, depth + 1)) > MAX_LIST_LENGTH:
+            break
+    return count
+
+
 def _matcher(patterns: Sequence[str]) -> Callable[[str], object]:
     return re.compile("|".join(map(translate, patterns)) or "(?!)").match
 
@@ -160,11 +177,16 @@ class Flattener:
             self._warn(f"The value at {key.path!r} is left out: {error}", "unreadable value")
 
     def _add_statistics(self, key: _Key, values: Any) -> None:
-        if hasattr(values, "detach"):
-            values = values.detach().cpu().double().numpy()
-        if (values.size if isinstance(values, np.ndarray) else len(values)) > MAX_LIST_LENGTH:
+        children = [
+            key.children.get(name) or self._new_key(key, name, name) for name in _STATISTICS
+        ]
+        if not any(child.wanted for child in children):
+            return
+        if _count(values) > MAX_LIST_LENGTH:
             self._limit(f"a list of more than {MAX_LIST_LENGTH:,} items", key, "list")
             return
+        if hasattr(values, "detach"):
+            values = values.detach().cpu().double().numpy()
         if not hasattr(values, "shape") and values and as_number(values[0]) is None:
             first = values[0]
             is_row = isinstance(first, list | tuple) and first and as_number(first[0]) is not None
@@ -179,8 +201,7 @@ class Flattener:
         array = array.astype(float)
         with np.errstate(all="ignore"):
             numbers = (array.mean(), array.std(), array.min(), array.max(), array.size)
-        for statistic, number in zip(_STATISTICS, numbers, strict=True):
-            child = key.children.get(statistic) or self._new_key(key, statistic, statistic)
+        for child, number in zip(children, numbers, strict=True):
             if child.wanted:
                 self._leaves.append((child, float(number)))
 
