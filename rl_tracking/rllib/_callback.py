@@ -91,6 +91,10 @@ class RLlibMetricsCallback(RLlibCallback):
         if self._recorder:
             self._recorder.start(episode, env_index)
 
+    def on_episode_step(self, *, episode: Any, env_index: int, **kwargs: Any) -> None:
+        if self._recorder:
+            self._recorder.step(episode, env_index)
+
     def on_episode_end(self, *, episode: Any, env_index: int, **kwargs: Any) -> None:
         if self._recorder:
             self._recorder.end(episode, env_index)

@@ -15,6 +15,7 @@ import numpy as np
 
 from rl_tracking.rllib._actions import ActionLayout, Path
 from rl_tracking.rllib._camera import Camera
+from rl_tracking.rllib._observations import ObservationsChangedError
 from rl_tracking.rllib._options import Options
 from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._tally import Tally
@@ -43,6 +44,7 @@ class Recorder:
         self._options = options
         self._multi_agent = bool(runner.config.is_multi_agent)
         self._trace_type = MultiAgentTrace if self._multi_agent else SingleAgentTrace
+        self._shares_observations = bool(options.episode_metrics)
         self._traces: dict[int, Trace] = {}
         self._latest: Any = None  # What the env returned last, from a reset or a step.
         self._tally = Tally()
@@ -91,6 +93,13 @@ class Recorder:
         if self.camera and row == 0:
             self.camera.start()
 
+    def step(self, episode: Any, row: int) -> None:
+        if self._shares_observations and (trace := self._traces.get(row)):
+            try:
+                trace.share_observations(episode)
+            except Exception:  # The trace still has its copies.
+                self._shares_observations = False
+
     def end(self, episode: Any, row: int) -> None:
         if self.camera and row == 0:
             self.camera.stop()
@@ -106,7 +115,11 @@ class Recorder:
             if self._options.info_keys:
                 self._add_infos(trace)
             if self._options.episode_metrics:
-                whole = trace.whole_episode(episode)
+                try:
+                    whole = trace.whole_episode(episode)
+                except ObservationsChangedError:
+                    self._shares_observations = False
+                    raise
                 for name, function in self._options.episode_metrics.items():
                     with self.outbox.guard(f"The episode metric {name!r}"):
                         self._add_custom(name, [function(whole)])

@@ -9,6 +9,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rl_tracking.rllib._observations import ObservationLog
 from rl_tracking.rllib._options import Options
 
 SOLE_AGENT = None
@@ -28,8 +29,10 @@ class Trace:
         self._row = row
         self._options = options
         self._steps: list[Any] = []
+        self._observations = ObservationLog()
         if options.episode_metrics:
-            self._start = self._observation(reset[0]), self._info(reset[-1])
+            self._observations.append(self._by_agent(reset[0]))
+            self._first_info = self._info(reset[-1])
 
     @staticmethod
     def snapshot(actions: Any) -> Any:
@@ -42,7 +45,12 @@ class Trace:
     def whole_episode(self, last_chunk: Any) -> Any:
         raise NotImplementedError
 
-    def _observation(self, observations: Any) -> Any:
+    def share_observations(self, chunk: Any) -> None:
+        """Call it once RLlib has put the last step into its own chunk of the episode."""
+        self._observations.share(getattr(chunk, "agent_episodes", None) or {SOLE_AGENT: chunk})
+
+    def _by_agent(self, observations: Any) -> dict[Any, Any]:
+        """Copies of this row's observations."""
         raise NotImplementedError
 
     def _info(self, infos: Any) -> Any:
@@ -58,7 +66,8 @@ class Trace:
     def _keep_step(self, action: Any, stepped: Any) -> None:
         observations, *outcomes, infos = stepped
         rows = (copy(outcome[self._row]) for outcome in outcomes)
-        self._steps.append((self._observation(observations), action, *rows, self._info(infos)))
+        self._observations.append(self._by_agent(observations))
+        self._steps.append((action, *rows, self._info(infos)))
 
 
 class SingleAgentTrace(Trace):
@@ -78,11 +87,11 @@ class SingleAgentTrace(Trace):
             self._keep_step(actions[row], stepped)
 
     def whole_episode(self, last_chunk: Any) -> Any:
-        observations, actions, rewards, _, _, infos = zip(*self._steps, strict=True)
+        actions, rewards, _, _, infos = zip(*self._steps, strict=True)
         episode = SingleAgentEpisode(
             id_=last_chunk.id_,
-            observations=[self._start[0], *observations],
-            infos=[self._start[1], *infos],
+            observations=[step[SOLE_AGENT] for step in self._observations.read()],
+            infos=[self._first_info, *infos],
             actions=list(actions),
             action_space=last_chunk.action_space,
             rewards=list(rewards),
@@ -93,9 +102,9 @@ class SingleAgentTrace(Trace):
         episode.custom_data.update(last_chunk.custom_data)
         return episode
 
-    def _observation(self, observations: Any) -> Any:
+    def _by_agent(self, observations: Any) -> dict[Any, Any]:
         rows = observations if isinstance(observations, np.ndarray) else unbatch(observations)
-        return deepcopy(rows[self._row])
+        return {SOLE_AGENT: deepcopy(rows[self._row])}
 
     def _info(self, infos: Any) -> Any:
         return infos[self._row]  # The vector env builds new ones at each step.
@@ -128,15 +137,17 @@ class MultiAgentTrace(Trace):
             action_space=last_chunk.action_space,
             agent_to_module_mapping_fn=lambda agent, _: last_chunk.module_for(agent),
         )
-        episode.add_env_reset(observations=self._start[0], infos=self._start[1])
-        for observations, actions, rewards, ends, cuts, infos in self._steps:
+        first, *later = self._observations.read()
+        episode.add_env_reset(observations=first, infos=self._first_info)
+        for observations, step in zip(later, self._steps, strict=True):
+            actions, rewards, ends, cuts, infos = step
             episode.add_env_step(
                 observations, actions, rewards, infos, terminateds=ends, truncateds=cuts
             )
         episode.custom_data.update(last_chunk.custom_data)
         return episode
 
-    def _observation(self, observations: Any) -> Any:
+    def _by_agent(self, observations: Any) -> dict[Any, Any]:
         return {agent: _copied(value) for agent, value in observations[self._row].items()}
 
     def _info(self, infos: Any) -> Any:
