@@ -37,6 +37,6 @@ def buffers_results(trial: Trial) -> bool:
 
 def error_text(trial: Trial) -> str:
     if trial.error_file and Path(trial.error_file).is_file():
-        coloured = Path(trial.error_file).read_text(errors="replace")
+        coloured = Path(trial.error_file).read_text("utf-8", "replace")
         return re.sub(r"\x1b\[[\d;]*m", "", coloured)
     return "Tune recorded no traceback."

@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is instant."""
 
+import io
 import os
+import sys
 from typing import Any
 
 import click
@@ -27,6 +29,9 @@ class _Commands(click.Group):
 @click.version_option(__version__, prog_name="rl-tracking")
 def main() -> None:
     """MLflow tracking and a model registry for Ray RLlib and Tune."""
+    for stream in (sys.stdout, sys.stderr):  # A pipe has the locale's encoding, which may be ASCII.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     # By default MLflow retries a dead server for four minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")

@@ -34,7 +34,7 @@ class Archive:
         record = json.dumps({"env": played.env, "episodes": played.episodes})
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            with (self.folder / f"{key}.jsonl").open("a") as file:
+            with (self.folder / f"{key}.jsonl").open("a", encoding="utf-8") as file:
                 file.write(f"\n{record}")  # The break comes first, to end a torn line.
         except OSError as error:
             self._notices.warn(f"finished episodes cannot be kept for resuming: {error}", "write")

@@ -113,6 +113,9 @@ def _write_environment(model_dir: Path, python: str, requirements: Sequence[str]
         "build_dependencies": ["pip", "setuptools", "wheel"],
         "dependencies": ["-r requirements.txt"],
     }
-    (model_dir / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements))
-    (model_dir / "conda.yaml").write_text(yaml.safe_dump(conda))
-    (model_dir / "python_env.yaml").write_text(yaml.safe_dump(virtualenv))
+    for name, text in (
+        ("requirements.txt", "".join(f"{line}\n" for line in requirements)),
+        ("conda.yaml", yaml.safe_dump(conda)),
+        ("python_env.yaml", yaml.safe_dump(virtualenv)),
+    ):
+        (model_dir / name).write_text(text, "utf-8")

@@ -78,7 +78,7 @@ def _requirement_lines(requirements: str | Sequence[str]) -> list[str]:
         raise ArgumentError(
             f"There is no requirements file {requirements!r}. For one package, pass a list."
         )
-    lines = map(str.strip, Path(requirements).read_text().splitlines())
+    lines = map(str.strip, Path(requirements).read_text("utf-8-sig").splitlines())
     return [line for line in lines if line and not line.startswith("#")]
 
 

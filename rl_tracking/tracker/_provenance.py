@@ -17,7 +17,7 @@ def provenance() -> dict[str, str]:
     for package in ("ray", "mlflow", "torch", "gymnasium", "numpy"):
         with suppress(metadata.PackageNotFoundError):
             tags[f"{package}_version"] = metadata.version(package)
-    with suppress(KeyError, OSError):
+    with suppress(ImportError, KeyError, OSError):
         tags["mlflow.user"] = getpass.getuser()
     script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
     if script.name:
@@ -32,8 +32,8 @@ def provenance() -> dict[str, str]:
 def _git(folder: Path, *arguments: str) -> str | None:
     try:
         done = subprocess.run(
-            ["git", *arguments], cwd=folder, capture_output=True, text=True, timeout=5, check=True
+            ["git", *arguments], cwd=folder, capture_output=True, timeout=5, check=True
         )
     except (OSError, subprocess.SubprocessError):
         return None
-    return done.stdout.strip()
+    return done.stdout.decode().strip()
