@@ -1,48 +1,81 @@
-"""The sender process: `python -m rl_tracking._sender JOURNAL TIMEOUT`."""
+"""The sender process: `python -m rl_tracking._sender JOURNAL TIMEOUT`. TIMEOUT may be None."""
 
 import json
+import math
 import os
-import select
 import sys
 import threading
 import time
 from contextlib import suppress
 from pathlib import Path
+from queue import SimpleQueue
 
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._drain import drain
-from rl_tracking.delivery._journal import Journal
-from rl_tracking.delivery._supervisor import GAVE_UP, NOTICE_PREFIX
+from rl_tracking.delivery._journal import Journal, Overflow
+from rl_tracking.delivery._supervisor import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX
 from rl_tracking.report import illustrate
+
+_STALL_S = 60
+
+
+def _tell_the_driver(line: str) -> None:
+    with suppress(OSError):  # The driver may be dead.
+        os.write(1, f"\n{line}\n".encode())
 
 
 class _DriverNotices(Notices):
     """Warnings go to the driver, whose log the user reads."""
 
     def _emit(self, message: str, cause: str) -> None:
-        with suppress(OSError):  # The driver may be dead.
-            os.write(1, f"\n{NOTICE_PREFIX}{json.dumps([message, cause])}\n".encode())
+        _tell_the_driver(NOTICE_PREFIX + json.dumps([message, cause]))
 
 
-def _end_after_the_driver(driver_done: threading.Event, timeout: float) -> None:
-    driver = os.getppid()
-    while not select.select([0], [], [], 1)[0] and os.getppid() == driver:
-        pass
+def _take_stdin() -> int:
+    """On Windows, a library that is being loaded waits for any read of stdin itself."""
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    return pipe
+
+
+def _read_last_line(pipe: int, journal: Journal, driver_done: threading.Event) -> None:
+    """It holds the events that the driver had no space for. If the driver dies, none comes."""
+    with os.fdopen(pipe, "rb") as lines, suppress(ValueError):
+        journal.overflow = Overflow(**json.loads(lines.readline()))
     driver_done.set()
-    time.sleep(min(timeout, 1e9))
+
+
+def _end_after_the_driver(
+    driver_done: threading.Event, timeout: float, sent: "SimpleQueue[int]"
+) -> None:
+    driver = os.getppid()
+    while not driver_done.wait(1):
+        if os.getppid() != driver:  # It died, and a child that it forked holds the pipe open.
+            driver_done.set()
+    deadline = time.monotonic() + timeout
+    while time.monotonic() < deadline:
+        time.sleep(0.1)
+        _tell_the_driver(f"{PROGRESS_PREFIX}{sum(sent.get() for _ in range(sent.qsize()))}")
     os._exit(GAVE_UP)
 
 
 def main() -> None:
-    journal, timeout = Journal(Path(sys.argv[1])), float(sys.argv[2])
-    driver_done = threading.Event()
-    threading.Thread(target=_end_after_the_driver, args=(driver_done, timeout), daemon=True).start()
+    journal, driver_done = Journal(Path(sys.argv[1])), threading.Event()
+    timeout = math.inf if sys.argv[2] == "None" else float(sys.argv[2])
+    sent: SimpleQueue[int] = SimpleQueue()
+    for target, arguments in (
+        (_read_last_line, (_take_stdin(), journal, driver_done)),
+        (_end_after_the_driver, (driver_done, timeout, sent)),
+    ):
+        threading.Thread(target=target, args=arguments, daemon=True).start()
     outcome = drain(
         journal,
-        patience=timeout,
+        patience=_STALL_S if sys.argv[2] == "None" else max(timeout, _STALL_S),
+        best_first=True,
         writer_done=driver_done,
         notices=_DriverNotices(),
         illustrate=illustrate,
+        progress=sent.put,
     )
     os._exit(0 if outcome.delivered else GAVE_UP)  # Tearing down MLflow's modules takes a second.
 

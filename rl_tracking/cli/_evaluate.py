@@ -107,7 +107,7 @@ def _check_destination(
 ) -> None:
     """Before the episodes are played, not after."""
     from rl_tracking.evaluation._promotion import checked_terms
-    from rl_tracking.registry._stages import alias_for
+    from rl_tracking.registry._holders import alias_for
     from rl_tracking.registry._versions import check_model_name
 
     if register is not None:

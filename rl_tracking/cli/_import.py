@@ -1,3 +1,4 @@
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from rl_tracking.results._secrets import masked
 
 class _TerminalNotices(Notices):
     def _emit(self, message: str, cause: str) -> None:
-        if cause in ("outage", "blocked"):  # An import keeps no journal, since the folder stays.
+        if cause.startswith(("outage", "blocked")):  # An import keeps no journal.
             message = message.partition(" Everything is kept")[0]
         # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
         print(printable(f"Warning: {message}"), file=sys.stderr)
@@ -54,6 +55,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
 
     Importing a folder again adds only what is new in it. The folder is never changed.
     """
+    from rl_tracking.delivery._drain import request_timeout
     from rl_tracking.importer._folders import find_experiments
     from rl_tracking.importer._importing import import_experiment
     from rl_tracking.registry._client import connect
@@ -67,6 +69,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     )
     experiments = find_experiments(folder.expanduser())
     client = connect(given["tracking_uri"], given["registry_uri"], create=True)
+    os.environ.update(request_timeout(timeout))
     all_well = True
     for place, (path, trial_folders) in enumerate(experiments.items(), 1):
         try:

@@ -6,24 +6,38 @@ import click
 
 from rl_tracking.cli._common import printable, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
+from rl_tracking.registry._uris import check_uri
 from rl_tracking.results._secrets import masked
 
 if TYPE_CHECKING:
     from rl_tracking.delivery._destination import Destination
+    from rl_tracking.delivery._drain import Outcome
     from rl_tracking.delivery._journal import Journal
 
 
-def _send(journal: "Journal", destination: "Destination", timeout: float) -> bool:
-    """Send one journal with a progress bar, and say how it went. True if nothing is amiss."""
+_FIRST_ANSWER_S = 8
+
+
+def _send(
+    journal: "Journal", destination: "Destination", patience: float, first_answer: float
+) -> "Outcome":
+    """Send one journal with a progress bar, and say how it went."""
     from rl_tracking._progress import progress_bar
-    from rl_tracking.delivery._drain import drain
+    from rl_tracking.delivery._drain import Outcome, drain
+    from rl_tracking.delivery._rejected import has_damaged_lines
     from rl_tracking.report import illustrate
 
     total = journal.events_left()
+    if not total and has_damaged_lines(journal):
+        message = "has only damaged lines and their files. Delete it once you have looked at them."
+        click.echo(printable(f"{journal.folder} {message}"))
+        return Outcome(delivered=True)
     with progress_bar("Sending", total) as advance:
         outcome = drain(
             journal,
-            patience=timeout,
+            patience=patience,
+            first_answer=first_answer,
+            best_first=True,
             destination=destination,
             illustrate=illustrate,
             progress=advance,
@@ -32,11 +46,43 @@ def _send(journal: "Journal", destination: "Destination", timeout: float) -> boo
         message = "its sweep is running, and sends it by itself."
     elif not outcome.delivered:
         message = f"{journal.events_left()} events are left, and are kept in {journal.folder}."
+    elif outcome.rejected:
+        message = (
+            f"{destination} rejected {outcome.rejected} events and has the rest. They are tried "
+            "again by each sync, until you delete their folder."
+        )
     else:
-        set_aside = f", but for {outcome.rejected} that it rejected" if outcome.rejected else ""
-        message = f"{total} events are in {destination}{set_aside}."
+        message = f"{total} events are in {destination}."
     click.echo(printable(f"{journal.folder.name}: {message}"))
-    return outcome.in_use or (outcome.delivered and not outcome.rejected)
+    return outcome
+
+
+def _destination(
+    journal: "Journal", experiment: str | None, tracking_uri: str | None, registry_uri: str | None
+) -> "Destination":
+    """The journal's own, but for what the command line says."""
+    from rl_tracking.delivery._destination import Destination
+    from rl_tracking.delivery._journal import DamagedHeaderError
+
+    try:
+        destination = journal.destination()
+    except DamagedHeaderError:
+        if not (tracking_uri and experiment):
+            raise
+        destination = Destination(None, None, "", None)
+    is_elsewhere = tracking_uri and masked(tracking_uri) != destination.tracking_uri
+    if is_elsewhere and destination.experiment_id and not experiment:
+        raise ArgumentError(
+            f"{journal.folder} names its experiment by an id, which means another one in "
+            "another store. Add --experiment NAME."
+        )
+    if tracking_uri:
+        destination = replace(destination, tracking_uri=tracking_uri, folder=str(Path.cwd()))
+    if registry_uri:
+        destination = replace(destination, registry_uri=registry_uri)
+    if experiment:
+        destination = replace(destination, experiment_name=experiment, experiment_id=None)
+    return destination
 
 
 @click.command()
@@ -58,35 +104,32 @@ def command(
     """
     from rl_tracking.delivery._journal import default_root, find_journals
 
+    check_uri(tracking_uri)
+    check_uri(registry_uri)
     if folder and not folder.is_dir() and not folder.parent.is_dir():
         raise NotFoundError(f"There is no folder {folder}. Name the sweep's journal_dir.")
     folder = folder or default_root()
     journals = find_journals(folder)
     if not journals:
         click.echo(printable(f"Nothing to send: there is no journal in {folder}."))
-    all_well = True
+    source = click.get_current_context().get_parameter_source("timeout")
+    first_answer = _FIRST_ANSWER_S if source is click.core.ParameterSource.DEFAULT else timeout
+    all_well, silent = True, set()
     for journal in journals:
         try:
-            destination = journal.destination()
-            is_elsewhere = tracking_uri and masked(tracking_uri) != destination.tracking_uri
-            if is_elsewhere and destination.experiment_id and not experiment:
-                raise ArgumentError(
-                    f"{journal.folder} names its experiment by an id, which means another one in "
-                    "another store. Add --experiment NAME."
-                )
+            destination = _destination(journal, experiment, tracking_uri, registry_uri)
         except FileNotFoundError:  # Another sync has just finished it.
             continue
         except (ArgumentError, FormatError) as error:
             click.echo(printable(f"Error: {error}"), err=True)
             all_well = False
             continue
-        if tracking_uri:
-            here = str(Path.cwd())
-            destination = replace(destination, tracking_uri=tracking_uri, folder=here)
-        if registry_uri:
-            destination = replace(destination, registry_uri=registry_uri)
-        if experiment:
-            destination = replace(destination, experiment_name=experiment, experiment_id=None)
-        all_well &= _send(journal, destination, timeout)
+        if str(destination) in silent:
+            click.echo(printable(f"{journal.folder.name}: not tried, and kept."))
+            continue
+        outcome = _send(journal, destination, timeout, first_answer)
+        all_well &= outcome.in_use or (outcome.delivered and not outcome.rejected)
+        if outcome.never_answered:
+            silent.add(str(destination))
     if not all_well:
         raise SystemExit(1)

@@ -20,6 +20,12 @@ class Destination:
     def working_folder(self) -> Path:
         return Path(self.folder) if Path(self.folder).is_dir() else Path.cwd()
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is a server or a database on the network. A local store is slow to create."""
+        uri = self.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI") or ""
+        return uri.startswith(("http", "postgresql", "mysql", "mssql"))
+
     def without_secrets(self) -> "Destination":
         tracking, registry = (uri and masked(uri) for uri in (self.tracking_uri, self.registry_uri))
         return replace(self, tracking_uri=tracking, registry_uri=registry)

@@ -1,6 +1,7 @@
 """Sending a journal to MLflow. The sender process, `rl-tracking sync` and `import` all use this."""
 
 import gc
+import math
 import os
 import threading
 import time
@@ -11,17 +12,24 @@ from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._destination import Destination
-from rl_tracking.delivery._events import End, Start, decode
-from rl_tracking.delivery._faults import Fault, watching_replies
-from rl_tracking.delivery._file_calls import FileCalls, Illustrator
-from rl_tracking.delivery._journal import Cursor, Journal
-from rl_tracking.delivery._lane import Lane
-from rl_tracking.delivery._rejected import Rejected
+from rl_tracking.delivery._events import End, Log, Start
+from rl_tracking.delivery._faults import (
+    Fault,
+    classify,
+    explain,
+    is_about_credentials,
+    watching_replies,
+)
+from rl_tracking.delivery._file_calls import Illustrator
+from rl_tracking.delivery._file_lane import FileLane
+from rl_tracking.delivery._journal import Cursor, DamagedHeaderError, Journal, header_for
+from rl_tracking.delivery._lane import Delivery, Lane
+from rl_tracking.delivery._rejected import Rejected, has_damaged_lines
 from rl_tracking.delivery._retries import Retries
-from rl_tracking.delivery._run_calls import RunCalls
+from rl_tracking.delivery._run_lane import RunLane
+from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
 from rl_tracking.delivery._writer import JournalWriter
-from rl_tracking.results._secrets import masked
 
 # MLflow's own retries would block for minutes and repeat a create; the lanes retry instead.
 _FORCED = {
@@ -29,7 +37,14 @@ _FORCED = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
-_DEFAULTS = {"MLFLOW_HTTP_REQUEST_TIMEOUT": "30"}
+_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+_SILENCE_S = 120  # A request to a database or a cloud's storage may have no timeout.
+_CHECK_THE_ADDRESS = "Check the address, and that it is running."
+
+
+def request_timeout(patience: float) -> dict[str, str]:
+    """The variable that keeps one hung request from outlasting `patience` by much."""
+    return {_TIMEOUT: os.environ.get(_TIMEOUT) or str(math.ceil(max(5, min(30, patience))))}
 
 
 @dataclass(frozen=True)
@@ -37,13 +52,15 @@ class Outcome:
     delivered: bool
     rejected: int = 0
     in_use: bool = False  # A running sweep's own sender has the journal.
+    never_answered: bool = False
 
 
 @contextmanager
-def _mlflow_settings(folder: Path) -> Iterator[None]:
+def _mlflow_settings(folder: Path, patience: float) -> Iterator[None]:
     """These are process-wide, which is why the sender has a process of its own."""
     before, previous_folder = dict(os.environ), Path.cwd()
-    os.environ.update(_DEFAULTS | before | _FORCED)
+    settings = request_timeout(patience) | _FORCED
+    os.environ.update(settings)
     os.chdir(folder)
     # Importing MLflow and building its batches make objects by the million, and few are garbage.
     thresholds = gc.get_threshold()
@@ -56,7 +73,7 @@ def _mlflow_settings(folder: Path) -> Iterator[None]:
     finally:
         gc.set_threshold(*thresholds)
         os.chdir(previous_folder)
-        for name in _DEFAULTS | _FORCED:
+        for name in settings:
             os.environ.pop(name)
         os.environ.update(before)
 
@@ -65,6 +82,8 @@ def drain(
     journal: Journal,
     *,
     patience: float = 60,
+    first_answer: float = math.inf,
+    best_first: bool = False,
     writer_done: threading.Event | None = None,
     destination: Destination | None = None,
     notices: Notices | None = None,
@@ -73,72 +92,88 @@ def drain(
 ) -> Outcome:
     """Send the journal, and remove it once its writer is gone and all is sent.
 
-    With `writer_done`, follow the journal until that is set. From then on, give up after
-    `patience` seconds without progress.
+    With `writer_done`, follow the journal until that is set. From then on, give up when the store
+    has failed for `patience` seconds, or a server has not answered once in `first_answer`.
+    With `best_first`, the best checkpoint that is left then goes ahead of the other files.
     """
     if writer_done is None:
         writer_done = threading.Event()
         writer_done.set()
-    while journal.exists():
-        if lock := journal.try_lock("sender", 0.2):
+
+    def send() -> Outcome:
+        try:
+            stored = journal.destination()  # This also checks the format.
+        except DamagedHeaderError:
+            if destination is None:
+                raise
+            stored = destination
+        sender = _Sender(journal, destination or stored, notices or Notices(), writer_done)
+        return sender.run(patience, first_answer, best_first, illustrate, progress)
+
+    try:
+        while journal.exists() or not writer_done.is_set():
+            if not journal.exists():  # The disk has had no space for it so far.
+                writer_done.wait(0.5)
+            elif lock := journal.try_lock("sender", 0.2):
+                try:
+                    if journal.exists():
+                        return send()
+                finally:
+                    lock.release()
+            elif writer_done.is_set() and journal.exists():
+                if (writer := journal.try_lock("writer", 1)) is None and journal.exists():
+                    return Outcome(delivered=False, in_use=True)
+                if writer:
+                    writer.release()
+        if journal.overflow.header:
+            return send()
+        if journal.folder.is_dir():  # Another sender finished it, and our lock made it again.
+            _empty_if_unused(
+                journal, lambda: {f.suffix for f in journal.folder.iterdir()} <= {".lock"}
+            )
+        return Outcome(delivered=True)
+    finally:
+        journal.remove_if_emptied()
+
+
+def _empty_if_unused(journal: Journal, is_finished: Callable[[], bool]) -> None:
+    with suppress(OSError):
+        if lock := journal.try_lock("writer"):
             try:
-                if journal.exists():
-                    stored = journal.destination()  # This also checks the format.
-                    sender = _Sender(
-                        journal,
-                        destination or stored,
-                        notices or Notices(),
-                        illustrate,
-                        writer_done,
-                    )
-                    return sender.run(patience, progress)
+                if is_finished():
+                    journal.empty()
             finally:
                 lock.release()
-        elif writer_done.is_set() and journal.exists():
-            if (writer := journal.try_lock("writer", 1)) is None:
-                return Outcome(delivered=False, in_use=True)
-            writer.release()
-    if journal.folder.is_dir():  # Another sender finished it, and our lock made the folder again.
-        _remove_if_unused(
-            journal, lambda: {f.suffix for f in journal.folder.iterdir()} <= {".lock"}
-        )
-    return Outcome(delivered=True)
 
 
-def _remove_if_unused(journal: Journal, is_finished: Callable[[], bool]) -> None:
-    if lock := journal.try_lock("writer"):
-        try:
-            if is_finished():
-                journal.remove()
-        finally:
-            lock.release()
+def _last_seen_ms(journal: Journal) -> int:
+    """When the writer last wrote. A copy's files have the time of the copying, so events lead."""
+    for number in reversed(journal.segments("runs")):
+        events = journal.events("runs", Cursor(number), Start, Log, End)
+        if latest := max((event.time_ms for event, _ in events), default=0):
+            return int(latest)
+    return int(time.time() * 1000)
 
 
-def _open_runs(journal: Journal, cursor: Cursor) -> list[str]:
-    open_runs = dict.fromkeys(cursor.memory)
-    for line, _, _ in journal.lines("runs", cursor):
-        if line.startswith((b'{"event":"Start"', b'{"event":"End"')):
-            with suppress(ValueError):
-                if isinstance(event := decode(line), Start):
-                    open_runs[event.run] = None
-                else:
-                    open_runs.pop(event.run, None)
-    return list(open_runs)
-
-
-def _end_abandoned_runs(journal: Journal, lane: Lane, notices: Notices) -> None:
+def _end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> None:
     """If the writer is gone, the runs that it left open were killed."""
-    if (writer := JournalWriter.open(journal, notices, timeout=0.5)) is None:
+    writer = JournalWriter(journal, None, notices)
+    try:
+        writer.open(timeout=0.5)
+    except OSError:
         return
     try:
         with lane.reading:
-            open_runs = _open_runs(journal, lane.cursor)
-            segments = [journal.segment_path("runs", number) for number in journal.segments("runs")]
-            last_seen = segments[-1].stat().st_mtime if segments else time.time()
+            open_runs = dict.fromkeys(lane.cursor.memory)
+            for event, _ in journal.events("runs", lane.cursor, Start, End):
+                open_runs[event.run] = None
+                if isinstance(event, End):
+                    del open_runs[event.run]
+            last_seen = _last_seen_ms(journal) if open_runs else 0
         for run in reversed(open_runs):
-            writer.append(End(run, int(last_seen * 1000), "KILLED"))
+            writer.append(End(run, last_seen, "KILLED"))
     finally:
-        writer.close()
+        journal.overflow.segments = writer.close().segments | journal.overflow.segments
 
 
 class _Sender:
@@ -147,69 +182,111 @@ class _Sender:
         journal: Journal,
         destination: Destination,
         notices: Notices,
-        illustrate: Illustrator | None,
         writer_done: threading.Event,
     ) -> None:
         self._retries = Retries(writer_done)
         self._journal = journal
         self._destination = destination
         self._notices = notices
-        self._rejected = Rejected(journal, destination, notices)
-        store = Store(destination, self._retries)
-        runs = Lane("runs", journal, RunCalls(store), self._rejected, self._report)
-        file_calls = FileCalls(store, journal, notices, runs.is_delivered, illustrate)
-        self._lanes = (runs, Lane("files", journal, file_calls, self._rejected, self._report))
+        self._has_reported_outage = False
+        sweep, store = journal.sweep(), Store(destination, self._retries)
+        self._delivery = Delivery(
+            journal=journal,
+            sweep=sweep,
+            store=store,
+            runs=Runs(store, journal, sweep),
+            rejected=Rejected(journal, header_for(destination, sweep), notices),
+            notices=notices,
+            complete=threading.Event(),
+            report_fault=self._report,
+        )
 
-    def _report(self, fault: Fault, error: Exception, failures: int) -> None:
-        reason = masked(str(error) or repr(error))[:400]
-        if fault is Fault.BLOCKED:
+    def _report(self, error: BaseException, failures: int) -> None:
+        if classify(error) is not Fault.PASSING:
+            verb = "refuses us" if is_about_credentials(error) else "cannot be written to"
             self._notices.warn(
-                f"{self._destination} refuses us: {reason}. Check the URI and the credentials "
-                "(MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD)."
-                f" Everything is kept in {self._journal.folder}.",
-                "blocked",
+                f"{self._destination} {verb}: {explain(error)} Everything is kept in "
+                f"{self._journal.folder}.",
+                f"blocked {explain(error)[:25]}",
             )
         elif failures >= 2:
-            self._notices.warn(
-                f"{self._destination} is not answering: {reason}. Everything is kept, and is "
-                "sent when it is back.",
-                "outage",
+            self._report_outage(explain(error))
+
+    def _report_outage(self, reason: str) -> None:
+        self._has_reported_outage = True
+        advice = "" if self._delivery.store.is_connected else f" {_CHECK_THE_ADDRESS}"
+        self._notices.warn(
+            f"{self._destination} is not answering: {reason}{advice} Everything is kept, and is "
+            "sent when it is back.",
+            "outage",
+        )
+
+    def run(
+        self,
+        patience: float,
+        first_answer: float,
+        best_first: bool,
+        illustrate: Illustrator | None,
+        progress: Callable[[int], None],
+    ) -> Outcome:
+        runs = RunLane(self._delivery)
+        files = FileLane(self._delivery, runs, illustrate, best_first)
+        threads = [threading.Thread(target=lane.run, daemon=True) for lane in (runs, files)]
+
+        def is_finished() -> bool:
+            journal = self._journal
+            if runs.cursor.memory or has_damaged_lines(journal):
+                return False
+            return journal.is_delivered("runs", runs.cursor) and journal.is_delivered(
+                "files", files.cursor
             )
 
-    def run(self, patience: float, progress: Callable[[int], None]) -> Outcome:
-        threads = [
-            threading.Thread(target=lane.run, args=[self._retries], daemon=True)
-            for lane in self._lanes
-        ]
-        with _mlflow_settings(self._destination.working_folder):
-            for thread in threads:
-                thread.start()
-            try:
-                self._retries.hurry.wait()
-                _end_abandoned_runs(self._journal, self._lanes[0], self._notices)
-                delivered = self._wait(patience, progress)
-            finally:
-                self._retries.stop.set()
-            for thread in threads:
-                thread.join(1)  # One that hangs in a request is left to end with the process.
-        if delivered:
-            _remove_if_unused(self._journal, self._is_finished)
-        return Outcome(delivered, self._rejected.count)
+        try:
+            with _mlflow_settings(self._destination.working_folder, patience):
+                for thread in threads:
+                    thread.start()
+                try:
+                    self._retries.hurry.wait()
+                    _end_abandoned_runs(self._journal, runs, self._notices)
+                    self._delivery.complete.set()
+                    self._wait([runs, files], patience, first_answer, progress)
+                finally:
+                    self._retries.stop.set()
+                for thread in threads:
+                    thread.join(1)  # One that hangs in a request is left to end with the process.
+            if delivered := runs.is_delivered and files.is_delivered:
+                self._delivery.rejected.keep_unnamed_files()
+                _empty_if_unused(self._journal, is_finished)
+        finally:
+            rejected = self._delivery.rejected.close()
+        never_answered = self._has_reported_outage and not self._delivery.store.is_connected
+        return Outcome(delivered, rejected, never_answered=never_answered)
 
-    def _is_finished(self) -> bool:
-        open_runs = self._lanes[0].cursor.memory
-        return not open_runs and all(lane.is_delivered() for lane in self._lanes)
-
-    def _wait(self, patience: float, progress: Callable[[int], None]) -> bool:
-        began, shown = time.monotonic(), 0
-        while waiting := [lane for lane in self._lanes if not lane.is_delivered()]:
-            sent = sum(lane.sent for lane in self._lanes)
+    def _wait(
+        self,
+        lanes: list[Lane],
+        patience: float,
+        first_answer: float,
+        progress: Callable[[int], None],
+    ) -> None:
+        """Until each lane has ended or stopped advancing."""
+        began, shown = time.monotonic(), sum(lane.sent for lane in lanes)
+        while working := [lane for lane in lanes if not lane.has_ended]:
+            sent, now = sum(lane.sent for lane in lanes), time.monotonic()
             progress(sent - shown)
             shown = sent
-            last_progress = max(began, *(lane.progressed_at for lane in self._lanes))
-            stalled = time.monotonic() - last_progress > patience
-            # A slow upload is no fault, so only a lane that fails makes us give up.
-            if waiting[0].fault is Fault.BLOCKED or (stalled and waiting[0].fault):
-                return False
+            silent_for = now - max(began, self._retries.answered_at)
+            is_remote = self._destination.is_remote
+            if is_remote and not self._delivery.store.is_connected:
+                limit = max(1, min(first_answer, patience))
+            else:
+                limit = patience + _SILENCE_S + max(lane.allowance_s for lane in working)
+            failing = [max(began, lane.failing_since) for lane in working if lane.failing_since]
+            is_failing = any(now - since > patience for since in failing)
+            if silent_for > limit:
+                self._report_outage(f"nothing came in {limit:.0f} s.")
+                return
+            # A slow upload is no fault, and the other lane may still be getting its events through.
+            if is_failing and all(lane.failing_since or lane.is_idle for lane in working):
+                return
             time.sleep(0.03)
-        return True

@@ -1,6 +1,6 @@
-"""What an error means for an event: try again, wait for the user, or set it aside."""
+"""What an error means: try again, wait for the user, or set the event aside and go on."""
 
-import json
+import errno
 import re
 import threading
 import time
@@ -12,60 +12,112 @@ from http.client import HTTPConnection, HTTPResponse
 
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry._client import error_code
+from rl_tracking.results._secrets import masked
 
-_REFUSED = ("CUSTOMER_UNAUTHORIZED", "PERMISSION_DENIED", "UNAUTHENTICATED")
-_REJECTED = (
-    "BAD_REQUEST",
-    "INVALID_PARAMETER_VALUE",
-    "INVALID_STATE",
-    "RESOURCE_ALREADY_EXISTS",
-    "RESOURCE_DOES_NOT_EXIST",
-)
+# By name, since requests, urllib3, SQLAlchemy and each cloud's library have their own classes.
+_NETWORK_ERRORS = {
+    *("ConnectionError", "ChunkedEncodingError", "HTTPClientError", "IncompleteRead"),
+    *("ProtocolError", "ServiceRequestError", "ServiceResponseError", "Timeout", "TimeoutError"),
+    *("TransportError", "gaierror"),
+}
+_NETWORK_ERRNOS = {errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ESTALE}
+_BUSY_CODES = ("REQUEST_LIMIT_EXCEEDED", "TEMPORARILY_UNAVAILABLE")
 # MLflow reports most of its database's troubles as BAD_REQUEST, these passing ones among them.
-_DATABASE_TROUBLE = re.compile(
+_BUSY_DATABASE = re.compile(
     r"QueuePool|InterfaceError|IntegrityError|UniqueViolation|InternalError|read-only|"
     r"connection (?:already|is|was) closed|transaction (?:has been|is) (?:rolled back|aborted)"
 )
+# Drivers raise one OperationalError for a busy database and for these, which last.
+_BROKEN_DATABASE = re.compile(
+    r"authentication failed|no password supplied|Access denied|does not exist|Unknown database|"
+    r"readonly database|unable to open|no such (?:table|column)|disk is full|disk I/O error"
+)
+_FIXES = {
+    "Unable to locate credentials": (
+        "The experiment keeps its files on S3: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+    ),
+    "mlflow-artifacts": (
+        "If the experiment was made through a server, only that server can store its files: give "
+        "its http:// address as tracking_uri, or use another experiment."
+    ),
+}
+_CREDENTIALS = (
+    "Check the credentials (MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and "
+    "MLFLOW_TRACKING_PASSWORD) and what they allow."
+)
+_LONGEST_MESSAGE = 4000  # A database's error may quote a whole batch.
 _reply = threading.local()
 
 
 class Fault(Enum):
-    PASSING = "passing"  # The server is down or busy.
-    BLOCKED = "blocked"  # A credential or a setting is wrong; the events are fine.
-    REJECTED = "rejected"  # This event will never be taken.
+    PASSING = "passing"  # The network, the server or the database is down or busy.
+    BLOCKED = "blocked"  # Nothing is taken until the user mends a credential or a setting.
+    REJECTED = "rejected"  # This request is refused, but others may be taken.
 
 
 class BlockedError(RLTrackingError):
     """Nothing can be sent until the user acts."""
 
 
-class NotYetError(RLTrackingError):
-    """The event needs one that the other lane has not sent yet."""
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
 
 
 def _reply_to(error: BaseException) -> tuple[int | None, str | None]:
     """The status and Retry-After behind an error. They stay with it, should it change threads."""
-    latest = getattr(_reply, "latest", (None, None))
-    reply: tuple[int | None, str | None] = vars(error).setdefault("_rl_tracking_reply", latest)
+    noted = (vars(cause).get("_rl_tracking_reply") for cause in _causes(error))
+    reply = next(filter(None, noted), getattr(_reply, "latest", (None, None)))
+    vars(error)["_rl_tracking_reply"] = reply
     return reply
 
 
+def _status(error: BaseException) -> int:
+    """The HTTP status of the failed request, or 0. Clouds' libraries use threads of their own."""
+    for cause in _causes(error):
+        response = getattr(cause, "response", None)
+        if isinstance(response, dict):
+            return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
+        if isinstance(status := getattr(response, "status_code", None), int):
+            return status
+    return _reply_to(error)[0] or 0
+
+
 def classify(error: BaseException) -> Fault:
-    status, code = _reply_to(error)[0], error_code(error)
-    if isinstance(error, BlockedError | ImportError) or code in _REFUSED or status in (401, 403):
+    _reply_to(error)
+    status, causes = _status(error), list(_causes(error))
+    kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
+    codes = {error_code(cause) for cause in causes}
+    if isinstance(error, BlockedError) or "SSLCertVerificationError" in kinds:
         return Fault.BLOCKED
-    if "password authentication failed" in str(error) or "Access denied for user" in str(error):
-        return Fault.BLOCKED
-    if status is not None and (status >= 500 or status in (408, 429)):
-        return Fault.PASSING
-    if code == "BAD_REQUEST" and _DATABASE_TROUBLE.search(str(error)):
-        return Fault.PASSING
-    if code in _REJECTED or status in (400, 413, 422):
-        return Fault.REJECTED
-    is_bad_event = isinstance(error, RLTrackingError | LookupError | TypeError | ValueError)
-    if is_bad_event and not isinstance(error, NotYetError | json.JSONDecodeError):
-        return Fault.REJECTED
-    return Fault.PASSING  # When in doubt, keep the event.
+    if "OperationalError" in kinds:
+        return Fault.BLOCKED if _BROKEN_DATABASE.search(str(error)) else Fault.PASSING
+    can_pass = (
+        status >= 500
+        or status in (408, 429)
+        or kinds & _NETWORK_ERRORS
+        or any(getattr(cause, "errno", None) in _NETWORK_ERRNOS for cause in causes)
+        or codes.intersection(_BUSY_CODES)
+        or ("BAD_REQUEST" in codes and _BUSY_DATABASE.search(str(error)))
+    )
+    return Fault.PASSING if can_pass else Fault.REJECTED
+
+
+def is_about_credentials(error: BaseException) -> bool:
+    """Whether MLflow's server answered 401 or 403. A cloud's storage has credentials of its own."""
+    by_cloud = any(isinstance(getattr(c, "response", None), dict) for c in _causes(error))
+    return _status(error) in (401, 403) and not by_cloud
+
+
+def explain(error: BaseException) -> str:
+    """The error's own message as a sentence, and the fix where the message names none."""
+    text = masked(str(error).strip() or repr(error))[:_LONGEST_MESSAGE]
+    fixes = [fix for sign, fix in _FIXES.items() if sign in text and _status(error) < 400]
+    fixes += [_CREDENTIALS] if is_about_credentials(error) else []
+    return " ".join([text.removesuffix(".") + ".", *fixes])
 
 
 def retry_after(error: BaseException) -> float:

@@ -1,31 +1,38 @@
 """A sweep's journal on disk, and reading it.
 
-journal.json          the format version and the destination
+journal.json          the format version, the destination and the sweep
 runs-000001.jsonl     events, one a line, in segments; the same for the lane `files`
 runs.cursor           how far a lane is delivered, and what its sender must remember
-staged/NAME/          files that wait for their upload
+staged/NAME/          files that wait for their upload; see `_staging.py`
 rows/                 rows that are still being appended to, and become staged files
+deleting.json         pruned versions whose files may still be in MLflow
 writer.lock           held while a sweep writes; sender.lock likewise while one is sent
 """
 
+import io
 import json
 import os
+import re
 import shutil
-import uuid
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import BaseFileLock, FileLock, Timeout
 
 from rl_tracking.delivery._destination import Destination
-from rl_tracking.delivery._events import FORMAT_VERSION, LANES
+from rl_tracking.delivery._events import FORMAT_VERSION, LANES, decode, from_record, opening
 from rl_tracking.errors import FormatError
 
 HEADER = "journal.json"
 REJECTED_SUFFIX = ".rejected"
+_EMPTIED = "emptied"
+
+
+class DamagedHeaderError(FormatError):
+    """The journal's events may be whole, but it no longer says where they go."""
 
 
 def default_root() -> Path:
@@ -34,8 +41,25 @@ def default_root() -> Path:
 
 def write_atomically(path: Path, data: Any) -> None:
     draft = path.with_suffix(".draft")
-    draft.write_text(json.dumps(data))
+    draft.write_bytes(json.dumps(data).encode())
     draft.replace(path)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What the sender must know even if no event that is left says it. Old journals lack it."""
+
+    key: str | None = None
+    name: str | None = None
+    time_ms: int = 0
+    model: str | None = None  # None: named after the experiment
+    keep: int | None = 0
+    stage: str | None = None
+
+
+def header_for(destination: Destination, sweep: Sweep) -> dict[str, Any]:
+    stored = asdict(destination.without_secrets())
+    return {"format": FORMAT_VERSION, "destination": stored, "sweep": asdict(sweep)}
 
 
 @dataclass
@@ -45,30 +69,54 @@ class Cursor:
     memory: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass
+class Overflow:
+    """The end of a journal, which a full disk left in memory. It reads as one more segment."""
+
+    header: dict[str, Any] | None = None
+    segments: dict[str, tuple[int, str]] = field(default_factory=dict)  # By lane: number and text
+
+
 class Journal:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
+        self.overflow = Overflow()
 
     def exists(self) -> bool:
         return (self.folder / HEADER).exists()
 
-    def write_header(self, destination: Destination) -> None:
-        header = {"format": FORMAT_VERSION, "destination": asdict(destination.without_secrets())}
+    @property
+    def is_set_aside(self) -> bool:
+        return self.folder.name.endswith(REJECTED_SUFFIX)
+
+    def write_header(self, header: dict[str, Any]) -> None:
         write_atomically(self.folder / HEADER, header)
+
+    def _header(self) -> Any:
+        return self.overflow.header or json.loads((self.folder / HEADER).read_bytes())
 
     def destination(self) -> Destination:
         try:
-            header = json.loads((self.folder / HEADER).read_bytes())
+            header = self._header()
             if header["format"] > FORMAT_VERSION:
                 raise FormatError(
                     f"The journal {self.folder} has format {header['format']}, and this release "
                     f"reads formats up to {FORMAT_VERSION}. Upgrade rl_tracking to send it."
                 )
-            return Destination(**header["destination"])
+            destination: Destination = from_record(Destination, header["destination"])
         except (ValueError, KeyError, TypeError) as error:
-            raise FormatError(
-                f"{self.folder / HEADER} is damaged ({error!r}). Copy the folder again."
+            raise DamagedHeaderError(
+                f"{self.folder / HEADER} is damaged ({error!r}). Copy the folder again, or say "
+                "where it goes with both --tracking-uri and --experiment."
             ) from error
+        return destination
+
+    def sweep(self) -> Sweep:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            sweep: Sweep = from_record(Sweep, self._header()["sweep"])
+            return sweep
+        key = self.folder.name.partition(".")[0]
+        return Sweep(key if re.fullmatch("[0-9a-f]{24}", key) else None)
 
     def try_lock(self, role: str, timeout: float = 0) -> BaseFileLock | None:
         """The lock of "writer" or "sender". The system frees it when its process dies."""
@@ -78,28 +126,36 @@ class Journal:
             lock.acquire(timeout)
         except (Timeout, FileNotFoundError):
             return None
-        if not path.exists():  # The folder was removed while we opened the file.
+        if self.is_emptied() or not path.exists():  # The folder is being removed, or has been.
             lock.release()
             return None
         return lock
-
-    def staged(self, name: str) -> Path:
-        if Path(name).name != name or name.startswith("."):
-            raise ValueError(f"{name!r} is no staged folder")
-        return self.folder / "staged" / name
 
     def segment_path(self, lane: str, number: int) -> Path:
         return self.folder / f"{lane}-{number:06d}.jsonl"
 
     def segments(self, lane: str) -> list[int]:
         names = (path.stem.partition("-")[2] for path in self.folder.glob(f"{lane}-*.jsonl"))
-        return sorted(int(name) for name in names if name.isdigit())
+        numbers = {int(name) for name in names if name.isdigit()}
+        if lane in self.overflow.segments:
+            numbers.add(self.overflow.segments[lane][0])
+        return sorted(numbers)
+
+    def next_segment(self, lane: str) -> int:
+        return max([self.cursor(lane).segment, *self.segments(lane)]) + 1
+
+    def _open_segment(self, lane: str, number: int) -> BinaryIO:
+        in_memory, text = self.overflow.segments.get(lane, (None, ""))
+        if number == in_memory:
+            return io.BytesIO(text.encode())
+        return self.segment_path(lane, number).open("rb")
 
     def cursor(self, lane: str) -> Cursor:
-        try:
-            return Cursor(**json.loads((self.folder / f"{lane}.cursor").read_bytes()))
-        except (FileNotFoundError, ValueError, TypeError):
-            return Cursor()  # Sending again is harmless.
+        with suppress(OSError, ValueError, TypeError):
+            stored = json.loads((self.folder / f"{lane}.cursor").read_bytes())
+            cursor: Cursor = from_record(Cursor, stored)
+            return cursor
+        return Cursor()  # Sending again is harmless.
 
     def commit(self, lane: str, cursor: Cursor) -> None:
         # On a full disk, delivery goes on from memory and frees the space.
@@ -107,7 +163,8 @@ class Journal:
             write_atomically(self.folder / f"{lane}.cursor", asdict(cursor))
         for number in self.segments(lane):
             if number < cursor.segment:
-                self.segment_path(lane, number).unlink(missing_ok=True)
+                with suppress(OSError):  # On Windows a reader prevents it, until the next commit.
+                    self.segment_path(lane, number).unlink()
 
     def lines(self, lane: str, cursor: Cursor) -> Iterator[tuple[bytes, int, int]]:
         """Each whole line after the cursor, with the segment and offset after it.
@@ -118,7 +175,7 @@ class Journal:
         numbers = [number for number in self.segments(lane) if number >= cursor.segment]
         for number in numbers:
             offset = cursor.offset if number == cursor.segment else 0
-            with suppress(FileNotFoundError), self.segment_path(lane, number).open("rb") as file:
+            with suppress(FileNotFoundError), self._open_segment(lane, number) as file:
                 file.seek(offset)
                 for line in file:
                     if not line.endswith(b"\n") and number == numbers[-1]:
@@ -126,30 +183,53 @@ class Journal:
                     offset += len(line)
                     yield line, number, offset
 
+    def events(self, lane: str, cursor: Cursor, *kinds: type) -> Iterator[tuple[Any, Cursor]]:
+        """The events of these kinds after the cursor, each with the place after it."""
+        wanted = opening(*kinds)
+        for line, segment, offset in self.lines(lane, cursor):
+            if line.startswith(wanted):
+                with suppress(ValueError):
+                    yield decode(line), Cursor(segment, offset)
+
     def is_delivered(self, lane: str, cursor: Cursor | None = None) -> bool:
         return next(self.lines(lane, cursor or self.cursor(lane)), None) is None
 
     def events_left(self) -> int:
         return sum(1 for lane in LANES for _ in self.lines(lane, self.cursor(lane)))
 
-    def remove(self) -> None:
-        """Renamed first, so that nobody finds half a journal."""
-        doomed = self.folder.with_name(f".removed-{uuid.uuid4().hex}")
+    # Windows removes no folder in which a lock is open, so a journal goes in two steps. A mark
+    # keeps others from locking it between them.
+
+    def empty(self) -> None:
+        """The first step, for whoever holds the locks. Nobody finds half a journal."""
         with suppress(OSError):
-            self.folder.rename(doomed)
-            shutil.rmtree(doomed, ignore_errors=True)
+            if self.exists():
+                (self.folder / HEADER).replace(self.folder / _EMPTIED)
+            else:
+                (self.folder / _EMPTIED).touch()
+
+    def is_emptied(self) -> bool:
+        return (self.folder / _EMPTIED).exists()
+
+    def remove_if_emptied(self) -> None:
+        """The second step, after the locks are released."""
+        if not self.is_emptied():
+            return
+        with suppress(OSError):
+            for entry in list(self.folder.iterdir()):
+                if entry.name != _EMPTIED:
+                    shutil.rmtree(entry) if entry.is_dir() else entry.unlink(missing_ok=True)
+            (self.folder / _EMPTIED).unlink()
+            self.folder.rmdir()
 
 
 def find_journals(folder: Path) -> list[Journal]:
-    """The journal in `folder`, or those below it. Rejected events are found only if named."""
+    """The journal in `folder`, or those below it, oldest first. Set-aside events come last."""
     found = []
     for parent, children, files in os.walk(folder):
         children[:] = sorted(
-            child
-            for child in children
-            if HEADER not in files and not child.startswith(".removed-")
-            if not child.endswith(REJECTED_SUFFIX)
+            child for child in children if HEADER not in files and not child.startswith(".removed-")
         )
         if HEADER in files:
             found.append(Journal(Path(parent)))
-    return found
+    return sorted(found, key=lambda journal: (journal.is_set_aside, journal.sweep().time_ms))

@@ -1,107 +1,98 @@
-"""One lane's loop: read a window of events, send it, move the cursor, and wait out faults."""
+"""What both lanes share: a loop that sends step by step, waits out faults and knows its state."""
 
-import copy
 import threading
 import time
-from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 
-from rl_tracking.delivery._events import Event, decode
-from rl_tracking.delivery._faults import Fault, NotYetError, classify, forget_reply
-from rl_tracking.delivery._journal import Cursor, Journal
+from rl_tracking._notices import Notices
+from rl_tracking.delivery._events import Event, decode, lane_of, salvage
+from rl_tracking.delivery._faults import Fault, classify
+from rl_tracking.delivery._journal import Cursor, Journal, Sweep
 from rl_tracking.delivery._rejected import Rejected
-from rl_tracking.delivery._retries import Retries
-from rl_tracking.delivery._run_calls import Reject
+from rl_tracking.delivery._runs import Runs
+from rl_tracking.delivery._store import Store
 
 # While training runs, events gather for this long: few large batches cost less than many small.
 _GATHER_S = 1.0
 
 
-class Calls(Protocol):
-    window_bytes: int
+@dataclass(frozen=True)
+class Delivery:
+    """The parts of one sender that its lanes work with."""
 
-    def stands_alone(self, event: Event) -> bool: ...
-    def send(self, events: Iterable[Event], memory: dict[str, Any], reject: Reject) -> None: ...
-    def finished(self, event: Event) -> None: ...
+    journal: Journal
+    sweep: Sweep
+    store: Store
+    runs: Runs
+    rejected: Rejected
+    notices: Notices
+    complete: threading.Event  # Set once the journal has its last event.
+    report_fault: Callable[[BaseException, int], None]  # Also takes the failures in a row.
 
 
-class Lane:
-    def __init__(
-        self,
-        name: str,
-        journal: Journal,
-        calls: Calls,
-        rejected: Rejected,
-        on_fault: Callable[[Fault, Exception, int], None],
-    ) -> None:
-        self.name = name
-        self.cursor = journal.cursor(name)
-        self.reading = threading.Lock()  # Keeps the cursor, and the segments after it, in place.
+@dataclass(frozen=True)
+class Line:
+    events: list[Event]
+    damaged: bytes | None
+    end: Cursor
+    size: int
+
+
+def read_lines(journal: Journal, lane: str, cursor: Cursor) -> Iterator[Line]:
+    for line, segment, offset in journal.lines(lane, cursor):
+        try:
+            events, damaged = [decode(line)], None
+        except ValueError:
+            # A line without its end was torn by a kill, and was never an event.
+            events, damaged = salvage(line), line if line.endswith(b"\n") else None
+        events = [event for event in events if lane_of(event) == lane]
+        yield Line(events, damaged, Cursor(segment, offset), len(line))
+
+
+class Lane(ABC):
+    def __init__(self, delivery: Delivery) -> None:
         self.sent = 0
-        self.progressed_at = time.monotonic()
-        self.fault: Fault | None = None
-        self.failures = 0
-        self._journal = journal
-        self._calls = calls
-        self._rejected = rejected
-        self._on_fault = on_fault
+        self.failing_since: float | None = None
+        self.allowance_s = 0.0  # How long the request under way may rightly take
+        self.is_idle = False
+        self.has_ended = False
+        self.is_delivered = False
+        self._delivery = delivery
+        self._failures = 0
+        self._is_last_round = False
 
-    def is_delivered(self) -> bool:
-        return self._journal.is_delivered(self.name, self.cursor)
+    @abstractmethod
+    def _step(self, is_complete: bool) -> bool:
+        """Send something, and say whether more can be sent at once. It sets `is_delivered`."""
 
-    def run(self, retries: Retries) -> None:
-        hurry, stop = retries.hurry, retries.stop
-        while not stop.is_set():
-            forget_reply()
-            try:
-                busy = self._send_window()
-            except NotYetError:
-                stop.wait(0.1 if hurry.is_set() else 0.5)
-            except Exception as error:
-                self.fault = classify(error)
-                self.failures += 1
-                self._on_fault(self.fault, error, self.failures)
-                retries.back_off(error, self.failures)
-            else:
-                self.fault, self.failures = None, 0
-                if not busy:
-                    stop.wait(0.02) if hurry.is_set() else hurry.wait(_GATHER_S)
+    def run(self) -> None:
+        retries = self._delivery.store.retries
+        with suppress(Exception):  # It has been reported, and the journal keeps what is left.
+            while not (self.is_delivered or self.has_ended or retries.stop.is_set()):
+                more = retries.persist(self._checked_step, self._goes_on_after)
+                self._failures, self.is_idle = 0, not more
+                if not more:
+                    is_hurried = retries.hurry.is_set()
+                    retries.stop.wait(0.02) if is_hurried else retries.hurry.wait(_GATHER_S)
+        self.has_ended = True
 
-    def _send_window(self) -> bool:
-        """Whether more is waiting."""
-        events: list[Event] = []
-        unreadable: list[bytes] = []
-        end, size, more = None, 0, False
-        for line, segment, offset in self._journal.lines(self.name, self.cursor):
-            try:
-                event = decode(line)
-            except ValueError:
-                if line.endswith(b"\n"):  # Else a kill tore it, and it was never an event.
-                    unreadable.append(line)
-                end = segment, offset
-                continue
-            alone = self._calls.stands_alone(event)
-            if not (alone and events):
-                events.append(event)
-                end, size = (segment, offset), size + len(line)
-            if more := alone or size >= self._calls.window_bytes:
-                break
-        if end is None:
-            return False
-        # Nothing is changed until the whole window is through, so that it can be sent again.
-        memory = copy.deepcopy(self.cursor.memory)
-        refused: list[tuple[Event, Exception]] = []
-        self._calls.send(events, memory, lambda event, error: refused.append((event, error)))
-        for event, error in refused:
-            self._rejected.add(event, error)
-        for line in unreadable:
-            self._rejected.add_unreadable(line)
-        cursor = Cursor(*end, memory)
-        with self.reading:
-            self._journal.commit(self.name, cursor)
-            for event in events:
-                self._calls.finished(event)
-            self.cursor = cursor
-        self.sent += len(events)
-        self.progressed_at = time.monotonic()
-        return more
+    def _checked_step(self) -> bool:
+        self._is_last_round = self._delivery.complete.is_set()
+        return self._step(self._is_last_round)
+
+    def _goes_on_after(self, error: BaseException) -> bool:
+        """A store that refuses everything is asked again while training lasts, and once after."""
+        self._failures += 1
+        self._note_failure()
+        self._delivery.report_fault(error, self._failures)
+        return classify(error) is Fault.PASSING or not self._is_last_round
+
+    def _note_failure(self) -> None:
+        self.failing_since = self.failing_since or time.monotonic()
+
+    def _note_progress(self, events: int) -> None:
+        self.sent += events
+        self.failing_since = None

@@ -1,71 +1,139 @@
 """Events that MLflow will not take go into a journal of their own, beside the sweep's."""
 
-import shutil
+import glob
 import threading
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery._destination import Destination
+from rl_tracking.delivery._commands import sync_command
 from rl_tracking.delivery._events import Annotate, Event, Log, Register, Upload, encode, lane_of
+from rl_tracking.delivery._faults import explain
 from rl_tracking.delivery._journal import REJECTED_SUFFIX, Journal
-from rl_tracking.delivery._writer import link_tree
-from rl_tracking.results._secrets import masked
+from rl_tracking.delivery._staging import Staged, link_tree
 
 _MAX_REASONS = 1000
+_UNREADABLE = "unreadable.txt"
 
 
-def _describe(event: Event) -> str:
+def describe(event: Event) -> str:
     if isinstance(event, Log) and len(event.metrics) == 1:
         return f"the metric {next(iter(event.metrics))!r}"
-    if isinstance(event, Annotate) and len(names := [*event.params, *event.tags]) == 1:
+    if isinstance(event, Annotate) and (names := [*event.params, *event.tags]):
         return f"the {'param' if event.params else 'tag'} {names[0]!r}"
     if isinstance(event, Register):
         return f"the checkpoint {event.path}"
+    if isinstance(event, Log | Upload):
+        return "a run's metrics" if isinstance(event, Log) else "a run's files"
     return f"an event ({type(event).__name__})"
 
 
 class Rejected:
-    def __init__(self, source: Journal, destination: Destination, notices: Notices) -> None:
-        name = f"{source.folder.name.partition('.')[0]}.{uuid.uuid4().hex[:6]}{REJECTED_SUFFIX}"
-        self.journal = Journal(source.folder.with_name(name))
-        self.count = 0
+    """The sender holds this journal's locks, since it tries the events again by itself."""
+
+    def __init__(self, source: Journal, header: dict[str, Any], notices: Notices) -> None:
         self._source = source
-        self._destination = destination
+        self._header = header
         self._notices = notices
         self._reasons: set[str] = set()
+        self._segments: dict[str, int] = {}
         self._lock = threading.Lock()
+        self._held = ExitStack()
+        key = source.folder.name.partition(".")[0]
+        # Those of an earlier sender are taken over.
+        earlier = source.folder.parent.glob(f"{glob.escape(key)}.*{REJECTED_SUFFIX}")
+        for journal in () if source.is_set_aside else map(Journal, earlier):
+            if journal.exists() and self._hold(journal):
+                self.journal = journal
+                return
+        name = f"{key}.{uuid.uuid4().hex[:6]}{REJECTED_SUFFIX}"
+        self.journal = Journal(source.folder.with_name(name))
+
+    def _hold(self, journal: Journal) -> bool:
+        for role in ("sender", "writer"):
+            if (lock := journal.try_lock(role)) is None:
+                self._held.close()
+                return False
+            self._held.callback(lock.release)
+        return True
 
     def add(self, event: Event, error: Exception) -> None:
-        what = _describe(event)
-        reason = f"{what}: {masked(str(error))[:500]}"
-        self._append(self.journal.segment_path(lane_of(event), 1).name, encode(event), reason)
-        if isinstance(event, Upload | Register):
-            with suppress(FileNotFoundError, ValueError, shutil.Error):
-                link_tree(self._source.staged(event.staged), self.journal.staged(event.staged))
+        what, lane = describe(event), lane_of(event)
+        with self._lock:
+            self._create()
+            if isinstance(event, Upload | Register):
+                self._keep_files(Staged(self._source, event.staged))
+            if isinstance(event, Register) and event.seal:
+                with suppress(FileNotFoundError):
+                    identity = Staged(self.journal, event.staged).seal()[0]
+                    event = replace(event, seal=[identity, event.seal[-1]])
+            # A write that fails may tear its line, so the next then starts a new segment.
+            number = self._segments.pop(lane, None) or self.journal.next_segment(lane)
+            self._append(self.journal.segment_path(lane, number).name, encode(event))
+            self._segments[lane] = number
+            self._note(f"{what}: {explain(error)}")
         self._notices.warn(
-            f"MLflow rejected {reason}. The rest is still sent. What it rejects is set aside in "
-            f"{self.journal.folder}; `rl-tracking sync` with that folder tries again.",
-            f"rejected {what[:9]}",
+            f"MLflow rejected {what}: {explain(error)} The rest is still sent, and what it rejects "
+            f"is kept. To try that again, run: {sync_command(self.journal.folder)}",
+            f"rejected {lane} {explain(error)[:25]}",
         )
 
     def add_unreadable(self, line: bytes) -> None:
-        self._append("unreadable.txt", line + b"\n", "a damaged line: see unreadable.txt")
+        with self._lock:
+            self._create()
+            self._append(_UNREADABLE, line)
+            self._note(f"a damaged line: see {_UNREADABLE}")
         self._notices.warn(
-            f"The journal has a damaged line. It is set aside in {self.journal.folder}, and the "
-            "rest is sent.",
+            "The journal has a damaged line. It is set aside, with any files that it names, in "
+            f"{self.journal.folder}, and the rest is sent.",
             "unreadable line",
         )
 
-    def _append(self, file_name: str, line: bytes, reason: str) -> None:
+    def keep_unnamed_files(self) -> None:
+        """Once all is sent, files that are still staged may be those of a damaged line."""
+        if has_damaged_lines(self.journal):
+            for staged in Staged.all_in(self._source):
+                self._keep_files(staged)
+
+    def start_segment(self) -> int:
+        """Later events of the lane `runs` go into a new segment, whose number this returns."""
         with self._lock:
-            if not self.journal.exists():
-                self.journal.folder.mkdir(exist_ok=True, mode=0o700)
-                self.journal.write_header(self._destination)
-            with (self.journal.folder / file_name).open("ab") as file:
-                file.write(line)
-            if reason not in self._reasons and len(self._reasons) < _MAX_REASONS:
-                self._reasons.add(reason)
-                with (self.journal.folder / "reasons.txt").open("a", encoding="utf-8") as file:
-                    file.write(reason + "\n")
-            self.count += 1
+            number = self._segments["runs"] = self.journal.next_segment("runs")
+        return number
+
+    def close(self) -> int:
+        """Returns how many events are set aside. A journal with nothing left in it goes."""
+        with self._lock, self._held:
+            count = self.journal.events_left() if self.journal.exists() else 0
+            if self.journal.exists() and not count and not has_damaged_lines(self.journal):
+                self.journal.empty()
+        self.journal.remove_if_emptied()
+        return count
+
+    def _create(self) -> None:
+        if not self.journal.exists():
+            self.journal.folder.mkdir(exist_ok=True, mode=0o700)
+            self._hold(self.journal)
+            self.journal.write_header(self._header)
+
+    def _keep_files(self, staged: Staged) -> None:
+        kept = Staged(self.journal, staged.name)
+        if staged.folder.is_dir():
+            kept.remove()
+            link_tree(staged.folder, kept.folder)
+
+    def _append(self, file_name: str, content: bytes) -> None:
+        with (self.journal.folder / file_name).open("ab") as file:
+            file.write(content)
+
+    def _note(self, reason: str) -> None:
+        if reason not in self._reasons and len(self._reasons) < _MAX_REASONS:
+            self._reasons.add(reason)
+            self._append("reasons.txt", reason.encode(errors="backslashreplace") + b"\n")
+
+
+def has_damaged_lines(journal: Journal) -> bool:
+    """Such a set-aside journal stays until the user deletes it, since nothing can send them."""
+    return (journal.folder / _UNREADABLE).exists()

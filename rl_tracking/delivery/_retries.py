@@ -4,7 +4,6 @@ A lane sends a window again until it is through. But a window is hundreds of req
 flaky or rate-limited server one of them would always fail. So each is first retried where it is.
 """
 
-import random
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -13,12 +12,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_when_event_set,
+    wait_exponential,
+    wait_random,
+)
+
 from rl_tracking.delivery._faults import Fault, classify, forget_reply, retry_after
 
 T = TypeVar("T")
 
-_FIRST_WAIT_S = 0.2
-_LONGEST_WAIT_S = 30.0
+_BACK_OFF = wait_exponential(0.1, max=30) + wait_random(0, 0.1)
 _LONGEST_FINAL_WAIT_S = 3.0
 _TRIES_IN_PLACE = 4
 _SECONDS_IN_PLACE = 10.0
@@ -35,36 +43,71 @@ def side_by_side(function: Callable[[T], None], items: Iterable[T], at_once: int
         pool.shutdown(cancel_futures=True)
 
 
+def _error_of(attempt: RetryCallState) -> BaseException:
+    error = attempt.outcome and attempt.outcome.exception()
+    assert isinstance(error, BaseException)
+    return error
+
+
+def _is_out_of_time(attempt: RetryCallState) -> bool:
+    return (attempt.seconds_since_start or 0) + retry_after(_error_of(attempt)) > _SECONDS_IN_PLACE
+
+
 class Retries:
     def __init__(self, hurry: threading.Event) -> None:
         self.hurry = hurry  # Set once training is over, and someone may be waiting.
         self.stop = threading.Event()
+        self.answered_at = time.monotonic()
 
-    def back_off(self, error: Exception, failures: int) -> None:
-        not_before = time.monotonic() + retry_after(error)
-        longest = _LONGEST_FINAL_WAIT_S if self.hurry.is_set() else _LONGEST_WAIT_S
-        wait = min(longest, _FIRST_WAIT_S * 2 ** min(failures - 1, 10))
-        (self.stop if self.hurry.is_set() else self.hurry).wait(random.uniform(wait / 2, wait))
-        self.stop.wait(not_before - time.monotonic())
+    def _retrying(self, is_worth_it: Callable[[BaseException], bool], stop: Any) -> Retrying:
+        def pause(attempt: RetryCallState) -> None:
+            """Unlike a sleep, the end of training cuts this short."""
+            not_before = time.monotonic() + retry_after(_error_of(attempt))
+            if self.hurry.is_set():
+                self.stop.wait(min(_BACK_OFF(attempt), _LONGEST_FINAL_WAIT_S))
+            else:
+                self.hurry.wait(_BACK_OFF(attempt))
+            self.stop.wait(not_before - time.monotonic())
+
+        return Retrying(
+            retry=retry_if_exception(is_worth_it),
+            stop=stop,
+            before=lambda attempt: forget_reply(),
+            before_sleep=pause,
+            reraise=True,
+        )
 
     def call(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        deadline, failures = time.monotonic() + _SECONDS_IN_PLACE, 0
-        while True:
-            forget_reply()
-            try:
-                return function(*args, **kwargs)
-            except Exception as error:
-                failures += 1
-                in_time = time.monotonic() + retry_after(error) < deadline
-                if (
-                    classify(error) is not Fault.PASSING
-                    or failures == _TRIES_IN_PLACE
-                    or not in_time
-                ):
-                    raise
-                self.back_off(error, failures)
-                if self.stop.is_set():
-                    raise
+        """Call it, and again for a few seconds while its error can pass."""
+        stop = stop_after_attempt(_TRIES_IN_PLACE) | stop_when_event_set(self.stop)
+        retrying = self._retrying(
+            lambda error: classify(error) is Fault.PASSING,
+            lambda attempt: stop(attempt) or _is_out_of_time(attempt),
+        )
+        result = retrying(function, *args, **kwargs)
+        self.answered_at = time.monotonic()
+        return result
+
+    def persist(
+        self, function: Callable[[], T], goes_on_after: Callable[[BaseException], bool]
+    ) -> T:
+        """Call it until it works, `goes_on_after` its error says no, or the sender stops."""
+        return self._retrying(goes_on_after, stop_when_event_set(self.stop))(function)
+
+
+class Schedule:
+    """When something that was refused gets its next try. Each pause is twice the last."""
+
+    def __init__(self, first_s: float, longest_s: float = 600) -> None:
+        self._pause, self._longest = first_s, longest_s
+        self._due = 0.0
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def postpone(self, at_least_s: float = 0) -> None:
+        self._due = time.monotonic() + max(self._pause, at_least_s)
+        self._pause = min(2 * self._pause, self._longest)
 
 
 class RetryingClient:
@@ -77,6 +120,7 @@ class RetryingClient:
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._client, name)
         is_repeatable = callable(member) and name not in _NOT_REPEATABLE
+        forget_reply()
         return partial(self._retries.call, member) if is_repeatable else member
 
     def log_artifacts(self, run_id: str, folder: str, target: str | None = None) -> None:

@@ -1,17 +1,18 @@
 """The lane `runs` as MLflow calls: runs, metrics, params and tags."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import groupby
 from typing import Any
 
 from rl_tracking.delivery._batches import Batches
 from rl_tracking.delivery._events import Annotate, Best, End, Event, Log, Start
-from rl_tracking.delivery._faults import BlockedError, Fault, classify
+from rl_tracking.delivery._faults import Fault, classify
 from rl_tracking.delivery._retries import side_by_side
+from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
-from rl_tracking.registry._versions import KEY_TAG
 from rl_tracking.results._scores import is_better
-from rl_tracking.results._tags import PARENT_TAG
+from rl_tracking.results._tags import can_be_outdated, with_its_leader, without_outdated
 
 Reject = Callable[[Event, Exception], None]
 
@@ -30,19 +31,15 @@ class RunCalls:
 
     Tune's saved state is older than its last result, so a restored trial repeats some steps, and
     its best score may have been beaten already. Only MLflow knows how far the run had come.
+
+    Events that were set aside, or are in a spare journal, arrive after later ones. So a status or
+    a tag that changes is compared with the run's before it is set.
     """
 
-    window_bytes = 2**20
-
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, runs: Runs) -> None:
+        self.batches = Batches(store, runs)
         self._store = store
-        self._batches = Batches(store)
-        self._maybe_twice: set[str] = set()
-
-    @staticmethod
-    def stands_alone(event: Event) -> bool:
-        """What a resumed run holds must be read and saved before anything is added to it."""
-        return isinstance(event, Start) and event.resumed
+        self._runs = runs
 
     def send(self, events: Iterable[Event], memory: dict[str, Any], reject: Reject) -> None:
         by_run: dict[str, list[Event]] = {}
@@ -50,28 +47,26 @@ class RunCalls:
             by_run.setdefault(event.run, []).append(event)
 
         def send_run(key: str) -> None:
+            refused: list[tuple[Event, Exception]] = []
             try:
-                self._send_run(key, by_run[key], memory, reject)
+                self._send_run(key, by_run[key], memory, lambda *pair: refused.append(pair))
             except Exception as error:
                 if classify(error) is not Fault.REJECTED:
                     raise
-                for event in by_run[key]:
-                    reject(event, error)
-                    if isinstance(event, End):
-                        memory.pop(key, None)
+                refused = [(event, error) for event in by_run[key]]
+                if isinstance(by_run[key][-1], End):
+                    memory.pop(key, None)
+            for event, reason in refused:
+                # Sent later, a resumed Start would hide the steps that are set aside with it.
+                reject(replace(event, resumed=False) if isinstance(event, Start) else event, reason)
 
-        starts = (
-            event for events in by_run.values() for event in events if isinstance(event, Start)
-        )
+        starts = (each for events in by_run.values() for each in events if isinstance(each, Start))
         parents = {start.run for start in starts if start.parent is None}
         for key in parents:
             send_run(key)
         # While a server stores one run's batch, we encode another's. A database gains nothing.
         is_server = self._store.client.tracking_uri.startswith("http")
         side_by_side(send_run, [key for key in by_run if key not in parents], 3 if is_server else 1)
-
-    def finished(self, event: Event) -> None:
-        """Nothing is left to clean up."""
 
     def _send_run(
         self, key: str, events: list[Event], memory: dict[str, Any], reject: Reject
@@ -96,80 +91,72 @@ class RunCalls:
                     pending.metrics.append(Metric("best_score", event.score, event.time_ms, step))
                     pending.tags |= event.tags
             elif isinstance(event, Start):
-                memory[key] = self._store.retries.call(self._start, event)
+                memory[key] = self._start(event)
             elif isinstance(event, End):
                 self._flush(key, pending, before, reject)
                 pending = _Pending()
-                self._end(event)
+                self._end(event, reject)
                 memory.pop(key, None)
         self._flush(key, pending, memory.get(key, {}), reject)
 
     def _start(self, event: Start) -> dict[str, Any]:
-        client = self._store.client
-        if runs := self._store.search(event.run):
-            run_id = self._store.remember(event.run, runs[0]).id
-            if not event.resumed:
-                return {}
-            client.update_run(run_id, status="RUNNING")
-            return {
-                "step": max(
-                    (metric.step for metric in runs[0].data.to_proto().metrics), default=-1
-                ),
-                "best": runs[0].data.metrics.get("best_score"),
-                "mode": event.mode,
-                "has_params": bool(runs[0].data.params),
-            }
-        tags = {KEY_TAG: event.run}
-        if event.parent:
-            tags[PARENT_TAG] = self._store.run(event.parent).id
-        experiment = self._store.experiment.experiment_id
-        try:
-            run = client.create_run(experiment, event.time_ms, tags, event.name)
-        except Exception as error:
-            self._maybe_twice.add(event.run)
-            if classify(error) is Fault.REJECTED:  # Or all of the run's events would be set aside.
-                raise BlockedError(f"it will not create a run: {error}") from error
-            raise
-        self._store.remember(event.run, run)
-        return {}
+        run_id = self._runs.get(event.run, event).id
+        if not event.resumed:
+            return {}
+        run = self._store.client.get_run(run_id)
+        if run.info.lifecycle_stage == "active" and not _has_ended_since(run, event.time_ms):
+            self._store.client.update_run(run_id, status="RUNNING")
+        return {
+            "step": max((metric.step for metric in run.data.to_proto().metrics), default=-1),
+            "best": run.data.metrics.get("best_score"),
+            "mode": event.mode,
+            "has_params": bool(run.data.params),
+        }
 
-    def _end(self, event: End) -> None:
-        run_id = self._store.run(event.run).id
-        if event.run in self._maybe_twice:
-            # A request that we gave up on may have been stored after we searched for it.
-            for twin in self._store.search(event.run):
-                if twin.info.run_id != run_id and twin.info.lifecycle_stage == "active":
-                    self._store.client.delete_run(twin.info.run_id)
-        self._store.client.set_terminated(run_id, event.status, event.time_ms)
+    def _end(self, event: End, reject: Reject) -> None:
+        client, run_id = self._store.client, self._runs.get(event.run).id
+        try:
+            if not _has_ended_since(client.get_run(run_id), event.time_ms):
+                client.set_terminated(run_id, event.status, event.time_ms)
+            self._runs.delete_twins(event.run)
+        except Exception as error:
+            if classify(error) is not Fault.REJECTED:
+                raise
+            reject(event, error)
 
     def _flush(self, key: str, pending: _Pending, before: dict[str, Any], reject: Reject) -> None:
         from mlflow.entities import Param, RunTag
 
         if not (pending.metrics or pending.params or pending.tags):
             return
-        run_id = self._store.run(key).id
-        params = pending.params
-        if params and before.get("has_params"):  # A param cannot change.
-            logged = self._store.client.get_run(run_id).data.params
-            params = {name: value for name, value in params.items() if name not in logged}
-        self._batches.send(
-            run_id,
-            "params",
-            [Param(name, value) for name, value in params.items()],
-            lambda param, error: reject(Annotate(key, params={param.key: param.value}), error),
-        )
-        self._batches.send(
-            run_id,
-            "tags",
-            [RunTag(name, value) for name, value in pending.tags.items()],
-            lambda tag, error: reject(Annotate(key, tags={tag.key: tag.value}), error),
-        )
-        self._batches.send(
-            run_id,
-            "metrics",
-            pending.metrics,
-            lambda m, error: reject(Log(key, m.timestamp, m.step, {m.key: m.value}), error),
-        )
+        run_id, params, tags = self._runs.get(key).id, pending.params, pending.tags
+        if (params and before.get("has_params")) or can_be_outdated(tags):
+            stored = self._store.client.get_run(run_id).data
+            # A param cannot change.
+            params = {name: value for name, value in params.items() if name not in stored.params}
+            tags = without_outdated(tags, stored.tags)
+        if key in self._runs.unnamed and "trial_name" in tags:
+            tags = tags | {"mlflow.runName": tags["trial_name"]}
+
+        def reject_params(refused: list[Any], error: Exception) -> None:
+            for param in refused:
+                reject(Annotate(key, params={param.key: param.value}), error)
+
+        def reject_tags(refused: list[Any], error: Exception) -> None:
+            for tag in refused:
+                reject(Annotate(key, with_its_leader(tag.key, tags)), error)
+
+        def reject_metrics(refused: list[Any], error: Exception) -> None:
+            for when, metrics in groupby(refused, lambda metric: (metric.timestamp, metric.step)):
+                reject(Log(key, *when, {metric.key: metric.value for metric in metrics}), error)
+
+        self.batches.send(key, "params", [Param(*pair) for pair in params.items()], reject_params)
+        self.batches.send(key, "tags", [RunTag(*pair) for pair in tags.items()], reject_tags)
+        self.batches.send(key, "metrics", pending.metrics, reject_metrics)
+
+
+def _has_ended_since(run: Any, time_ms: int) -> bool:
+    return bool(run.info.status != "RUNNING" and (run.info.end_time or 0) > time_ms)
 
 
 def _keeping_best(metrics: dict[str, float], before: dict[str, Any]) -> dict[str, float]:

@@ -1,31 +1,44 @@
 """One stretch of training: a journal being written, and its sender."""
 
-import shlex
+import shutil
+import sys
 import tempfile
-from collections.abc import Mapping
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rl_tracking._notices import Notices
+from rl_tracking._progress import is_watched, progress_bar
+from rl_tracking.delivery._commands import sync_command
 from rl_tracking.delivery._destination import Destination
-from rl_tracking.delivery._journal import Journal
+from rl_tracking.delivery._events import Register
+from rl_tracking.delivery._journal import Journal, Overflow, Sweep, header_for
+from rl_tracking.delivery._staging import Staged
 from rl_tracking.delivery._supervisor import Supervisor
 from rl_tracking.delivery._writer import JournalWriter
 
+_WAITING = "Sending to MLflow (Ctrl-C leaves the rest for `rl-tracking sync`)"
+_LONG_WAIT_S = 15
 
-def _open_writer(folder: Path, destination: Destination, notices: Notices) -> JournalWriter:
-    journal = Journal(folder)
-    if (writer := JournalWriter.open(journal, notices, timeout=10)) is None:
-        raise OSError("another process is writing to it")
+
+@contextmanager
+def _spare_journal(name: str) -> Iterator[Journal]:
+    """A journal in a new temporary folder, which goes again if the block fails."""
+    folder = Path(tempfile.mkdtemp(prefix="rl-tracking-"))
     try:
-        if journal.exists():
-            # A restore appends to what is unsent, so that its events arrive after the kill's.
-            journal.destination()
-            writer.unlink_from_tune()
-        journal.write_header(destination)
-    except Exception:
-        writer.close()
+        yield Journal(folder / name)
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
         raise
-    return writer
+
+
+def _write_down(overflow: Overflow, journal: Journal) -> None:
+    journal.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if overflow.header and not journal.exists():
+        journal.write_header(overflow.header)
+    for lane, (number, text) in overflow.segments.items():
+        journal.segment_path(lane, number).write_bytes(text.encode())
 
 
 class Session:
@@ -33,40 +46,93 @@ class Session:
         self,
         folder: Path,
         destination: Destination,
+        sweep: Sweep,
         *,
         secrets: Mapping[str, str],
         offline: bool,
-        drain_timeout: float,
+        drain_timeout: float | None,
         notices: Notices,
     ) -> None:
-        try:
-            self.writer = _open_writer(folder, destination, notices)
-        except Exception as error:
-            spare = Path(tempfile.mkdtemp(prefix="rl-tracking-")) / folder.name
-            notices.warn(f"Cannot use the journal {folder} ({error}), so it goes to {spare}.")
-            self.writer = _open_writer(spare, destination, notices)
         self._destination = destination
         self._notices = notices
         self._offline = offline
+        header = header_for(destination, sweep)
+        self.writer = JournalWriter(Journal(folder), header, notices)
+        try:
+            self.writer.open(timeout=10)
+        except Exception as error:
+            # Without a spare folder either, events wait in memory for the first.
+            with suppress(OSError), _spare_journal(folder.name) as spare:
+                writer = JournalWriter(spare, header, notices)
+                writer.open(timeout=0)
+                self.writer = writer
+                notices.warn(
+                    f"Cannot use the journal {folder} ({error}), so it goes to {spare.folder}."
+                )
         self._supervisor = None
         if not offline:
             with notices.guard("starting the sender"):
                 self._supervisor = Supervisor(self.writer.journal, secrets, drain_timeout, notices)
 
     def close(self, *, quiet: bool = False) -> None:
+        journal, overflow, is_sent = self.writer.journal, Overflow(), False
         try:
-            self.writer.close()
-            if self._supervisor:
-                self._supervisor.finish()
+            overflow = self.writer.close()
+            is_sent = self._wait_for_the_sender(overflow)
         finally:
-            journal = self.writer.journal
-            if not quiet and (left := journal.events_left()):
-                checkpoints = sum(
-                    line.startswith(b'{"event":"Register"')
-                    for line, _, _ in journal.lines("files", journal.cursor("files"))
-                )
+            lost = self.writer.dropped
+            if overflow.segments and not is_sent:
+                try:
+                    journal = self._keep(overflow)
+                except OSError:
+                    lost += sum(text.count("\n") for _, text in overflow.segments.values())
+            if lost:
                 self._notices.warn(
-                    f"{'Offline: ' if self._offline else ''}{left} events, {checkpoints} of them "
-                    f"checkpoints, are not yet in {self._destination}. To send them, run: "
-                    f"rl-tracking sync {shlex.quote(str(journal.folder))}"
+                    f"{lost} events are lost, because {journal.folder} had no space for them. "
+                    "`rl-tracking import` can rebuild the runs from Tune's experiment folder."
                 )
+            if not (quiet or is_sent):
+                self._say_what_is_left(journal)
+
+    def _wait_for_the_sender(self, overflow: Overflow) -> bool:
+        if self._supervisor is None:
+            return False
+        in_memory = sum(text.count("\n") for _, text in overflow.segments.values())
+        left = self.writer.journal.events_left() + in_memory
+        say_at = float("inf") if is_watched() else time.monotonic() + _LONG_WAIT_S
+        with progress_bar(_WAITING, left) as advance:
+
+            def show(count: int) -> None:
+                nonlocal left, say_at
+                advance(count)
+                left -= count
+                if time.monotonic() > say_at:  # A log gets a line a minute instead of the bar.
+                    say_at += 60
+                    with suppress(OSError):
+                        print(f"{_WAITING}: {max(left, 1)} events are left.", file=sys.stderr)
+
+            return self._supervisor.finish(overflow, show)
+
+    def _keep(self, overflow: Overflow) -> Journal:
+        """Put on a disk what is only in memory, if need be by moving the whole journal."""
+        journal = self.writer.journal
+        with suppress(OSError):
+            _write_down(overflow, journal)
+            return journal
+        with _spare_journal(journal.folder.name) as spare:
+            if journal.folder.is_dir():
+                shutil.copytree(journal.folder, spare.folder)
+            _write_down(overflow, spare)
+        journal.empty()
+        journal.remove_if_emptied()
+        return spare
+
+    def _say_what_is_left(self, journal: Journal) -> None:
+        if left := journal.events_left():
+            events = journal.events("files", journal.cursor("files"), Register)
+            checkpoints = sum(not Staged(journal, e.staged).is_discarded() for e, _ in events)
+            self._notices.warn(
+                f"{'Offline: ' if self._offline else ''}{left} events, {checkpoints} of them "
+                f"checkpoints, are not yet in {self._destination}. To send them, run: "
+                f"{sync_command(journal.folder)}"
+            )

@@ -1,35 +1,23 @@
 """Appending to a journal. This is all the I/O that a hook does."""
 
 import json
-import os
-import shutil
 import time
-import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from filelock import BaseFileLock
+from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._events import LANES, Event, Illustrate, Log, Upload, encode, lane_of
-from rl_tracking.delivery._journal import Journal
+from rl_tracking.delivery._journal import Journal, Overflow
+from rl_tracking.delivery._staging import Staged
 
 _SEGMENT_BYTES = 8 * 2**20
 _MAX_UNWRITTEN_BYTES = 64 * 2**20
-DISPLACED_SUFFIX = ".displaced"
-
-
-def link_or_copy(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
-
-
-def link_tree(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, copy_function=link_or_copy, dirs_exist_ok=True)
+_RETRY_FILES_S = 5
 
 
 class _Lane:
@@ -38,21 +26,22 @@ class _Lane:
     def __init__(self, journal: Journal, name: str) -> None:
         self._journal = journal
         self._name = name
-        self._number = max([journal.cursor(name).segment, *journal.segments(name)])
         self._file: BinaryIO | None = None
         self._size = 0
+        self._begun = 0  # The bytes of the first unwritten line that are on the disk
         self.unwritten = bytearray()
 
     def flush(self) -> None:
-        """What does not fit on the disk stays in `unwritten`, from the very byte."""
+        """The lines that do not fit on the disk stay in `unwritten`."""
         while self.unwritten:
             if self._file is None:
-                path = self._journal.segment_path(self._name, self._number + 1)
-                self._file = path.open("ab", buffering=0)
-                self._number += 1
-            written = self._file.write(self.unwritten)
+                number = self._journal.next_segment(self._name)
+                self._file = self._journal.segment_path(self._name, number).open("ab", buffering=0)
+            written = self._file.write(self.unwritten[self._begun : self._begun + 2**20])
             self._size += written
-            del self.unwritten[:written]
+            whole = self.unwritten.rfind(b"\n", 0, self._begun + written) + 1
+            self._begun += written - whole
+            del self.unwritten[:whole]
         if self._size > _SEGMENT_BYTES:
             self.close()
 
@@ -63,106 +52,131 @@ class _Lane:
 
 
 class JournalWriter:
-    def __init__(self, journal: Journal, lock: BaseFileLock, notices: Notices) -> None:
+    """On a full disk, events and files wait in memory, and even the journal is opened later."""
+
+    def __init__(self, journal: Journal, header: dict[str, Any] | None, notices: Notices) -> None:
         self.journal = journal
-        self._lock = lock
+        self.dropped = 0
+        self._header = header
+        self._lock: BaseFileLock | None = None
         self._notices = notices
         self._lanes = {name: _Lane(journal, name) for name in LANES}
-        self._dropped = 0
+        self._postponed: dict[str, Callable[[], object]] = {}
+        self._retry_at = 0.0
 
-    @classmethod
-    def open(cls, journal: Journal, notices: Notices, timeout: float) -> "JournalWriter | None":
-        """None if another process still writes to it after `timeout` seconds."""
-        deadline = time.monotonic() + timeout
-        while True:
+    def open(self, timeout: float) -> None:
+        """Raises BlockingIOError if another process still writes after `timeout` seconds."""
+        journal = self.journal
+
+        def try_lock() -> BaseFileLock | None:
             journal.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-            if lock := journal.try_lock("writer"):
-                return cls(journal, lock, notices)
-            if time.monotonic() >= deadline:
-                return None
-            time.sleep(0.05)
+            return journal.try_lock("writer")
+
+        def after_a_killed_removal(_: object) -> BaseFileLock | None:
+            journal.remove_if_emptied()
+            return try_lock()
+
+        lock = Retrying(
+            retry=retry_if_result(lambda lock: lock is None),
+            stop=stop_after_delay(timeout),
+            wait=wait_fixed(0.05),
+            retry_error_callback=after_a_killed_removal,
+        )(try_lock)
+        if lock is None:
+            raise BlockingIOError("another process is writing to it")
+        try:
+            if self._header:
+                if journal.exists():  # A restore appends, so that its events follow the kill's.
+                    journal.destination()  # This checks the format.
+                journal.write_header(self._header)
+        except Exception:
+            lock.release()
+            raise
+        self._lock = lock
 
     def append(self, event: Event) -> None:
         lane = self._lanes[lane_of(event)]
         if isinstance(event, Log) and len(lane.unwritten) > _MAX_UNWRITTEN_BYTES:
-            self._dropped += 1
+            self.dropped += 1
         else:
             lane.unwritten += encode(event)
         self._flush()
 
     def _flush(self) -> None:
         try:
+            if self._lock is None:
+                self.open(0)
             for lane in self._lanes.values():
                 lane.flush()
         except OSError as error:
-            self._notices.warn(
-                f"Cannot write to {self.journal.folder} ({error.strerror}). Training goes on, and "
-                "metrics wait in memory until there is space.",
-                "journal write",
-            )
+            self._warn_of(error)
 
-    def stage(self, fill: Callable[[Path], object]) -> str:
-        """Have `fill` put files into a new staged folder, and return the folder's name."""
-        folder = self.journal.staged(uuid.uuid4().hex[:16])
+    def _warn_of(self, error: OSError) -> None:
+        self._notices.warn(
+            f"Cannot write to {self.journal.folder} ({error.strerror or str(error)[:300]}). "
+            "Training goes on, and metrics wait in memory until there is space or the sweep ends.",
+            "journal write",
+        )
+
+    def stage(self, fill: Callable[[Path], object]) -> Staged:
+        """Have `fill` put files into a new staged folder."""
+        return Staged.filled_by(fill, self.journal)
+
+    def now_or_later(self, what: str, action: Callable[[], object]) -> None:
+        """Do something that needs space. If there is none, the latest of each `what` waits."""
         try:
-            folder.mkdir(parents=True)
-            fill(folder)
-        except BaseException:
-            shutil.rmtree(folder, ignore_errors=True)
+            action()
+        except FileNotFoundError:  # No space will bring its source back.
             raise
-        return folder.name
+        except OSError as error:
+            self._warn_of(error)
+            self._postponed[what] = action
 
-    def discard(self, staged: str, *, announced: bool = True) -> None:
-        """Free a checkpoint. If an event names it, a marker tells the sender why it is gone."""
-        folder = self.journal.staged(staged)
-        marker = folder.with_suffix(DISPLACED_SUFFIX)
-        with suppress(FileNotFoundError):
-            folder.rename(marker)
-            for entry in marker.iterdir():
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-            if not announced:
-                marker.rmdir()
-
-    def unlink_from_tune(self) -> None:
-        """Turn hard links into copies: a restored trial may rewrite a checkpoint in place."""
-        for path in list((self.journal.folder / "staged").rglob("*")):
-            with suppress(FileNotFoundError):
-                if path.is_file() and path.stat().st_nlink > 1:
-                    Path(shutil.copy2(path, self.journal.folder / "copy.draft")).replace(path)
+    def retry_postponed(self, *, at_once: bool = False) -> None:
+        if self._postponed and (at_once or time.monotonic() > self._retry_at):
+            postponed, self._postponed = self._postponed, {}
+            for what, action in postponed.items():
+                with self._notices.guard("saving files that had no space"):
+                    self.now_or_later(what, action)
+            self._retry_at = time.monotonic() + _RETRY_FILES_S
 
     def append_histograms(self, run: str, row: dict[str, Any]) -> None:
         path = self.journal.folder / "rows" / f"{run}.jsonl"
         path.parent.mkdir(exist_ok=True)
-        with path.open("a") as file:
-            file.write(json.dumps(row, separators=(",", ":")) + "\n")
+        line = json.dumps(row, separators=(",", ":")).encode() + b"\n"
+        with path.open("ab", buffering=0) as file:
+            if (written := file.write(line)) < len(line):  # Half a row would spoil the next too.
+                file.truncate(file.tell() - written)
 
     def send_histograms(self, run: str) -> None:
         rows = self.journal.folder / "rows" / f"{run}.jsonl"
-        if not rows.exists():
+        if not (rows.exists() and rows.stat().st_size):
             return
-        with rows.open() as file:
+        with rows.open("rb") as file:
             first_step = json.loads(file.readline())["step"]
 
         def move(folder: Path) -> None:
             (folder / "actions").mkdir()
             rows.rename(folder / "actions" / f"histograms-{first_step:012d}.jsonl")
 
-        self.append(Upload(run, self.stage(move)))
+        self.append(Upload(run, self.stage(move).name))
         self.append(Illustrate(run, "actions"))
 
-    def close(self) -> None:
+    def close(self) -> Overflow:
+        """Returns what the disk had no space for."""
         try:
             for rows in list(self.journal.folder.glob("rows/*.jsonl")):
                 with self._notices.guard("saving action histograms"):
                     self.send_histograms(rows.stem)
             self._flush()
-            lost = self._dropped + sum(lane.unwritten.count(b"\n") for lane in self._lanes.values())
-            if lost:
-                self._notices.warn(
-                    f"{lost} events are lost, because {self.journal.folder} had no space for them. "
-                    "`rl-tracking import` can rebuild the runs from Tune's experiment folder."
-                )
-            for lane in self._lanes.values():
-                lane.close()
+            self.dropped += len(self._postponed)
+            segments = {}
+            for name, lane in self._lanes.items():
+                with suppress(OSError):
+                    lane.close()
+                if lane.unwritten:
+                    segments[name] = self.journal.next_segment(name), lane.unwritten.decode()
+            return Overflow(self._header if segments else None, segments)
         finally:
-            self._lock.release()
+            if self._lock:
+                self._lock.release()

@@ -1,13 +1,14 @@
 """Moving a stage, on the caller's word or only on evidence. Only the latter imports Ray."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._settings import SEED_LIMIT, Options, require_number, require_whole
 from rl_tracking.registry._client import connect
-from rl_tracking.registry._stages import alias_for, holder_of, move_stage
+from rl_tracking.registry._holders import alias_for, holder_of
+from rl_tracking.registry._stages import move_stage
 from rl_tracking.registry._versions import best_of, numbered, read_versions
 
 # With fewer, a few lucky episodes in a row give an interval of no width.
@@ -92,9 +93,11 @@ def promote(
     terms = checked_terms(**given)
 
     client = connect(tracking_uri, registry_uri)
-    versions = read_versions(client, name)
-    challenger = best_of(versions, name) if version is None else numbered(versions, name, version)
-    holder = holder_of(versions, alias)
+    if version is None:
+        challenger = best_of(read_versions(client, name), name)
+    else:
+        challenger = numbered(client, name, version)
+    holder = holder_of(client, name, alias)
     previous = holder.number if holder else None
     verdict, evidence = "unchanged" if previous == challenger.number else "promoted", None
     if (gate or asked) and verdict != "unchanged":
@@ -102,7 +105,7 @@ def promote(
 
         players = [challenger, holder] if holder else [challenger]
         verdict, evidence = contest(client, players, env, chosen, **terms)
-        now = holder_of(read_versions(client, name), alias)
+        now = holder_of(client, name, alias)
         if (now.number if now else None) != previous:
             raise RLTrackingError(
                 f"{stage} of {name!r} changed hands while the episodes were played, so nothing "
@@ -110,7 +113,8 @@ def promote(
             )
     promotion = Promotion(name, alias, challenger.number, previous, verdict, evidence)
     if promotion:
-        move_stage(client, name, alias, challenger.number, evidence=evidence)
+        move = move_stage(client, name, alias, challenger.number, evidence=evidence)
+        return replace(promotion, version=move.version)
     return promotion
 
 

@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import ArgumentError, NotFoundError
+from rl_tracking.registry._client import runs_tagged
 from rl_tracking.registry._versions import KEY_TAG, SWEEP_TAG, Version, read_versions
 from rl_tracking.results._names import safe_model_name
 from rl_tracking.tracker._options import Options
@@ -32,13 +33,10 @@ class Ledger:
         self.is_deleted = bool(parent) and parent.info.lifecycle_stage != "active"
 
     def _parent(self) -> Any:
-        from mlflow.entities import ViewType
-
         experiment = self._client.get_experiment_by_name(self._options.experiment_name)
         if experiment is None:
             return None
-        query = f"tags.{KEY_TAG} = '{self._key}'"
-        runs = self._client.search_runs([experiment.experiment_id], query, ViewType.ALL)
+        runs = runs_tagged(self._client, experiment.experiment_id, KEY_TAG, self._key)
         return runs[0] if runs else None
 
     def check_score(self) -> None:

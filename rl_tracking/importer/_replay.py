@@ -8,7 +8,7 @@ from typing import Any
 
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._journal import Journal
-from rl_tracking.delivery._writer import link_tree
+from rl_tracking.delivery._staging import link_tree
 from rl_tracking.importer._donors import Donors
 from rl_tracking.importer._folders import TrialFolder, steady
 from rl_tracking.importer._ledger import RANKING_TAG, ranking

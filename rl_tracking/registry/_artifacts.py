@@ -23,6 +23,9 @@ def repository(client: MlflowClient, uri: str) -> Any:
 class SelfContainedClient(MlflowClient):
     _last_run: tuple[str, Any] = ("", None)
 
+    def _raise_if_prompt(self, name: str) -> None:
+        """MLflow reads every version of a model before each call, to rule out a prompt."""
+
     def _files(self, run_id: str) -> Any:
         known, files = self._last_run
         if known != run_id:

@@ -6,27 +6,40 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote
 
 from rl_tracking.errors import NotFoundError
+from rl_tracking.registry._uris import check_uri, sqlite_file
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-
-def sqlite_file(uri: str) -> Path | None:
-    if not uri.startswith("sqlite:///") or "?" in uri or ":memory:" in uri:
-        return None
-    return Path(unquote(uri.removeprefix("sqlite:///")))
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_UNSUPPORTED = (
+    "BAD_REQUEST",
+    "ENDPOINT_NOT_FOUND",
+    "FEATURE_DISABLED",
+    "INVALID_PARAMETER_VALUE",
+    "NOT_FOUND",
+    "NOT_IMPLEMENTED",
+    "RESOURCE_DOES_NOT_EXIST",
+)
 
 
 def connect(
-    tracking_uri: str | None = None, registry_uri: str | None = None, *, create: bool = False
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+    *,
+    create: bool = False,
+    probe_servers: bool = True,
 ) -> "MlflowClient":
-    """Without `create`, a missing SQLite file is an error: MLflow would make an empty one."""
+    """A client of a store that has just answered.
+
+    Without `create`, a missing SQLite file is an error: MLflow would make an empty one.
+    """
     import mlflow
 
     from rl_tracking.registry._artifacts import SelfContainedClient
+    from rl_tracking.registry._probe import probe_database, probe_server
 
     tracking_uri = str(tracking_uri or mlflow.get_tracking_uri())
     if (file := sqlite_file(tracking_uri)) and not file.exists():
@@ -37,6 +50,13 @@ def connect(
                 "MLFLOW_TRACKING_URI."
             )
         _create_sqlite_store(file)
+    for uri in {tracking_uri, str(registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or "")}:
+        check_uri(uri)
+        if probe_servers and uri.startswith(("http://", "https://")):
+            probe_server(uri)
+        is_new = (file := sqlite_file(uri)) and not file.exists()
+        if uri.partition(":")[0].partition("+")[0] in _DATABASES and not is_new:
+            probe_database(uri)
     if tracking_uri.startswith("databricks"):  # Its artifacts need MLflow's own look-up.
         return mlflow.MlflowClient(tracking_uri, registry_uri)
     return SelfContainedClient(tracking_uri, registry_uri)
@@ -52,7 +72,9 @@ def _create_sqlite_store(file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=file.parent) as folder:
         draft = Path(folder).absolute() / file.name
-        MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}").search_experiments(max_results=1)
+        client = MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}")
+        client.search_experiments(max_results=1)
+        client._tracking_client.store.engine.dispose()  # Windows deletes no file that is open.
         # Another process was first, or there are no hard links and MLflow makes the file itself.
         with suppress(OSError):
             os.link(draft, file)
@@ -69,3 +91,18 @@ def every_page(search: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterato
 
 def error_code(error: BaseException) -> str | None:
     return getattr(error, "error_code", None)
+
+
+def is_unsupported(error: BaseException) -> bool:
+    """Whether the registry says that it has no such thing, or no such feature."""
+    return error_code(error) in _UNSUPPORTED
+
+
+def runs_tagged(client: "MlflowClient", experiment_id: str, tag: str, value: str) -> list[Any]:
+    """The runs with a tag of ours, deleted ones too. Some servers ignore a search's filter."""
+    from mlflow.entities import ViewType
+
+    if not value.isalnum():
+        raise ValueError(f"{value!r} is no key of ours")
+    runs = every_page(client.search_runs, [experiment_id], f"tags.{tag} = '{value}'", ViewType.ALL)
+    return [run for run in runs if run.data.tags.get(tag) == value]

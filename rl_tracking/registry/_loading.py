@@ -6,16 +6,17 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from rl_tracking import flavor
 from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.flavor._folders import local_folder
 from rl_tracking.registry._client import connect, error_code
-from rl_tracking.registry._stages import required_holder
+from rl_tracking.registry._holders import required_holder
 from rl_tracking.registry._versions import (
     Version,
     best_of,
@@ -24,14 +25,13 @@ from rl_tracking.registry._versions import (
     read_versions,
     why_incomparable,
 )
+from rl_tracking.results._secrets import masked
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
     from ray.tune import Checkpoint
 
     from rl_tracking.policy import Policy
-
-_RETRIES = 4
 
 
 class _DeletedError(NotFoundError):
@@ -47,12 +47,11 @@ def resolve(client: "MlflowClient", uri: str) -> Version:
             "models:/NAME@staging."
         )
     name, which = (part for part in match.groups() if part)
-    versions = read_versions(client, name)
-    if which.lower() == "latest" and versions:
+    if which.lower() == "latest" and (versions := read_versions(client, name)):
         return versions[-1]
     if which.isdigit():
-        return numbered(versions, name, which)
-    return required_holder(versions, name, which)
+        return numbered(client, name, which)
+    return required_holder(client, name, which)
 
 
 def download(client: "MlflowClient", location: str, folder: Path) -> Path:
@@ -64,10 +63,20 @@ def download(client: "MlflowClient", location: str, folder: Path) -> Path:
 
 def download_version(client: "MlflowClient", version: Version, folder: Path) -> Path:
     """Download a version's model folder into `folder`, whole or not at all."""
+    from rl_tracking.registry._artifacts import repository
+
     try:
         # Given a models:/ URI, MLflow would ignore our registry and make a stray database.
         location = client.get_model_version_download_uri(version.name, str(version.number))
-        found = download(client, location, folder)
+        # Some servers answer a missing file with 500, which MLflow retries for minutes.
+        is_listed = bool(repository(client, location).list_artifacts())
+        found = download(client, location, folder) if is_listed else None
+        if found is None or not any(path.is_file() for path in found.rglob("*")):
+            raise NotFoundError(
+                f"The files of {version.uri} are missing from {masked(location)}. They were "
+                "deleted, as `mlflow gc` does with a deleted run's, or are on another machine. "
+                "Restore them, or choose another version: `rl-tracking list` shows them."
+            )
     except Exception:
         if not is_deleted(client, version):
             raise
@@ -82,12 +91,10 @@ def download_version(client: "MlflowClient", version: Version, folder: Path) -> 
     )
 
 
+@retry(retry=retry_if_exception_type(_DeletedError), stop=stop_after_attempt(5), reraise=True)
 def _download_current(client: "MlflowClient", choose: Callable[[], Version], folder: Path) -> Path:
     """Choose again if a running sweep prunes the chosen version meanwhile."""
-    for attempt in range(_RETRIES):
-        with suppress(_DeletedError):
-            return download_version(client, choose(), folder / str(attempt))
-    return download_version(client, choose(), folder / "last")
+    return download_version(client, choose(), Path(tempfile.mkdtemp(dir=folder)))
 
 
 def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
@@ -110,6 +117,7 @@ def fetch(source: Any, folder: Path, tracking_uri: str | None, registry_uri: str
     """The model or checkpoint folder behind `source`, downloaded into `folder` if not local."""
     if isinstance(source, str) and source.startswith("models:/"):
         client = connect(tracking_uri, registry_uri)
+        folder.mkdir(parents=True, exist_ok=True)
         return _download_current(client, lambda: resolve(client, source), folder)
     if isinstance(source, str) and source.startswith("runs:/"):
         return _download_from_run(connect(tracking_uri, registry_uri), source, folder)
@@ -145,10 +153,11 @@ def load_best_model(
 
 
 def _best(client: "MlflowClient", name: str, stage: str | None) -> Version:
+    if stage is not None:
+        return required_holder(client, name, stage)
     versions = read_versions(client, name)
-    chosen = best_of(versions, name) if stage is None else required_holder(versions, name, stage)
-    scored = (version for version in versions if version.score is not None)
-    if stage is None and any(why_incomparable(chosen, version) for version in scored):
+    chosen = best_of(versions, name)
+    if any(why_incomparable(chosen, version) for version in versions if version.score is not None):
         logger.warning(
             "rl_tracking: the versions of %r have scores that cannot be compared. Version %d is "
             "the best on the newest metric, %s.",

@@ -12,7 +12,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.policy._layout import kind_of
 from rl_tracking.registry._cards import model_card
 from rl_tracking.registry._client import connect, error_code
-from rl_tracking.registry._versions import check_model_name
+from rl_tracking.registry._versions import Version, check_model_name, version_from
 from rl_tracking.results._names import safe_part
 
 if TYPE_CHECKING:
@@ -36,10 +36,10 @@ def ensure_model(client: "MlflowClient", name: str) -> None:
 
 
 def create_version(
-    client: "MlflowClient", name: str, source: str, run_id: str, tags: Mapping[str, str]
-) -> int:
+    client: "MlflowClient", name: str, source: str, run_id: str | None, tags: Mapping[str, str]
+) -> Version:
     """Register files that are uploaded already: MLflow would register a missing path too."""
-    return int(client.create_model_version(name, source, run_id, dict(tags)).version)
+    return version_from(client.create_model_version(name, source, run_id, dict(tags)), ())
 
 
 def write_card(
@@ -89,7 +89,7 @@ def log_model(
         texts = {tag: str(value) for tag, value in (tags or {}).items()}
         source = f"{run.info.artifact_uri}/{name}"
         ensure_model(client, registered_model_name)
-        number = create_version(client, registered_model_name, source, run_id, texts)
+        number = create_version(client, registered_model_name, source, run_id, texts).number
         write_card(client, registered_model_name, number, texts, kind)
     return LoggedModel(f"runs:/{run_id}/{name}", run_id, number)
 

@@ -1,13 +1,25 @@
-"""Which of a sweep's versions go, and deleting them with their files."""
+"""Which of a sweep's versions go, and deleting them with their files.
 
+A deletion and a promotion may meet. Each first puts its tag on the version and then looks for the
+other's, so at least one of them sees the other.
+"""
+
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from rl_tracking.registry._client import error_code
-from rl_tracking.registry._versions import KEEP_TAG, KEY_TAG, Version, merit, read_versions
+from rl_tracking.errors import NotFoundError
+from rl_tracking.registry._client import error_code, every_page, is_unsupported
+from rl_tracking.registry._history import MOVE_TAG
+from rl_tracking.registry._logging import create_version
+from rl_tracking.registry._versions import KEEP_TAG, KEY_TAG, Version, find_version, merit
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+_DELETING_TAG = "rl_tracking_deleting"  # Its value is the time, since a kill leaves it behind.
+_LONGEST_DELETION_S = 300
 
 
 def would_stay(tags: Mapping[str, str], versions: list[Version], keep: int) -> bool:
@@ -37,15 +49,77 @@ def _in_use(version: Version) -> bool:
     return bool(version.aliases or version.stage or KEEP_TAG in version.tags)
 
 
-def delete_version(client: "MlflowClient", name: str, number: int, source: str) -> None:
-    """Safe to repeat. The version goes first, so that none is ever left without its files."""
-    versions = read_versions(client, name)
-    if version := next((version for version in versions if version.number == number), None):
-        if _in_use(version):
-            return
-        client.delete_model_version(name, str(number))
-    if not any(other.source == source and other.number != number for other in versions):
-        delete_files(client, source)
+def pin(client: "MlflowClient", version: Version) -> None:
+    """Keep a version from being pruned."""
+    if KEEP_TAG not in version.tags:
+        client.set_model_version_tag(version.name, str(version.number), KEEP_TAG, "true")
+
+
+def pinned(client: "MlflowClient", version: Version) -> Version:
+    """Pin the version. If its deletion is under way, a new version of the same files stands in."""
+    name = version.name
+    try:
+        pin(client, version)
+    except Exception as error:
+        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
+            raise
+    now = find_version(client, name, version.number)
+    if now and not _is_being_deleted(now):
+        return now
+    if now:
+        tags = {tag: text for tag, text in now.tags.items() if not tag.startswith(MOVE_TAG)}
+        del tags[_DELETING_TAG]
+        twin = create_version(client, name, now.source, now.run_id, tags)
+        # Files go after their version, unless another has them. So the twin came in time.
+        if find_version(client, name, version.number):
+            return twin
+        client.delete_model_version(name, str(twin.number))
+    raise NotFoundError(
+        f"{version.uri} has just been deleted, so nothing moved. A running sweep prunes all but "
+        "its best versions; `rl-tracking list` shows those that are left."
+    )
+
+
+def _is_being_deleted(version: Version) -> bool:
+    since = version.tags.get(_DELETING_TAG, "")
+    return since.isdecimal() and time.time() - int(since) < _LONGEST_DELETION_S
+
+
+def delete_version(client: "MlflowClient", name: str, number: int) -> bool:
+    """Delete a version, but not its files. False if it has come into use, and stays."""
+    if (version := find_version(client, name, number)) is None or _in_use(version):
+        return version is None
+    client.set_model_version_tag(name, str(number), _DELETING_TAG, str(int(time.time())))
+    try:
+        if (version := find_version(client, name, number)) and not _in_use(version):
+            client.delete_model_version(name, str(number))
+            version = None
+    finally:
+        if version:
+            with suppress(Exception):  # The tag expires anyway.
+                client.set_model_version_tag(name, str(number), _DELETING_TAG, "no")
+    return version is None
+
+
+def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
+    """Whether another version, of any model, has the files of this one."""
+    queries = [f"run_id = '{deleted.run_id}'"] if deleted.run_id else []
+    queries += [f"source_path = '{at}'" for at in (deleted.source, deleted.uri) if "'" not in at]
+    inside_run = "/".join(deleted.source.split("/")[-2:])
+    for query in queries:
+        try:
+            others = list(every_page(client.search_model_versions, query, max_results=1000))
+        except Exception as error:
+            if error_code(error) == "BAD_REQUEST" or not is_unsupported(error):
+                raise
+            continue
+        for other in others:
+            location = other.source
+            if location.startswith("models:/"):
+                location = client.get_model_version_download_uri(other.name, other.version)
+            if f"/{inside_run}/" in f"{location}/":
+                return True
+    return False
 
 
 def delete_files(client: "MlflowClient", source: str) -> None:

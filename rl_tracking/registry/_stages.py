@@ -1,21 +1,22 @@
-"""Moving stages. The lower-case alias is the truth, and the legacy stage follows it."""
+"""Moving stages, while others may move them too. MLflow has no compare-and-set."""
 
 import getpass
-import json
-import re
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.registry._client import connect, error_code
+from rl_tracking.errors import NotFoundError
+from rl_tracking.registry._client import connect
+from rl_tracking.registry._history import Move, moves_of, offer_tag, record
+from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, required_holder
+from rl_tracking.registry._retention import pin, pinned
 from rl_tracking.registry._versions import (
-    KEEP_TAG,
+    SWEEP_TAG,
     Version,
     merit,
+    newest_with_tag,
     numbered,
     read_versions,
     why_incomparable,
@@ -24,75 +25,8 @@ from rl_tracking.registry._versions import (
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# A version has many aliases but one legacy stage, so the first of these that it holds wins.
-_LEGACY_STAGES = {"production": "Production", "staging": "Staging", "archived": "Archived"}
-_NO_STAGES = (
-    "BAD_REQUEST",
-    "ENDPOINT_NOT_FOUND",
-    "FEATURE_DISABLED",
-    "INVALID_PARAMETER_VALUE",
-    "NOT_FOUND",
-    "NOT_IMPLEMENTED",
-    "RESOURCE_DOES_NOT_EXIST",
-)
-_MOVE_TAG = "stage_move_"
-
-
-@dataclass(frozen=True)
-class Move:
-    """One move of a stage. It is stored as a tag on the version that received the stage."""
-
-    stage: str
-    version: int
-    previous: int | None
-    action: str  # "promote", "rollback", or "sweep" for a sweep's own best
-    time_ms: int
-    user: str
-    evidence: Mapping[str, Any] | None = None
-
-
-def alias_for(stage: str) -> str:
-    alias = stage.lower() if isinstance(stage, str) else ""
-    if not re.fullmatch(r"[a-z0-9_-]{1,200}", alias) or re.fullmatch(r"latest|none|v?\d+", alias):
-        raise ArgumentError(
-            f"{stage!r} cannot be a stage. Use 'Staging', 'Production' or another name of letters, "
-            "digits, '_' and '-'; 'latest', 'none' and version numbers are reserved."
-        )
-    return alias
-
-
-def holder_of(versions: list[Version], stage: str) -> Version | None:
-    """The alias's holder; failing that, the version that other tools put in the legacy stage."""
-    for alias in (stage, stage.lower()):
-        for version in versions:
-            if alias in version.aliases:
-                return version
-    staged = (version for version in versions if (version.stage or "").lower() == stage.lower())
-    return max(staged, key=lambda version: version.number, default=None)
-
-
-def required_holder(versions: list[Version], name: str, stage: str) -> Version:
-    if holder := holder_of(versions, stage):
-        return holder
-    held = {alias for version in versions for alias in version.aliases}
-    held |= {version.stage.lower() for version in versions if version.stage}
-    raise NotFoundError(
-        f"No version of {name!r} is in stage {stage!r}. Stages in use: "
-        f"{', '.join(sorted(held)) or 'none'}. `rl-tracking promote` moves a version to a stage."
-    )
-
-
-def moves_of(versions: list[Version], stage: str | None = None) -> list[Move]:
-    """The recorded moves, oldest first."""
-    moves = []
-    for version in versions:
-        for tag, text in version.tags.items():
-            if tag.startswith(_MOVE_TAG):
-                with suppress(ValueError, TypeError, AttributeError):  # Anyone can edit a tag.
-                    record = json.loads(text)
-                    moves.append(Move(**{f.name: record.get(f.name) for f in fields(Move)}))
-    wanted = (move for move in moves if stage is None or move.stage == stage.lower())
-    return sorted(wanted, key=lambda move: move.time_ms or 0)
+# An older offer is no race: someone may have moved the alias off it with other tools.
+_RACE_MS = 600_000
 
 
 def move_stage(
@@ -103,75 +37,71 @@ def move_stage(
     action: str = "promote",
     evidence: Mapping[str, Any] | None = None,
 ) -> Move:
-    """Record the move, then make it. Moving a stage to its holder only repairs the legacy stage."""
+    """Make the move and record it. Moving a stage to its holder only repairs the legacy stage."""
     alias = alias_for(stage)
-    versions = read_versions(client, name)
-    target = numbered(versions, name, number)
-    holder = holder_of(versions, alias)
-    earlier = moves_of(versions)
-    move = Move(
-        stage=alias,
-        version=target.number,
-        previous=holder.number if holder else None,
-        action=action,
-        time_ms=max([int(time.time() * 1000), *(move.time_ms + 1 for move in earlier)]),
-        user=_user(),
-        evidence=evidence,
-    )
+    target, holder = numbered(client, name, number), holder_of(client, name, alias)
     if action != "sweep":  # What a person moved stays, so that a rollback finds it.
-        for kept in {target.number, move.previous} - {None}:
-            client.set_model_version_tag(name, str(kept), KEEP_TAG, "true")
-    # A sweep's record has a fixed name, so a move that is sent again is still recorded once.
-    suffix = f"sweep_{alias.replace('-', '_')}" if action == "sweep" else move.time_ms
-    if move.previous != move.version:
-        record = json.dumps(asdict(move))
-        client.set_model_version_tag(name, str(target.number), f"{_MOVE_TAG}{suffix}", record)
-    client.set_registered_model_alias(name, alias, str(target.number))
-    _follow_aliases(client, name, alias, "None" if action == "sweep" else "Archived")
+        target = pinned(client, target)
+        if holder and holder.number != target.number:
+            pin(client, holder)
+    move = _move_alias(client, alias, target, holder, action, evidence)
+    moved = {move.version, move.previous or move.version}
+    follow_alias(client, name, alias, moved, "None" if action == "sweep" else "Archived")
     return move
+
+
+def _move_alias(
+    client: "MlflowClient",
+    alias: str,
+    target: Version,
+    holder: Version | None,
+    action: str,
+    evidence: Mapping[str, Any] | None = None,
+) -> Move:
+    name, previous = target.name, holder.number if holder else None
+    earlier = moves_of([target, holder] if holder else [target])
+    began = max([_now_ms(), *(move.time_ms + 1 for move in earlier)])
+    move = Move(alias, target.number, previous, action, began, _user(), evidence)
+    is_offer = action == "sweep" and previous != target.number
+    if is_offer:  # A sweep that overwrites this move finds the record, and undoes its own.
+        record(client, name, move)
+    try:
+        client.set_registered_model_alias(name, alias, str(target.number))
+    except Exception:
+        with suppress(Exception):  # The error above is the one to report.
+            if is_offer and not _holds(client, target, alias):
+                client.delete_model_version_tag(name, str(target.number), offer_tag(alias))
+        raise
+    if previous != target.number:
+        # Of moves at once, the one that lands last must be the last on record. So a move bears
+        # the time after it only if it still stands then, and else the time before it.
+        ended = max(began, _now_ms())
+        move = replace(move, time_ms=ended) if _holds(client, target, alias) else move
+        record(client, name, move)
+    return move
+
+
+def _holds(client: "MlflowClient", version: Version, alias: str) -> bool:
+    holder = holder_of(client, version.name, alias)
+    return holder is not None and holder.number == version.number
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):
+    except (ImportError, KeyError, OSError):
         return "unknown"
 
 
-def _follow_aliases(client: "MlflowClient", name: str, alias: str, vacated: str) -> None:
-    if alias not in _LEGACY_STAGES:
-        return
-    # Read again after each change: another process may be moving the same stage.
-    for _ in range(5):
-        changes = {}
-        for version in read_versions(client, name):
-            held = [stage for key, stage in _LEGACY_STAGES.items() if key in version.aliases]
-            if alias in version.aliases or version.stage == _LEGACY_STAGES[alias] != "Archived":
-                wanted = held[0] if held else vacated
-                # A Production set by other tools has no alias, and moves only when asked.
-                if version.stage != wanted and (
-                    version.stage != "Production" or alias == "production"
-                ):
-                    changes[version.number] = wanted
-        if not changes:
-            return
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", FutureWarning)  # Stages are deprecated, but work.
-                for number, stage in changes.items():
-                    client.transition_model_version_stage(name, str(number), stage)
-        except Exception as error:
-            if error_code(error) in _NO_STAGES or "Unity Catalog" in str(error):
-                return
-            raise
-
-
-def offer_stage(client: "MlflowClient", name: str, stage: str, number: int) -> str | None:
+def offer_stage(client: "MlflowClient", stage: str, challenger: Version) -> str | None:
     """Give the stage to a sweep's best unless the holder should keep it; if so, say why."""
-    versions = read_versions(client, name)
-    challenger = numbered(versions, name, number)
-    holder = holder_of(versions, stage)
-    if holder and holder.number != number:
+    name, alias = challenger.name, alias_for(stage)
+    holder = holder_of(client, name, stage)
+    if holder and holder.number != challenger.number:
         stays = f"{stage} of {name!r} stays with version {holder.number}"
         if reason := why_incomparable(holder, challenger):
             return (
@@ -179,31 +109,29 @@ def offer_stage(client: "MlflowClient", name: str, stage: str, number: int) -> s
                 "Use another model_name, or move the stage with `rl-tracking promote`."
             )
         if merit(holder.tags) >= merit(challenger.tags):
+            if holder.tags.get(SWEEP_TAG) == challenger.tags.get(SWEEP_TAG):
+                return None
             return f"{stays}, whose score of {holder.score:g} this sweep has not beaten so far."
-    while True:
-        move_stage(client, name, stage, challenger.number, "sweep")
-        # MLflow has no compare-and-set, so we may have overwritten another sweep's better move.
-        # That sweep recorded its move before making it, so it shows here.
-        rival = _better_offer(read_versions(client, name), stage, challenger)
-        if rival is None:
-            return None
-        challenger = rival
+    # A person's move overrules the offers before it.
+    by_person = [m for m in moves_of([holder] if holder else [], alias)[-1:] if m.action != "sweep"]
+    since = max([_now_ms() - _RACE_MS, *(move.time_ms for move in by_person)])
+    moved = {holder.number} if holder else set()
+    best: Version | None = challenger
+    while best:  # We may have overwritten another sweep's better move, which then gets it back.
+        _move_alias(client, alias, best, holder, "sweep")
+        moved.add(best.number)
+        holder, best = best, _better_offer(client, alias, best, since)
+    follow_alias(client, name, alias, moved, "None")
+    return None
 
 
-def _better_offer(versions: list[Version], stage: str, ours: Version) -> Version | None:
-    moves = moves_of(versions, stage)
-    our_move = next((move for move in reversed(moves) if move.version == ours.number), None)
-    offered: set[int] = set()
-    for move in moves:
-        offered = offered | {move.version} if move.action == "sweep" else set()
-    # An old offer is not a race: someone may have moved the alias off it with other tools.
-    recent = {m.version for m in moves if our_move and m.time_ms > our_move.time_ms - 600_000}
+def _better_offer(client: "MlflowClient", alias: str, ours: Version, since: int) -> Version | None:
     rivals = [
         version
-        for version in versions
-        if version.number in offered & recent
-        and not why_incomparable(ours, version)
+        for version in newest_with_tag(client, ours.name, offer_tag(alias))
+        if not why_incomparable(ours, version)
         and merit(version.tags) > merit(ours.tags)
+        and any(m.action == "sweep" and m.time_ms > since for m in moves_of([version], alias))
     ]
     return max(rivals, key=lambda version: merit(version.tags), default=None)
 
@@ -214,8 +142,8 @@ def rollback(
     """Give `stage` back to the version that held it before. Each call goes one further back."""
     alias_for(stage)
     client = connect(tracking_uri, registry_uri)
+    holder = required_holder(client, name, stage)
     versions = read_versions(client, name)
-    holder = required_holder(versions, name, stage)
     trail: list[int] = []
     for move in moves_of(versions, stage):
         if move.action == "rollback":

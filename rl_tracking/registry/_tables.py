@@ -5,7 +5,7 @@ from dataclasses import asdict, fields
 import pandas as pd
 
 from rl_tracking.registry._client import connect, every_page
-from rl_tracking.registry._stages import Move, moves_of
+from rl_tracking.registry._history import Move, moves_of
 from rl_tracking.registry._versions import Version, best_first, read_versions
 
 _COUNTS = ("score_episodes", "training_iteration", "env_steps")

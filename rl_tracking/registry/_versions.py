@@ -2,12 +2,13 @@
 
 import difflib
 import math
+import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.registry._client import error_code, every_page
+from rl_tracking.registry._client import error_code, every_page, is_unsupported
 from rl_tracking.results._names import safe_model_name
 from rl_tracking.results._scores import same_metric
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 KEY_TAG = "rl_tracking_key"
 SWEEP_TAG = "rl_tracking_sweep"
 KEEP_TAG = "rl_tracking_keep"
+_MISSING = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+_NEWEST = 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class Version:
     run_id: str | None
     stage: str | None  # The legacy stage; the aliases are the truth.
     aliases: tuple[str, ...]
+    created_ms: int = 0
+
+    @property
+    def is_copy(self) -> bool:
+        """`copy_model_version` gives a copy the tags and the files of its original."""
+        return self.source.startswith("models:/")
 
     @property
     def uri(self) -> str:
@@ -79,70 +88,99 @@ def best_first(versions: Iterable[Version]) -> list[Version]:
     return ranked + remaining
 
 
-def aliases_of(client: "MlflowClient", name: str) -> dict[str, int]:
+def registered_model(client: "MlflowClient", name: str) -> Any:
+    """MLflow's record of a model. A SQL store reads all of its versions for this."""
     try:
-        model = client.get_registered_model(name)
+        return client.get_registered_model(name)
     except Exception as error:
-        if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+        if error_code(error) not in _MISSING:
             raise
         names = [model.name for model in every_page(client.search_registered_models)]
         nearest = difflib.get_close_matches(name, names, n=20, cutoff=0)
         known = f"Registered models: {', '.join(nearest)}" if names else "The registry is empty"
         more = f" and {len(names) - 20} more" if len(names) > 20 else ""
         raise NotFoundError(f"There is no model named {name!r}. {known}{more}.") from None
-    return {alias: int(number) for alias, number in model.aliases.items()}
 
 
-def _version(entity: Any, aliases: Mapping[str, int]) -> Version:
-    number = int(entity.version)
+def version_from(entity: Any, aliases: Iterable[str] | None = None) -> Version:
     return Version(
         name=entity.name,
-        number=number,
+        number=int(entity.version),
         tags=dict(entity.tags),
         source=entity.source,
         run_id=entity.run_id or None,
         stage=None if entity.current_stage in (None, "", "None") else entity.current_stage,
-        aliases=tuple(sorted(alias for alias, holder in aliases.items() if holder == number)),
+        aliases=tuple(sorted(entity.aliases if aliases is None else aliases)),
+        created_ms=entity.creation_timestamp or 0,
     )
+
+
+def _query(name: str, by_tag: str = "") -> str:
+    # Filters cannot escape a quote, so an awkward name is matched in the reply instead.
+    by_name = "" if set(name) & set("'\"\\") else f"name = '{name}'"
+    return " AND ".join(filter(None, (by_name, by_tag)))
+
+
+def search_versions(
+    client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
+) -> list[Version]:
+    """A model's versions without their aliases, oldest first.
+
+    `tagged` is one of our tags and its hexadecimal value. Copies that inherited it are left out.
+    """
+    try:
+        query = _query(name, f"tags.{tagged[0]} = '{tagged[1]}'" if tagged else "")
+        found = list(every_page(client.search_model_versions, query, max_results=1000))
+    except Exception as error:
+        if not tagged or error_code(error) != "INVALID_PARAMETER_VALUE":
+            raise
+        found = list(every_page(client.search_model_versions, _query(name), max_results=1000))
+    versions = [version_from(entity, ()) for entity in found if entity.name == name]
+    if tagged:
+        versions = [v for v in versions if v.tags.get(tagged[0]) == tagged[1] and not v.is_copy]
+    return sorted(versions, key=lambda version: version.number)
 
 
 def read_versions(
     client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
-    """A model's versions, oldest first. `tagged` is one of our tags and its hexadecimal value."""
-    aliases = aliases_of(client, name)
-    # Filters cannot escape a quote, so an awkward name is matched here instead.
-    by_name = "" if set(name) & set("'\"\\") else f"name = '{name}'"
-    by_tag = f"tags.{tagged[0]} = '{tagged[1]}'" if tagged else ""
+    """As `search_versions`, with aliases. A model that is not there is an error."""
+    aliases = sorted(registered_model(client, name).aliases.items())
+    return [
+        replace(version, aliases=tuple(a for a, held in aliases if int(held) == version.number))
+        for version in search_versions(client, name, tagged)
+    ]
+
+
+def newest_with_tag(client: "MlflowClient", name: str, tag: str) -> list[Version]:
+    """The few versions with this tag that changed last, without their aliases."""
     try:
-        query = " AND ".join(filter(None, (by_name, by_tag)))
-        found = list(every_page(client.search_model_versions, query, max_results=1000))
+        found = client.search_model_versions(_query(name, f"tags.{tag} != ''"), _NEWEST)
     except Exception as error:
-        if not tagged or error_code(error) != "INVALID_PARAMETER_VALUE":
+        if not is_unsupported(error):
             raise
-        found = list(every_page(client.search_model_versions, by_name, max_results=1000))
-    versions = (_version(entity, aliases) for entity in found if entity.name == name)
-    return sorted(
-        (version for version in versions if not tagged or version.tags.get(tagged[0]) == tagged[1]),
-        key=lambda version: version.number,
-    )
+        found = client.search_model_versions(_query(name), _NEWEST)
+    return [version_from(each, ()) for each in found if each.name == name and tag in each.tags]
+
+
+def find_version(client: "MlflowClient", name: str, number: int | str) -> Version | None:
+    try:
+        return version_from(client.get_model_version(name, str(number)))
+    except Exception as error:
+        if error_code(error) not in _MISSING:
+            raise
+        return None
 
 
 def is_deleted(client: "MlflowClient", version: Version) -> bool:
-    try:
-        client.get_model_version(version.name, str(version.number))
-    except Exception as error:
-        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
-            raise
-        return True
-    return False
+    return find_version(client, version.name, version.number) is None
 
 
-def numbered(versions: list[Version], name: str, number: int | str) -> Version:
-    for version in versions:
-        if str(version.number) == str(number).removeprefix("v"):
-            return version
-    known = ", ".join(str(version.number) for version in versions) or "none"
+def numbered(client: "MlflowClient", name: str, number: int | str) -> Version:
+    digits = str(number).removeprefix("v")
+    if re.fullmatch(r"[0-9]{1,9}", digits) and (version := find_version(client, name, digits)):
+        return version
+    known = ", ".join(str(version.number) for version in read_versions(client, name)) or "none"
     raise NotFoundError(f"Model {name!r} has no version {number}. Its versions: {known}.")
 
 

@@ -10,7 +10,7 @@ from rl_tracking.report import _charts as charts
 from rl_tracking.report import _details as details
 from rl_tracking.report._canvas import rendered
 from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import SCORE, Trial, children_of, read_histories
+from rl_tracking.report._trials import SCORE, Trial, children_of, is_child, read_histories
 from rl_tracking.results._tags import DESCRIPTION_TAG, KIND_TAG
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
         max_results=_MOST_TRIALS + 1,
         order_by=[f"metrics.best_score {direction}", "attributes.run_name"],
     )
-    return list(children)
+    return [run for run in children if is_child(run, parent.info.run_id)]
 
 
 def log_sweep(client: "MlflowClient", run_id: str) -> None:

@@ -101,16 +101,18 @@ def find_experiment(client: "MlflowClient", name: str) -> Any:
 def read_trials(client: "MlflowClient", experiment: Any, sweep: str | None = None) -> list[Trial]:
     """Oldest first. `sweep` is the name or the id of a parent run."""
 
-    def search(query: str) -> list[Any]:
-        ids = [experiment.experiment_id]
-        runs = every_page(client.search_runs, ids, query, max_results=500)
+    def search(query: str, kind: str) -> list[Any]:
+        found = every_page(client.search_runs, [experiment.experiment_id], query, max_results=500)
+        runs = (run for run in found if run.data.tags.get(KIND_TAG) == kind)
         return sorted(runs, key=lambda run: (run.info.start_time or 0, run.info.run_name or ""))
 
-    parents = {run.info.run_id: run for run in search(f"tags.{KIND_TAG} = 'sweep'")}
+    parents = {run.info.run_id: run for run in search(f"tags.{KIND_TAG} = 'sweep'", "sweep")}
     if sweep is None:
-        runs = search(IS_TRIAL)
+        runs = search(IS_TRIAL, "trial")
     elif named := [id for id, run in parents.items() if sweep in (id, run.info.run_name)]:
-        runs = [run for run_id in named for run in search(children_of(run_id))]
+        runs = [
+            run for id in named for run in search(children_of(id), "trial") if is_child(run, id)
+        ]
     else:
         names = {run.info.run_name for run in parents.values()}
         nearest = ", ".join(difflib.get_close_matches(sweep, names, n=10, cutoff=0)) or "none"
@@ -121,6 +123,11 @@ def read_trials(client: "MlflowClient", experiment: Any, sweep: str | None = Non
             "`rl-tracking import` brings in a Tune folder."
         )
     return [Trial.of(run, parents.get(run.data.tags.get(PARENT_TAG))) for run in runs]
+
+
+def is_child(run: Any, parent_id: str) -> bool:
+    """Whether a run fits `children_of`. Some servers ignore a search's filter."""
+    return (run.data.tags.get(KIND_TAG), run.data.tags.get(PARENT_TAG)) == ("trial", parent_id)
 
 
 def children_of(run_id: str) -> str:

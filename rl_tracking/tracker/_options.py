@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.registry._stages import alias_for
+from rl_tracking.registry._holders import alias_for
+from rl_tracking.registry._uris import check_uri
 from rl_tracking.registry._versions import check_model_name
 from rl_tracking.results._names import key_text, safe_key
 from rl_tracking.results._params import PlainConfig, param_text
@@ -43,12 +44,17 @@ class Options:
     instrument: bool = True
     journal_dir: str | None = None
     offline: bool = False
-    drain_timeout: float = 60
+    drain_timeout: float | None = None
 
     @property
     def secrets(self) -> dict[str, str]:
         """Environment variables for the sender."""
         return _SECRETS.get(self.secrets_handle or "", {})
+
+    @property
+    def has_lost_its_secrets(self) -> bool:
+        """Whether they stayed behind in the process that built the callback."""
+        return self.secrets_handle is not None and not self.secrets
 
 
 def _require(holds: bool, name: str, value: Any, fix: str) -> None:
@@ -87,6 +93,8 @@ def checked_options(*, tracking_token: Any = None, tags: Any = None, **given: An
         ("journal_dir", "/scratch/journals"),
     ):
         values[name] = _text(name, values[name], example)
+    check_uri(values["tracking_uri"])
+    check_uri(values["registry_uri"])
     for name in ("save_artifact", "log_params_on_trial_end", "instrument", "offline"):
         _require(values[name] in (True, False), name, values[name], "give True or False")
     for name in ("include", "exclude"):
@@ -103,8 +111,9 @@ def checked_options(*, tracking_token: Any = None, tags: Any = None, **given: An
     )
     values["keep_top_k"] = None if keep is None else int(keep)
     _require(
-        isinstance(timeout, Real) and not math.isnan(timeout) and float(timeout) >= 0,
-        *("drain_timeout", timeout, "give the seconds to wait for MLflow at the end, such as 60"),
+        timeout is None
+        or (isinstance(timeout, Real) and not math.isnan(timeout) and float(timeout) >= 0),
+        *("drain_timeout", timeout, "give the most seconds to wait for MLflow at the end, or None"),
     )
     if values["model_name"] is not None:
         check_model_name(values["model_name"])

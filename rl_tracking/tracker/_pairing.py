@@ -1,8 +1,11 @@
 """Pairing one trial's checkpoints with the scores of their own weights."""
 
+from rl_tracking.delivery._staging import Staged
 from rl_tracking.delivery._writer import JournalWriter
-from rl_tracking.results._scores import Score
+from rl_tracking.results._scores import Score, is_better
+from rl_tracking.tracker._options import Options
 from rl_tracking.tracker._shelf import Fill, Shelf, Weights
+from rl_tracking.tracker._trial import Curve
 
 _REMEMBERED = 64  # How many results may overtake a checkpoint.
 
@@ -14,16 +17,23 @@ class Pairing:
     """
 
     def __init__(
-        self, shelf: Shelf, writer: JournalWriter, keep: int | None, parallel_interval: int
+        self,
+        shelf: Shelf,
+        writer: JournalWriter,
+        options: Options,
+        curve: Curve,
+        parallel_interval: int,
     ) -> None:
         self._shelf = shelf
         self._writer = writer
-        self._keep = keep
+        self._keep = options.keep_top_k
+        self._mode = options.mode
+        self._curve = curve
         self._interval = parallel_interval
         self.lag = 1 if parallel_interval else 0  # From scored weights to their result
         self._recent: dict[int, tuple[Weights, Score | None]] = {}
         self._latest: int | None = None
-        self._held: tuple[Weights, str] | None = None
+        self._held: tuple[Weights, Staged, str | None] | None = None
 
     def forget_result(self) -> None:
         """The weights have moved on. If the new result cannot be read, they have no score."""
@@ -50,25 +60,42 @@ class Pairing:
             return (weights.iteration + 1) % self._interval == 0
         return score is not None and self._shelf.admits(score)
 
-    def on_checkpoint(self, fill: Fill, iteration: int | None, *, even_unscored: bool) -> None:
+    def on_checkpoint(
+        self, fill: Fill, iteration: int | None, name: str | None, *, even_unscored: bool
+    ) -> None:
         """A checkpoint of `iteration`, else of the last result. A second one of it is ignored."""
         iteration = self._latest if iteration is None else iteration
         current = None if iteration is None else self._recent.pop(iteration, None)
         if current is None or self._keep == 0:
             return
         weights, score = current
-        could_enter = self._could_enter(weights, score)
-        if self._interval and could_enter:
+        if self._interval and self._could_enter(weights, score):
             self.release()
-            self._held = weights, self._writer.stage(fill)
-        elif could_enter or self._keep is None or even_unscored:
-            self._shelf.put(weights, score, self._writer.stage(fill))
+            self._held = weights, self._writer.stage(fill), name
+            return
+
+        def put() -> None:
+            if self._could_enter(weights, score) or self._keep is None or even_unscored:
+                self._shelf.put(weights, score, self._writer.stage(fill))
+
+        if self._note_if_best(score, name):  # It stays in Tune's storage, so it can wait for space.
+            self._writer.now_or_later(f"best of {weights.run}", put)
+        else:
+            put()
+
+    def _note_if_best(self, score: Score | None, name: str | None) -> bool:
+        if name and score and is_better(score.value, self._curve.best_saved, self._mode):
+            self._curve.best_saved, self._curve.best_checkpoint = score.value, name
+            return True
+        return False
 
     def release(self, score: Score | None = None) -> None:
         held, self._held = self._held, None
         if held is None:
             return
+        weights, staged, name = held
+        self._note_if_best(score, name)
         if self._keep is None or (score and self._shelf.admits(score)):
-            self._shelf.put(held[0], score, held[1])
+            self._shelf.put(weights, score, staged)
         else:
-            self._writer.discard(held[1], announced=False)
+            staged.remove()

@@ -2,11 +2,14 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.delivery._destination import Destination
-from rl_tracking.results._secrets import masked
+from rl_tracking.delivery._destination import Destination, with_password
+from rl_tracking.registry._uris import sqlite_file
+from rl_tracking.results._secrets import MASK, masked
 from rl_tracking.tracker._options import Options
 
 
@@ -40,4 +43,40 @@ def place(
     )
     if saved and options.tracking_uri in (None, saved["tracking_uri"]):
         destination = Destination(**saved)  # A restore goes on where it was, from any folder.
+        destination = replace(destination, folder=str(destination.working_folder))  # If it moved
     return destination.without_secrets(), active.info.run_id if active else None
+
+
+def placement_warnings(options: Options, destination: Destination) -> Iterator[str]:
+    """What goes wrong when Tune's driver is not where the user built the callback."""
+    if options.offline:
+        return
+    if options.has_lost_its_secrets and (fix := _missing_variables(options)):
+        yield (
+            "The callback's token or password is never pickled, so it did not reach this process, "
+            f"as with Ray Client or a restore. Set {fix} where Tune's driver runs, for example in "
+            "runtime_env['env_vars']."
+        )
+    file = sqlite_file(destination.tracking_uri or "sqlite:///mlflow.db")
+    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and destination.tracking_uri is None
+    is_disposable = "runtime_resources" in Path(destination.folder).parts
+    if is_job or (is_disposable and file and not file.is_absolute()):
+        yield (
+            f"This is a Ray job, and its runs go to a store in {destination.folder}, on the "
+            f"cluster{', which Ray deletes after the job' if is_disposable else ''}. Pass "
+            "tracking_uri=..., or set MLFLOW_TRACKING_URI in runtime_env['env_vars']."
+        )
+
+
+def _missing_variables(options: Options) -> str | None:
+    uris = {
+        "MLFLOW_TRACKING_URI": options.tracking_uri,
+        "MLFLOW_REGISTRY_URI": options.registry_uri,
+    }
+    with_secret = {variable: uri for variable, uri in uris.items() if uri and MASK in uri}
+    has_login = any(os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("TOKEN", "PASSWORD"))
+    for variable, uri in with_secret.items():
+        is_whole = with_password(uri, variable) == os.environ.get(variable)
+        if not (is_whole or (has_login and uri.startswith("http"))):
+            return f"{variable} to the whole URI"
+    return None if with_secret or has_login else "MLFLOW_TRACKING_TOKEN"

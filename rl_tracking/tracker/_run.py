@@ -15,10 +15,11 @@ from rl_tracking.results._params import PlainConfig, is_searched, param_text, se
 from rl_tracking.results._scores import Result, env_steps
 from rl_tracking.results._secrets import masked, without
 from rl_tracking.tracker._pairing import Pairing
-from rl_tracking.tracker._shelf import Weights
+from rl_tracking.tracker._shelf import Fill, Weights
 from rl_tracking.tracker._trial import Curve, TrialInfo, iteration_of
 
 _MAX_TAG_LENGTH = 5000
+_MAX_WAITING_FILE = 2**18  # On a full disk, a larger one is lost rather than held in memory.
 _FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from training.
 
 
@@ -156,7 +157,13 @@ class TrialRun:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
 
-        self._writer.append(Upload(self.curve.run, self._writer.stage(write)))
+        if len(content) <= _MAX_WAITING_FILE:
+            self._writer.now_or_later(f"{self.curve.run}/{name}", lambda: self._upload(write))
+        else:
+            self._upload(write)
+
+    def _upload(self, fill: Fill) -> None:
+        self._writer.append(Upload(self.curve.run, self._writer.stage(fill).name))
 
     def add_folder(self, source: Path) -> None:
         """Tune's files repeat the config, so secrets are masked, or their file is left out."""
@@ -166,15 +173,17 @@ class TrialRun:
                 shutil.copyfile(path, target)
             elif Path(path).suffix in (".json", ".csv", ".txt", ".log"):
                 escaped = self.secrets | {json.dumps(secret)[1:-1] for secret in self.secrets}
-                with Path(path).open(errors="replace") as lines, Path(target).open("w") as file:
-                    file.writelines(without(line, escaped) for line in lines)
+                with Path(path).open("rb") as lines, Path(target).open("wb") as file:
+                    file.writelines(
+                        without(line.decode(errors="replace"), escaped).encode() for line in lines
+                    )
             elif not any(secret.encode() in Path(path).read_bytes() for secret in self.secrets):
                 shutil.copyfile(path, target)
 
         def fill(folder: Path) -> None:
             shutil.copytree(source, folder, copy_function=copy, dirs_exist_ok=True)
 
-        self._writer.append(Upload(self.curve.run, self._writer.stage(fill)))
+        self._upload(fill)
 
     def add_error(self, traceback: str) -> None:
         self.curve.failures += 1

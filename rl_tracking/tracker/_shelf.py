@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking.delivery._events import Register
+from rl_tracking.delivery._staging import Staged
 from rl_tracking.delivery._writer import JournalWriter
 from rl_tracking.results._names import digest
 from rl_tracking.results._scores import Score
@@ -54,19 +55,25 @@ class Shelf:
         keep = self._options.keep_top_k
         return keep is None or self._place(score) < keep
 
-    def put(self, weights: Weights, score: Score | None, staged: str) -> None:
+    @property
+    def best_score(self) -> float | None:
+        if not self.entries or (merit := self.entries[0][0]) is None:
+            return None
+        return float(merit if self._options.mode == "max" else -merit)
+
+    def put(self, weights: Weights, score: Score | None, staged: Staged) -> None:
         options, key = self._options, weights.key(score)
         if any(entry[1] == key for entry in self.entries):
-            self._writer.discard(staged, announced=False)
+            staged.remove()
             return
         if weights.run not in self._descriptions:
-            self._descriptions[weights.run] = flavor.describe(self._writer.journal.staged(staged))
+            self._descriptions[weights.run] = flavor.describe(staged.folder)
         # Without scores, the newest comes first.
         place = self._place(score) if score else sum(e[0] is not None for e in self.entries)
         self._writer.append(
             Register(
                 run=weights.run,
-                staged=staged,
+                staged=staged.name,
                 key=key,
                 sweep=self._sweep,
                 model=options.model_name,
@@ -75,13 +82,14 @@ class Shelf:
                 description=self._descriptions[weights.run],
                 keep=options.keep_top_k,
                 stage=options.stage if score and place == 0 else None,
+                seal=staged.seal(),
             )
         )
-        self.entries.insert(place, [self._merit(score) if score else None, key, staged])
+        self.entries.insert(place, [self._merit(score) if score else None, key, staged.name])
         if len(self.entries) > (options.keep_top_k or 1):
             displaced = self.entries.pop()
             if options.keep_top_k:
-                self._writer.discard(displaced[2])
+                Staged(self._writer.journal, displaced[2]).discard()
 
     def forget(self, run: str) -> None:
         self._descriptions.pop(run, None)

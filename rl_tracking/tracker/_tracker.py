@@ -3,13 +3,14 @@
 import atexit
 import time
 import uuid
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._events import Annotate, Best, End, Illustrate, Start
-from rl_tracking.delivery._journal import Journal, default_root
+from rl_tracking.delivery._journal import Journal, Sweep, default_root
 from rl_tracking.delivery._session import Session
 from rl_tracking.results._flatten import Flattener
 from rl_tracking.results._metrics import fresh_metrics
@@ -20,7 +21,7 @@ from rl_tracking.results._secrets import masked
 from rl_tracking.results._tags import KIND_TAG, PARENT_TAG
 from rl_tracking.tracker._options import Options
 from rl_tracking.tracker._pairing import Pairing
-from rl_tracking.tracker._placement import place
+from rl_tracking.tracker._placement import place, placement_warnings
 from rl_tracking.tracker._provenance import provenance
 from rl_tracking.tracker._run import TrialRun
 from rl_tracking.tracker._scoring import Scorer
@@ -85,27 +86,40 @@ class Tracker:
         destination, user_run = place(options, default_name, state.get("destination"))
         state["destination"] = asdict(destination)
         self._nesting = {PARENT_TAG: user_run} if user_run else {}
+        for warning in placement_warnings(options, destination):
+            notices.warn(warning)
+        time_ms = time_ms or _now_ms()
+        name = None if sweep_name is None else storable(sweep_name)[:_MAX_RUN_NAME]
         self._session = Session(
-            Path(options.journal_dir or default_root()) / self._key,
+            self._journal_folder(),
             destination,
+            Sweep(self._key, name, time_ms, options.model_name, options.keep_top_k, options.stage),
             secrets=options.secrets,
             offline=options.offline,
             drain_timeout=options.drain_timeout,
             notices=notices,
         )
         self._writer = self._session.writer
+        state["journal"] = str(self.journal.folder)
         self._shelf = Shelf(options, self._key, self._writer, state["shelf"])
         self._live[self._key] = self
         atexit.register(self.close, "KILLED")
-        if sweep_name is not None:
-            self._start_parent(sweep_name, first, time_ms or _now_ms())
+        if name is not None:
+            self._start_parent(name, first, time_ms)
+
+    def _journal_folder(self) -> Path:
+        """A restore appends to what is unsent, even if that is in a spare folder."""
+        with suppress(KeyError, OSError):
+            if (earlier := Journal(Path(self._state["journal"]))).exists():
+                return earlier.folder
+        return Path(self._options.journal_dir or default_root()) / self._key
 
     @property
     def journal(self) -> Journal:
         return self._writer.journal
 
     def _start_parent(self, name: str, first: TrialInfo, time_ms: int) -> None:
-        name, mode = storable(name)[:_MAX_RUN_NAME], self._options.mode
+        mode = self._options.mode
         self._writer.append(Start(self._key, time_ms, name, None, self._resumed, mode))
         tags = {KIND_TAG: "sweep", "score_mode": mode, "algorithm": storable(first.algorithm)}
         if first.env:
@@ -132,7 +146,7 @@ class Tracker:
         known = info.id in self._curves
         curve = self._curves.get(info.id) or Curve(self._new_run_key(info), "")
         interval = info.parallel_interval if self._scorer.is_from_evaluation else 0
-        pairing = Pairing(self._shelf, self._writer, options.keep_top_k, interval)
+        pairing = Pairing(self._shelf, self._writer, options, curve, interval)
         run = self._runs[info.id] = TrialRun(info, curve, self._writer, pairing)
         self._curves[info.id] = curve
         self._notices.secrets |= run.secrets
@@ -180,6 +194,7 @@ class Tracker:
         """Whether a checkpoint is wanted. `previous` is the result that the trial went on from."""
         run, time_ms = self._runs[trial_id], time_ms or _now_ms()
         run.pairing.forget_result()
+        self._writer.retry_postponed()
         self._saw_result = True
         donor = (previous or {}).get("trial_id", trial_id)
         if previous and donor != trial_id and donor in self._curves:
@@ -217,8 +232,13 @@ class Tracker:
         else:
             self._writer.append(Annotate(self._key, tags))
 
-    def add_checkpoint(self, trial_id: str, fill: Fill, iteration: int | None = None) -> None:
-        """By default it is of the last result. `fill` is called only if it is worth keeping."""
+    def add_checkpoint(
+        self, trial_id: str, fill: Fill, iteration: int | None = None, name: str | None = None
+    ) -> None:
+        """By default it is of the last result. `fill` is called only if it is worth keeping.
+
+        One with a `name` is in Tune's storage, and `fill` may be called for it later.
+        """
         unranked = self._scorer.has_nothing_to_rank_by and self._options.keep_top_k != 0
         if unranked:
             self._notices.warn(
@@ -226,7 +246,11 @@ class Tracker:
                 "score and nothing is staged. Pass metric=... to rank them."
             )
         if run := self._runs.get(trial_id):
-            run.pairing.on_checkpoint(fill, iteration, even_unscored=unranked)
+            run.pairing.on_checkpoint(fill, iteration, name, even_unscored=unranked)
+
+    def best_checkpoint(self, trial_id: str) -> str | None:
+        """The name of the trial's best checkpoint in Tune's storage."""
+        return self._curves[trial_id].best_checkpoint if trial_id in self._curves else None
 
     def add_clips(self, trial_id: str, clips: list[tuple[str, bytes]]) -> None:
         for name, content in clips:
@@ -251,6 +275,7 @@ class Tracker:
             with self._notices.guard("ending a run"):
                 self.end_trial(trial_id, "KILLED", time_ms)
         with self._notices.guard("ending the sweep"):
+            self._writer.retry_postponed(at_once=True)
             if self._has_parent:
                 if error:
                     tags = {"error": masked(storable(error), self._notices.secrets)[-5000:]}
@@ -258,18 +283,24 @@ class Tracker:
                 self._writer.append(End(self._key, time_ms or _now_ms(), status))
             if self._state["best"] is not None:
                 self._writer.append(Illustrate(self._key, "sweep"))
-            self._explain_empty_registry()
+            self._explain_the_registry(quiet)
         with self._notices.guard("delivering to MLflow"):
             self._session.close(quiet=quiet)
 
-    def _explain_empty_registry(self) -> None:
+    def _explain_the_registry(self, quiet: bool) -> None:
         if self._options.keep_top_k == 0 or not self._saw_result:
             return
-        if self._state["best"] is None:
+        best, saved = self._state["best"], self._shelf.best_score
+        if best is None:
             self._scorer.explain_no_score()
-        elif not any(entry[0] is not None for entry in self._shelf.entries):
+        elif saved is None:
             self._notices.warn(
                 "No checkpoint came with a score, so nothing is staged. A function must report "
                 "them together: tune.report(metrics, checkpoint=...); a class needs "
                 "save_checkpoint. Pass keep_top_k=0 to log metrics alone."
+            )
+        elif is_better(best, saved, self._options.mode) and not quiet:
+            self._notices.warn(
+                f"The best score, {best:g}, has no checkpoint: none was saved with it, or its save "
+                f"failed. The best that is registered has {saved:g}."
             )

@@ -60,6 +60,9 @@ class Curve:
     best: float | None = None
     params: dict[str, Any] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
+    # The best score that has a checkpoint in Tune's storage, and that checkpoint's name
+    best_saved: float | None = None
+    best_checkpoint: str | None = None
 
     def own_step(self, result: Result) -> int:
         """The step by the result's own counters."""

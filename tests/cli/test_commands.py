@@ -60,7 +60,7 @@ def test_sync_sends_a_copied_folder_and_can_be_repeated(cli, client):
     shutil.rmtree("journals")
     assert "events are in sqlite" in cli("sync", "copied")
     assert "Nothing to send" in cli("sync", "copied")
-    assert scores(client) == [1, 2]
+    assert scores(client) == [2, 1]  # The best goes first.
     assert "There is no folder" in cli("sync", "no/such/folder", code=1)
 
 

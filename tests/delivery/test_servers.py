@@ -56,7 +56,7 @@ def test_training_goes_on_through_an_outage_and_everything_arrives(proxy, remote
     proxy.rule = lambda request: None
     finish(tracker)
     assert history(remote, runs(remote, name)[0], "score") == [(1, 1), (2, 2), (3, 3)]
-    assert scores(remote, name) == [1, 2, 3]
+    assert sorted(scores(remote, name)) == [1, 2, 3]
     assert len(warnings(caplog)) == 1
     assert not list(JOURNALS.iterdir())
     assert not senders()

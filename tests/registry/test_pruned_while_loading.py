@@ -9,7 +9,7 @@ import pytest
 from rl_tracking import NotFoundError, load_checkpoint
 from rl_tracking.registry._client import connect
 from rl_tracking.registry._logging import log_model
-from rl_tracking.registry._retention import delete_version
+from rl_tracking.registry._retention import delete_files, delete_version
 from rl_tracking.registry._stages import move_stage
 from rl_tracking.registry._versions import read_versions
 
@@ -29,7 +29,8 @@ def improve(server, name):
         log_model("checkpoint", registered_model_name=name, tracking_uri=server)
         move_stage(client, name, "Staging", score, "sweep")
         for old in read_versions(client, name)[:-1]:
-            delete_version(client, name, old.number, old.source)
+            assert delete_version(client, name, old.number)
+            delete_files(client, old.source)
         return score
 
     register()

@@ -8,8 +8,8 @@ from rl_tracking.cli import main
 from rl_tracking.evaluation._promotion import Promotion
 from rl_tracking.evaluation._settings import Options
 from rl_tracking.loop import Run
+from rl_tracking.registry._history import Move
 from rl_tracking.registry._logging import LoggedModel
-from rl_tracking.registry._stages import Move
 
 
 def _parameters(function):

@@ -1,0 +1,184 @@
+"""A sweep's checkpoints become versions, and its best holds the stage."""
+
+import shutil
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from rl_tracking import flavor
+from rl_tracking.delivery._events import Register
+from rl_tracking.delivery._faults import Fault, classify, explain
+from rl_tracking.delivery._lane import Delivery
+from rl_tracking.delivery._pruner import Pruner
+from rl_tracking.delivery._runs import RunAddress
+from rl_tracking.delivery._staging import Staged, link_tree
+from rl_tracking.errors import NotFoundError, RLTrackingError
+from rl_tracking.registry._holders import holder_of
+from rl_tracking.registry._logging import create_version, ensure_model, write_card
+from rl_tracking.registry._retention import would_stay
+from rl_tracking.registry._stages import offer_stage
+from rl_tracking.registry._versions import (
+    KEY_TAG,
+    SWEEP_TAG,
+    Version,
+    merit,
+    registered_model,
+    search_versions,
+)
+from rl_tracking.results._names import safe_model_name
+
+_WATCH_S = 10
+
+
+def _best(versions: list[Version]) -> Version | None:
+    scored = (version for version in versions if version.score is not None)
+    return max(scored, key=lambda version: (merit(version.tags), -version.number), default=None)
+
+
+class Registrar:
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._sweep = delivery.sweep
+        self._pruner = Pruner(delivery)
+        # Without a top k the sweep's versions are many, so the best is kept in mind instead.
+        self._leading: list[Version] = []
+        self._watched_at = 0.0
+
+    @property
+    def _name(self) -> str:
+        return self._sweep.model or safe_model_name(self._delivery.store.experiment.name)
+
+    def _ours(self) -> list[Version]:
+        client, key = self._delivery.store.client, self._sweep.key
+        return search_versions(client, self._name, (SWEEP_TAG, key)) if key else []
+
+    def register(self, event: Register) -> bool:
+        """Whether a new version was made. Safe to repeat after any error."""
+        stage = event.stage or self._sweep.stage
+        self._sweep = replace(
+            self._sweep, key=event.sweep, model=event.model, keep=event.keep, stage=stage
+        )
+        client, name = self._delivery.store.client, self._name
+        leading, self._leading = self._leading, []
+        if event.keep is None and leading:
+            ours = search_versions(client, name, (KEY_TAG, event.key))
+            ours += [known for known in leading if known.tags.get(KEY_TAG) != event.key]
+        else:
+            ours = self._ours()
+        version = next((v for v in ours if v.tags.get(KEY_TAG) == event.key), None)
+        if is_new := version is None:
+            if (version := self._create(event, ours)) is None:
+                return False
+            ours.append(version)
+        try:
+            if stage and (best := _best(ours)) and best.number == version.number:
+                self._offer(stage, version)
+            self._write_card(event, version)
+        finally:
+            self._pruner.prune(ours, event.keep)
+        self._leading = [_best(ours) or version]
+        return is_new
+
+    def _create(self, event: Register, ours: list[Version]) -> Version | None:
+        client, name = self._delivery.store.client, self._name
+        run, staged = (
+            self._delivery.runs.get(event.run),
+            Staged(self._delivery.journal, event.staged),
+        )
+        tags = {**event.tags, KEY_TAG: event.key, SWEEP_TAG: event.sweep}
+        source = f"{run.artifact_uri}/{event.path}"
+        if ".." in Path(event.path).parts or Path(event.path).is_absolute():
+            raise ValueError(f"{event.path!r} is outside the run")
+        if not ours:
+            try:
+                registered_model(client, name)
+            except NotFoundError:
+                ensure_model(client, name)
+        has_begun = staged.outbox.exists()
+        is_wanted = not event.keep or would_stay(tags, ours, event.keep)
+        if is_wanted and self._link(event, staged):
+            has_begun = True
+            self._upload(event, staged, run)
+            if self._has_its_weights(event, staged):
+                return create_version(client, name, source, run.id, tags)
+        if has_begun:
+            self._pruner.abandon(name, source, run.id)
+        return None
+
+    def _link(self, event: Register, staged: Staged) -> bool:
+        """Make our own links, since the driver may discard the files. False if it has."""
+        staged.outbox.mkdir(parents=True, exist_ok=True)
+        shutil.rmtree(staged.outbox / "model", ignore_errors=True)
+        try:
+            link_tree(staged.existing_folder(), staged.outbox / "model" / flavor.CHECKPOINT_FOLDER)
+        except (OSError, NotFoundError):
+            if not staged.is_discarded():
+                raise
+        return not staged.is_discarded() and self._has_its_weights(event, staged)
+
+    def _has_its_weights(self, event: Register, staged: Staged) -> bool:
+        if was_rewritten := staged.was_rewritten(event.seal) and not staged.is_discarded():
+            self._delivery.notices.warn(
+                f"The files of {event.path} were overwritten in Tune's storage after they were "
+                "scored, so they are not registered.",
+                "rewritten",
+            )
+        return not was_rewritten
+
+    def _upload(self, event: Register, staged: Staged, run: RunAddress) -> None:
+        flavor.write_metadata(staged.outbox / "model", event.description, run_id=run.id)
+        self._delivery.store.client.log_artifacts(run.id, str(staged.outbox / "model"), event.path)
+
+    def _offer(self, stage: str, version: Version) -> None:
+        try:
+            reason = offer_stage(self._delivery.store.client, stage, version)
+        except Exception as error:
+            if classify(error) is Fault.BLOCKED:
+                raise
+            raise RLTrackingError(
+                f"it is registered as {version.uri}, but {stage} could not be moved to it: {error}"
+            ) from error
+        if reason:
+            self._delivery.notices.warn(reason, f"stage stays {version.name}")
+
+    def _write_card(self, event: Register, version: Version) -> None:
+        client, kind = self._delivery.store.client, event.description["kind"]
+        try:
+            write_card(client, version.name, version.number, version.tags, kind)
+        except Exception as error:
+            if classify(error) is not Fault.REJECTED:
+                raise
+            self._delivery.notices.warn(
+                f"{version.uri} has no description: {explain(error)}", "card"
+            )
+
+    def watch(self) -> None:
+        """Call it often while training runs. Someone may delete the staged version."""
+        if self._leading and time.monotonic() > self._watched_at + _WATCH_S:
+            self._watched_at = time.monotonic()
+            self._fill_the_stage()
+
+    def tidy(self) -> None:
+        """At the end, make up for what others did to the registry, and for what failed."""
+        if self._sweep.keep != 0 and self._sweep.key:
+            self._fill_the_stage()
+            self._pruner.prune_at_last(self._ours, self._sweep.keep)
+
+    def _fill_the_stage(self) -> None:
+        stage, notices = self._sweep.stage, self._delivery.notices
+        try:
+            if not stage or holder_of(self._delivery.store.client, self._name, stage):
+                return
+            if best := _best(self._ours()):
+                self._leading = [best]
+                offer_stage(self._delivery.store.client, stage, best)
+                notices.warn(
+                    f"No version of {best.name!r} held {stage}, as after a deletion, so the best "
+                    f"that this sweep has left takes it: version {best.number}."
+                )
+        except NotFoundError:  # The model is gone too, until the next checkpoint.
+            pass
+        except Exception as error:
+            if classify(error) is not Fault.REJECTED:
+                raise
+            notices.warn(f"{stage} of {self._name!r} cannot be set: {explain(error)}", "no stage")

@@ -1,0 +1,83 @@
+"""The lane `runs`: windows of events in their order, and new tries for those set aside."""
+
+import copy
+import threading
+from itertools import takewhile
+
+from rl_tracking.delivery._events import Event, Start
+from rl_tracking.delivery._journal import Cursor, Journal
+from rl_tracking.delivery._lane import Delivery, Lane, Line, read_lines
+from rl_tracking.delivery._retries import Schedule
+from rl_tracking.delivery._run_calls import RunCalls
+
+_WINDOW_BYTES = 2**20
+
+
+class RunLane(Lane):
+    def __init__(self, delivery: Delivery) -> None:
+        super().__init__(delivery)
+        self.cursor = delivery.journal.cursor("runs")
+        self.reading = threading.Lock()  # Keeps the cursor, and the segments after it, in place.
+        self._calls = RunCalls(delivery.store, delivery.runs)
+        self._next_try = Schedule(2)
+        self._next_try.postpone()
+
+    def _step(self, is_complete: bool) -> bool:
+        journal = self._delivery.journal
+        if window := _window(journal, self.cursor):
+            cursor = self._send(window, self.cursor)
+            with self.reading:
+                journal.commit("runs", cursor)
+                self.cursor = cursor
+            self._note_progress(len(window))
+        is_last = is_complete and not window
+        if is_last or (self._next_try.is_due() and not is_complete):
+            self._try_rejected_again()
+        self.is_delivered = is_last
+        return sum(line.size for line in window) >= _WINDOW_BYTES or any(map(_stands_alone, window))
+
+    def _send(self, window: list[Line], cursor: Cursor) -> Cursor:
+        """Nothing is changed until the whole window is through, so that it can be sent again."""
+        memory = copy.deepcopy(cursor.memory)
+        refused: list[tuple[Event, Exception]] = []
+        events = (event for line in window for event in line.events)
+        self._calls.send(events, memory, lambda *pair: refused.append(pair))
+        if refused:
+            self._delivery.store.check()
+        for event, error in refused:
+            self._delivery.rejected.add(event, error)
+        for line in window:
+            if line.damaged:
+                self._delivery.rejected.add_unreadable(line.damaged)
+        return Cursor(window[-1].end.segment, window[-1].end.offset, memory)
+
+    def _try_rejected_again(self) -> None:
+        """A run may have been restored since, or a permission given."""
+        rejected = self._delivery.rejected
+        if not rejected.journal.exists() or rejected.journal.is_delivered("runs"):
+            return
+        self._calls.batches.forget_refusals()
+        cursor, newest = rejected.journal.cursor("runs"), rejected.start_segment()
+        while window := _window(rejected.journal, cursor, before=newest):
+            cursor = self._send(window, cursor)
+            rejected.journal.commit("runs", Cursor(cursor.segment, cursor.offset))
+            self._note_progress(0)
+        self._next_try.postpone()
+
+
+def _stands_alone(line: Line) -> bool:
+    """What a resumed run holds must be read and saved before anything is added to it."""
+    return any(isinstance(event, Start) and event.resumed for event in line.events)
+
+
+def _window(journal: Journal, cursor: Cursor, before: float = float("inf")) -> list[Line]:
+    """The lines to send together, from the segments before the given one."""
+    window: list[Line] = []
+    size = 0
+    for line in takewhile(lambda it: it.end.segment < before, read_lines(journal, "runs", cursor)):
+        if _stands_alone(line):
+            return window or [line]
+        window.append(line)
+        if (size := size + line.size) >= _WINDOW_BYTES:
+            break
+    return window

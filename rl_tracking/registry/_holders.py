@@ -1,0 +1,100 @@
+"""Who holds a stage. The lower-case alias is the truth, and the legacy stage follows it."""
+
+import re
+import warnings
+from typing import TYPE_CHECKING
+
+from tenacity import Retrying, retry_if_result, stop_after_attempt
+
+from rl_tracking.errors import ArgumentError, NotFoundError
+from rl_tracking.registry._client import is_unsupported
+from rl_tracking.registry._versions import Version, find_version, registered_model, version_from
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+# A version has many aliases but one legacy stage, so the first of these that it holds wins.
+_LEGACY_STAGES = {"production": "Production", "staging": "Staging", "archived": "Archived"}
+
+
+def alias_for(stage: str) -> str:
+    alias = stage.lower() if isinstance(stage, str) else ""
+    if not re.fullmatch(r"[a-z0-9_-]{1,200}", alias) or re.fullmatch(r"latest|none|v?\d+", alias):
+        raise ArgumentError(
+            f"{stage!r} cannot be a stage. Use 'Staging', 'Production' or another name of letters, "
+            "digits, '_' and '-'; 'latest', 'none' and version numbers are reserved."
+        )
+    return alias
+
+
+def holder_of(client: "MlflowClient", name: str, stage: str) -> Version | None:
+    """The alias's holder; failing that, the version that other tools put in the legacy stage."""
+    aliases = list(dict.fromkeys((stage, stage.lower())))
+    for alias in aliases:
+        try:
+            return version_from(client.get_model_version_by_alias(name, alias))
+        except Exception as error:
+            if not is_unsupported(error):
+                raise
+    model = registered_model(client, name)  # This reads every version, so it comes last.
+    numbers = [model.aliases[alias] for alias in aliases if alias in model.aliases]
+    staged = (v for v in model.latest_versions or () if v.current_stage != "None")
+    numbers += [v.version for v in staged if v.current_stage.lower() == stage.lower()]
+    return find_version(client, name, numbers[0]) if numbers else None
+
+
+def required_holder(client: "MlflowClient", name: str, stage: str) -> Version:
+    if holder := holder_of(client, name, stage):
+        return holder
+    model = registered_model(client, name)
+    held = {*model.aliases, *(v.current_stage.lower() for v in model.latest_versions or ())}
+    raise NotFoundError(
+        f"No version of {name!r} is in stage {stage!r}. Stages in use: "
+        f"{', '.join(sorted(held - {'none'})) or 'none'}. `rl-tracking promote` moves a version "
+        "to a stage."
+    )
+
+
+def follow_alias(
+    client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
+) -> None:
+    """Give the alias's holder its legacy stage, and `vacated` to those of `moved` that lost it."""
+    if alias not in _LEGACY_STAGES:
+        return
+    # Look again after each change: another process may be moving the same stage.
+    until_settled = Retrying(
+        retry=retry_if_result(bool), stop=stop_after_attempt(5), retry_error_callback=lambda _: None
+    )
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # Stages are deprecated, but work.
+            until_settled(_correct_legacy_stages, client, name, alias, set(moved), vacated)
+    except Exception as error:
+        if not (is_unsupported(error) or "Unity Catalog" in str(error)):
+            raise
+
+
+def _correct_legacy_stages(
+    client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
+) -> bool:
+    """Whether the holder's legacy stage had to change. `moved` keeps those to look at again."""
+    legacy, holder = _LEGACY_STAGES[alias], holder_of(client, name, alias)
+    if holder is None:
+        return False
+    for number in moved - {holder.number}:
+        version = find_version(client, name, number)
+        if version and version.stage == legacy != "Archived":
+            client.transition_model_version_stage(name, str(number), _stage_of(version) or vacated)
+    moved.clear()
+    moved.add(holder.number)
+    wanted = _stage_of(holder) or legacy
+    # A Production set by other tools has no alias, and moves only when asked.
+    if holder.stage == wanted or (holder.stage == "Production" and alias != "production"):
+        return False
+    is_exclusive = wanted == legacy != "Archived"
+    client.transition_model_version_stage(name, str(holder.number), wanted, is_exclusive)
+    return True
+
+
+def _stage_of(version: Version) -> str | None:
+    return next((stage for key, stage in _LEGACY_STAGES.items() if key in version.aliases), None)
