@@ -11,7 +11,7 @@ from typing import Any
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._attach import attach_to_algorithm
-from rl_tracking.rllib._checks import config_problems
+from rl_tracking.rllib._checks import config_problems, why_saving_harms
 from rl_tracking.rllib._clips import finish_clips, take_clips
 from rl_tracking.tracker._options import Options, checked_options
 from rl_tracking.tracker._tracker import Tracker, new_state
@@ -61,6 +61,8 @@ class Run:
                     "run.log() got a result that is not the algorithm's latest, so its weights "
                     "are gone and are not registered. Call run.log(algo.train())."
                 )
+            elif wanted and (harm := why_saving_harms(vars(self._algo.config))):
+                self._notices.warn(harm)
             elif wanted:
                 with self._notices.guard("saving a checkpoint"):
                     save = self._algo.save_checkpoint

@@ -13,13 +13,14 @@ from ray.tune.experiment import Trial
 
 from rl_tracking._notices import Notices
 from rl_tracking.callback import _trials
+from rl_tracking.callback._footprint import Footprint, name_of
 from rl_tracking.callback._saver import Saver
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._attach import attach_to_trial, is_rllib_trial
 from rl_tracking.rllib._checks import TUNE_CALLBACK_IN_CONFIG, config_problems
 from rl_tracking.rllib._clips import finish_clips, take_clips
 from rl_tracking.tracker._options import Options, checked_options
-from rl_tracking.tracker._securing import secure
+from rl_tracking.tracker._securing import detach_forgotten, secure
 from rl_tracking.tracker._tracker import Tracker, new_state
 
 
@@ -48,7 +49,8 @@ class MLflowRLCallback(Callback):
         instrument: Add exact episode, agent and action metrics to RLlib trials.
         journal_dir: Where events wait until MLflow has them.
         offline: Only write the journal; `rl-tracking sync` sends it later.
-        drain_timeout: The seconds that `fit()` waits at its end for MLflow.
+        drain_timeout: The most seconds that `fit()` waits at its end for MLflow. By default it
+            waits as long as delivery advances.
     """
 
     def __init__(
@@ -71,7 +73,7 @@ class MLflowRLCallback(Callback):
         instrument: bool = True,
         journal_dir: str | os.PathLike[str] | None = None,
         offline: bool = False,
-        drain_timeout: float = 60,
+        drain_timeout: float | None = None,
     ) -> None:
         self._options: Options = checked_options(
             tracking_uri=tracking_uri,
@@ -103,11 +105,13 @@ class MLflowRLCallback(Callback):
         self._tracker: Tracker | None = None
         self._trials: dict[str, Trial] = {}  # Those with an open run
         self._saver = Saver(self._notices)
+        self._footprint = Footprint(self._state.get("requested", {}), self._options, self._notices)
         self._error_before_fit: BaseException | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts afresh: Tune pickles a callback that has been used, too."""
         blank = object.__new__(MLflowRLCallback)
+        blank._options = self._options
         blank._reset()
         kept = {name: value for name, value in vars(self).items() if name not in vars(blank)}
         return kept | {"_options": vars(self._options)}
@@ -118,7 +122,10 @@ class MLflowRLCallback(Callback):
         self._reset()
 
     def get_state(self) -> dict[str, Any]:
-        return self._tracker.state() if self._tracker else self._state
+        state = self._tracker.state() if self._tracker else self._state
+        with self._notices.guard("noting the checkpoints that Tune's state names"):
+            state = state | {"requested": self._footprint.snapshot()}
+        return state
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._restored = state
@@ -146,6 +153,10 @@ class MLflowRLCallback(Callback):
         self._tracker.start_trial(info)
         return self._tracker
 
+    def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        with self._notices.guard("removing checkpoints from Tune's storage"):
+            self._footprint.tidy(trials)
+
     def on_trial_start(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
@@ -158,6 +169,7 @@ class MLflowRLCallback(Callback):
                     self._notices.warn(problem)
         with self._notices.guard("preparing for checkpoints"):
             self._saver.started(trial)
+            detach_forgotten(trial.storage)
         with self._notices.guard("starting a run"):
             self._start(trial)
 
@@ -173,18 +185,26 @@ class MLflowRLCallback(Callback):
     def on_checkpoint(
         self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Checkpoint, **info: Any
     ) -> None:
-        with self._notices.guard("securing a checkpoint"):
-            self._saver.received(trial)
-            if self._tracker and not _trials.buffers_results(trial):
-                self._tracker.add_checkpoint(trial.trial_id, partial(secure, checkpoint))
+        with self._notices.guard("counting a checkpoint"):
+            self._footprint.before_save(trial, checkpoint, is_ours=self._saver.received(trial))
+        if not _trials.buffers_results(trial):
+            self._secure(trial, checkpoint, None)
 
     def on_trial_save(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with self._notices.guard("securing a checkpoint"):
             self._saver.saved(trial)
             # Buffered results can overtake a checkpoint, and only now is its iteration known.
-            if self._tracker and _trials.buffers_results(trial) and trial.checkpoint:
-                checkpoint, saved_at = _trials.last_save(trial)
-                self._tracker.add_checkpoint(trial.trial_id, partial(secure, checkpoint), saved_at)
+            if _trials.buffers_results(trial) and trial.checkpoint:
+                self._secure(trial, *_trials.last_save(trial))
+        with self._notices.guard("removing checkpoints from Tune's storage"):
+            best = self._tracker.best_checkpoint(trial.trial_id) if self._tracker else None
+            self._footprint.after_save(trial, trials, best)
+
+    def _secure(self, trial: Trial, checkpoint: Checkpoint, saved_at: int | None) -> None:
+        with self._notices.guard("securing a checkpoint"):
+            if self._tracker:
+                fill = partial(secure, checkpoint)
+                self._tracker.add_checkpoint(trial.trial_id, fill, saved_at, name_of(checkpoint))
 
     def on_trial_recover(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
@@ -216,6 +236,8 @@ class MLflowRLCallback(Callback):
         # When Tune's loop crashes, this hook is called while the exception is being handled.
         crashed = sys.exc_info()[1] not in (None, self._error_before_fit)
         failed = crashed or all(trial.status == Trial.ERROR for trial in trials)
+        with self._notices.guard("removing checkpoints from Tune's storage"):
+            self._footprint.close(trials, is_state_saved=not crashed)
         self._state, self._tracker = tracker.state(), None
         status = "FAILED" if failed else "KILLED" if interrupted else "FINISHED"
         tracker.close(status, traceback.format_exc() if crashed else None)

@@ -8,9 +8,13 @@ from ray.tune.experiment import Trial
 from ray.tune.trainable import FunctionTrainable
 
 from rl_tracking._notices import Notices
-from rl_tracking.callback._hazards import clear_the_way
+from rl_tracking.callback._hazards import clear_the_way, may_be_pausing
 from rl_tracking.callback._trials import buffers_results
 from rl_tracking.rllib._remote import call_in_trial
+
+# Tune takes any true value. Not being `True`, it shows whether a later callback asked as well.
+_OUR_REQUEST = 1
+_MOST_SKIPPED = 16
 
 
 def _forgiving_next_save() -> Callable[[Any], Any]:
@@ -21,6 +25,7 @@ def _forgiving_next_save() -> Callable[[Any], Any]:
 
     def forgive(trainable: Any) -> None:
         import logging
+        from contextlib import suppress
         from types import SimpleNamespace
 
         save, report = trainable.save_checkpoint, trainable._report_class_trainable_checkpoint
@@ -35,8 +40,17 @@ def _forgiving_next_save() -> Callable[[Any], Any]:
 
         def report_once(*args: Any) -> Any:
             del trainable.save_checkpoint, trainable._report_class_trainable_checkpoint
+            storage = trainable._storage
+            index = storage.current_checkpoint_index
             reported = attempt(report, *args)
-            return SimpleNamespace(checkpoint=None, metrics={}) if failed else reported
+            if not failed:
+                return reported
+            if storage.current_checkpoint_index != index:
+                # Half a checkpoint would fill the storage, and Tune has not counted this one.
+                with suppress(OSError):
+                    storage.storage_filesystem.delete_dir(storage.checkpoint_fs_path)
+                storage.current_checkpoint_index = index
+            return SimpleNamespace(checkpoint=None, metrics={})
 
         trainable.save_checkpoint = lambda folder: attempt(save, folder)
         trainable._report_class_trainable_checkpoint = report_once
@@ -50,7 +64,8 @@ class Saver:
         self._awaited: set[str] = set()
         self._hazards: dict[str, str | None] = {}
         self._can_save: dict[str, bool] = {}
-        self._failures: dict[str, int] = {}
+        self._failures: dict[str, int] = {}  # In a row
+        self._to_skip: dict[str, int] = {}
 
     def ask(self, trial: Trial, result: dict[str, Any], *, every: bool) -> None:
         """With `every`, all checkpoints are kept, so a schedule of the user's is left as it is."""
@@ -58,8 +73,10 @@ class Saver:
             not self._saves_on_request(trial)
             or result.get("should_checkpoint")
             or (every and trial.checkpoint_freq)
-            or self._failures.get(trial.trial_id, 0) >= 3
         ):
+            return
+        if self._to_skip.get(trial.trial_id) and not result.get("done"):
+            self._to_skip[trial.trial_id] -= 1
             return
         is_due = trial.checkpoint_freq and result["training_iteration"] % trial.checkpoint_freq == 0
         if is_due or (result.get("done") and trial.checkpoint_at_end):
@@ -72,7 +89,7 @@ class Saver:
                 "arrives, so only checkpoints of your CheckpointConfig are registered."
             )
         elif trial.status == Trial.RUNNING and not trial.is_saving:
-            result["should_checkpoint"] = True
+            result["should_checkpoint"] = _OUR_REQUEST
             with self._notices.guard("protecting a trial from a failing checkpoint"):
                 if trial.trial_id not in self._awaited:
                     self._awaited.add(trial.trial_id)
@@ -88,17 +105,23 @@ class Saver:
             )
         return self._can_save[trial.trainable_name]
 
-    def received(self, trial: Trial) -> None:
+    def received(self, trial: Trial) -> bool:
+        """Whether the checkpoint exists only because we asked for it."""
+        was_asked = trial.trial_id in self._awaited
         self._awaited.discard(trial.trial_id)
         self._failures.pop(trial.trial_id, None)
+        self._to_skip.pop(trial.trial_id, None)
+        request = trial.run_metadata.last_result.get("should_checkpoint")
+        return was_asked and request is _OUR_REQUEST and not may_be_pausing(trial)
 
     def saved(self, trial: Trial) -> None:
         if trial.trial_id in self._awaited:
             self._awaited.remove(trial.trial_id)
-            self._failures[trial.trial_id] = self._failures.get(trial.trial_id, 0) + 1
+            failures = self._failures[trial.trial_id] = self._failures.get(trial.trial_id, 0) + 1
+            self._to_skip[trial.trial_id] = min(failures // 2, _MOST_SKIPPED)
             self._notices.warn(
                 f"Trial {trial} could not save a checkpoint; its log says why. Training goes on, "
-                "but those weights are not registered.",
+                "and we ask again later, but those weights are not registered.",
                 "save failed",
             )
 

@@ -105,3 +105,14 @@ def _required(function: Any) -> list[str]:
     except (TypeError, ValueError):
         return []
     return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+
+
+def why_saving_harms(config: Mapping[str, Any]) -> str | None:
+    """The reason, if a checkpoint that the user did not ask for would change the training."""
+    if config.get("_use_msgpack_checkpoints"):
+        return (
+            "With _use_msgpack_checkpoints, saving changes how the process encodes its results, "
+            "which can crash training. So we ask for no checkpoint, and register only those that "
+            "Tune saves by itself. Turn it off to have every top score registered."
+        )
+    return None

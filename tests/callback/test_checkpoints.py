@@ -30,7 +30,9 @@ def test_tune_run_asks_for_the_top_k_alone_and_needs_no_checkpoint_config(callba
         storage_path=str(Path("tune").absolute()),
         verbose=0,
     )
-    assert len(list(Path("tune").rglob("weights.json"))) == 3
+    # Three were asked for, and the first is neither the best nor the latest.
+    saved = sorted(path.parent.name for path in Path("tune").rglob("weights.json"))
+    assert saved == ["checkpoint_000001", "checkpoint_000002"]
     shutil.rmtree("tune")
     send(Path("journals"))
     assert scores(client) == [9, 7]

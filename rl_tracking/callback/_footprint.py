@@ -1,0 +1,165 @@
+"""Taking the checkpoints that only we asked for out of Tune's storage and lists again."""
+
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from pyarrow.fs import FileType
+from ray.tune import Checkpoint
+from ray.tune.experiment import Trial
+
+from rl_tracking._notices import Notices
+from rl_tracking.callback._hazards import donor_checkpoints
+from rl_tracking.tracker._options import Options
+
+
+def name_of(checkpoint: Checkpoint) -> str:
+    """Its path within the experiment, which stays the same when the experiment moves."""
+    return "/".join(checkpoint.path.replace("\\", "/").split("/")[-2:])
+
+
+def _manager(trial: Trial) -> Any:
+    return trial.run_metadata.checkpoint_manager
+
+
+def _known_to_tune(trial: Trial) -> set[str]:
+    """The checkpoints that a trial lists, or would go on from. PBT gives it another trial's."""
+    manager = _manager(trial)
+    saves = [*manager._checkpoint_results, manager.latest_checkpoint_result]
+    return {name_of(save.checkpoint) for save in saves if save}
+
+
+class Footprint:
+    """One of ours stays while it is its trial's best or latest, or PBT may copy it.
+
+    It then leaves Tune's list at once. Its files go only when the state that Tune has saved no
+    longer names it, since a restore after a kill starts from that state.
+    """
+
+    def __init__(
+        self, restored: Mapping[str, list[str]], options: Options, notices: Notices
+    ) -> None:
+        self._ours = {trial_id: set(names) for trial_id, names in restored.items()}
+        self._keeps_all = options.keep_top_k is None
+        self._notices = notices
+        self._trials: list[Trial] | None = None
+        # Tune uploads its state in the background, so storage may still hold the one before.
+        self._snapshots: deque[set[str]] = deque(maxlen=2)
+        self._has_new_snapshot = False
+        self._before_save: tuple[list[Any], bool] | None = None
+
+    def before_save(self, trial: Trial, checkpoint: Checkpoint, *, is_ours: bool) -> None:
+        """Hide from Tune what it must not count when it next applies `num_to_keep`."""
+        manager, self._before_save = _manager(trial), None
+        has_limit = bool(manager.checkpoint_config.num_to_keep)
+        ours = self._ours.setdefault(trial.trial_id, set())
+        ours.discard(name_of(checkpoint))  # After a restore, a name may come round again.
+        if is_ours and (has_limit or not self._keeps_all):
+            ours.add(name_of(checkpoint))
+        if ours and has_limit:
+            self._before_save = manager._checkpoint_results, is_ours
+            manager._checkpoint_results = [
+                save
+                for save in manager._checkpoint_results
+                if not (is_ours or name_of(save.checkpoint) in ours)
+            ]
+
+    def after_save(self, trial: Trial, trials: list[Trial], best: str | None) -> None:
+        manager, ours = _manager(trial), self._ours.get(trial.trial_id)
+        if not ours:
+            return
+        self._unhide(manager, ours)
+        saves, config = manager._checkpoint_results, manager.checkpoint_config
+        needed = {best, *self._in_use(trials)}
+        if saves and config.checkpoint_score_attribute:  # The best by the user's own measure
+            needed.add(name_of(saves[-1].checkpoint))
+        own = [save for save in saves if name_of(save.checkpoint) in ours]
+        room = max(0, (config.num_to_keep or len(saves)) - (len(saves) - len(own)))
+        fitting = own[-room:] if room and self._keeps_all else []
+        staying = [save for save in own if save in fitting or name_of(save.checkpoint) in needed]
+        # Tune shows the last `num_to_keep` of its list, so those without room go to the front.
+        staying.sort(key=lambda save: name_of(save.checkpoint) == best)
+        first = staying[: max(0, len(staying) - room)]
+        rest = [
+            save for save in saves if save not in first and (save in staying or save not in own)
+        ]
+        manager._checkpoint_results = first + rest
+        trial.run_metadata.invalidate_cache()
+        self._delete_unneeded([trial], trials)
+
+    def _unhide(self, manager: Any, ours: set[str]) -> None:
+        if self._before_save is None:
+            return
+        (before, hid_all), self._before_save = self._before_save, None
+        now = manager._checkpoint_results
+        saves = [s for s in before if hid_all or s in now or name_of(s.checkpoint) in ours]
+        manager._checkpoint_results = saves + [save for save in now if save not in before]
+        if manager.checkpoint_config.checkpoint_score_attribute:
+            manager._checkpoint_results.sort(key=manager._get_checkpoint_score)
+
+    def _in_use(self, trials: list[Trial]) -> set[str]:
+        latest = (trial.checkpoint for trial in trials)
+        return {name_of(each) for each in (*latest, *donor_checkpoints()) if each}
+
+    def snapshot(self) -> dict[str, list[str]]:
+        """Call it when Tune saves its state. Returns what a restore must know."""
+        ours = {name for names in self._ours.values() for name in names}
+        trials = (self._trials or ()) if ours else ()
+        self._snapshots.append({name for trial in trials for name in _known_to_tune(trial) & ours})
+        self._has_new_snapshot = True
+        return {trial_id: sorted(names) for trial_id, names in self._ours.items() if names}
+
+    def tidy(self, trials: list[Trial]) -> None:
+        """Call it before each of Tune's steps."""
+        is_first, self._trials = self._trials is None, trials
+        if is_first:
+            for trial in trials:
+                self._forget_missing(trial)
+            self.snapshot()
+        if self._has_new_snapshot:
+            self._has_new_snapshot = False
+            self._delete_unneeded(trials, trials)
+
+    def close(self, trials: list[Trial], *, is_state_saved: bool) -> None:
+        if is_state_saved and len(self._snapshots) == 2:  # Tune has waited for its last upload.
+            self._snapshots.popleft()
+        self._delete_unneeded(trials, trials)
+
+    def _delete_unneeded(self, owners: list[Trial], trials: list[Trial]) -> None:
+        named = set().union(*self._snapshots)
+        unlisted = [
+            (trial, name)
+            for trial in owners
+            if self._ours.get(trial.trial_id)
+            for name in self._ours[trial.trial_id] - named - _known_to_tune(trial)
+        ]
+        in_use = self._in_use(trials) if unlisted else set()
+        for trial, name in unlisted:
+            if name not in in_use:
+                self._ours[trial.trial_id].remove(name)
+                storage = trial.storage
+                with (
+                    self._notices.guard("removing checkpoints from Tune's storage"),
+                    suppress(FileNotFoundError),
+                ):
+                    storage.storage_filesystem.delete_dir(f"{storage.experiment_fs_path}/{name}")
+
+    def _forget_missing(self, trial: Trial) -> None:
+        """If Tune's uploads lagged before a kill, its state names checkpoints that are gone."""
+        if not (ours := self._ours.get(trial.trial_id)):
+            return
+
+        def is_there(save: Any) -> bool:
+            checkpoint = save.checkpoint
+            return (
+                name_of(checkpoint) not in ours
+                or checkpoint.filesystem.get_file_info(checkpoint.path).type != FileType.NotFound
+            )
+
+        manager = _manager(trial)
+        saves = manager._checkpoint_results = list(filter(is_there, manager._checkpoint_results))
+        if manager.latest_checkpoint_result and not is_there(manager.latest_checkpoint_result):
+            newest = max(saves, key=lambda save: name_of(save.checkpoint), default=None)
+            manager._latest_checkpoint_result = newest
+        trial.run_metadata.invalidate_cache()
