@@ -4,15 +4,18 @@ import errno
 import re
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from enum import Enum
 from http.client import HTTPConnection, HTTPResponse
+from typing import Any, TypeVar
 
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry._client import error_code
 from rl_tracking.results._secrets import masked
+
+T = TypeVar("T")
 
 # By name, since requests, urllib3, SQLAlchemy and each cloud's library have their own classes.
 _NETWORK_ERRORS = {
@@ -133,6 +136,16 @@ def retry_after(error: BaseException) -> float:
 
 def forget_reply() -> None:
     _reply.latest = None, None
+
+
+def keeping_reply(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Call it. Its error keeps the reply that caused it, whatever is requested afterwards."""
+    forget_reply()
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        _reply_to(error)
+        raise
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from tenacity import (
     wait_random,
 )
 
-from rl_tracking.delivery._faults import Fault, classify, forget_reply, retry_after
+from rl_tracking.delivery._faults import Fault, classify, forget_reply, keeping_reply, retry_after
 
 T = TypeVar("T")
 
@@ -119,9 +119,9 @@ class RetryingClient:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._client, name)
-        is_repeatable = callable(member) and name not in _NOT_REPEATABLE
-        forget_reply()
-        return partial(self._retries.call, member) if is_repeatable else member
+        if not callable(member):
+            return member
+        return partial(keeping_reply if name in _NOT_REPEATABLE else self._retries.call, member)
 
     def log_artifacts(self, run_id: str, folder: str, target: str | None = None) -> None:
         """To a server file by file, so that a fault does not cost those that are through."""
