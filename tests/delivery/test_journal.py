@@ -1,7 +1,5 @@
 import json
-import resource
 import shutil
-import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +10,7 @@ from rl_tracking.delivery import _writer
 from rl_tracking.delivery._destination import with_password
 from rl_tracking.delivery._drain import drain
 from rl_tracking.delivery._journal import Journal
-from tests.support.journals import send
+from tests.support.journals import full_disk, send
 from tests.support.sweeps import (
     DATA,
     files_under,
@@ -104,14 +102,8 @@ def test_a_full_disk_gives_one_warning_and_loses_nothing_once_there_is_space(sto
     said = []
     tracker._notices._emit = lambda message, cause: said.append(message)  # The log is a file too.
     size = tracker.journal.segment_path("runs", 1).stat().st_size
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size + 40, limits[1]))  # It ends within a line.
-    try:
+    with full_disk(size + 40):  # It ends within a line.
         report_scores(tracker, [1, 2])
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
     report_scores(tracker, [3], first_iteration=3)
     finish(tracker)
     send(JOURNALS)

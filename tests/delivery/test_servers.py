@@ -1,20 +1,18 @@
 """Outages and hosted limits, on a proxy in front of a real MLflow server."""
 
-import itertools
 import random
 import re
 import threading
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from rl_tracking import load_checkpoint, promote, rollback
 from rl_tracking.delivery._drain import Outcome, drain
 from rl_tracking.delivery._journal import Journal
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import send
+from tests.support.journals import send, senders
 from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (
@@ -26,6 +24,7 @@ from tests.support.sweeps import (
     runs,
     scores,
     snapshot,
+    sweep_of_three,
     trial,
     warnings,
     weights,
@@ -33,11 +32,6 @@ from tests.support.sweeps import (
 )
 
 JOURNALS = Path("journals")
-
-
-def senders():
-    children = psutil.Process().children()
-    return [c for c in children if c.status() != "zombie" and "rl_tracking._sender" in c.cmdline()]
 
 
 def test_training_goes_on_through_an_outage_and_everything_arrives(proxy, remote, name, caplog):
@@ -253,21 +247,6 @@ def test_two_sweeps_at_once_leave_the_better_one_staged(proxy, server, remote, n
     send(Path("worse"))
     staged = [(v.score, v.stage, v.aliases) for v in read_versions(remote, name)]
     assert staged == [(5, None, ()), (9, "Staging", ("staging",))]
-
-
-def sweep_of_three(uri, name, after_each=lambda: None, **options):
-    chance = random.Random(0)
-    trials = [trial(letter, {"lr": index}) for index, letter in enumerate("abc")]
-    tracker = open_tracker(
-        uri, trials[0], experiment_name=name, metric="score", keep_top_k=2, **options
-    )
-    for info in trials[1:]:
-        tracker.start_trial(info)
-    for iteration, info in itertools.product(range(1, 7), trials):
-        result = {"training_iteration": iteration, "score": iteration + chance.random()}
-        report(tracker, result, info.id)
-        after_each()
-    finish(tracker)
 
 
 @pytest.mark.slow

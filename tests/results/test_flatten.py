@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -148,3 +149,18 @@ def test_past_a_limit_there_is_a_warning_and_the_rest_is_logged(make, complaint)
     assert len(said) == 1
     assert complaint in said[0]
     assert "'bad" in said[0]
+
+
+@pytest.mark.parametrize("exclude", [None, ["frames*"]])
+@pytest.mark.parametrize("nested", [False, True])
+def test_frames_are_refused_or_skipped_without_a_copy(exclude, nested):
+    frames = [np.zeros((400, 600, 3), np.uint8) for _ in range(200)]  # 144 MB
+    said = []
+    flattener = Flattener(exclude=exclude, warn=lambda message, cause: said.append(message))
+    tracemalloc.start()
+    try:
+        assert flattener({"frames": [frames] if nested else frames, "a": 1}) == {"a": 1}
+        assert tracemalloc.get_traced_memory()[1] < 1_000_000
+    finally:
+        tracemalloc.stop()
+    assert len(said) == (0 if exclude else 1)

@@ -60,6 +60,18 @@ finally:
 for version in list_models("CartPole-v1", tracking_uri=uri).uri:
     print("ACTED", load_model(version, tracking_uri=uri).predict([0.0] * 4)[0])
 """
+ON_S3 = """
+import sys
+import ray
+from rl_tracking import MLflowRLCallback
+from tests.support.sweeps import tuner
+from tests.support.trainables import Scripted
+
+ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100_000_000)
+callback = MLflowRLCallback(sys.argv[1], model_name="toy", metric="eval/score", journal_dir="j")
+space = {"scores": [1, 2, 3, 4, 5, 20, 6, 7]}
+assert not tuner(Scripted, space, callback, storage_path="s3://bucket/footprint").fit().errors
+"""
 
 
 @pytest.fixture(scope="module")
@@ -149,3 +161,12 @@ def test_straight_to_postgresql_and_s3_with_awkward_values(database, url, s3, mo
     (version,) = read_versions(client, "direct")
     assert weights(version.uri, database)["score"] == 2
     assert sum(path.endswith("weights.json") for path in s3_files(s3, "direct")) == 1
+
+
+def test_our_checkpoints_leave_tunes_storage_on_s3(s3, store, client):
+    command = [sys.executable, "-c", ON_S3, store]
+    subprocess.run(command, env=os.environ | s3.environment, check=True)
+    kept = sorted(path.split("/")[-2] for path in s3_files(s3, "footprint") if "weights" in path)
+    assert kept == ["checkpoint_000005", "checkpoint_000007"]
+    assert weights("models:/toy/Staging", store)["score"] == 20
+    assert sorted(scores(client)) == [4, 5, 6, 7, 20]

@@ -1,4 +1,13 @@
-"""Sending journals in the test's own process, which spares a sender's imports."""
+"""Sending journals: in the test's own process, which spares a sender's imports, or as users do."""
+
+import resource
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psutil
 
 from rl_tracking.delivery._drain import drain
 from rl_tracking.delivery._journal import find_journals
@@ -10,3 +19,40 @@ def send(folder, **options):
     outcomes = [drain(journal, **options) for journal in journals]
     assert all(outcome.delivered for outcome in outcomes)
     return outcomes
+
+
+def command(*arguments, code=0, **options):
+    """Run `rl-tracking` as users do, in a new interpreter. Returns all that it printed."""
+    line = [sys.executable, "-m", "rl_tracking", *map(str, arguments)]
+    done = subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
+    assert done.returncode == code, done.stdout.decode()
+    return done.stdout.decode()
+
+
+def senders(parent=None):
+    children = psutil.Process(parent).children()
+    return [c for c in children if c.status() != "zombie" and "rl_tracking._sender" in c.cmdline()]
+
+
+@contextmanager
+def following(journal, **options):
+    """Send a journal while the block writes to it, and to its end afterwards."""
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(drain, journal, writer_done=done, **options)
+        try:
+            yield outcome
+        finally:
+            done.set()
+    outcome.result()
+
+
+@contextmanager
+def full_disk(size=0):
+    """No file of this process, or of those that it starts, can grow past `size`."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

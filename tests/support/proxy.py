@@ -64,7 +64,7 @@ def proxy_to(server_url):
             elif verdict != DROP:
                 connection = HTTPConnection(upstream)
                 headers = request.headers | {"Host": upstream}
-                connection.request(self.command, self.path, body, headers)
+                connection.request(self.command, self.path, request.body, headers)
                 reply = connection.getresponse()
                 content = reply.read()
                 connection.close()

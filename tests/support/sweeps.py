@@ -1,7 +1,9 @@
 """Running small sweeps, and reading back what MLflow holds."""
 
+import itertools
 import json
 import logging
+import random
 from pathlib import Path
 
 from rl_tracking import load_checkpoint
@@ -127,3 +129,18 @@ def snapshot(client, experiment):
             for version in read_versions(client, experiment)
         ),
     }
+
+
+def sweep_of_three(uri, name, after_each=lambda: None, **options):
+    chance = random.Random(0)
+    trials = [trial(letter, {"lr": index}) for index, letter in enumerate("abc")]
+    tracker = open_tracker(
+        uri, trials[0], experiment_name=name, metric="score", keep_top_k=2, **options
+    )
+    for info in trials[1:]:
+        tracker.start_trial(info)
+    for iteration, info in itertools.product(range(1, 7), trials):
+        result = {"training_iteration": iteration, "score": iteration + chance.random()}
+        report(tracker, result, info.id)
+        after_each()
+    finish(tracker)

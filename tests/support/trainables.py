@@ -103,3 +103,23 @@ def scripted_function(config):
             saves = iteration in config.get("saves_at", [iteration])
             checkpoint = tune.Checkpoint.from_directory(folder) if saves else None
             tune.report({"eval": {"score": score}}, checkpoint=checkpoint)
+
+
+class Moody(Scripted):
+    """Its saves fail at the iterations in `failing`, and it asks for those in `asks_at` itself."""
+
+    def step(self):
+        asks = (
+            {"should_checkpoint": True}
+            if self.iteration + 1 in self.config.get("asks_at", ())
+            else {}
+        )
+        return super().step() | asks
+
+    def save_checkpoint(self, folder):
+        if log := self.config.get("save_log"):
+            with Path(log).open("a") as file:
+                file.write(f"{self.iteration}\n")
+        if self.iteration in self.config.get("failing", ()):
+            raise OSError("the disk hiccuped")
+        super().save_checkpoint(folder)

@@ -1,5 +1,8 @@
 """Where runs go, whatever the user named them."""
 
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import mlflow
@@ -7,10 +10,17 @@ import pytest
 
 from rl_tracking import list_models
 from rl_tracking.results._names import safe_model_name
+from rl_tracking.tracker._options import checked_options
 from tests.support.journals import send
 from tests.support.sweeps import files_under, finish, open_tracker, runs, trial, write_sweep
 
 JOURNALS = Path("journals")
+WARNINGS_OF_A_PICKLE = """
+import pickle, sys
+from rl_tracking.tracker._placement import place, placement_warnings
+options = pickle.load(sys.stdin.buffer)
+print(*placement_warnings(options, place(options, "toy", None)[0]))
+"""
 
 
 def test_the_experiment_is_the_argument_else_the_variable_else_the_env_else_the_trainable(
@@ -71,3 +81,37 @@ def test_names_escape_no_folder_and_break_no_filter(store, client, tmp_path, nam
     assert run.data.tags["trial_id"] == name
     assert len(list(files_under(client, run))) == 2
     assert {path.name for path in tmp_path.iterdir()} == {"journals", "mlflow.db", "mlruns"}
+
+
+@pytest.mark.parametrize(
+    ("options", "variable", "value"),
+    [
+        ({"tracking_token": "hunter2"}, "MLFLOW_TRACKING_TOKEN", "hunter2"),
+        (
+            {"tracking_uri": "postgresql://me:pw@db/x"},
+            "MLFLOW_TRACKING_URI",
+            "postgresql://me:pw@db/x",
+        ),
+    ],
+)
+def test_a_secret_that_stayed_in_another_process_is_missed(monkeypatch, options, variable, value):
+    def in_another_process():
+        command = [sys.executable, "-c", WARNINGS_OF_A_PICKLE]
+        return subprocess.run(
+            command, input=pickled, capture_output=True, check=True
+        ).stdout.decode()
+
+    pickled = pickle.dumps(checked_options(**options))
+    assert f"Set {variable}" in in_another_process()
+    monkeypatch.setenv(variable, value)
+    assert in_another_process().strip() == ""
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_ray_job_without_a_store_is_told_that_its_folder_goes(store, caplog, monkeypatch, named):
+    folder = Path("session/runtime_resources/working_dir_files/_ray_pkg_1")
+    folder.mkdir(parents=True)
+    monkeypatch.chdir(folder)
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
+    finish(open_tracker(store if named else None, offline=False, drain_timeout=0))
+    assert ("Ray deletes after the job. Pass tracking_uri" in caplog.text) != named

@@ -1,0 +1,144 @@
+"""What stays in Tune's storage of the checkpoints that we ask for."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from ray import tune
+
+from tests.support.sweeps import scores, tuner, warnings, weights
+from tests.support.trainables import Moody, Scripted
+
+
+def on_disk():
+    """The iterations that have a checkpoint."""
+    return sorted(
+        json.loads(p.read_text())["iteration"] for p in Path("tune").rglob("weights.json")
+    )
+
+
+def listed(result):
+    return [metrics["training_iteration"] for _, metrics in result.best_checkpoints]
+
+
+def saving(**options):
+    return {"checkpoint_config": tune.CheckpointConfig(**{"checkpoint_at_end": False} | options)}
+
+
+@pytest.mark.oldest
+def test_a_run_that_keeps_improving_keeps_few_checkpoints(callback, fit, client, monkeypatch):
+    class Count(tune.Callback):
+        def on_trial_save(self, **info):
+            counts.append(len(on_disk()))
+
+    monkeypatch.setenv("TUNE_GLOBAL_CHECKPOINT_S", "0.3")
+    chance, counts = random.Random(0), []
+    values = [step + 4 * chance.random() for step in range(100)] + [99.5, 0]
+    (result,) = fit(Scripted, {"scores": values}, callback(), also=[Count()], **saving())
+    assert len(counts) > 80
+    assert max(counts) <= 6
+    assert on_disk() == listed(result) == [values.index(max(values)) + 1, 101]
+    best = result.get_best_checkpoint("eval/score", "max")
+    assert json.loads(Path(best.path, "weights.json").read_text())["score"] == max(values)
+    assert Path(result.checkpoint.path).is_dir()
+    assert sorted(scores(client)) == sorted(values)[-5:]
+
+
+def test_the_users_own_checkpoints_stay_however_they_asked(callback, fit):
+    class Asks(tune.Callback):
+        def on_trial_result(self, result, **info):
+            if result["training_iteration"] == 3:
+                result["should_checkpoint"] = True
+
+    space = {"scores": [1, 2, 3, 4, 5, 6, 9, 7, 8], "asks_at": [1]}
+    (result,) = fit(Moody, space, callback(), also=[Asks()], **saving(checkpoint_frequency=5))
+    assert on_disk() == listed(result) == [1, 3, 5, 7, 9]
+
+
+@pytest.mark.parametrize(
+    ("options", "users"),
+    [
+        pytest.param({}, [6, 9], marks=pytest.mark.oldest),
+        ({"checkpoint_score_attribute": "eval/score", "checkpoint_score_order": "min"}, [6, 3]),
+    ],
+)
+def test_ours_never_push_the_users_out_of_num_to_keep(callback, fit, options, users):
+    space = {"scores": [1, 2, 3, 4, 5, 6, 7, 8, 9, 20, 10]}
+    config = saving(checkpoint_frequency=3, num_to_keep=2, **options)
+    (result,) = fit(Scripted, space, callback(), **config)
+    assert listed(result) == users
+    best_by_their_measure = [1] if options else []
+    # Also the user's latest, and our best and latest.
+    assert on_disk() == sorted({*users, *best_by_their_measure, 9, 10, 11})
+
+
+def test_without_a_top_k_nothing_is_deleted(callback, fit, client):
+    fit(Scripted, {"scores": [1, 2, 3, 4]}, callback(keep_top_k=None), **saving())
+    assert on_disk() == scores(client) == [1, 2, 3, 4]
+
+
+def test_a_restore_goes_on_even_if_tunes_state_names_a_checkpoint_that_is_gone(
+    callback, fit, client, tmp_path
+):
+    space = {"scores": [1, 9, 3, 4, 5], "crash_at": 5, "crash_marker": str(tmp_path / "crashed")}
+    (failed,) = fit(Scripted, space, callback(), **saving())
+    assert on_disk() == [2, 4]
+    shutil.rmtree(failed.checkpoint.path)
+    moved = shutil.move("tune/sweep", "tune/moved")
+    (result,) = tune.Tuner.restore(str(tmp_path / moved), Scripted, resume_errored=True).fit()
+    assert not result.error
+    assert on_disk() == listed(result) == [2, 5]
+
+
+def test_after_failed_saves_we_ask_again_but_less_often(callback, fit, store, tmp_path, caplog):
+    space = {"scores": [*range(1, 21), 0], "failing": range(3, 15), "save_log": tmp_path / "saves"}
+    results = tuner(Moody, space, callback(), **saving()).fit()
+    assert not results.errors
+    attempts = [int(line) for line in Path("saves").read_text().split()]
+    assert [iteration for iteration in attempts if iteration < 15] == [1, 2, 3, 4, 6, 8, 11, 14]
+    assert "has no checkpoint" not in caplog.text
+    fit(Moody, {"scores": [1, 2, 30, 4], "failing": [3]}, callback(), name="second", **saving())
+    assert weights("models:/toy/Staging", store)["score"] == 20
+    assert any("The best score, 30, has no checkpoint" in text for text in warnings(caplog))
+
+
+def test_a_save_that_fails_in_tunes_storage_leaves_nothing_there(callback, fit, client):
+    class Cramped(Scripted):
+        def save_checkpoint(self, folder):
+            super().save_checkpoint(folder)
+            if self.iteration == 2:  # Tune copies what it can, and then fails at this.
+                Path(folder, "z").mkdir()
+                storage = self._storage
+                Path(storage.trial_fs_path, "checkpoint_000001").mkdir()
+                Path(storage.trial_fs_path, "checkpoint_000001", "z").touch()
+
+    results = fit(Cramped, {"scores": [9, 2, 3]}, callback(), **saving())
+    assert not results.errors
+    assert (
+        sorted(path.name for path in Path("tune").glob("*/*/checkpoint_*/*"))
+        == ["weights.json"] * 2
+    )
+    assert scores(client) == [9, 3]
+
+
+@pytest.mark.slow
+def test_msgpack_checkpoints_are_not_asked_for(callback, fit, caplog):
+    """Saving one patches msgpack in the trial's process, and the next result then crashes Tune."""
+    from ray.rllib.algorithms.ppo import PPO
+
+    from tests.test_main_job import tiny_ppo
+
+    class Watched(PPO):
+        def save_checkpoint(self, folder):
+            marker.touch()
+
+    marker = Path("saved").absolute()
+    config = tiny_ppo().experimental(_use_msgpack_checkpoints=True)
+    results = fit(
+        Watched, config, callback(metric=None), stop={"training_iteration": 2}, **saving()
+    )
+    assert not results.errors
+    assert not marker.exists()
+    assert caplog.text.count("_use_msgpack_checkpoints") == 1
