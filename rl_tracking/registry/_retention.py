@@ -7,7 +7,7 @@ other's, so at least one of them sees the other.
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._client import error_code, every_page, is_unsupported
@@ -103,23 +103,32 @@ def delete_version(client: "MlflowClient", name: str, number: int) -> bool:
 
 def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
     """Whether another version, of any model, has the files of this one."""
-    queries = [f"run_id = '{deleted.run_id}'"] if deleted.run_id else []
-    queries += [f"source_path = '{at}'" for at in (deleted.source, deleted.uri) if "'" not in at]
     inside_run = "/".join(deleted.source.split("/")[-2:])
-    for query in queries:
-        try:
-            others = list(every_page(client.search_model_versions, query, max_results=1000))
-        except Exception as error:
-            if error_code(error) == "BAD_REQUEST" or not is_unsupported(error):
-                raise
-            continue
-        for other in others:
+    by_run = f"run_id = '{deleted.run_id}'"
+    # Each narrow query, and the wider ones for a registry that does not know LIKE.
+    queries = {
+        f"source_path LIKE '%{inside_run}%'": [f"source_path = '{deleted.source}'"],
+        f"{by_run} AND source_path LIKE 'models:/%'": [by_run],
+        f"source_path = '{deleted.uri}'": [],
+    }
+    for narrow, wider in queries.items():
+        for other in _first_supported(client, [narrow, *wider]):
             location = other.source
             if location.startswith("models:/"):
                 location = client.get_model_version_download_uri(other.name, other.version)
             if f"/{inside_run}/" in f"{location}/":
                 return True
     return False
+
+
+def _first_supported(client: "MlflowClient", queries: list[str]) -> list[Any]:
+    for query in queries:
+        try:
+            return list(every_page(client.search_model_versions, query, max_results=1000))
+        except Exception as error:
+            if error_code(error) == "BAD_REQUEST" or not is_unsupported(error):
+                raise
+    return []
 
 
 def delete_files(client: "MlflowClient", source: str) -> None:

@@ -10,7 +10,7 @@ from rl_tracking import NotFoundError, load_best_model, promote, rollback, stage
 from rl_tracking.delivery import _registrar
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import following, send
-from tests.support.proxy import Reply
+from tests.support.proxy import INVALID, Reply
 from tests.support.servers import wait_for
 from tests.support.sweeps import (
     finish,
@@ -66,6 +66,29 @@ def test_a_copy_loads_after_its_original_falls_out(store, client, target):
     assert list(stage_history(target, tracking_uri=store).version) == (
         [4] if target == "toy" else []
     )
+
+
+@pytest.mark.parametrize("knows_like", [True, False])
+def test_files_stay_for_a_copy_of_a_copy_and_for_a_version_made_from_the_run(
+    proxy, server, remote, name, knows_like
+):
+    proxy.rule = lambda request: INVALID if "LIKE" in request.path and not knows_like else None
+    tracker, score = sweep(proxy.url, name, keep_top_k=2)
+    score(1)
+    score(2)
+    first, second = read_versions(remote, name)
+    remote.create_registered_model(theirs := f"{name}-theirs")
+    for source in (first.uri, f"models:/{theirs}/1"):
+        remote.create_model_version(theirs, source, first.run_id)
+    remote.delete_model_version(theirs, "1")
+    path = second.source.partition("/artifacts/")[2]
+    remote.create_model_version(theirs, f"runs:/{second.run_id}/{path}", second.run_id)
+    for value in (3, 4, 5):
+        score(value)
+    finish(tracker)
+    assert [version.score for version in read_versions(remote, name)] == [4, 5]
+    assert len(remote.list_artifacts(first.run_id, "checkpoints")) == 4
+    assert weights(f"models:/{theirs}/2", server)["score"] == 1
 
 
 @pytest.mark.parametrize("moment", ["model-versions/set-tag", "model-versions/delete"])
@@ -180,8 +203,9 @@ def test_a_new_best_a_promotion_and_a_load_read_no_more_of_a_large_model(store, 
     try:
         rows(1)
         few = rows(2)
+        run_id = read_versions(client, "toy")[0].run_id
         for _ in range(60):
-            client.create_model_version("toy", "elsewhere", tags={"score": "0"})
+            client.create_model_version("toy", "elsewhere", run_id, tags={"score": "0"})
         assert few <= rows(3) < few + 20
     finally:
         event.remove(SqlModelVersion, "load", note)
