@@ -20,7 +20,7 @@ def detach_forgotten(storage: Any) -> None:
     After a kill, Tune's state may not know its newest checkpoints, and it reuses their folders.
     Our links to them, in whichever journal, would then hold later weights than their score.
     """
-    if storage.storage_filesystem.type_name != "local":
+    if storage.storage_filesystem.type_name != "local" or not storage.trial_dir_name:
         return
     for folder in Path(storage.trial_fs_path).glob("checkpoint_*"):
         if folder.name > storage.checkpoint_dir_name:
