@@ -56,26 +56,33 @@ class Outcome:
 
 
 @contextmanager
+def environment(settings: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in settings if name in os.environ}
+    os.environ.update(settings)
+    try:
+        yield
+    finally:
+        for name in settings:
+            os.environ.pop(name)
+        os.environ.update(before)
+
+
+@contextmanager
 def _mlflow_settings(folder: Path, patience: float) -> Iterator[None]:
     """These are process-wide, which is why the sender has a process of its own."""
-    before, previous_folder = dict(os.environ), Path.cwd()
-    settings = request_timeout(patience) | _FORCED
-    os.environ.update(settings)
+    previous_folder = Path.cwd()
     os.chdir(folder)
     # Importing MLflow and building its batches make objects by the million, and few are garbage.
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000, *thresholds[1:])
     try:
-        import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
+        with environment(request_timeout(patience) | _FORCED), watching_replies():
+            import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
 
-        with watching_replies():
             yield
     finally:
         gc.set_threshold(*thresholds)
         os.chdir(previous_folder)
-        for name in settings:
-            os.environ.pop(name)
-        os.environ.update(before)
 
 
 def drain(
@@ -194,7 +201,7 @@ class _Sender:
             journal=journal,
             sweep=sweep,
             store=store,
-            runs=Runs(store, journal, sweep),
+            runs=Runs(store, journal, sweep, notices),
             rejected=Rejected(journal, header_for(destination, sweep), notices),
             notices=notices,
             complete=threading.Event(),

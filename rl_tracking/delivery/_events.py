@@ -81,6 +81,7 @@ class Register:
     keep: int | None
     stage: str | None
     seal: list[int] | None = None  # Shows whether the files were rewritten; see `_staging.py`.
+    size: int | None = None  # Their bytes, which an interrupted copy of the journal lacks
 
 
 @dataclass

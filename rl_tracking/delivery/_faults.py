@@ -44,7 +44,7 @@ _FIXES = {
         "its http:// address as tracking_uri, or use another experiment."
     ),
 }
-_CREDENTIALS = (
+CREDENTIALS = (
     "Check the credentials (MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and "
     "MLFLOW_TRACKING_PASSWORD) and what they allow."
 )
@@ -119,7 +119,7 @@ def explain(error: BaseException) -> str:
     """The error's own message as a sentence, and the fix where the message names none."""
     text = masked(str(error).strip() or repr(error))[:_LONGEST_MESSAGE]
     fixes = [fix for sign, fix in _FIXES.items() if sign in text and _status(error) < 400]
-    fixes += [_CREDENTIALS] if is_about_credentials(error) else []
+    fixes += [CREDENTIALS] if is_about_credentials(error) else []
     return " ".join([text.removesuffix(".") + ".", *fixes])
 
 

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rl_tracking.delivery._events import Event, Illustrate, Register, Upload
@@ -12,13 +13,14 @@ from rl_tracking.delivery._journal import Cursor, Journal
 from rl_tracking.delivery._lane import Delivery, Lane, read_lines
 from rl_tracking.delivery._rejected import describe
 from rl_tracking.delivery._retries import Schedule
-from rl_tracking.delivery._staging import Staged
+from rl_tracking.delivery._staging import Staged, bytes_in
 from rl_tracking.registry._versions import merit
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
 # those that wait fall out of the top k meanwhile, and are never sent.
 _UNSPACED_UPLOADS = 5
 _FIRST_GAP_S, _GAP_GROWTH, _LONGEST_GAP_S = 2.0, 1.5, 600.0
+_ROOM_TO_WAIT = 5  # In checkpoints
 _SLOWEST_BYTES_PER_S = 20_000
 
 
@@ -84,7 +86,7 @@ class FileLane(Lane):
         if is_spaced or (self._wants_best and hurried):
             best = self._best_checkpoint()
             is_due = hurried or time.monotonic() >= self._next_upload_at
-            if best and is_due:
+            if best and (is_due or self._is_short_of_space(best)):
                 self._wants_best &= not hurried
                 return best
         for entry in self._waiting:
@@ -94,6 +96,13 @@ class FileLane(Lane):
             ):
                 return entry
         return None
+
+    def _is_short_of_space(self, entry: _Entry) -> bool:
+        """Then checkpoints must not wait on the disk, or later ones would find no room."""
+        with suppress(OSError):
+            disk = shutil.disk_usage(self._delivery.journal.folder)
+            return bool(disk.total) and disk.free < _ROOM_TO_WAIT * _size(entry.staged)
+        return False
 
     def _best_checkpoint(self) -> _Entry | None:
         """Of equal scores the earlier leads, and of checkpoints without one the later."""
@@ -171,10 +180,10 @@ class FileLane(Lane):
             cursor, entries = self._lines.popleft()
             passed += entries
         if cursor is not self.cursor:
-            self._delivery.journal.commit("files", cursor)
+            is_written = self._delivery.journal.commit("files", cursor)
             self.cursor = cursor
             for entry in passed:
-                if entry.staged:
+                if entry.staged and is_written:  # Else the next sender needs the marks.
                     entry.staged.remove()
 
 
@@ -196,6 +205,6 @@ def _has_nothing_to_send(entry: _Entry) -> bool:
 
 def _size(staged: Staged | None) -> int:
     try:
-        return sum(path.stat().st_size for path in staged.folder.rglob("*")) if staged else 0
+        return bytes_in(staged.folder) if staged else 0
     except OSError:  # The driver is discarding it.
         return 0

@@ -157,14 +157,17 @@ class Journal:
             return cursor
         return Cursor()  # Sending again is harmless.
 
-    def commit(self, lane: str, cursor: Cursor) -> None:
-        # On a full disk, delivery goes on from memory and frees the space.
+    def commit(self, lane: str, cursor: Cursor) -> bool:
+        """Whether it is on the disk. If that is full, delivery goes on from memory."""
+        is_written = False
         with suppress(OSError):
             write_atomically(self.folder / f"{lane}.cursor", asdict(cursor))
+            is_written = True
         for number in self.segments(lane):
             if number < cursor.segment:
                 with suppress(OSError):  # On Windows a reader prevents it, until the next commit.
                     self.segment_path(lane, number).unlink()
+        return is_written
 
     def lines(self, lane: str, cursor: Cursor) -> Iterator[tuple[bytes, int, int]]:
         """Each whole line after the cursor, with the segment and offset after it.

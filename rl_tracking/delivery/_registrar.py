@@ -1,7 +1,9 @@
 """A sweep's checkpoints become versions, and its best holds the stage."""
 
 import shutil
+import tempfile
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +13,10 @@ from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._runs import RunAddress
-from rl_tracking.delivery._staging import Staged, link_tree
+from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
 from rl_tracking.errors import NotFoundError, RLTrackingError
-from rl_tracking.registry._holders import holder_of
+from rl_tracking.registry._history import offer_tag
+from rl_tracking.registry._holders import alias_for, holder_of
 from rl_tracking.registry._logging import create_version, ensure_model, write_card
 from rl_tracking.registry._retention import would_stay
 from rl_tracking.registry._stages import offer_stage
@@ -65,6 +68,8 @@ class Registrar:
             ours += [known for known in leading if known.tags.get(KEY_TAG) != event.key]
         else:
             ours = self._ours()
+            if leading and not ours:
+                self._warn_that_none_is_left()
         version = next((v for v in ours if v.tags.get(KEY_TAG) == event.key), None)
         if is_new := version is None:
             if (version := self._create(event, ours)) is None:
@@ -96,25 +101,43 @@ class Registrar:
                 ensure_model(client, name)
         has_begun = staged.outbox.exists()
         is_wanted = not event.keep or would_stay(tags, ours, event.keep)
-        if is_wanted and self._link(event, staged):
-            has_begun = True
-            self._upload(event, staged, run)
-            if self._has_its_weights(event, staged):
-                return create_version(client, name, source, run.id, tags)
+        with ExitStack() as cleanup:
+            if is_wanted and (model := self._assemble(event, staged, run, cleanup)):
+                has_begun = True
+                client.log_artifacts(run.id, str(model), event.path)
+                if self._has_its_weights(event, staged):
+                    return create_version(client, name, source, run.id, tags)
         if has_begun:
             self._pruner.abandon(name, source, run.id)
         return None
 
-    def _link(self, event: Register, staged: Staged) -> bool:
-        """Make our own links, since the driver may discard the files. False if it has."""
-        staged.outbox.mkdir(parents=True, exist_ok=True)
-        shutil.rmtree(staged.outbox / "model", ignore_errors=True)
+    def _assemble(
+        self, event: Register, staged: Staged, run: RunAddress, cleanup: ExitStack
+    ) -> Path | None:
+        """The model folder to upload, with links of our own, since the driver may discard its."""
+
+        def assemble_in(model: Path) -> Path | None:
+            shutil.rmtree(model, ignore_errors=True)
+            try:
+                link_tree(staged.existing_folder(), model / flavor.CHECKPOINT_FOLDER)
+            except (OSError, NotFoundError):
+                if not staged.is_discarded():
+                    raise
+            if staged.is_discarded() or not self._has_its_weights(event, staged):
+                return None
+            if event.size not in (None, size := bytes_in(model)):
+                raise NotFoundError(
+                    f"its files in {staged.folder} have {size:,} bytes instead of {event.size:,}. "
+                    "If the journal was copied, copy it again"
+                )
+            flavor.write_metadata(model, event.description, run_id=run.id)
+            return model
+
         try:
-            link_tree(staged.existing_folder(), staged.outbox / "model" / flavor.CHECKPOINT_FOLDER)
-        except (OSError, NotFoundError):
-            if not staged.is_discarded():
-                raise
-        return not staged.is_discarded() and self._has_its_weights(event, staged)
+            return assemble_in(staged.outbox / "model")
+        except OSError:  # The journal's disk may be full, and only sending can free it.
+            spare = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rl-tracking-"))
+            return assemble_in(Path(spare, "model"))
 
     def _has_its_weights(self, event: Register, staged: Staged) -> bool:
         if was_rewritten := staged.was_rewritten(event.seal) and not staged.is_discarded():
@@ -124,10 +147,6 @@ class Registrar:
                 "rewritten",
             )
         return not was_rewritten
-
-    def _upload(self, event: Register, staged: Staged, run: RunAddress) -> None:
-        flavor.write_metadata(staged.outbox / "model", event.description, run_id=run.id)
-        self._delivery.store.client.log_artifacts(run.id, str(staged.outbox / "model"), event.path)
 
     def _offer(self, stage: str, version: Version) -> None:
         try:
@@ -169,7 +188,12 @@ class Registrar:
         try:
             if not stage or holder_of(self._delivery.store.client, self._name, stage):
                 return
-            if best := _best(self._ours()):
+            ours, leading = self._ours(), [version.number for version in self._leading]
+            best = _best(ours)
+            if leading and not ours:
+                self._warn_that_none_is_left()
+            # If our best still exists and has lost the stage, someone took it away on purpose.
+            if best and not (best.number in leading and offer_tag(alias_for(stage)) in best.tags):
                 self._leading = [best]
                 offer_stage(self._delivery.store.client, stage, best)
                 notices.warn(
@@ -177,8 +201,16 @@ class Registrar:
                     f"that this sweep has left takes it: version {best.number}."
                 )
         except NotFoundError:  # The model is gone too, until the next checkpoint.
-            pass
+            if self._leading:
+                self._warn_that_none_is_left()
         except Exception as error:
             if classify(error) is not Fault.REJECTED:
                 raise
             notices.warn(f"{stage} of {self._name!r} cannot be set: {explain(error)}", "no stage")
+
+    def _warn_that_none_is_left(self) -> None:
+        self._delivery.notices.warn(
+            f"Every version that this sweep registered in {self._name!r} has been deleted. Only "
+            "later scores that enter its top k are registered. Each trial's best checkpoint is "
+            "still in Tune's storage, and `log_model` can register it."
+        )

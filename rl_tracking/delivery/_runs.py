@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from rl_tracking._notices import Notices
 from rl_tracking.delivery._events import Start
 from rl_tracking.delivery._faults import BlockedError, Fault, classify
 from rl_tracking.delivery._journal import Cursor, Journal, Sweep
@@ -22,11 +23,13 @@ class RunAddress:
 
 
 class Runs:
-    def __init__(self, store: Store, journal: Journal, sweep: Sweep) -> None:
+    def __init__(self, store: Store, journal: Journal, sweep: Sweep, notices: Notices) -> None:
         self.unnamed: set[str] = set()  # Runs whose Start is lost
         self._store = store
         self._journal = journal
         self._sweep = sweep
+        self._notices = notices
+        self._begun = set(journal.cursor("runs").memory)  # An earlier sender made these.
         self._known: dict[str, RunAddress] = {}
         self._maybe_twice: set[str] = set()
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
@@ -55,6 +58,13 @@ class Runs:
     def _find_or_create(self, key: str) -> Any:
         if runs := self.search(key):
             return runs[0]
+        if key in self._begun:
+            self._notices.warn(
+                "The first part of this sweep was sent to another store or experiment, or has been "
+                "deleted for good, and is no longer in the journal. Only the rest arrives here, "
+                "and may lack the best checkpoint. `rl-tracking import` rebuilds the whole sweep "
+                "from Tune's experiment folder."
+            )
         start, tags = self._start_of(key), {KEY_TAG: key}
         if start.parent:
             tags[PARENT_TAG] = self.get(start.parent).id

@@ -18,6 +18,7 @@ from rl_tracking.delivery._staging import Staged
 from rl_tracking.delivery._supervisor import Supervisor
 from rl_tracking.delivery._writer import JournalWriter
 
+_BAR = "Sending to MLflow (Ctrl-C stops)"
 _WAITING = "Sending to MLflow (Ctrl-C leaves the rest for `rl-tracking sync`)"
 _LONG_WAIT_S = 15
 
@@ -56,7 +57,9 @@ class Session:
         self._destination = destination
         self._notices = notices
         self._offline = offline
-        header = header_for(destination, sweep)
+        self._header = header = header_for(destination, sweep)
+        self._secrets, self._timeout = secrets, drain_timeout
+        self._annex: Journal | None = None  # Has the checkpoints for which no space came.
         self.writer = JournalWriter(Journal(folder), header, notices)
         try:
             self.writer.open(timeout=10)
@@ -74,7 +77,43 @@ class Session:
             with notices.guard("starting the sender"):
                 self._supervisor = Supervisor(self.writer.journal, secrets, drain_timeout, notices)
 
+    def save_postponed(self) -> None:
+        """The last try for what waits for space: in the journal, else in a temporary folder."""
+        self.writer.retry_postponed(at_once=True)
+        if self.writer.postponed:
+            with suppress(OSError), _spare_journal(self.writer.journal.folder.name) as spare:
+                writer = JournalWriter(spare, self._header, self._notices)
+                writer.open(timeout=0)
+                self._annex = spare
+                self.writer.move_postponed_to(writer)
+                writer.close()
+        if self.writer.postponed:
+            self._notices.warn(
+                f"No disk had space for {', '.join(self.writer.postponed)}. It is not registered, "
+                "but is in Tune's storage, and `log_model` can register it."
+            )
+
     def close(self, *, quiet: bool = False) -> None:
+        began, is_sent = time.monotonic(), False
+        try:
+            is_sent = self._close_the_journal(quiet)
+        finally:
+            if self._annex:
+                self._send_annex(self._annex, began if is_sent else None)
+
+    def _send_annex(self, annex: Journal, waiting_since: float | None) -> None:
+        """It goes after the journal, since two senders at once could each create a run."""
+        if waiting_since is not None:
+            limit = self._timeout and max(0, self._timeout - (time.monotonic() - waiting_since))
+            Supervisor(annex, self._secrets, limit, self._notices).finish(
+                Overflow(), lambda _: None
+            )
+        self._say_what_is_left(annex)
+        with suppress(OSError):
+            annex.folder.parent.rmdir()
+
+    def _close_the_journal(self, quiet: bool) -> bool:
+        """Whether all of it is sent."""
         journal, overflow, is_sent = self.writer.journal, Overflow(), False
         try:
             overflow = self.writer.close()
@@ -93,6 +132,7 @@ class Session:
                 )
             if not (quiet or is_sent):
                 self._say_what_is_left(journal)
+        return is_sent
 
     def _wait_for_the_sender(self, overflow: Overflow) -> bool:
         if self._supervisor is None:
@@ -100,7 +140,7 @@ class Session:
         in_memory = sum(text.count("\n") for _, text in overflow.segments.values())
         left = self.writer.journal.events_left() + in_memory
         say_at = float("inf") if is_watched() else time.monotonic() + _LONG_WAIT_S
-        with progress_bar(_WAITING, left) as advance:
+        with progress_bar(_BAR, left) as advance:
 
             def show(count: int) -> None:
                 nonlocal left, say_at

@@ -1,6 +1,7 @@
 """Appending to a journal. This is all the I/O that a hook does."""
 
 import json
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -63,6 +64,7 @@ class JournalWriter:
         self._lanes = {name: _Lane(journal, name) for name in LANES}
         self._postponed: dict[str, Callable[[], object]] = {}
         self._retry_at = 0.0
+        self._stand_in: JournalWriter | None = None
 
     def open(self, timeout: float) -> None:
         """Raises BlockingIOError if another process still writes after `timeout` seconds."""
@@ -95,6 +97,8 @@ class JournalWriter:
         self._lock = lock
 
     def append(self, event: Event) -> None:
+        if self._stand_in:
+            return self._stand_in.append(event)
         lane = self._lanes[lane_of(event)]
         if isinstance(event, Log) and len(lane.unwritten) > _MAX_UNWRITTEN_BYTES:
             self.dropped += 1
@@ -112,18 +116,21 @@ class JournalWriter:
             self._warn_of(error)
 
     def _warn_of(self, error: OSError) -> None:
+        is_of_many_files = isinstance(error, shutil.Error) and isinstance(error.args[0], list)
+        reason = error.args[0][0][-1] if is_of_many_files else error.strerror or str(error)
         self._notices.warn(
-            f"Cannot write to {self.journal.folder} ({error.strerror or str(error)[:300]}). "
-            "Training goes on, and metrics wait in memory until there is space or the sweep ends.",
+            f"Cannot write to {self.journal.folder} ({reason[:300]}). Training goes on. Metrics "
+            "and each trial's best checkpoint wait until there is space or the sweep ends.",
             "journal write",
         )
 
     def stage(self, fill: Callable[[Path], object]) -> Staged:
         """Have `fill` put files into a new staged folder."""
-        return Staged.filled_by(fill, self.journal)
+        return Staged.filled_by(fill, (self._stand_in or self).journal)
 
     def now_or_later(self, what: str, action: Callable[[], object]) -> None:
         """Do something that needs space. If there is none, the latest of each `what` waits."""
+        self._postponed.pop(what, None)
         try:
             action()
         except FileNotFoundError:  # No space will bring its source back.
@@ -139,6 +146,18 @@ class JournalWriter:
                 with self._notices.guard("saving files that had no space"):
                     self.now_or_later(what, action)
             self._retry_at = time.monotonic() + _RETRY_FILES_S
+
+    @property
+    def postponed(self) -> list[str]:
+        return list(self._postponed)
+
+    def move_postponed_to(self, other: "JournalWriter") -> None:
+        """Try what waits for space again, with its files and events in another journal."""
+        self._stand_in = other
+        try:
+            self.retry_postponed(at_once=True)
+        finally:
+            self._stand_in = None
 
     def append_histograms(self, run: str, row: dict[str, Any]) -> None:
         path = self.journal.folder / "rows" / f"{run}.jsonl"
@@ -169,7 +188,6 @@ class JournalWriter:
                 with self._notices.guard("saving action histograms"):
                     self.send_histograms(rows.stem)
             self._flush()
-            self.dropped += len(self._postponed)
             segments = {}
             for name, lane in self._lanes.items():
                 with suppress(OSError):

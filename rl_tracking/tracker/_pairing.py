@@ -79,7 +79,9 @@ class Pairing:
                 self._shelf.put(weights, score, self._writer.stage(fill))
 
         if self._note_if_best(score, name):  # It stays in Tune's storage, so it can wait for space.
-            self._writer.now_or_later(f"best of {weights.run}", put)
+            self._writer.now_or_later(
+                f"the best checkpoint of trial {weights.tags.get('trial_id')}", put
+            )
         else:
             put()
 

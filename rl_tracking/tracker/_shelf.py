@@ -7,7 +7,7 @@ from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking.delivery._events import Register
-from rl_tracking.delivery._staging import Staged
+from rl_tracking.delivery._staging import Staged, bytes_in
 from rl_tracking.delivery._writer import JournalWriter
 from rl_tracking.results._names import digest
 from rl_tracking.results._scores import Score
@@ -83,6 +83,7 @@ class Shelf:
                 keep=options.keep_top_k,
                 stage=options.stage if score and place == 0 else None,
                 seal=staged.seal(),
+                size=bytes_in(staged.folder),
             )
         )
         self.entries.insert(place, [self._merit(score) if score else None, key, staged.name])

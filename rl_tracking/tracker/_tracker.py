@@ -275,7 +275,7 @@ class Tracker:
             with self._notices.guard("ending a run"):
                 self.end_trial(trial_id, "KILLED", time_ms)
         with self._notices.guard("ending the sweep"):
-            self._writer.retry_postponed(at_once=True)
+            self._session.save_postponed()
             if self._has_parent:
                 if error:
                     tags = {"error": masked(storable(error), self._notices.secrets)[-5000:]}
@@ -288,7 +288,7 @@ class Tracker:
             self._session.close(quiet=quiet)
 
     def _explain_the_registry(self, quiet: bool) -> None:
-        if self._options.keep_top_k == 0 or not self._saw_result:
+        if self._options.keep_top_k == 0 or not self._saw_result or self._writer.postponed:
             return
         best, saved = self._state["best"], self._shelf.best_score
         if best is None:
@@ -297,7 +297,7 @@ class Tracker:
             self._notices.warn(
                 "No checkpoint came with a score, so nothing is staged. A function must report "
                 "them together: tune.report(metrics, checkpoint=...); a class needs "
-                "save_checkpoint. Pass keep_top_k=0 to log metrics alone."
+                "a save_checkpoint that works. Pass keep_top_k=0 to log metrics alone."
             )
         elif is_better(best, saved, self._options.mode) and not quiet:
             self._notices.warn(

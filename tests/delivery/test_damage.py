@@ -1,7 +1,11 @@
 """A full disk or a damaged line costs only what is really gone."""
 
+import errno
 import json
+import shutil
+import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -97,6 +101,74 @@ def test_a_best_checkpoint_that_had_no_space_is_taken_from_tune_later(store, cli
     finish(tracker)
     send(JOURNALS)
     assert weights("models:/toy/Staging", store)["score"] == 9
+
+
+@pytest.mark.parametrize("offline", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_a_best_checkpoint_that_never_gets_space_goes_through_another_folder(
+    store, client, quietly, offline, monkeypatch
+):
+    def fill(folder):
+        if folder.is_relative_to(JOURNALS.absolute()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        (folder / "weights.json").write_text('{"score": 9}')
+
+    Path("spare").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(Path("spare").absolute()))
+    tracker = open_tracker(store, metric="score", keep_top_k=2, offline=offline)
+    report_scores(tracker, [1, 2])
+    tracker.log_result("a", {"training_iteration": 3, "score": 9})
+    tracker.add_checkpoint("a", fill, name="trial/checkpoint_000002")
+    finish(tracker)
+    if offline:
+        send(JOURNALS)
+        send(Path(quietly[-1].rpartition(" ")[2]))
+    assert not find_journals(Path())
+    assert scores(client) == [2, 9]
+    assert weights("models:/toy/Staging", store)["score"] == 9
+    assert len(runs(client)) == 1
+
+
+def test_checkpoints_are_sent_from_a_full_disk_and_not_missed_afterwards(
+    store, client, monkeypatch
+):
+    def write_bytes(path, content):
+        if path.is_relative_to(JOURNALS.absolute()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return original(path, content)
+
+    tracker = open_tracker(store, metric="score", keep_top_k=2)
+    report_scores(tracker, [1, 2, 3])
+    original = Path.write_bytes
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", write_bytes)
+        patch.setattr(Path, "write_text", lambda p, text, *_, **__: write_bytes(p, text.encode()))
+        send(JOURNALS)
+    assert scores(client) == [2, 3]
+    finish(tracker)
+    send(JOURNALS)
+    assert not list(JOURNALS.iterdir())
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("{")])
+def test_a_checkpoint_that_was_not_copied_whole_is_not_registered(store, client, caplog, spoil):
+    write_sweep(store, [1, 9])
+    shutil.copytree(JOURNALS, "copy")
+    spoil(next(path for path in Path("copy").rglob("weights.json") if "9" in path.read_text()))
+    assert send(Path("copy"))[0].rejected == 1
+    assert "copy it again" in warnings(caplog)[0]
+    assert weights("models:/toy/Staging", store)["score"] == 1
+    send(JOURNALS)
+    assert weights("models:/toy/Staging", store)["score"] == 9
+
+
+def test_the_rest_of_a_journal_that_goes_elsewhere_says_that_it_is_partial(store, caplog):
+    tracker = open_tracker(store, metric="score")
+    report_scores(tracker, [9])
+    send(JOURNALS)
+    report_scores(tracker, [1], first_iteration=2)
+    finish(tracker)
+    send(JOURNALS, destination=replace(tracker.journal.destination(), experiment_name="other"))
+    assert "Only the rest arrives here" in warnings(caplog)[0]
 
 
 def damage(journal, lane, holding, change):

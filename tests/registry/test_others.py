@@ -168,6 +168,27 @@ def test_the_next_best_takes_the_stage_of_a_deleted_version(
     assert "takes it: version 3" in warnings(caplog)[0]
 
 
+@pytest.mark.parametrize("action", ["version", "model", "withdrawal"])
+def test_a_stage_that_stays_empty(store, client, caplog, action):
+    tracker = open_tracker(store, metric="score", keep_top_k=1)
+    with following(tracker.journal):
+        report_scores(tracker, [9])
+        wait_for(lambda: tracker.journal.is_delivered("files"))
+        if action == "version":
+            client.delete_model_version("toy", "1")
+        elif action == "model":
+            client.delete_registered_model("toy")
+        else:
+            client.transition_model_version_stage("toy", "1", "Archived")
+            client.delete_registered_model_alias("toy", "staging")
+        finish(tracker)
+    with pytest.raises(NotFoundError):
+        weights("models:/toy/Staging", store)
+    assert ["has been deleted" in text for text in warnings(caplog)] == [True] * (
+        action != "withdrawal"
+    )
+
+
 def test_a_sweep_leaves_a_stage_where_a_person_put_it(store, client):
     tracker, score = sweep(store)
     score(1)
