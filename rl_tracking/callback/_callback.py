@@ -179,14 +179,16 @@ class MLflowRLCallback(Callback):
         with self._notices.guard("logging a result"):
             tracker = self._open(trial)
             if tracker.log_result(trial.trial_id, result, trial.run_metadata.last_result):
-                self._saver.ask(trial, result, every=self._options.keep_top_k is None)
+                make_room = partial(self._footprint.make_room, trials)
+                self._saver.ask(trial, result, make_room, every=self._options.keep_top_k is None)
             tracker.add_clips(trial.trial_id, take_clips(result, trial))
 
     def on_checkpoint(
         self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Checkpoint, **info: Any
     ) -> None:
         with self._notices.guard("counting a checkpoint"):
-            self._footprint.before_save(trial, checkpoint, is_ours=self._saver.received(trial))
+            is_ours, can_load = self._saver.received(trial), self._saver.can_load(trial)
+            self._footprint.before_save(trial, checkpoint, is_ours=is_ours, can_load=can_load)
         if not _trials.buffers_results(trial):
             self._secure(trial, checkpoint, None)
 
@@ -198,7 +200,7 @@ class MLflowRLCallback(Callback):
                 self._secure(trial, *_trials.last_save(trial))
         with self._notices.guard("removing checkpoints from Tune's storage"):
             best = self._tracker.best_checkpoint(trial.trial_id) if self._tracker else None
-            self._footprint.after_save(trial, trials, best)
+            self._footprint.after_save(trial, trials, best, can_load=self._saver.can_load(trial))
 
     def _secure(self, trial: Trial, checkpoint: Checkpoint, saved_at: int | None) -> None:
         with self._notices.guard("securing a checkpoint"):
@@ -253,6 +255,7 @@ class MLflowRLCallback(Callback):
                 tracker = self._open(trial)
             finally:
                 self._trials.pop(trial.trial_id, None)
+                self._saver.ended(trial)
             with self._notices.guard("saving a trial's files"):
                 tracker.add_clips(trial.trial_id, finish_clips(trial))
                 if self._options.save_artifact and (run := tracker.run_of(trial.trial_id)):

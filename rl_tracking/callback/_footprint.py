@@ -11,7 +11,12 @@ from ray.tune.experiment import Trial
 
 from rl_tracking._notices import Notices
 from rl_tracking.callback._hazards import donor_checkpoints
+from rl_tracking.callback._space import Space, saves_to_come
 from rl_tracking.tracker._options import Options
+
+# Both count checkpoints.
+_SPARE_ROOM = 0.25  # For Tune's logs and state
+_AMPLE_ROOM = 1000  # For each trial; with so much, nothing is counted
 
 
 def name_of(checkpoint: Checkpoint) -> str:
@@ -30,11 +35,18 @@ def _known_to_tune(trial: Trial) -> set[str]:
     return {name_of(save.checkpoint) for save in saves if save}
 
 
+def _go_on_from_newest(manager: Any, saves: list[Any]) -> None:
+    newest = max(saves, key=lambda save: name_of(save.checkpoint), default=None)
+    manager._latest_checkpoint_result = newest
+
+
 class Footprint:
     """One of ours stays while it is its trial's best or latest, or PBT may copy it.
 
     It then leaves Tune's list at once. Its files go only when the state that Tune has saved no
     longer names it, since a restore after a kill starts from that state.
+
+    On a disk that is nearly full, the user's next checkpoints come before all of this.
     """
 
     def __init__(
@@ -48,14 +60,17 @@ class Footprint:
         self._snapshots: deque[set[str]] = deque(maxlen=2)
         self._has_new_snapshot = False
         self._before_save: tuple[list[Any], bool] | None = None
+        self._space = Space()
 
-    def before_save(self, trial: Trial, checkpoint: Checkpoint, *, is_ours: bool) -> None:
+    def before_save(
+        self, trial: Trial, checkpoint: Checkpoint, *, is_ours: bool, can_load: bool
+    ) -> None:
         """Hide from Tune what it must not count when it next applies `num_to_keep`."""
         manager, self._before_save = _manager(trial), None
         has_limit = bool(manager.checkpoint_config.num_to_keep)
         ours = self._ours.setdefault(trial.trial_id, set())
         ours.discard(name_of(checkpoint))  # After a restore, a name may come round again.
-        if is_ours and (has_limit or not self._keeps_all):
+        if is_ours and (has_limit or not self._keeps_all or not can_load):
             ours.add(name_of(checkpoint))
         if ours and has_limit:
             self._before_save = manager._checkpoint_results, is_ours
@@ -64,16 +79,24 @@ class Footprint:
                 for save in manager._checkpoint_results
                 if not (is_ours or name_of(save.checkpoint) in ours)
             ]
+        self._space.measure(checkpoint)
 
-    def after_save(self, trial: Trial, trials: list[Trial], best: str | None) -> None:
+    def after_save(
+        self, trial: Trial, trials: list[Trial], best: str | None, *, can_load: bool
+    ) -> None:
         manager, ours = _manager(trial), self._ours.get(trial.trial_id)
         if not ours:
             return
         self._unhide(manager, ours)
+        is_cramped = not self._fits(0, trials) and not self._keeps_all
+        if is_cramped or not can_load:  # Without a way to load ours, a retry must start afresh.
+            _go_on_from_newest(manager, self._users_saves(trial))
         saves, config = manager._checkpoint_results, manager.checkpoint_config
-        needed = {best, *self._in_use(trials)}
-        if saves and config.checkpoint_score_attribute:  # The best by the user's own measure
-            needed.add(name_of(saves[-1].checkpoint))
+        needed: set[str | None] = {*self._in_use(trials)}
+        if not is_cramped:
+            needed.add(best)
+            if saves and config.checkpoint_score_attribute:  # The best by the user's own measure
+                needed.add(name_of(saves[-1].checkpoint))
         own = [save for save in saves if name_of(save.checkpoint) in ours]
         room = max(0, (config.num_to_keep or len(saves)) - (len(saves) - len(own)))
         fitting = own[-room:] if room and self._keeps_all else []
@@ -86,7 +109,26 @@ class Footprint:
         ]
         manager._checkpoint_results = first + rest
         trial.run_metadata.invalidate_cache()
-        self._delete_unneeded([trial], trials)
+        self._delete_unneeded([trial], trials, at_once=is_cramped)
+
+    def make_room(self, trials: list[Trial], under_way: int) -> bool:
+        """Whether one more of ours fits beside those under way and the user's next ones."""
+        ours = under_way + 1 + _SPARE_ROOM
+        if self._fits(ours, trials):
+            return True
+        self._delete_unneeded(trials, trials, at_once=True)
+        return self._fits(ours, trials)
+
+    def _fits(self, ours: float, trials: list[Trial]) -> bool:
+        room = self._space.room()
+        return room >= _AMPLE_ROOM * len(trials) or room >= ours + sum(
+            saves_to_come(trial, len(self._users_saves(trial))) for trial in trials
+        )
+
+    def _users_saves(self, trial: Trial) -> list[Any]:
+        ours = self._ours.get(trial.trial_id, ())
+        saves = _manager(trial)._checkpoint_results
+        return [save for save in saves if name_of(save.checkpoint) not in ours]
 
     def _unhide(self, manager: Any, ours: set[str]) -> None:
         if self._before_save is None:
@@ -126,8 +168,10 @@ class Footprint:
             self._snapshots.popleft()
         self._delete_unneeded(trials, trials)
 
-    def _delete_unneeded(self, owners: list[Trial], trials: list[Trial]) -> None:
-        named = set().union(*self._snapshots)
+    def _delete_unneeded(
+        self, owners: list[Trial], trials: list[Trial], *, at_once: bool = False
+    ) -> None:
+        named = set() if at_once else set().union(*self._snapshots)
         unlisted = [
             (trial, name)
             for trial in owners
@@ -160,6 +204,5 @@ class Footprint:
         manager = _manager(trial)
         saves = manager._checkpoint_results = list(filter(is_there, manager._checkpoint_results))
         if manager.latest_checkpoint_result and not is_there(manager.latest_checkpoint_result):
-            newest = max(saves, key=lambda save: name_of(save.checkpoint), default=None)
-            manager._latest_checkpoint_result = newest
+            _go_on_from_newest(manager, saves)
         trial.run_metadata.invalidate_cache()

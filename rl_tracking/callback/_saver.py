@@ -63,12 +63,17 @@ class Saver:
         self._notices = notices
         self._awaited: set[str] = set()
         self._hazards: dict[str, str | None] = {}
-        self._can_save: dict[str, bool] = {}
+        self._classes: dict[str, Any] = {}
         self._failures: dict[str, int] = {}  # In a row
         self._to_skip: dict[str, int] = {}
 
-    def ask(self, trial: Trial, result: dict[str, Any], *, every: bool) -> None:
-        """With `every`, all checkpoints are kept, so a schedule of the user's is left as it is."""
+    def ask(
+        self, trial: Trial, result: dict[str, Any], make_room: Callable[[int], bool], *, every: bool
+    ) -> None:
+        """With `every`, all checkpoints are kept, so a schedule of the user's is left as it is.
+
+        `make_room` is told how many of our saves are under way.
+        """
         if (
             not self._saves_on_request(trial)
             or result.get("should_checkpoint")
@@ -88,6 +93,12 @@ class Saver:
                 "With TUNE_RESULT_BUFFER_LENGTH above 1, weights have moved on when their score "
                 "arrives, so only checkpoints of your CheckpointConfig are registered."
             )
+        elif not make_room(len(self._awaited - {trial.trial_id})):
+            self._notices.warn(
+                "The disk of Tune's storage is nearly full. To leave room for the training's own "
+                "checkpoints, we ask for none while that lasts, so top scores may not be "
+                "registered. Free some space, or choose another storage_path."
+            )
         elif trial.status == Trial.RUNNING and not trial.is_saving:
             result["should_checkpoint"] = _OUR_REQUEST
             with self._notices.guard("protecting a trial from a failing checkpoint"):
@@ -95,15 +106,28 @@ class Saver:
                     self._awaited.add(trial.trial_id)
                     call_in_trial(trial, _forgiving_next_save())
 
-    def _saves_on_request(self, trial: Trial) -> bool:
+    def _class_of(self, trial: Trial) -> Any:
         # Looking a trainable up is a round trip to Ray, so it is done once.
-        if trial.trainable_name not in self._can_save:
-            trainable = trial.get_trainable_cls()
-            self._can_save[trial.trainable_name] = (
-                not issubclass(trainable, FunctionTrainable)  # A function decides by itself.
-                and trainable.save_checkpoint is not Trainable.save_checkpoint
-            )
-        return self._can_save[trial.trainable_name]
+        if trial.trainable_name not in self._classes:
+            self._classes[trial.trainable_name] = trial.get_trainable_cls()
+        return self._classes[trial.trainable_name]
+
+    def _saves_on_request(self, trial: Trial) -> bool:
+        trainable = self._class_of(trial)
+        return (
+            not issubclass(trainable, FunctionTrainable)  # A function decides by itself.
+            and trainable.save_checkpoint is not Trainable.save_checkpoint
+        )
+
+    def can_load(self, trial: Trial) -> bool:
+        trainable = self._class_of(trial)
+        return (
+            trainable.load_checkpoint is not Trainable.load_checkpoint
+            or trainable.restore is not Trainable.restore
+        )
+
+    def ended(self, trial: Trial) -> None:
+        self._awaited.discard(trial.trial_id)
 
     def received(self, trial: Trial) -> bool:
         """Whether the checkpoint exists only because we asked for it."""

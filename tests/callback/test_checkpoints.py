@@ -85,7 +85,7 @@ def test_so_they_are_when_tune_deletes_them_during_a_slow_upload(ray_session, se
         tuner(Scripted, space, slow, also=[Deletion()], checkpoint_config=saving).fit()
     assert len(list(Path("tune").rglob("weights.json"))) == 1
     versions = read_versions(connect(server, server), "slow-uploads")
-    assert [weights(version.uri, server)["score"] for version in versions] == [1, 2, 3]
+    assert sorted(weights(version.uri, server)["score"] for version in versions) == [1, 2, 3]
 
 
 def test_a_function_registers_the_checkpoints_that_it_reports(callback, fit, client, store):

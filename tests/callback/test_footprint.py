@@ -4,6 +4,7 @@ import json
 import random
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from ray import tune
@@ -40,7 +41,7 @@ def test_a_run_that_keeps_improving_keeps_few_checkpoints(callback, fit, client,
     assert len(counts) > 80
     assert max(counts) <= 6
     assert on_disk() == listed(result) == [values.index(max(values)) + 1, 101]
-    best = result.get_best_checkpoint("eval/score", "max")
+    best, _ = max(result.best_checkpoints, key=lambda pair: pair[1]["eval"]["score"])
     assert json.loads(Path(best.path, "weights.json").read_text())["score"] == max(values)
     assert Path(result.checkpoint.path).is_dir()
     assert sorted(scores(client)) == sorted(values)[-5:]
@@ -121,6 +122,37 @@ def test_a_save_that_fails_in_tunes_storage_leaves_nothing_there(callback, fit, 
         == ["weights.json"] * 2
     )
     assert scores(client) == [9, 3]
+
+
+def test_on_a_small_disk_the_users_checkpoints_come_first(callback, fit, caplog, monkeypatch):
+    size = len(json.dumps({"score": 100, "iteration": 10}))
+    capacity, peaks = int(3.5 * size), []
+
+    def disk_usage(path):
+        used = size * len(on_disk())
+        return SimpleNamespace(total=capacity, used=used, free=capacity - used)
+
+    class Count(tune.Callback):
+        def on_checkpoint(self, **info):
+            peaks.append(disk_usage("tune").used)
+
+    monkeypatch.setattr(shutil, "disk_usage", disk_usage)
+    config = saving(checkpoint_frequency=4, num_to_keep=1)
+    space = {"scores": [100, 101, 900, *range(102, 111)]}
+    (result,) = fit(Scripted, space, callback(), also=[Count()], **config)
+    assert max(peaks) <= capacity
+    assert listed(result) == [12]
+    assert caplog.text.count("nearly full") == 1
+
+
+def test_a_class_that_cannot_load_is_retried_from_the_start(callback, fit, store, tmp_path):
+    class Forgetful(Scripted):
+        load_checkpoint = tune.Trainable.load_checkpoint
+
+    space = {"scores": [1, 9, 3, 4], "crash_at": 3, "crash_marker": str(tmp_path / "crashed")}
+    results = fit(Forgetful, space, callback(), failure_config=tune.FailureConfig(1), **saving())
+    assert not results.errors
+    assert weights("models:/toy/Staging", store)["score"] == 9
 
 
 @pytest.mark.slow
