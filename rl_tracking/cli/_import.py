@@ -1,4 +1,3 @@
-import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -55,7 +54,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
 
     Importing a folder again adds only what is new in it. The folder is never changed.
     """
-    from rl_tracking.delivery._drain import request_timeout
+    from rl_tracking.delivery._drain import environment, request_timeout
     from rl_tracking.importer._folders import find_experiments
     from rl_tracking.importer._importing import import_experiment
     from rl_tracking.registry._client import connect
@@ -69,7 +68,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     )
     experiments = find_experiments(folder.expanduser())
     client = connect(given["tracking_uri"], given["registry_uri"], create=True)
-    os.environ.update(request_timeout(timeout))
+    click.get_current_context().with_resource(environment(request_timeout(timeout)))
     all_well = True
     for place, (path, trial_folders) in enumerate(experiments.items(), 1):
         try:

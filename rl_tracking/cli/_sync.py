@@ -45,7 +45,10 @@ def _send(
     if outcome.in_use:
         message = "its sweep is running, and sends it by itself."
     elif not outcome.delivered:
-        message = f"{journal.events_left()} events are left, and are kept in {journal.folder}."
+        message = (
+            f"{journal.events_left()} events are left, and are kept in {journal.folder}. "
+            "Run this again to send them."
+        )
     elif outcome.rejected:
         message = (
             f"{destination} rejected {outcome.rejected} events and has the rest. They are tried "

@@ -4,6 +4,7 @@ import socket
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from mlflow.exceptions import MlflowException
 
 from rl_tracking import (
@@ -13,9 +14,10 @@ from rl_tracking import (
     list_models,
     load_best_model,
 )
+from rl_tracking.cli import main
 from rl_tracking.registry._uris import check_uri
 from tests.support.journals import command
-from tests.support.proxy import Reply
+from tests.support.proxy import INVALID, Reply
 from tests.support.servers import free_port
 from tests.support.sweeps import write_sweep
 from tests.support.tune_folders import scored, write_trial
@@ -38,6 +40,7 @@ def hung():
         ("localhost:5000/mlflow", "http://localhost:5000/mlflow"),
         ("http:/127.0.0.1:5000", "http://127.0.0.1:5000"),
         ("http://127.0.0.1:5000\n", "http://127.0.0.1:5000"),
+        ("http://127.0.0.1:5000/#/experiments/1", "http://127.0.0.1:5000"),
         ("sqlite://x.db", "sqlite:///x.db"),
         ("mlflow.db", "sqlite:///mlflow.db"),
     ],
@@ -78,6 +81,14 @@ def test_and_on_something_else_that_answers(proxy, status, cause):
     proxy.rule = lambda request: Reply(status)
     with pytest.raises(RLTrackingError, match=cause):
         list_models("toy", tracking_uri=proxy.url)
+
+
+@pytest.mark.parametrize("reply", [Reply(401), Reply(403, "PERMISSION_DENIED"), INVALID])
+def test_a_command_names_the_credentials_only_when_they_are_refused(proxy, reply):
+    proxy.rule = lambda request: reply
+    outcome = CliRunner().invoke(main, ["list", "--tracking-uri", proxy.url])
+    assert outcome.exit_code == 1
+    assert ("MLFLOW_TRACKING_TOKEN" in outcome.output) == (reply is not INVALID)
 
 
 @pytest.mark.slow
