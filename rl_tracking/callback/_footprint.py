@@ -88,7 +88,7 @@ class Footprint:
         if not ours:
             return
         self._unhide(manager, ours)
-        is_cramped = not self._fits(0, trials) and not self._keeps_all
+        is_cramped = not self._keeps_all and not self._fits(0, trials)
         if is_cramped or not can_load:  # Without a way to load ours, a retry must start afresh.
             _go_on_from_newest(manager, self._users_saves(trial))
         saves, config = manager._checkpoint_results, manager.checkpoint_config

@@ -11,7 +11,6 @@ import click
 from rl_tracking import __version__
 from rl_tracking.cli import _evaluate, _import, _list, _play, _promote, _report, _rollback, _sync
 from rl_tracking.cli._common import printable
-from rl_tracking.delivery._faults import CREDENTIALS
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.results._secrets import masked
 
@@ -25,6 +24,8 @@ class _Commands(click.Group):
         except Exception as error:
             # MLflow's exceptions have a code; naming their class would import MLflow.
             if isinstance(error, RLTrackingError | OSError) or hasattr(error, "error_code"):
+                from rl_tracking.delivery._faults import CREDENTIALS
+
                 hint = f" {CREDENTIALS}" if _REFUSAL.search(str(error)) else ""
                 raise click.ClickException(printable(masked(str(error))) + hint) from error
             raise
