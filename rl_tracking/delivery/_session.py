@@ -89,8 +89,8 @@ class Session:
                 writer.close()
         if self.writer.postponed:
             self._notices.warn(
-                f"No disk had space for {', '.join(self.writer.postponed)}. It is not registered, "
-                "but is in Tune's storage, and `log_model` can register it."
+                f"No disk had space for {', '.join(self.writer.postponed)}, so MLflow lacks that. "
+                "A checkpoint is still in Tune's storage, and `log_model` can register it."
             )
 
     def close(self, *, quiet: bool = False) -> None:
