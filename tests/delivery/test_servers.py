@@ -2,8 +2,10 @@
 
 import random
 import re
+import sqlite3
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,7 +14,7 @@ from rl_tracking import load_checkpoint, promote, rollback
 from rl_tracking.delivery._drain import Outcome, drain
 from rl_tracking.delivery._journal import Journal
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import send, senders
+from tests.support.journals import following, send, senders
 from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (
@@ -283,3 +285,26 @@ def test_random_faults_and_kills_end_like_a_run_without_any(proxy, server, remot
     assert snapshot(remote, name) == snapshot(remote, f"{name}-calm")
     assert not list(JOURNALS.iterdir())
     assert not senders()
+
+
+def test_a_request_that_the_server_timed_out_is_sent_again(proxy, remote, name, caplog):
+    timeouts = [Reply(408)] * 2
+    proxy.rule = lambda r: timeouts.pop() if timeouts and "log-batch" in r.path else None
+    (outcome,) = send(write_sweep(proxy.url, [1, 2], experiment_name=name).folder)
+    assert not timeouts
+    assert not outcome.rejected
+    assert history(remote, runs(remote, name)[0], "score") == [(1, 1), (2, 2)]
+    assert not warnings(caplog)
+
+
+def test_a_busy_database_is_waited_for(store, client, caplog):
+    journal = write_sweep(f"{store}?timeout=0.1", [1, 2])
+    with closing(sqlite3.connect("mlflow.db")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with following(journal):
+            wait_for(lambda: warnings(caplog))
+            other.rollback()
+    assert "database is locked" in warnings(caplog)[0]
+    assert "not answering" in warnings(caplog)[0]
+    assert history(client, runs(client)[0], "score") == [(1, 1), (2, 2)]
+    assert not list(journal.folder.parent.iterdir())
