@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rl_tracking.results._secrets import masked
+from rl_tracking._secrets import masked
 
 logger = logging.getLogger("rl_tracking")
 

@@ -11,9 +11,7 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery._drain import drain
-from rl_tracking.delivery._journal import Journal, Overflow
-from rl_tracking.delivery._supervisor import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX
+from rl_tracking.delivery import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX, Journal, Overflow, drain
 from rl_tracking.report import illustrate
 
 _STALL_S = 60
@@ -70,7 +68,7 @@ def main() -> None:
         threading.Thread(target=target, args=arguments, daemon=True).start()
     outcome = drain(
         journal,
-        patience=_STALL_S if sys.argv[2] == "None" else max(timeout, _STALL_S),
+        stall_timeout=_STALL_S if sys.argv[2] == "None" else max(timeout, _STALL_S),
         best_first=True,
         writer_done=driver_done,
         notices=_DriverNotices(),

@@ -10,18 +10,20 @@ from typing import Any
 
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
-from rl_tracking.rllib._attach import attach_to_algorithm
-from rl_tracking.rllib._checks import config_problems, why_saving_harms
-from rl_tracking.rllib._clips import finish_clips, take_clips
-from rl_tracking.tracker._options import Options, checked_options
-from rl_tracking.tracker._tracker import Tracker, new_state
-from rl_tracking.tracker._trial import TrialInfo
+from rl_tracking.rllib import (
+    attach_to_algorithm,
+    config_problems,
+    finish_videos,
+    take_videos,
+    why_saving_harms,
+)
+from rl_tracking.tracker import Tracker, TrackingOptions, TrialInfo, checked_options, new_state
 
 
 class Run:
     """What `start_run` gives. Its `log` takes each result."""
 
-    def __init__(self, algo: Any, options: Options) -> None:
+    def __init__(self, algo: Any, options: TrackingOptions) -> None:
         self._algo = algo
         self._options = options
         self._notices = Notices()
@@ -55,7 +57,7 @@ class Run:
             return result
         with self._notices.guard("logging a result"):
             wanted = self._tracker.log_result(self._id, result)
-            self._tracker.add_clips(self._id, take_clips(result, self._algo))
+            self._tracker.add_videos(self._id, take_videos(result, self._algo))
             if result.get("training_iteration") != self._algo.iteration:
                 self._notices.warn(
                     "run.log() got a result that is not the algorithm's latest, so its weights "
@@ -80,7 +82,7 @@ class Run:
             if run := tracker.run_of(self._id):
                 if status == "FAILED":
                     run.add_error("".join(traceback.format_exception(error)))
-                tracker.add_clips(self._id, finish_clips(self._algo))
+                tracker.add_videos(self._id, finish_videos(self._algo))
                 if self._options.save_artifact and self._algo.logdir:
                     run.add_folder(Path(self._algo.logdir))
         with self._notices.guard("ending a run"):
@@ -106,7 +108,7 @@ def start_run(
 
 
 @contextmanager
-def _running(algo: Any, options: Options) -> Iterator[Run]:
+def _running(algo: Any, options: TrackingOptions) -> Iterator[Run]:
     run = Run(algo, options)
     try:
         yield run

@@ -65,7 +65,7 @@ def store(new_store, tmp_path):
 
 @pytest.fixture
 def client(store):
-    from rl_tracking.registry._client import connect
+    from rl_tracking.store._client import connect
 
     return connect(store, store)
 
@@ -91,7 +91,7 @@ def proxy(server):
 @pytest.fixture
 def remote(server):
     """A client that goes to the server directly, past the proxy's faults."""
-    from rl_tracking.registry._client import connect
+    from rl_tracking.store._client import connect
 
     return connect(server, server)
 

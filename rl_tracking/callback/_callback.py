@@ -16,12 +16,22 @@ from rl_tracking.callback import _trials
 from rl_tracking.callback._footprint import Footprint, name_of
 from rl_tracking.callback._saver import Saver
 from rl_tracking.errors import ArgumentError
-from rl_tracking.rllib._attach import attach_to_trial, is_rllib_trial
-from rl_tracking.rllib._checks import TUNE_CALLBACK_IN_CONFIG, config_problems
-from rl_tracking.rllib._clips import finish_clips, take_clips
-from rl_tracking.tracker._options import Options, checked_options
-from rl_tracking.tracker._securing import detach_forgotten, secure
-from rl_tracking.tracker._tracker import Tracker, new_state
+from rl_tracking.rllib import (
+    TUNE_CALLBACK_IN_CONFIG,
+    attach_to_trial,
+    config_problems,
+    finish_videos,
+    is_rllib_trial,
+    take_videos,
+)
+from rl_tracking.tracker import (
+    Tracker,
+    TrackingOptions,
+    checked_options,
+    detach_forgotten,
+    link_checkpoint,
+    new_state,
+)
 
 
 class MLflowRLCallback(Callback):
@@ -75,7 +85,7 @@ class MLflowRLCallback(Callback):
         offline: bool = False,
         drain_timeout: float | None = None,
     ) -> None:
-        self._options: Options = checked_options(
+        self._options: TrackingOptions = checked_options(
             tracking_uri=tracking_uri,
             registry_uri=registry_uri,
             experiment_name=experiment_name,
@@ -118,7 +128,7 @@ class MLflowRLCallback(Callback):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._options = Options(**state["_options"])
+        self._options = TrackingOptions(**state["_options"])
         self._reset()
 
     def get_state(self) -> dict[str, Any]:
@@ -143,7 +153,7 @@ class MLflowRLCallback(Callback):
         return self._tracker
 
     def _start(self, trial: Trial) -> Tracker:
-        info = _trials.describe(trial)
+        info = _trials.trial_info(trial)
         if self._tracker is None:
             name = trial.storage.experiment_dir_name
             self._tracker = Tracker(
@@ -181,7 +191,7 @@ class MLflowRLCallback(Callback):
             if tracker.log_result(trial.trial_id, result, trial.run_metadata.last_result):
                 make_room = partial(self._footprint.make_room, trials)
                 self._saver.ask(trial, result, make_room, every=self._options.keep_top_k is None)
-            tracker.add_clips(trial.trial_id, take_clips(result, trial))
+            tracker.add_videos(trial.trial_id, take_videos(result, trial))
 
     def on_checkpoint(
         self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Checkpoint, **info: Any
@@ -190,22 +200,22 @@ class MLflowRLCallback(Callback):
             is_ours, can_load = self._saver.received(trial), self._saver.can_load(trial)
             self._footprint.before_save(trial, checkpoint, is_ours=is_ours, can_load=can_load)
         if not _trials.buffers_results(trial):
-            self._secure(trial, checkpoint, None)
+            self._add_checkpoint(trial, checkpoint, None)
 
     def on_trial_save(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with self._notices.guard("securing a checkpoint"):
             self._saver.saved(trial)
             # Buffered results can overtake a checkpoint, and only now is its iteration known.
             if _trials.buffers_results(trial) and trial.checkpoint:
-                self._secure(trial, *_trials.last_save(trial))
+                self._add_checkpoint(trial, *_trials.last_save(trial))
         with self._notices.guard("removing checkpoints from Tune's storage"):
             best = self._tracker.best_checkpoint(trial.trial_id) if self._tracker else None
             self._footprint.after_save(trial, trials, best, can_load=self._saver.can_load(trial))
 
-    def _secure(self, trial: Trial, checkpoint: Checkpoint, saved_at: int | None) -> None:
+    def _add_checkpoint(self, trial: Trial, checkpoint: Checkpoint, saved_at: int | None) -> None:
         with self._notices.guard("securing a checkpoint"):
             if self._tracker:
-                fill = partial(secure, checkpoint)
+                fill = partial(link_checkpoint, checkpoint)
                 self._tracker.add_checkpoint(trial.trial_id, fill, saved_at, name_of(checkpoint))
 
     def on_trial_recover(
@@ -257,7 +267,7 @@ class MLflowRLCallback(Callback):
                 self._trials.pop(trial.trial_id, None)
                 self._saver.ended(trial)
             with self._notices.guard("saving a trial's files"):
-                tracker.add_clips(trial.trial_id, finish_clips(trial))
+                tracker.add_videos(trial.trial_id, finish_videos(trial))
                 if self._options.save_artifact and (run := tracker.run_of(trial.trial_id)):
                     run.add_folder(Path(trial.local_path))
             tracker.end_trial(trial.trial_id, status)

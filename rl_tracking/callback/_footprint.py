@@ -12,7 +12,7 @@ from ray.tune.experiment import Trial
 from rl_tracking._notices import Notices
 from rl_tracking.callback._hazards import donor_checkpoints
 from rl_tracking.callback._space import Space, saves_to_come
-from rl_tracking.tracker._options import Options
+from rl_tracking.tracker import TrackingOptions
 
 # Both count checkpoints.
 _SPARE_ROOM = 0.25  # For Tune's logs and state
@@ -50,7 +50,7 @@ class Footprint:
     """
 
     def __init__(
-        self, restored: Mapping[str, list[str]], options: Options, notices: Notices
+        self, restored: Mapping[str, list[str]], options: TrackingOptions, notices: Notices
     ) -> None:
         self._ours = {trial_id: set(names) for trial_id, names in restored.items()}
         self._keeps_all = options.keep_top_k is None

@@ -7,7 +7,7 @@ from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import PopulationBasedTraining, TrialScheduler
 
-from rl_tracking.rllib._checks import why_saving_harms
+from rl_tracking.rllib import why_saving_harms
 
 _DECISIONS = "_cached_trial_decisions"
 _ONLY_TUNES = "so only the checkpoints that Tune saves by itself are registered."
@@ -41,7 +41,7 @@ def donor_checkpoints() -> list[Checkpoint]:
     return [checkpoint for checkpoint in noted if hasattr(checkpoint, "path")]
 
 
-def clear_the_way(trial: Trial) -> str | None:
+def why_checkpoint_unsafe(trial: Trial) -> str | None:
     """Call it as a trial starts. Returns the reason if it must not be asked for checkpoints."""
     is_resumed = bool(trial.run_metadata.last_result)
     deletes = bool(trial.run_metadata.checkpoint_manager.checkpoint_config.num_to_keep)

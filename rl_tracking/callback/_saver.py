@@ -8,9 +8,9 @@ from ray.tune.experiment import Trial
 from ray.tune.trainable import FunctionTrainable
 
 from rl_tracking._notices import Notices
-from rl_tracking.callback._hazards import clear_the_way, may_be_pausing
+from rl_tracking.callback._hazards import may_be_pausing, why_checkpoint_unsafe
 from rl_tracking.callback._trials import buffers_results
-from rl_tracking.rllib._remote import call_in_trial
+from rl_tracking.rllib import call_in_trial
 
 # Tune takes any true value. Not being `True`, it shows whether a later callback asked as well.
 _OUR_REQUEST = 1
@@ -151,4 +151,4 @@ class Saver:
 
     def started(self, trial: Trial) -> None:
         self._awaited.discard(trial.trial_id)
-        self._hazards[trial.trial_id] = clear_the_way(trial)
+        self._hazards[trial.trial_id] = why_checkpoint_unsafe(trial)

@@ -7,7 +7,7 @@ from pathlib import Path
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
-from rl_tracking.delivery._staging import bytes_in
+from rl_tracking.delivery import bytes_in
 
 
 def saves_to_come(trial: Trial, saved: int) -> int:

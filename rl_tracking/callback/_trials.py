@@ -7,11 +7,11 @@ from pathlib import Path
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
-from rl_tracking.rllib._attach import is_rllib_trial
-from rl_tracking.tracker._trial import TrialInfo, iteration_of
+from rl_tracking.rllib import is_rllib_trial
+from rl_tracking.tracker import TrialInfo, iteration_of
 
 
-def describe(trial: Trial) -> TrialInfo:
+def trial_info(trial: Trial) -> TrialInfo:
     is_rllib = is_rllib_trial(trial)
     defaults = trial.get_trainable_cls().get_default_config() if is_rllib else {}
     return TrialInfo(

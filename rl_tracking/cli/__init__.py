@@ -2,19 +2,16 @@
 
 import io
 import os
-import re
 import sys
 from typing import Any
 
 import click
 
 from rl_tracking import __version__
+from rl_tracking._secrets import masked
 from rl_tracking.cli import _evaluate, _import, _list, _play, _promote, _report, _rollback, _sync
 from rl_tracking.cli._common import printable
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.results._secrets import masked
-
-_REFUSAL = re.compile(r"^(UNAUTHENTICATED|PERMISSION_DENIED)\b|error code 40[13] != 200")
 
 
 class _Commands(click.Group):
@@ -24,9 +21,9 @@ class _Commands(click.Group):
         except Exception as error:
             # MLflow's exceptions have a code; naming their class would import MLflow.
             if isinstance(error, RLTrackingError | OSError) or hasattr(error, "error_code"):
-                from rl_tracking.delivery._faults import CREDENTIALS
+                from rl_tracking.store import CREDENTIALS, refuses_credentials
 
-                hint = f" {CREDENTIALS}" if _REFUSAL.search(str(error)) else ""
+                hint = f" {CREDENTIALS}" if refuses_credentials(error) else ""
                 raise click.ClickException(printable(masked(str(error))) + hint) from error
             raise
 

@@ -1,4 +1,4 @@
-"""Options and output that the commands share."""
+"""EvaluationOptions and output that the commands share."""
 
 import json
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from rl_tracking.results._names import printable_line
+from rl_tracking._text import printable_line
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -61,8 +61,7 @@ def command(
         raise click.UsageError("--margin and --gate-episodes need --promote STAGE.")
     _check_destination(sources, register, stage, margin, gate_episodes)
 
-    from rl_tracking.evaluation._jobs import evaluate_checkpoints, select_best
-    from rl_tracking.evaluation._promotion import promote
+    from rl_tracking.evaluation import evaluate_checkpoints, promote, select_best
 
     import_from_working_folder()
     if budget is None:
@@ -106,9 +105,8 @@ def _check_destination(
     gate_episodes: int | None,
 ) -> None:
     """Before the episodes are played, not after."""
-    from rl_tracking.evaluation._promotion import checked_terms
-    from rl_tracking.registry._holders import alias_for
-    from rl_tracking.registry._versions import check_model_name
+    from rl_tracking.evaluation import checked_terms
+    from rl_tracking.registry import alias_for, check_model_name
 
     if register is not None:
         check_model_name(register)

@@ -5,9 +5,9 @@ from typing import Any
 import click
 
 from rl_tracking._notices import Notices
+from rl_tracking._secrets import masked
 from rl_tracking.cli._common import printable, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError
-from rl_tracking.results._secrets import masked
 
 
 class _TerminalNotices(Notices):
@@ -54,11 +54,10 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
 
     Importing a folder again adds only what is new in it. The folder is never changed.
     """
-    from rl_tracking.delivery._drain import environment, request_timeout
-    from rl_tracking.importer._folders import find_experiments
-    from rl_tracking.importer._importing import import_experiment
-    from rl_tracking.registry._client import connect
-    from rl_tracking.tracker._options import checked_options
+    from rl_tracking.delivery import environment, request_timeout
+    from rl_tracking.importer import find_experiments, import_experiment
+    from rl_tracking.store import connect
+    from rl_tracking.tracker import checked_options
 
     options = checked_options(
         **given | {"include": given["include"] or None},

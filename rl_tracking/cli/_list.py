@@ -26,7 +26,7 @@ def command(
     registry_uri: str | None,
 ) -> None:
     """List a model's versions, best first. Without NAME, list the models."""
-    from rl_tracking.registry._tables import list_models, registered_models, stage_history
+    from rl_tracking.registry import list_models, registered_models, stage_history
 
     if name is None:
         table = registered_models(tracking_uri, registry_uri)

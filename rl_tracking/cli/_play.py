@@ -40,30 +40,33 @@ def command(
 
     import pandas as pd
 
-    from rl_tracking.evaluation._playing import Film, play
-    from rl_tracking.evaluation._settings import Options
-    from rl_tracking.evaluation._sources import Finder
-    from rl_tracking.evaluation._standings import episode_record
-    from rl_tracking.rllib._clips import encode_clip, require_encoder
+    from rl_tracking.evaluation import (
+        CompressedFrames,
+        EvaluationOptions,
+        Finder,
+        episode_record,
+        play,
+    )
+    from rl_tracking.rllib import encode_video, require_encoder
 
     if video:
         require_encoder()
     import_from_working_folder()
-    chosen = Options.of(**options)
+    chosen = EvaluationOptions.of(**options)
     found = Finder(chosen.tracking_uri, chosen.registry_uri).find(uri)
     if len(found) > 1:
         raise click.UsageError(
             f"That names {len(found)} checkpoints. Name one, such as {found[-1].label}, "
             "or rank them with `rl-tracking evaluate`."
         )
-    film = Film() if video else None
+    frames = CompressedFrames() if video else None
     with tempfile.TemporaryDirectory() as scratch:
         folder = found[0].fetch(Path(scratch))
-        played = play(folder, env, chosen, range(seed, seed + episodes), film, window)
+        played = play(folder, env, chosen, range(seed, seed + episodes), frames, window)
         table = pd.DataFrame(map(episode_record, played))
     print_table(table, as_json)
     click.echo(f"Mean return: {table['return'].mean():g}", err=as_json)
-    if video and film:
+    if video and frames:
         video.parent.mkdir(parents=True, exist_ok=True)
-        encode_clip(film, video, film.fps)
+        encode_video(frames, video, frames.fps)
         click.echo(f"Wrote {click.format_filename(video)}.", err=as_json)

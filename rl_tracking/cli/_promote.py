@@ -31,7 +31,7 @@ def command(name: str, stage: str, gate: bool, **options: Any) -> None:
     --gate, or any option about playing, makes the move depend on evidence. The exit code is then
     3 if the version is worse than the holder, or not distinguishable from it.
     """
-    from rl_tracking.evaluation._promotion import promote
+    from rl_tracking.evaluation import promote
 
     import_from_working_folder()
     promotion = promote(name, stage, gate=gate or None, **options)

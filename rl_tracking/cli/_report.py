@@ -34,8 +34,8 @@ def command(
     registry_uri: str | None,
 ) -> None:
     """Write one HTML page about an experiment: curves, rankings, agents, actions, checkpoints."""
-    from rl_tracking.registry._client import connect
-    from rl_tracking.report._page import render_page
+    from rl_tracking.report import render_page
+    from rl_tracking.store import connect
 
     if not output.parent.is_dir():
         raise NotFoundError(f"There is no folder {output.parent}. Create it, or change --output.")

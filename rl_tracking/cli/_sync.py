@@ -4,27 +4,24 @@ from typing import TYPE_CHECKING
 
 import click
 
+from rl_tracking._secrets import masked
 from rl_tracking.cli._common import printable, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
-from rl_tracking.registry._uris import check_uri
-from rl_tracking.results._secrets import masked
+from rl_tracking.store import check_uri
 
 if TYPE_CHECKING:
-    from rl_tracking.delivery._destination import Destination
-    from rl_tracking.delivery._drain import Outcome
-    from rl_tracking.delivery._journal import Journal
+    from rl_tracking.delivery import Destination, Journal, Outcome
 
 
 _FIRST_ANSWER_S = 8
 
 
 def _send(
-    journal: "Journal", destination: "Destination", patience: float, first_answer: float
+    journal: "Journal", destination: "Destination", stall_timeout: float, first_answer: float
 ) -> "Outcome":
     """Send one journal with a progress bar, and say how it went."""
     from rl_tracking._progress import progress_bar
-    from rl_tracking.delivery._drain import Outcome, drain
-    from rl_tracking.delivery._rejected import has_damaged_lines
+    from rl_tracking.delivery import Outcome, drain, has_damaged_lines
     from rl_tracking.report import illustrate
 
     total = journal.events_left()
@@ -35,7 +32,7 @@ def _send(
     with progress_bar("Sending", total) as advance:
         outcome = drain(
             journal,
-            patience=patience,
+            stall_timeout=stall_timeout,
             first_answer=first_answer,
             best_first=True,
             destination=destination,
@@ -64,8 +61,7 @@ def _destination(
     journal: "Journal", experiment: str | None, tracking_uri: str | None, registry_uri: str | None
 ) -> "Destination":
     """The journal's own, but for what the command line says."""
-    from rl_tracking.delivery._destination import Destination
-    from rl_tracking.delivery._journal import DamagedHeaderError
+    from rl_tracking.delivery import DamagedHeaderError, Destination
 
     try:
         destination = journal.destination()
@@ -105,7 +101,7 @@ def command(
     DIR is a journal or a folder of them, by default the default journal_dir. Each goes to the
     store that its sweep named, unless --tracking-uri names another.
     """
-    from rl_tracking.delivery._journal import default_root, find_journals
+    from rl_tracking.delivery import default_root, find_journals
 
     check_uri(tracking_uri)
     check_uri(registry_uri)

@@ -1,1 +1,59 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
+
+from rl_tracking.delivery._destination import Destination, with_password
+from rl_tracking.delivery._drain import Outcome, drain, environment, request_timeout
+from rl_tracking.delivery._events import (
+    Annotate,
+    Best,
+    End,
+    Illustrate,
+    Log,
+    Register,
+    Start,
+    Upload,
+)
+from rl_tracking.delivery._journal import (
+    DamagedHeaderError,
+    Journal,
+    Overflow,
+    Sweep,
+    default_root,
+    find_journals,
+)
+from rl_tracking.delivery._rejected import has_damaged_lines
+from rl_tracking.delivery._session import Session
+from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery._supervisor import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX
+from rl_tracking.delivery._writer import JournalWriter
+
+__all__ = [
+    "GAVE_UP",
+    "NOTICE_PREFIX",
+    "PROGRESS_PREFIX",
+    "Annotate",
+    "Best",
+    "DamagedHeaderError",
+    "Destination",
+    "End",
+    "Illustrate",
+    "Journal",
+    "JournalWriter",
+    "Log",
+    "Outcome",
+    "Overflow",
+    "Register",
+    "Session",
+    "Staged",
+    "Start",
+    "Sweep",
+    "Upload",
+    "bytes_in",
+    "default_root",
+    "drain",
+    "environment",
+    "find_journals",
+    "has_damaged_lines",
+    "link_tree",
+    "request_timeout",
+    "with_password",
+]

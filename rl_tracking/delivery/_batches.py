@@ -7,7 +7,7 @@ from typing import Any
 from rl_tracking.delivery._faults import Fault, classify
 from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
-from rl_tracking.registry._versions import KEY_TAG
+from rl_tracking.store import KEY_TAG
 
 _LIMITS = {"metrics": 1000, "params": 100, "tags": 100}
 

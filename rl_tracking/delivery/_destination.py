@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rl_tracking.results._secrets import MASK, masked
+from rl_tracking._secrets import MASK, masked
 
 
 @dataclass(frozen=True)

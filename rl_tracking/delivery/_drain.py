@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rl_tracking._notices import Notices
+from rl_tracking.delivery._artifact_sender import Illustrator
 from rl_tracking.delivery._destination import Destination
 from rl_tracking.delivery._events import End, Log, Start
 from rl_tracking.delivery._faults import (
@@ -20,7 +21,6 @@ from rl_tracking.delivery._faults import (
     is_about_credentials,
     watching_replies,
 )
-from rl_tracking.delivery._file_calls import Illustrator
 from rl_tracking.delivery._file_lane import FileLane
 from rl_tracking.delivery._journal import Cursor, DamagedHeaderError, Journal, header_for
 from rl_tracking.delivery._lane import Delivery, Lane
@@ -42,9 +42,9 @@ _SILENCE_S = 120  # A request to a database or a cloud's storage may have no tim
 _CHECK_THE_ADDRESS = "Check the address, and that it is running."
 
 
-def request_timeout(patience: float) -> dict[str, str]:
-    """The variable that keeps one hung request from outlasting `patience` by much."""
-    return {_TIMEOUT: os.environ.get(_TIMEOUT) or str(math.ceil(max(5, min(30, patience))))}
+def request_timeout(stall_timeout: float) -> dict[str, str]:
+    """The variable that keeps one hung request from outlasting `stall_timeout` by much."""
+    return {_TIMEOUT: os.environ.get(_TIMEOUT) or str(math.ceil(max(5, min(30, stall_timeout))))}
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ def environment(settings: dict[str, str]) -> Iterator[None]:
 
 
 @contextmanager
-def _mlflow_settings(folder: Path, patience: float) -> Iterator[None]:
+def _mlflow_settings(folder: Path, stall_timeout: float) -> Iterator[None]:
     """These are process-wide, which is why the sender has a process of its own."""
     previous_folder = Path.cwd()
     os.chdir(folder)
@@ -76,7 +76,7 @@ def _mlflow_settings(folder: Path, patience: float) -> Iterator[None]:
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000, *thresholds[1:])
     try:
-        with environment(request_timeout(patience) | _FORCED), watching_replies():
+        with environment(request_timeout(stall_timeout) | _FORCED), watching_replies():
             import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
 
             yield
@@ -88,7 +88,7 @@ def _mlflow_settings(folder: Path, patience: float) -> Iterator[None]:
 def drain(
     journal: Journal,
     *,
-    patience: float = 60,
+    stall_timeout: float = 60,
     first_answer: float = math.inf,
     best_first: bool = False,
     writer_done: threading.Event | None = None,
@@ -100,7 +100,7 @@ def drain(
     """Send the journal, and remove it once its writer is gone and all is sent.
 
     With `writer_done`, follow the journal until that is set. From then on, give up when the store
-    has failed for `patience` seconds, or a server has not answered once in `first_answer`.
+    has failed for `stall_timeout` seconds, or a server has not answered once in `first_answer`.
     With `best_first`, the best checkpoint that is left then goes ahead of the other files.
     """
     if writer_done is None:
@@ -115,7 +115,7 @@ def drain(
                 raise
             stored = destination
         sender = _Sender(journal, destination or stored, notices or Notices(), writer_done)
-        return sender.run(patience, first_answer, best_first, illustrate, progress)
+        return sender.run(stall_timeout, first_answer, best_first, illustrate, progress)
 
     try:
         while journal.exists() or not writer_done.is_set():
@@ -230,7 +230,7 @@ class _Sender:
 
     def run(
         self,
-        patience: float,
+        stall_timeout: float,
         first_answer: float,
         best_first: bool,
         illustrate: Illustrator | None,
@@ -249,14 +249,14 @@ class _Sender:
             )
 
         try:
-            with _mlflow_settings(self._destination.working_folder, patience):
+            with _mlflow_settings(self._destination.working_folder, stall_timeout):
                 for thread in threads:
                     thread.start()
                 try:
-                    self._retries.hurry.wait()
+                    self._retries.training_done.wait()
                     _end_abandoned_runs(self._journal, runs, self._notices)
                     self._delivery.complete.set()
-                    self._wait([runs, files], patience, first_answer, progress)
+                    self._wait([runs, files], stall_timeout, first_answer, progress)
                 finally:
                     self._retries.stop.set()
                 for thread in threads:
@@ -272,7 +272,7 @@ class _Sender:
     def _wait(
         self,
         lanes: list[Lane],
-        patience: float,
+        stall_timeout: float,
         first_answer: float,
         progress: Callable[[int], None],
     ) -> None:
@@ -285,11 +285,11 @@ class _Sender:
             silent_for = now - max(began, self._retries.answered_at)
             is_remote = self._destination.is_remote
             if is_remote and not self._delivery.store.is_connected:
-                limit = max(1, min(first_answer, patience))
+                limit = max(1, min(first_answer, stall_timeout))
             else:
-                limit = patience + _SILENCE_S + max(lane.allowance_s for lane in working)
+                limit = stall_timeout + _SILENCE_S + max(lane.allowance_s for lane in working)
             failing = [max(began, lane.failing_since) for lane in working if lane.failing_since]
-            is_failing = any(now - since > patience for since in failing)
+            is_failing = any(now - since > stall_timeout for since in failing)
             if silent_for > limit:
                 self._report_outage(f"nothing came in {limit:.0f} s.")
                 return

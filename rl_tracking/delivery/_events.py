@@ -42,7 +42,7 @@ class Annotate:
 
 @dataclass
 class Best:
-    """A sweep has a new best score, which `tags` describe."""
+    """A sweep has a new best score, which `tags` event_text."""
 
     run: str
     time_ms: int

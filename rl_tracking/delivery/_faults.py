@@ -11,9 +11,9 @@ from enum import Enum
 from http.client import HTTPConnection, HTTPResponse
 from typing import Any, TypeVar
 
+from rl_tracking._secrets import masked
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.registry._client import error_code
-from rl_tracking.results._secrets import masked
+from rl_tracking.store import CREDENTIALS, error_code
 
 T = TypeVar("T")
 
@@ -44,10 +44,6 @@ _FIXES = {
         "its http:// address as tracking_uri, or use another experiment."
     ),
 }
-CREDENTIALS = (
-    "Check the credentials (MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and "
-    "MLFLOW_TRACKING_PASSWORD) and what they allow."
-)
 _LONGEST_MESSAGE = 4000  # A database's error may quote a whole batch.
 _reply = threading.local()
 

@@ -6,15 +6,15 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from rl_tracking.delivery._artifact_sender import ArtifactSender, Illustrator
 from rl_tracking.delivery._events import Event, Illustrate, Register, Upload
 from rl_tracking.delivery._faults import Fault, classify, explain, retry_after
-from rl_tracking.delivery._file_calls import FileCalls, Illustrator
 from rl_tracking.delivery._journal import Cursor, Journal
 from rl_tracking.delivery._lane import Delivery, Lane, read_lines
-from rl_tracking.delivery._rejected import describe
+from rl_tracking.delivery._rejected import event_text
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.delivery._staging import Staged, bytes_in
-from rl_tracking.registry._versions import merit
+from rl_tracking.registry import merit
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
 # those that wait fall out of the top k meanwhile, and are never sent.
@@ -43,7 +43,7 @@ class FileLane(Lane):
         super().__init__(delivery)
         self.cursor = self._read_to = delivery.journal.cursor("files")
         self._run_lane = run_lane
-        self._calls = FileCalls(delivery, illustrate)
+        self._sender = ArtifactSender(delivery, illustrate)
         self._wants_best = best_first
         self._lines: deque[tuple[Cursor, list[_Entry]]] = deque()  # Those after the cursor
         self._waiting: list[_Entry] = []
@@ -61,12 +61,12 @@ class FileLane(Lane):
             self.is_idle = False
             self._attempt(entry)
         elif is_complete and not self._waiting:
-            self._calls.registrar.tidy()
+            self._sender.registrar.tidy()
             self.is_delivered = True
         elif is_complete and self._run_lane.has_ended and not self._run_lane.is_delivered:
             self.has_ended = all(map(_needs_every_run, self._waiting))
         elif not any(isinstance(waiting.event, Register) for waiting in self._waiting):
-            self._calls.registrar.watch()
+            self._sender.registrar.watch()
         self._commit()
         return entry is not None
 
@@ -81,13 +81,13 @@ class FileLane(Lane):
             self._read_to = line.end
 
     def _choose(self) -> _Entry | None:
-        hurried = self._delivery.store.retries.hurry.is_set()
-        is_spaced = self._uploads >= _UNSPACED_UPLOADS and not hurried
-        if is_spaced or (self._wants_best and hurried):
+        is_over = self._delivery.store.retries.training_done.is_set()
+        is_spaced = self._uploads >= _UNSPACED_UPLOADS and not is_over
+        if is_spaced or (self._wants_best and is_over):
             best = self._best_checkpoint()
-            is_due = hurried or time.monotonic() >= self._next_upload_at
+            is_due = is_over or time.monotonic() >= self._next_upload_at
             if best and (is_due or self._is_short_of_space(best)):
-                self._wants_best &= not hurried
+                self._wants_best &= not is_over
                 return best
         for entry in self._waiting:
             is_early = _needs_every_run(entry) and not self._run_lane.is_delivered
@@ -125,7 +125,7 @@ class FileLane(Lane):
             self._delivery.store.experiment  # noqa: B018  (No event is to blame if this fails.)
             self.allowance_s = _size(entry.staged) / _SLOWEST_BYTES_PER_S
             try:
-                is_new_version = self._calls.send(entry.event)
+                is_new_version = self._sender.send(entry.event)
             except Exception as error:
                 self._note_error(entry, error)
             else:
@@ -156,8 +156,8 @@ class FileLane(Lane):
             self._note_failure()
         if entry.refusal or entry.failures >= 3:
             self._delivery.notices.warn(
-                f"MLflow did not take {describe(entry.event)}: {explain(error)} The rest is still "
-                "sent. This is kept, and tried again later.",
+                f"MLflow did not take {event_text(entry.event)}: {explain(error)} The rest is "
+                "still sent. This is kept, and tried again later.",
                 f"not taken {explain(error)[:25]}",
             )
 

@@ -75,8 +75,8 @@ class Lane(ABC):
                 more = retries.persist(self._checked_step, self._goes_on_after)
                 self._failures, self.is_idle = 0, not more
                 if not more:
-                    is_hurried = retries.hurry.is_set()
-                    retries.stop.wait(0.02) if is_hurried else retries.hurry.wait(_GATHER_S)
+                    is_over = retries.training_done.is_set()
+                    retries.stop.wait(0.02) if is_over else retries.training_done.wait(_GATHER_S)
         self.has_ended = True
 
     def _checked_step(self) -> bool:

@@ -8,8 +8,14 @@ from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._journal import write_atomically
 from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._retries import Schedule
-from rl_tracking.registry import _retention as retention
-from rl_tracking.registry._versions import Version, is_deleted
+from rl_tracking.registry import (
+    Version,
+    delete_files,
+    delete_version,
+    files_are_shared,
+    is_deleted,
+    surplus,
+)
 
 
 class Pruner:
@@ -29,13 +35,13 @@ class Pruner:
         self._attempt("files", self._delete_files)
 
     def prune(self, versions: list[Version], keep: int | None) -> None:
-        self._attempt("versions", lambda: self._delete(retention.surplus(versions, keep)))
+        self._attempt("versions", lambda: self._delete(surplus(versions, keep)))
         self._attempt("files", self._delete_files)
 
     def prune_at_last(self, read_versions: Callable[[], list[Version]], keep: int | None) -> None:
         """Only an outage of the whole store raises, so that it is waited out."""
         self._next_try = {what: Schedule(30) for what in self._next_try}
-        self._attempt("versions", lambda: self._delete(retention.surplus(read_versions(), keep)))
+        self._attempt("versions", lambda: self._delete(surplus(read_versions(), keep)))
         self._attempt("files", self._delete_files)
         if not all(schedule.is_due() for schedule in self._next_try.values()):
             self._delivery.store.check()
@@ -59,15 +65,15 @@ class Pruner:
     def _delete(self, versions: list[Version]) -> None:
         for version in versions:
             self._note(version)
-            retention.delete_version(self._delivery.store.client, version.name, version.number)
+            delete_version(self._delivery.store.client, version.name, version.number)
 
     def _delete_files(self) -> None:
         client = self._delivery.store.client
         while self._notes:
             version = self._notes[0]
             is_gone = version.number == 0 or is_deleted(client, version)
-            if is_gone and not retention.files_are_shared(client, version):
-                retention.delete_files(client, version.source)
+            if is_gone and not files_are_shared(client, version):
+                delete_files(client, version.source)
             del self._notes[0]
             self._save()
 

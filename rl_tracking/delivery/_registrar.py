@@ -15,20 +15,23 @@ from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._runs import RunAddress
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
 from rl_tracking.errors import NotFoundError, RLTrackingError
-from rl_tracking.registry._history import offer_tag
-from rl_tracking.registry._holders import alias_for, holder_of
-from rl_tracking.registry._logging import create_version, ensure_model, write_card
-from rl_tracking.registry._retention import would_stay
-from rl_tracking.registry._stages import offer_stage
-from rl_tracking.registry._versions import (
-    KEY_TAG,
+from rl_tracking.registry import (
     SWEEP_TAG,
     Version,
+    alias_for,
+    create_version,
+    ensure_model,
+    holder_of,
     merit,
+    offer_stage,
+    offer_tag,
     registered_model,
+    safe_model_name,
     search_versions,
+    would_stay,
+    write_card,
 )
-from rl_tracking.results._names import safe_model_name
+from rl_tracking.store import KEY_TAG
 
 _WATCH_S = 10
 

@@ -18,7 +18,7 @@ _MAX_REASONS = 1000
 _UNREADABLE = "unreadable.txt"
 
 
-def describe(event: Event) -> str:
+def event_text(event: Event) -> str:
     if isinstance(event, Log) and len(event.metrics) == 1:
         return f"the metric {next(iter(event.metrics))!r}"
     if isinstance(event, Annotate) and (names := [*event.params, *event.tags]):
@@ -60,7 +60,7 @@ class Rejected:
         return True
 
     def add(self, event: Event, error: Exception) -> None:
-        what, lane = describe(event), lane_of(event)
+        what, lane = event_text(event), lane_of(event)
         with self._lock:
             self._create()
             if isinstance(event, Upload | Register):

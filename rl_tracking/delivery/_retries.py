@@ -54,8 +54,8 @@ def _is_out_of_time(attempt: RetryCallState) -> bool:
 
 
 class Retries:
-    def __init__(self, hurry: threading.Event) -> None:
-        self.hurry = hurry  # Set once training is over, and someone may be waiting.
+    def __init__(self, training_done: threading.Event) -> None:
+        self.training_done = training_done  # Set once training is over, and someone may be waiting.
         self.stop = threading.Event()
         self.answered_at = time.monotonic()
 
@@ -63,10 +63,10 @@ class Retries:
         def pause(attempt: RetryCallState) -> None:
             """Unlike a sleep, the end of training cuts this short."""
             not_before = time.monotonic() + retry_after(_error_of(attempt))
-            if self.hurry.is_set():
+            if self.training_done.is_set():
                 self.stop.wait(min(_BACK_OFF(attempt), _LONGEST_FINAL_WAIT_S))
             else:
-                self.hurry.wait(_BACK_OFF(attempt))
+                self.training_done.wait(_BACK_OFF(attempt))
             self.stop.wait(not_before - time.monotonic())
 
         return Retrying(

@@ -7,8 +7,8 @@ from itertools import takewhile
 from rl_tracking.delivery._events import Event, Start
 from rl_tracking.delivery._journal import Cursor, Journal
 from rl_tracking.delivery._lane import Delivery, Lane, Line, read_lines
+from rl_tracking.delivery._metric_sender import MetricSender
 from rl_tracking.delivery._retries import Schedule
-from rl_tracking.delivery._run_calls import RunCalls
 
 _WINDOW_BYTES = 2**20
 
@@ -18,7 +18,7 @@ class RunLane(Lane):
         super().__init__(delivery)
         self.cursor = delivery.journal.cursor("runs")
         self.reading = threading.Lock()  # Keeps the cursor, and the segments after it, in place.
-        self._calls = RunCalls(delivery.store, delivery.runs)
+        self._sender = MetricSender(delivery.store, delivery.runs)
         self._next_try = Schedule(2)
         self._next_try.postpone()
 
@@ -41,7 +41,7 @@ class RunLane(Lane):
         memory = copy.deepcopy(cursor.memory)
         refused: list[tuple[Event, Exception]] = []
         events = (event for line in window for event in line.events)
-        self._calls.send(events, memory, lambda *pair: refused.append(pair))
+        self._sender.send(events, memory, lambda *pair: refused.append(pair))
         if refused:
             self._delivery.store.check()
         for event, error in refused:
@@ -56,7 +56,7 @@ class RunLane(Lane):
         rejected = self._delivery.rejected
         if not rejected.journal.exists() or rejected.journal.is_delivered("runs"):
             return
-        self._calls.batches.forget_refusals()
+        self._sender.batches.forget_refusals()
         cursor, newest = rejected.journal.cursor("runs"), rejected.start_segment()
         while window := _window(rejected.journal, cursor, before=newest):
             cursor = self._send(window, cursor)

@@ -11,9 +11,7 @@ from rl_tracking.delivery._events import Start
 from rl_tracking.delivery._faults import BlockedError, Fault, classify
 from rl_tracking.delivery._journal import Cursor, Journal, Sweep
 from rl_tracking.delivery._store import Store
-from rl_tracking.registry._client import runs_tagged
-from rl_tracking.registry._versions import KEY_TAG
-from rl_tracking.results._tags import PARENT_TAG
+from rl_tracking.store import KEY_TAG, PARENT_TAG, runs_tagged
 
 
 @dataclass(frozen=True)

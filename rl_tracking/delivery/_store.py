@@ -6,9 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking.delivery._destination import Destination, with_password
 from rl_tracking.delivery._faults import BlockedError, Fault, classify
 from rl_tracking.delivery._retries import Retries, RetryingClient
-from rl_tracking.registry._client import connect
-from rl_tracking.registry._logging import experiment_id
-from rl_tracking.registry._uris import sqlite_file
+from rl_tracking.store import connect, experiment_id, sqlite_file
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

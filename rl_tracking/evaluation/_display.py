@@ -14,8 +14,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rl_tracking._text import printable_line
 from rl_tracking.evaluation._standings import Row
-from rl_tracking.results._names import printable_line
 
 _ROWS_SHOWN = 20
 _NARROWEST_COLUMN = 12

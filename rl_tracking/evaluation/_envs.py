@@ -16,9 +16,8 @@ from gymnasium.envs.registration import EnvSpec
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._fingerprint import fingerprint
-from rl_tracking.policy._config import as_settings, read_settings
-from rl_tracking.policy._pickles import absent_name, read_spaces_only
-from rl_tracking.results._params import PlainConfig
+from rl_tracking.policy import absent_name, as_settings, read_settings, read_spaces_only
+from rl_tracking.results import PlainConfig
 
 _notices = Notices()
 _HOW_TO_GIVE_AN_ENV = (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from rl_tracking.evaluation._settings import RETURN
+from rl_tracking.evaluation._options import RETURN
 
 
 class Episode(NamedTuple):

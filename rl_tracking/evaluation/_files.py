@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from rl_tracking.flavor._format import CHECKPOINT_FOLDER, CODE_FOLDER, MLMODEL
-from rl_tracking.policy._layout import needed_to_act
+from rl_tracking.flavor import CHECKPOINT_FOLDER, CODE_FOLDER, MLMODEL
+from rl_tracking.policy import needed_to_act
 
 Files = dict[str, bytes]
 
@@ -29,7 +29,7 @@ def write_files(files: Files, folder: Path) -> None:
         (folder / name).write_bytes(data)
 
 
-def digest(files: Files) -> str:
+def content_hash(files: Files) -> str:
     total = hashlib.sha256()
     for name in sorted(files):
         total.update(f"{name}:{len(files[name])}:".encode())

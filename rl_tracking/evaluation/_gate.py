@@ -4,29 +4,21 @@ import secrets
 from collections.abc import Sequence
 from typing import Any
 
+from rl_tracking._text import shortened
 from rl_tracking.errors import ArgumentError, CheckpointError
+from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._jobs import settings_of
-from rl_tracking.evaluation._settings import SEED_LIMIT, Options
+from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
 from rl_tracking.evaluation._sources import Registered
-from rl_tracking.evaluation._statistics import Estimate, estimate, paired_difference
-from rl_tracking.evaluation._tournament import Tournament
-from rl_tracking.registry._versions import Version
-from rl_tracking.results._names import shortened
-
-PROMOTED = "promoted"
-
-
-def judge(advantage: Estimate, margin: float) -> str:
-    if advantage.low > margin:
-        return PROMOTED
-    return "worse" if advantage.high < min(margin, 0) else "not distinguishable"
+from rl_tracking.registry import Version
+from rl_tracking.selection import PROMOTED, estimate, judge, paired_difference
 
 
 def contest(
     client: Any,
     versions: Sequence[Version],
     env: Any,
-    options: Options,
+    options: EvaluationOptions,
     *,
     episodes: int,
     seed: int | None,
@@ -37,17 +29,17 @@ def contest(
     # Above every seed that evaluation and selection can use, so the challenger gains no luck.
     first = SEED_LIMIT + (secrets.randbelow(SEED_LIMIT - episodes) if seed is None else int(seed))
     candidates = [Registered(version.uri, client, version) for version in versions]
-    with Tournament(candidates, env, options, episodes * len(versions)) as tournament:
-        scores = tournament.play(range(len(versions)), range(first, first + episodes))
-    for index, error in sorted(tournament.errors.items()):
+    with Evaluator(candidates, env, options, episodes * len(versions)) as evaluator:
+        scores = evaluator.play(range(len(versions)), range(first, first + episodes))
+    for index, error in sorted(evaluator.errors.items()):
         raise CheckpointError(f"{versions[index].uri} could not play, so nothing moved. {error}")
-    if len(set(tournament.envs.values())) > 1:
+    if len(set(evaluator.envs.values())) > 1:
         raise ArgumentError(
-            f"The challenger plays {tournament.envs[0]} and the holder {tournament.envs[1]}, so "
+            f"The challenger plays {evaluator.envs[0]} and the holder {evaluator.envs[1]}, so "
             "nothing moved. Pass env and env_config (--env, --env-config) to compare them on one."
         )
 
-    settings = settings_of(tournament)
+    settings = settings_of(evaluator)
     del settings["env_config"]  # It is part of "env", and a tag has little room.
     evidence = {
         **settings,

@@ -4,14 +4,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rl_tracking._notices import logger
-from rl_tracking.evaluation._halving import select, split_budget
+from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._leaderboard import Leaderboard
-from rl_tracking.evaluation._settings import SEED_LIMIT, EpisodeMetrics, Options, require_whole
+from rl_tracking.evaluation._options import (
+    SEED_LIMIT,
+    EpisodeMetrics,
+    EvaluationOptions,
+    require_whole,
+)
 from rl_tracking.evaluation._sources import Finder
 from rl_tracking.evaluation._standings import Row, episode_record, measured_row
-from rl_tracking.evaluation._statistics import Scores
-from rl_tracking.evaluation._tournament import Tournament
-from rl_tracking.results._params import PlainConfig
+from rl_tracking.results import PlainConfig
+from rl_tracking.selection import EpisodeScores, select, split_budget
 
 
 def evaluate_checkpoints(
@@ -43,7 +47,7 @@ def evaluate_checkpoints(
             `max_episode_steps`; `step_timeout`; `batch_size`; `work_dir` and `resume`;
             `progress`; `tracking_uri` and `registry_uri`.
     """
-    chosen = Options.of(
+    chosen = EvaluationOptions.of(
         env_config=env_config,
         deterministic=deterministic,
         episode_metrics=episode_metrics,
@@ -53,10 +57,10 @@ def evaluate_checkpoints(
     require_whole("episodes", episodes)
     require_whole("seed", seed, 0, SEED_LIMIT - episodes)
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
-    with Tournament(candidates, env, chosen, len(candidates) * episodes) as tournament:
-        scores = tournament.play(range(len(candidates)), range(seed, seed + episodes))
+    with Evaluator(candidates, env, chosen, len(candidates) * episodes) as evaluator:
+        scores = evaluator.play(range(len(candidates)), range(seed, seed + episodes))
     order = sorted(scores, key=lambda index: -scores[index].mean())
-    return _leaderboard(tournament, order, {"episodes": episodes, "seed": seed})
+    return _leaderboard(evaluator, order, {"episodes": episodes, "seed": seed})
 
 
 def select_best(
@@ -83,29 +87,29 @@ def select_best(
         register_as: A model name; the winner becomes a new version of it.
         **options: The other keywords of `evaluate_checkpoints`.
     """
-    chosen = Options.of(**options)
+    chosen = EvaluationOptions.of(**options)
     require_whole("budget", budget)
     require_whole("seed", seed, 0, SEED_LIMIT - budget)
     if final_episodes is not None:
         require_whole("final_episodes", final_episodes, 2)
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
     shares = split_budget(budget, len(candidates), final_episodes)
-    with Tournament(candidates, env, chosen, budget) as tournament:
+    with Evaluator(candidates, env, chosen, budget) as evaluator:
 
-        def play(indexes: Sequence[int], numbers: range) -> dict[int, Scores]:
-            return tournament.play(indexes, range(seed + numbers.start, seed + numbers.stop))
+        def play(indexes: Sequence[int], numbers: range) -> dict[int, EpisodeScores]:
+            return evaluator.play(indexes, range(seed + numbers.start, seed + numbers.stop))
 
         selection = select(play, len(candidates), *shares)
     settings = {"budget": budget, "final_episodes": shares[1], "seed": seed}
-    board = _leaderboard(tournament, selection.order, settings, final=shares[1])
+    board = _leaderboard(evaluator, selection.order, settings, final=shares[1])
     if register_as is not None:
         board.register_best(register_as)
     return board
 
 
-def settings_of(tournament: Tournament) -> dict[str, Any]:
-    options = tournament.options
-    envs = list(dict.fromkeys(tournament.envs[index] for index in sorted(tournament.envs)))
+def settings_of(evaluator: Evaluator) -> dict[str, Any]:
+    options = evaluator.options
+    envs = list(dict.fromkeys(evaluator.envs[index] for index in sorted(evaluator.envs)))
     return {
         "env": envs[0] if len(envs) == 1 else f"{len(envs)} different envs",
         "env_config": PlainConfig(options.env_config or {}).data,
@@ -118,13 +122,13 @@ def settings_of(tournament: Tournament) -> dict[str, Any]:
 
 
 def _leaderboard(
-    tournament: Tournament, order: Sequence[int], settings: dict[str, int], final: int = 0
+    evaluator: Evaluator, order: Sequence[int], settings: dict[str, int], final: int = 0
 ) -> Leaderboard:
     """The last `final` episodes of the first in `order` measure it; the others chose it."""
-    options, labels = tournament.options, [candidate.label for candidate in tournament.candidates]
+    options, labels = evaluator.options, [candidate.label for candidate in evaluator.candidates]
     rows, records, best = [], [], None
     for index in order:
-        episodes = tournament.episodes[index]
+        episodes = evaluator.episodes[index]
         split = len(episodes) - (final if best is None else 0)
         compared, fresh = episodes[:split], episodes[split:]
         best = compared if best is None else best
@@ -136,18 +140,18 @@ def _leaderboard(
         for position, episode in enumerate(episodes):
             phase = {"phase": "selection" if position < split else "final"} if final else {}
             records.append({"checkpoint": labels[index], **phase, **episode_record(episode)})
-    rows += [Row(labels[index], error=error) for index, error in sorted(tournament.errors.items())]
+    rows += [Row(labels[index], error=error) for index, error in sorted(evaluator.errors.items())]
 
-    if tournament.errors:
+    if evaluator.errors:
         logger.warning(
             "rl_tracking: %d of %d checkpoints failed; the leaderboard's error column says why",
-            *(len(tournament.errors), len(labels)),
+            *(len(evaluator.errors), len(labels)),
         )
-    if len(set(tournament.envs.values())) > 1:
+    if len(set(evaluator.envs.values())) > 1:
         logger.warning(
             "rl_tracking: these checkpoints were trained on different envs or env configs, and "
             "each played its own. Pass env and env_config to compare them on one."
         )
-    described = {**settings_of(tournament), **{key: int(value) for key, value in settings.items()}}
+    described = {**settings_of(evaluator), **{key: int(value) for key, value in settings.items()}}
     uris = options.tracking_uri, options.registry_uri
-    return Leaderboard(rows, records, described, tournament.candidates, uris)
+    return Leaderboard(rows, records, described, evaluator.candidates, uris)

@@ -10,15 +10,15 @@ import numpy as np
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._envs import EnvChooser, env_factory
 from rl_tracking.evaluation._episode import Episode
+from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._rollout import play_episodes
-from rl_tracking.evaluation._settings import Options
-from rl_tracking.flavor._loading import prepare
-from rl_tracking.policy._policy import load_actor
+from rl_tracking.flavor import prepare
+from rl_tracking.policy import load_inference
 
 _DEFAULT_FPS = 30
 
 
-class Film(Sequence[Any]):
+class CompressedFrames(Sequence[Any]):
     """Frames kept compressed: raw, a minute of play can take a gigabyte."""
 
     def __init__(self) -> None:
@@ -45,15 +45,20 @@ class Film(Sequence[Any]):
 
 
 def play(
-    folder: Path, env: Any, options: Options, seeds: range, film: Film | None, window: bool
+    folder: Path,
+    env: Any,
+    options: EvaluationOptions,
+    seeds: range,
+    frames: CompressedFrames | None,
+    window: bool,
 ) -> Iterator[Episode]:
     """`folder` is a local model or checkpoint."""
     checkpoint = prepare(folder)
-    actor = load_actor(checkpoint)
+    inference = load_inference(checkpoint)
     config = dict(options.env_config or {})
-    if film is not None or window:
+    if frames is not None or window:
         config["render_mode"] = "human" if window else "rgb_array"
     make_env, _ = env_factory(EnvChooser(env).choose(checkpoint), checkpoint, config)
-    on_step = (lambda envs: None) if film is None else film.shoot
+    on_step = (lambda envs: None) if frames is None else frames.shoot
     for seed in seeds:
-        yield from play_episodes(actor, make_env, [seed], options.rules, on_step)
+        yield from play_episodes(inference, make_env, [seed], options.rules, on_step)

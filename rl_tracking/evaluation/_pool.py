@@ -15,7 +15,7 @@ from rl_tracking.evaluation._worker import Batch, Worker
 
 _ATTEMPTS = 3
 _FAILED_STARTS = 3
-_PATIENCE_SECONDS = 60
+_WARN_AFTER_S = 60
 # With a fixed hash seed, sets of agent ids have one order, and so sampled actions have too.
 _WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
 
@@ -54,7 +54,7 @@ class Pool:
                 worked_at = time.monotonic()
             elif not queue:
                 return
-            elif time.monotonic() - worked_at > _PATIENCE_SECONDS:
+            elif time.monotonic() - worked_at > _WARN_AFTER_S:
                 self._notices.warn("evaluation is waiting for a free CPU in the Ray cluster")
             if queue:
                 self._grow(jobs_left())

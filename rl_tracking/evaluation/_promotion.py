@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._settings import SEED_LIMIT, Options, require_number, require_whole
-from rl_tracking.registry._client import connect
-from rl_tracking.registry._holders import alias_for, holder_of
-from rl_tracking.registry._stages import move_stage
-from rl_tracking.registry._versions import best_of, numbered, read_versions
+from rl_tracking.evaluation._options import (
+    SEED_LIMIT,
+    EvaluationOptions,
+    require_number,
+    require_whole,
+)
+from rl_tracking.registry import alias_for, best_of, holder_of, move_stage, numbered, read_versions
+from rl_tracking.store import connect
 
 # With fewer, a few lucky episodes in a row give an interval of no width.
 _FEWEST_EPISODES = 10
@@ -85,7 +88,7 @@ def promote(
         **options: The other keywords of `evaluate_checkpoints`.
     """
     alias = alias_for(stage)
-    chosen = Options.of(**options)
+    chosen = EvaluationOptions.of(**options)
     given = {"margin": margin, "episodes": episodes, "confidence": confidence, "seed": seed}
     asked = [key for key, value in {**given, "env": env, **options}.items() if value is not None]
     if gate is False and asked:

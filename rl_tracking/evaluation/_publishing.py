@@ -11,15 +11,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._notices import logger
+from rl_tracking._text import markdown_text, shortened, storable
 from rl_tracking.evaluation._display import interval, number
 from rl_tracking.evaluation._leaderboard import Leaderboard, spreadsheet_text
 from rl_tracking.evaluation._sources import Registered
 from rl_tracking.evaluation._standings import Row
-from rl_tracking.registry._client import connect
-from rl_tracking.registry._logging import experiment_id, log_model
-from rl_tracking.registry._versions import is_deleted
-from rl_tracking.results._names import markdown_text, safe_key, shortened, storable
-from rl_tracking.results._tags import KIND_TAG
+from rl_tracking.registry import is_deleted, log_model
+from rl_tracking.results import safe_key
+from rl_tracking.store import KIND_TAG, connect, experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -13,14 +13,12 @@ from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._episode import Episode
-from rl_tracking.evaluation._settings import Rules
-from rl_tracking.policy._actor import Actor
-from rl_tracking.policy._spaces import conform, leaves
-from rl_tracking.policy._step import Step
+from rl_tracking.evaluation._options import Rules
+from rl_tracking.policy import Inference, Step, conform, leaves
 
 
 def play_episodes(
-    actor: Actor,
+    inference: Inference,
     make_env: Callable[[], Any],
     seeds: Sequence[int],
     rules: Rules,
@@ -37,13 +35,15 @@ def play_episodes(
             _seed_global_generators(seed)  # For envs that ignore the seed that `reset` is given.
             env = make_env()
             cleanup.callback(getattr(env, "close", lambda: None))
-            games.append((_MultiAgentGame if actor.multi_agent else _Game)(actor, env, seed, rules))
+            games.append(
+                (_MultiAgentGame if inference.multi_agent else _Game)(inference, env, seed, rules)
+            )
         torch.default_generator.manual_seed(seeds[0])
 
         playing = games
         while playing:
             on_step([game.env for game in playing])
-            actions = actor.act([game.history for game in playing], not rules.deterministic)
+            actions = inference.act([game.history for game in playing], not rules.deterministic)
             for game, action in zip(playing, actions, strict=True):
                 game.step(action)
             playing = [game for game in playing if not game.over]
@@ -57,14 +57,14 @@ def _seed_global_generators(seed: int) -> None:
 
 
 class _Game:
-    def __init__(self, actor: Actor, env: Any, seed: int, rules: Rules) -> None:
+    def __init__(self, inference: Inference, env: Any, seed: int, rules: Rules) -> None:
         self.env, self.over = env, False
-        self._actor, self._seed, self._rules = actor, seed, rules
+        self._inference, self._seed, self._rules = inference, seed, rules
         self._total, self._length, self._capped = 0.0, 0, False
         self._by_agent: dict[str, float] = defaultdict(float)
         self._check_fit()
         observation, info = env.reset(seed=seed)
-        self.history = actor.begin(
+        self.history = inference.begin(
             self._conform(observation), info, f"seed{seed}", in_full=bool(rules.episode_metrics)
         )
         # As in training, metrics see what the env gave and took, not what connectors made of it.
@@ -101,15 +101,15 @@ class _Game:
         self._total += float(reward)
 
     def _conform(self, observation: Any) -> Any:
-        return conform(self._actor.observation_space, observation)
+        return conform(self._inference.observation_space, observation)
 
     def _check_fit(self) -> None:
         if hasattr(self.env, "possible_agents"):
             raise ArgumentError("The env is multi-agent, and this checkpoint is single-agent.")
-        if _outline(self.env.action_space) != _outline(self._actor.action_space):
+        if _outline(self.env.action_space) != _outline(self._inference.action_space):
             raise ArgumentError(
                 f"The env takes actions in {self.env.action_space}, and this checkpoint "
-                f"gives them in {self._actor.action_space}."
+                f"gives them in {self._inference.action_space}."
             )
 
 
@@ -120,7 +120,7 @@ class _MultiAgentGame(_Game):
             self._total += float(value)
 
     def _conform(self, observation: Any) -> Any:
-        known = self._actor.observation_space.spaces
+        known = self._inference.observation_space.spaces
         if unknown := observation.keys() - known.keys():
             raise ArgumentError(f"The checkpoint has agents {list(known)}, not {list(unknown)}.")
         return {agent: conform(known[agent], value) for agent, value in observation.items()}

@@ -12,14 +12,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
+from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.evaluation._files import is_needed
-from rl_tracking.flavor._format import MLMODEL
-from rl_tracking.policy._layout import MARKER
-from rl_tracking.registry._client import connect
-from rl_tracking.registry._loading import download_version, fetch, resolve
-from rl_tracking.registry._versions import Version, read_versions
-from rl_tracking.results._secrets import masked
+from rl_tracking.flavor import MLMODEL
+from rl_tracking.policy import MARKER
+from rl_tracking.registry import Version, download_version, fetch, read_versions, resolve
+from rl_tracking.store import connect
 
 _TUNE_CHECKPOINT = re.compile(r"checkpoint_\d+")
 

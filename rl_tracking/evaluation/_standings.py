@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from rl_tracking.evaluation._episode import Episode
-from rl_tracking.evaluation._settings import RETURN
-from rl_tracking.evaluation._statistics import LOW_QUANTILE, Scores, estimate, paired_difference
+from rl_tracking.evaluation._options import RETURN
+from rl_tracking.selection import LOW_QUANTILE, EpisodeScores, estimate, paired_difference
 
 NAN = math.nan
 
@@ -90,7 +90,7 @@ def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
     return {f"{name}_mean": _mean([record.get(name, NAN) for record in records]) for name in names}
 
 
-def _scores(episodes: Sequence[Episode], metric: str) -> Scores:
+def _scores(episodes: Sequence[Episode], metric: str) -> EpisodeScores:
     return np.array([episode.score(metric) for episode in episodes], dtype=float)
 
 

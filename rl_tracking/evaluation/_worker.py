@@ -13,10 +13,10 @@ from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation._envs import EnvChoice, env_factory
 from rl_tracking.evaluation._episode import Played
 from rl_tracking.evaluation._files import Files, write_files
-from rl_tracking.evaluation._settings import Rules
+from rl_tracking.evaluation._options import Rules
 from rl_tracking.evaluation._watchdog import Hung, Watchdog
-from rl_tracking.flavor._format import CODE_FOLDER, checkpoint_in
-from rl_tracking.policy._policy import load_actor
+from rl_tracking.flavor import CODE_FOLDER, checkpoint_in
+from rl_tracking.policy import load_inference
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,11 @@ class Worker:
             try:
                 write_files(batch.files, Path(folder))
                 checkpoint = checkpoint_in(Path(folder))
-                actor = load_actor(checkpoint)
+                inference = load_inference(checkpoint)
                 make_env, env = env_factory(batch.env, checkpoint, batch.rules.env_config)
                 with Watchdog(batch.step_timeout) as watchdog:
                     episodes = play_episodes(
-                        actor, make_env, batch.seeds, batch.rules, watchdog.feed
+                        inference, make_env, batch.seeds, batch.rules, watchdog.feed
                     )
             except RLTrackingError as error:
                 return Played([], error=without_folder(str(error), folder))

@@ -12,17 +12,28 @@ Importing this package imports neither MLflow, Ray nor torch.
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.flavor._description import describe
-from rl_tracking.flavor._format import CHECKPOINT_FOLDER, checkpoint_in, write_metadata
-from rl_tracking.flavor._loading import load_model_folder
+from rl_tracking.flavor._description import describe_checkpoint
+from rl_tracking.flavor._folders import local_folder
+from rl_tracking.flavor._format import (
+    CHECKPOINT_FOLDER,
+    CODE_FOLDER,
+    MLMODEL,
+    checkpoint_in,
+    write_metadata,
+)
+from rl_tracking.flavor._loading import load_model_folder, prepare
 from rl_tracking.flavor._pyfunc import PyfuncPolicy
 from rl_tracking.flavor._saving import save_model
 
 __all__ = [
     "CHECKPOINT_FOLDER",
+    "CODE_FOLDER",
+    "MLMODEL",
     "checkpoint_in",
-    "describe",
+    "describe_checkpoint",
     "load_model_folder",
+    "local_folder",
+    "prepare",
     "save_model",
     "write_metadata",
 ]

@@ -8,14 +8,20 @@ from typing import Any
 
 from rl_tracking._notices import logger
 from rl_tracking.flavor._tensors import tensors_of
-from rl_tracking.policy._layout import CONSTRUCTOR, ENV_TO_MODULE, Kind, kind_of, pipeline_parent
-from rl_tracking.policy._pickles import read_spaces_only
+from rl_tracking.policy import (
+    CONSTRUCTOR,
+    ENV_TO_MODULE,
+    Kind,
+    kind_of,
+    pipeline_parent,
+    read_spaces_only,
+)
 
 _RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")
 _PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other": ("ray[tune]",)}
 
 
-def describe(checkpoint_dir: Path) -> dict[str, Any]:
+def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
     """JSON-able facts for `write_metadata`. It is quick, and never raises."""
     kind: Kind = "other"
     signature = None

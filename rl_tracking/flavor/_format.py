@@ -51,7 +51,7 @@ def write_metadata(
     mlflow_model: Any = None,
     signature: Any = None,
 ) -> None:
-    """Write everything but `checkpoint/`, from what `describe` returned. It opens no pickle."""
+    """Write everything but `checkpoint/`, from its description alone. It opens no pickle."""
     import mlflow
     from mlflow.models import Model
 

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from rl_tracking.flavor._tensors import tensor_name
-from rl_tracking.policy import Policy
-from rl_tracking.policy._spaces import assemble, follow, leaves
+from rl_tracking.policy import Policy, assemble, follow, leaves
 
 
 class PyfuncPolicy:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.flavor._description import describe
+from rl_tracking.flavor._description import describe_checkpoint
 from rl_tracking.flavor._folders import local_folder
 from rl_tracking.flavor._format import CHECKPOINT_FOLDER, CODE_FOLDER, checkpoint_in, write_metadata
 
@@ -47,7 +47,7 @@ def save_model(
         source = checkpoint_in(local_folder(checkpoint, Path(download)))
         if target.resolve().is_relative_to(source.resolve()):
             raise ArgumentError(f"{path} is inside the checkpoint. Save the model elsewhere.")
-        description = describe(source)
+        description = describe_checkpoint(source)
         if pip_requirements is not None:
             description["requirements"] = _requirement_lines(pip_requirements)
         description["requirements"] += _requirement_lines(extra_pip_requirements or ())

@@ -24,7 +24,7 @@ def wheel_bytes() -> bytes:
     files = {
         path.relative_to(package.parent).as_posix(): path.read_bytes()
         for path in sorted(package.rglob("*"))
-        if path.suffix in (".py", ".html", ".typed")
+        if path.suffix in (".py", ".pyi", ".html", ".typed")
     }
     info = f"{_NAME}.dist-info"
     files[f"{info}/METADATA"] = _lines(

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.importer._inert import plain_values
 from rl_tracking.importer._results import Mark
+from rl_tracking.importer._safe_unpickle import plain_values
 
 _NAME = re.compile(r"checkpoint_(\d+)")
 _RLLIB_STATE = "algorithm_state.pkl"

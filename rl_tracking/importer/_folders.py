@@ -16,9 +16,8 @@ from rl_tracking.importer._checkpoints import pair_checkpoints
 from rl_tracking.importer._results import RESULT_FILES, Results, survey
 from rl_tracking.importer._state import SavedTrial, read_state
 from rl_tracking.importer._text import open_text
-from rl_tracking.results._names import without_addresses
-from rl_tracking.results._params import leaves
-from rl_tracking.tracker._trial import TrialInfo
+from rl_tracking.results import leaves, without_addresses
+from rl_tracking.tracker import TrialInfo
 
 _PARAMS = "params.json"
 _STATUSES = {"TERMINATED": "FINISHED", "ERROR": "FAILED"}

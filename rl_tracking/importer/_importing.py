@@ -11,16 +11,15 @@ from mlflow import MlflowClient
 
 from rl_tracking._notices import Notices
 from rl_tracking._progress import progress_bar
-from rl_tracking.delivery._destination import Destination
-from rl_tracking.delivery._drain import drain
+from rl_tracking.delivery import Destination, drain
 from rl_tracking.importer._folders import read_experiment
-from rl_tracking.importer._ledger import Ledger
+from rl_tracking.importer._previous_import import PreviousImport
 from rl_tracking.importer._replay import fingerprint, replay, sweep_key
 from rl_tracking.report import illustrate
-from rl_tracking.tracker._options import Options
+from rl_tracking.tracker import TrackingOptions
 
 
-def _with_passwords(destination: Destination, options: Options) -> Destination:
+def _with_passwords(destination: Destination, options: TrackingOptions) -> Destination:
     """A journal names its stores without their passwords."""
     uris: dict[str, Any] = {
         variable.removeprefix("MLFLOW_").lower(): uri for variable, uri in options.secrets.items()
@@ -32,30 +31,30 @@ def import_experiment(
     folder: Path,
     trial_folders: list[Path],
     client: MlflowClient,
-    options: Options,
+    options: TrackingOptions,
     timeout: float,
     notices: Notices,
 ) -> tuple[bool, str]:
     """Whether all went well, and what to tell the user."""
     with progress_bar("Checking trials", len(trial_folders)) as advance:
         trials = read_experiment(folder, trial_folders, notices, advance)
-    ledger = Ledger(client, options, key := sweep_key(trials))
-    if ledger.is_deleted:
+    previous = PreviousImport(client, options, key := sweep_key(trials))
+    if previous.is_deleted:
         return True, "was imported and then deleted in MLflow, so it is left out."
-    ledger.check_score()
-    if ledger.holds(content := fingerprint(trials, options)):
+    previous.check_score()
+    if previous.holds(content := fingerprint(trials, options)):
         return True, "is imported already."
     results = sum(len(trial.results.marks) for trial in trials)
     scratch = tempfile.mkdtemp(prefix="rl-tracking-")
     try:
         options = replace(options, journal_dir=scratch)
         with progress_bar("Reading results", results) as advance:
-            versions = ledger.completed_versions()
+            versions = previous.completed_versions()
             journal = replay(folder.name, trials, options, versions, notices, advance)
         with progress_bar("Sending", journal.events_left()) as advance:
             outcome = drain(
                 journal,
-                patience=timeout,
+                stall_timeout=timeout,
                 destination=_with_passwords(journal.destination(), options),
                 notices=notices,
                 illustrate=illustrate,
@@ -68,11 +67,11 @@ def import_experiment(
             Path(scratch).rmdir()
     if not outcome.delivered:
         return False, "MLflow did not take all of it. Run the command again to send the rest."
-    ledger.record(content)
+    previous.record(content)
     if outcome.rejected:
         return False, f"imported, but for {outcome.rejected} entries that MLflow rejected."
     checkpoints = sum(len(trial.checkpoints) for trial in trials)
     return True, (
         f"imported. Trials: {len(trials)}, results: {results}, checkpoints: {checkpoints}, "
-        f"registered: {len(ledger.versions())}."
+        f"registered: {len(previous.versions())}."
     )

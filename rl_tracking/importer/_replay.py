@@ -7,16 +7,15 @@ from functools import partial
 from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery._journal import Journal
-from rl_tracking.delivery._staging import link_tree
-from rl_tracking.importer._donors import Donors
+from rl_tracking._text import digest, storable
+from rl_tracking.delivery import Journal, link_tree
 from rl_tracking.importer._folders import TrialFolder, steady
-from rl_tracking.importer._ledger import RANKING_TAG, ranking
+from rl_tracking.importer._pbt_sources import PbtSources
+from rl_tracking.importer._previous_import import RANKING_TAG, ranking
 from rl_tracking.importer._results import is_restart
-from rl_tracking.registry._versions import KEY_TAG, Version, merit
-from rl_tracking.results._names import digest, storable
-from rl_tracking.tracker._options import Options
-from rl_tracking.tracker._tracker import Tracker, new_state
+from rl_tracking.registry import Version, merit
+from rl_tracking.store import KEY_TAG
+from rl_tracking.tracker import Tracker, TrackingOptions, new_state
 
 
 def sweep_key(trials: Sequence[TrialFolder]) -> str:
@@ -28,7 +27,7 @@ def sweep_key(trials: Sequence[TrialFolder]) -> str:
     return digest(f"import {first.info.id} {told_apart}", 24)
 
 
-def fingerprint(trials: Sequence[TrialFolder], options: Options) -> str:
+def fingerprint(trials: Sequence[TrialFolder], options: TrackingOptions) -> str:
     """It changes when another import could add something."""
     counts = [(trial.info.id, len(trial.results.marks), trial.status) for trial in trials]
     choices = options.keep_top_k, options.model_name, options.include, options.exclude
@@ -48,7 +47,10 @@ def _times_ms(trial: TrialFolder) -> list[int]:
 
 
 def _state(
-    trials: Sequence[TrialFolder], options: Options, registered: Sequence[Version], notices: Notices
+    trials: Sequence[TrialFolder],
+    options: TrackingOptions,
+    registered: Sequence[Version],
+    notices: Notices,
 ) -> dict[str, Any]:
     state = new_state(sweep_key(trials))
     state["evaluates"] = any(t.info.evaluates and t.results.has_evaluation for t in trials)
@@ -69,7 +71,7 @@ def _state(
 def replay(
     name: str,
     trials: Sequence[TrialFolder],
-    options: Options,
+    options: TrackingOptions,
     registered: Sequence[Version],
     notices: Notices,
     on_result: Callable[[], object],
@@ -93,9 +95,9 @@ def replay(
             if not trial.results.marks:
                 times[trial.info.id] = [began]
             tracker.start_trial(trial.info, times[trial.info.id][0])
-        donors = Donors(trials)
+        sources = PbtSources(trials)
         for trial in trials:
-            _replay_trial(tracker, trial, times[trial.info.id], donors, notices, on_result)
+            _replay_trial(tracker, trial, times[trial.info.id], sources, notices, on_result)
     finally:
         tracker.close(status, time_ms=ended, quiet=True)
     return tracker.journal
@@ -105,7 +107,7 @@ def _replay_trial(
     tracker: Tracker,
     trial: TrialFolder,
     times: Sequence[int],
-    donors: Donors,
+    sources: PbtSources,
     notices: Notices,
     on_result: Callable[[], object],
 ) -> None:
@@ -117,7 +119,7 @@ def _replay_trial(
             if isinstance(result.get("config"), dict):
                 info = replace(info, config=steady(result["config"]))
             tracker.start_trial(info)
-            previous = donors.previous(info.id, result) if is_restart(result) else None
+            previous = sources.previous(info.id, result) if is_restart(result) else None
         last_iteration = mark.iteration
         if isinstance(payload := result.get("rl_tracking"), dict):
             payload.pop("notices", None)  # They were advice for the run, which is over.

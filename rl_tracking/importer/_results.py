@@ -12,9 +12,8 @@ from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError
 from rl_tracking.importer._csv import read_csv
 from rl_tracking.importer._json import read_json
-from rl_tracking.results._flatten import as_number
-from rl_tracking.results._scores import env_steps, evaluated, is_rllib_result
-from rl_tracking.tracker._trial import iteration_of
+from rl_tracking.results import as_number, env_steps, evaluated, is_rllib_result
+from rl_tracking.tracker import iteration_of
 
 RESULT_FILES = ("result.json", "progress.csv")
 _YEAR_3000 = 3.25e10

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.importer._inert import plain_values
+from rl_tracking.importer._safe_unpickle import plain_values
 from rl_tracking.importer._text import open_text
 
 

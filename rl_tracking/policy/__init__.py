@@ -3,6 +3,6 @@
 Importing this package is cheap: Ray and torch are imported when a checkpoint is loaded.
 """
 
-from rl_tracking.policy._policy import Policy, load_policy
+import lazy_loader
 
-__all__ = ["Policy", "load_policy"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

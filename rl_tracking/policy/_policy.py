@@ -13,8 +13,8 @@ from rl_tracking.policy._spaces import conform, split, stack
 from rl_tracking.policy._step import Step
 
 if TYPE_CHECKING:
-    from rl_tracking.policy._actor import Actor
     from rl_tracking.policy._history import History
+    from rl_tracking.policy._inference import Inference
 
 
 @dataclass(repr=False)
@@ -31,27 +31,27 @@ class Policy:
     Get one from `load_best_model` or `load_model`.
     """
 
-    def __init__(self, actor: "Actor") -> None:
-        self._actor = actor
+    def __init__(self, inference: "Inference") -> None:
+        self._inference = inference
 
     @property
     def observation_space(self) -> Any:
         """The env's observation space; multi-agent: a Dict by agent id."""
-        return self._actor.observation_space
+        return self._inference.observation_space
 
     @property
     def action_space(self) -> Any:
         """The env's action space; multi-agent: a Dict by agent id."""
-        return self._actor.action_space
+        return self._inference.action_space
 
     @property
     def is_multi_agent(self) -> bool:
-        return self._actor.multi_agent
+        return self._inference.multi_agent
 
     @property
     def module(self) -> Any:
         """The RLModule. Called directly, it skips filters, action scaling and recurrent state."""
-        return self._actor.module
+        return self._inference.module
 
     def predict(
         self,
@@ -86,7 +86,7 @@ class Policy:
         starts = _per_row("episode_start", episode_start, count)
         rewards = _per_row("reward", reward, count)
         infos = _per_row("info", info, count)
-        if state is None or not self._actor.remembers:
+        if state is None or not self._inference.remembers:
             starts = [True] * count
         elif not isinstance(state, _State) or len(state.histories) != count:
             raise ArgumentError(
@@ -97,13 +97,13 @@ class Policy:
         histories = []
         for row, observation in enumerate(observations):
             if starts[row]:
-                history = self._actor.begin(observation, infos[row])
+                history = self._inference.begin(observation, infos[row])
             else:
                 history = state.histories[row]
                 history.observe(Step(observation, rewards[row], None, None, infos[row]))
             histories.append(history)
-        actions = self._actor.act(histories, explore=not deterministic)
-        state = _State(histories) if self._actor.remembers else None
+        actions = self._inference.act(histories, explore=not deterministic)
+        state = _State(histories) if self._inference.remembers else None
         return (self._stack(actions, obs) if batched else actions[0]), state
 
     def __repr__(self) -> str:
@@ -159,16 +159,16 @@ def _per_row(name: str, given: Any, count: int) -> list[Any]:
     return list(given)
 
 
-def load_actor(checkpoint_dir: Path) -> "Actor":
+def load_inference(checkpoint_dir: Path) -> "Inference":
     checkpoint = Path(checkpoint_dir).absolute()
     require_new_stack(checkpoint)
 
     import ray
 
-    from rl_tracking.policy._actor import Actor
+    from rl_tracking.policy._inference import Inference
 
     try:
-        return Actor(checkpoint)
+        return Inference(checkpoint)
     except CheckpointError:
         raise
     except Exception as error:
@@ -180,4 +180,4 @@ def load_actor(checkpoint_dir: Path) -> "Actor":
 
 def load_policy(checkpoint_dir: Path) -> Policy:
     """Read all of a local RLlib checkpoint that acting needs; the folder may then be deleted."""
-    return Policy(load_actor(checkpoint_dir))
+    return Policy(load_inference(checkpoint_dir))

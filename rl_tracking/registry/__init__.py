@@ -1,1 +1,5 @@
 """Internal: model versions, their retention and their stages."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from rl_tracking._text import markdown_text
 from rl_tracking.registry._versions import score_in
-from rl_tracking.results._names import markdown_text
 
 
 def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> str:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from tenacity import Retrying, retry_if_result, stop_after_attempt
 
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.registry._client import is_unsupported
 from rl_tracking.registry._versions import Version, find_version, registered_model, version_from
+from rl_tracking.store import is_unsupported
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -13,9 +13,9 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from rl_tracking import flavor
 from rl_tracking._notices import logger
+from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.flavor._folders import local_folder
-from rl_tracking.registry._client import connect, error_code
+from rl_tracking.flavor import local_folder
 from rl_tracking.registry._holders import required_holder
 from rl_tracking.registry._versions import (
     Version,
@@ -25,7 +25,7 @@ from rl_tracking.registry._versions import (
     read_versions,
     why_incomparable,
 )
-from rl_tracking.results._secrets import masked
+from rl_tracking.store import connect, error_code
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -55,7 +55,7 @@ def resolve(client: "MlflowClient", uri: str) -> Version:
 
 
 def download(client: "MlflowClient", location: str, folder: Path) -> Path:
-    from rl_tracking.registry._artifacts import repository
+    from rl_tracking.store import repository
 
     folder.mkdir(parents=True, exist_ok=True)
     return Path(repository(client, location).download_artifacts("", str(folder)))
@@ -63,7 +63,7 @@ def download(client: "MlflowClient", location: str, folder: Path) -> Path:
 
 def download_version(client: "MlflowClient", version: Version, folder: Path) -> Path:
     """Download a version's model folder into `folder`, whole or not at all."""
-    from rl_tracking.registry._artifacts import repository
+    from rl_tracking.store import repository
 
     try:
         # Given a models:/ URI, MLflow would ignore our registry and make a stray database.

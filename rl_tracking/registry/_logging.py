@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
-from rl_tracking.policy._layout import kind_of
+from rl_tracking.policy import kind_of
 from rl_tracking.registry._cards import model_card
-from rl_tracking.registry._client import connect, error_code
-from rl_tracking.registry._versions import Version, check_model_name, version_from
-from rl_tracking.results._names import safe_part
+from rl_tracking.registry._names import check_model_name
+from rl_tracking.registry._versions import Version, version_from
+from rl_tracking.results import safe_part
+from rl_tracking.store import connect, error_code, experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -92,15 +93,3 @@ def log_model(
         number = create_version(client, registered_model_name, source, run_id, texts).number
         write_card(client, registered_model_name, number, texts, kind)
     return LoggedModel(f"runs:/{run_id}/{name}", run_id, number)
-
-
-def experiment_id(client: "MlflowClient", name: str) -> str:
-    """The experiment's id. It is created if need be."""
-    if (experiment := client.get_experiment_by_name(name)) is None:
-        try:
-            return str(client.create_experiment(name))
-        except Exception as error:
-            if error_code(error) != "RESOURCE_ALREADY_EXISTS":
-                raise
-            experiment = client.get_experiment_by_name(name)
-    return str(experiment.experiment_id)

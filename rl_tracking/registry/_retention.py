@@ -10,10 +10,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._client import error_code, every_page, is_unsupported
 from rl_tracking.registry._history import MOVE_TAG
 from rl_tracking.registry._logging import create_version
-from rl_tracking.registry._versions import KEEP_TAG, KEY_TAG, Version, find_version, merit
+from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, merit
+from rl_tracking.store import KEY_TAG, error_code, every_page, is_unsupported
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -132,7 +132,7 @@ def _first_supported(client: "MlflowClient", queries: list[str]) -> list[Any]:
 
 
 def delete_files(client: "MlflowClient", source: str) -> None:
-    from rl_tracking.registry._artifacts import repository
+    from rl_tracking.store import repository
 
     parent, _, folder = source.rpartition("/")
     try:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._client import connect
 from rl_tracking.registry._history import Move, moves_of, offer_tag, record
 from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, required_holder
 from rl_tracking.registry._retention import pin, pinned
@@ -21,6 +20,7 @@ from rl_tracking.registry._versions import (
     read_versions,
     why_incomparable,
 )
+from rl_tracking.store import connect
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -4,9 +4,9 @@ from dataclasses import asdict, fields
 
 import pandas as pd
 
-from rl_tracking.registry._client import connect, every_page
 from rl_tracking.registry._history import Move, moves_of
 from rl_tracking.registry._versions import Version, best_first, read_versions
+from rl_tracking.store import connect, every_page
 
 _COUNTS = ("score_episodes", "training_iteration", "env_steps")
 _TEXTS = ("score_metric", "score_mode", "score_source", "trial_id")

@@ -7,16 +7,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.registry._client import error_code, every_page, is_unsupported
-from rl_tracking.results._names import safe_model_name
-from rl_tracking.results._scores import same_metric
+from rl_tracking.errors import NotFoundError
+from rl_tracking.results import same_metric
+from rl_tracking.store import error_code, every_page, is_unsupported
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# Some registries take only letters, digits and "_" in a tag's name.
-KEY_TAG = "rl_tracking_key"
 SWEEP_TAG = "rl_tracking_sweep"
 KEEP_TAG = "rl_tracking_keep"
 _MISSING = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
@@ -193,13 +190,3 @@ def best_of(versions: list[Version], name: str) -> Version:
             "or train with metric=... so that checkpoints get one."
         )
     return ranked[0]
-
-
-def check_model_name(name: str) -> None:
-    if not isinstance(name, str) or not name.strip(". ") or name.startswith(".."):
-        raise ArgumentError(f"{name!r} cannot name a model. Use a name such as 'cartpole-ppo'.")
-    if set(name) & set("/:@?#\0\t\r\n") or len(name) > 250:
-        raise ArgumentError(
-            f"{name!r} cannot name a model: a models:/ URI has no room for any of / : @ ? # or "
-            f"for more than 250 characters. Use {safe_model_name(name)!r}."
-        )

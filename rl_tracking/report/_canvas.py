@@ -1,4 +1,4 @@
-"""The look that all charts share. No pyplot: charts are drawn on the sender's threads."""
+"""The look that all pictures share. No pyplot: pictures are drawn on the sender's threads."""
 
 import io
 import math
@@ -22,7 +22,7 @@ _WIDTH = 9.0
 
 
 def literal(text: str, limit: int = 60) -> str:
-    """Users' text for a chart: printable, cut in the middle, and not read as a formula."""
+    """Users' text for a picture: printable, cut in the middle, and not read as a formula."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
@@ -39,15 +39,15 @@ def compact(value: float, _position: Any = None) -> str:
 def panels(count: int, height: float = 3.0, columns: int = 3) -> tuple[Figure, list[Any]]:
     columns = 2 if count == 4 else min(count, columns)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
-    every = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    picture = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
+    every = [picture.add_subplot(rows, columns, place + 1) for place in range(count)]
     for axes in every:
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[["left", "bottom"]].set_color(GREY)
         axes.tick_params(color=GREY, labelsize=9)
         axes.grid(axis="y", color="#E9ECEF")
         axes.set_axisbelow(True)
-    return figure, every
+    return picture, every
 
 
 def title(axes: Any, text: str, limit: int = 90) -> None:
@@ -63,7 +63,7 @@ def step_axis(axes: Any, unit: str) -> None:
 
 
 def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 44) -> None:
-    """Beside the chart, where it hides nothing."""
+    """Beside the picture, where it hides nothing."""
     shown = axes.legend(
         handles,
         ["-"] * len(labels),  # Matplotlib would hide a label that starts with "_".
@@ -78,7 +78,7 @@ def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int 
 
 
 def thinned(values: Floats, most: int = 400) -> Floats:
-    """Means of neighbouring rows, if there are more than a chart can show."""
+    """Means of neighbouring rows, if there are more than a picture can show."""
     if len(values) <= most:
         return values
     starts = np.linspace(0, len(values), most, endpoint=False).astype(int)
@@ -87,11 +87,11 @@ def thinned(values: Floats, most: int = 400) -> Floats:
     return means
 
 
-def rendered(figure: Figure, kind: str, dpi: int = 110) -> bytes:
-    """PNG or SVG. The same chart gives the same bytes."""
+def rendered(picture: Figure, kind: str, dpi: int = 110) -> bytes:
+    """PNG or SVG. The same picture gives the same bytes."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
-        figure.savefig(file, format=kind, dpi=dpi, metadata=metadata)
+        picture.savefig(file, format=kind, dpi=dpi, metadata=metadata)
     return file.getvalue()

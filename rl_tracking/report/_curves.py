@@ -3,7 +3,6 @@
 import pandas as pd
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.registry._client import connect
 from rl_tracking.report._studies import studies_of
 from rl_tracking.report._trials import (
     SCORE,
@@ -12,6 +11,7 @@ from rl_tracking.report._trials import (
     read_trials,
     require_metric,
 )
+from rl_tracking.store import connect
 
 
 def learning_curves(

@@ -1,4 +1,4 @@
-"""Charts of a study's best configuration. Each is None where there is no data for it."""
+"""Pictures of a study's best configuration. Each is None where there is no data for it."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
-from rl_tracking.report import _charts as charts
+from rl_tracking.report import _pictures as pictures
 from rl_tracking.report._ancestry import Stretch, exploits_of, lineage
 from rl_tracking.report._canvas import COLOURS
 from rl_tracking.report._histograms import read_distributions
@@ -64,7 +64,7 @@ def agent_returns(client: "MlflowClient", study: Study) -> Figure | None:
                     keys = {name: keys[name] for name in order[:half] + order[-half:]}
                 if bands := _bands(client, study, keys):
                     groups[heading] = bands
-    return charts.named_curves(groups, study.step_unit) if groups else None
+    return pictures.named_curves(groups, study.step_unit) if groups else None
 
 
 def shaped_rewards(client: "MlflowClient", study: Study) -> Figure | None:
@@ -76,12 +76,12 @@ def shaped_rewards(client: "MlflowClient", study: Study) -> Figure | None:
             heading = "Reward per step" if what == "reward" else "Return"
             if bands := _bands(client, study, keys):
                 groups[f"{heading}: {module}" if module else heading] = bands
-    return charts.named_curves(groups, study.step_unit) if groups else None
+    return pictures.named_curves(groups, study.step_unit) if groups else None
 
 
 def actions(client: "MlflowClient", trial: Trial) -> Figure | None:
     distributions = read_distributions(client, trial.run_id)
-    return charts.actions_over_time(distributions, trial.step_unit) if distributions else None
+    return pictures.actions_over_time(distributions, trial.step_unit) if distributions else None
 
 
 def population_of(study: Study) -> list[Trial]:
@@ -98,16 +98,16 @@ def ancestry(study: Study) -> tuple[Figure, list[Stretch]] | None:
         return None
     ends = {run_id: history.steps[-1] for run_id, history in study.ranked[0].scores.items()}
     winner = lineage(population[0], population)
-    return charts.ancestry(population, ends, winner, study.step_unit), winner
+    return pictures.ancestry(population, ends, winner, study.step_unit), winner
 
 
 def mutated_params(client: "MlflowClient", study: Study) -> Figure | None:
     """The values that a scheduler gave the best trials over time."""
-    trials = [trial for trial in study.scored if exploits_of(trial)][: charts.MOST_CURVES]
+    trials = [trial for trial in study.scored if exploits_of(trial)][: pictures.MOST_CURVES]
     keys = sorted({key for trial in trials for key in trial.latest if key.startswith("config/")})
     groups = {}
-    for key in keys[: charts.MOST_PANELS]:
+    for key in keys[: pictures.MOST_PANELS]:
         histories = read_histories(client, trials, key)
         if bands := {t.id: pool([[histories[t.run_id]]]) for t in trials if t.run_id in histories}:
             groups[key.removeprefix("config/")] = bands
-    return charts.named_curves(groups, study.step_unit) if groups else None
+    return pictures.named_curves(groups, study.step_unit) if groups else None

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rl_tracking.registry._client import every_page
-from rl_tracking.registry._versions import Version, best_first, read_versions
+from rl_tracking.registry import Version, best_first, read_versions
 from rl_tracking.report._trials import Trial
+from rl_tracking.store import every_page
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

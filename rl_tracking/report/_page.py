@@ -14,9 +14,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from rl_tracking import __version__
-from rl_tracking.registry._client import error_code
-from rl_tracking.report import _charts as charts
 from rl_tracking.report import _details as details
+from rl_tracking.report import _pictures
 from rl_tracking.report import _tables as tables
 from rl_tracking.report._canvas import rendered
 from rl_tracking.report._leaderboard import versions_of
@@ -29,6 +28,7 @@ from rl_tracking.report._trials import (
     read_trials,
     require_metric,
 )
+from rl_tracking.store import error_code
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -41,7 +41,7 @@ _MOST_DETAILED_STUDIES = 6
 class Section:
     title: str
     note: str
-    figures: list[Figure] = field(default_factory=list)
+    pictures: list[Figure] = field(default_factory=list)
     table: tables.Table | None = None
 
 
@@ -82,10 +82,10 @@ def render_page(
     )
 
 
-def _data_uri(figure: Figure) -> str:
+def _data_uri(picture: Figure) -> str:
     # Text stays text, so the browser draws scripts that matplotlib's font lacks.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rl_tracking"}):
-        return f"data:image/svg+xml;base64,{base64.b64encode(rendered(figure, 'svg')).decode()}"
+        return f"data:image/svg+xml;base64,{base64.b64encode(rendered(picture, 'svg')).decode()}"
 
 
 def _counted(count: int, noun: str) -> str:
@@ -125,7 +125,7 @@ def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Ite
         "A seed counts for as long as it trained."
         if pooled
         else "Each line is one seed, so there are no intervals.",
-        [charts.score_curves(study)],
+        [_pictures.score_curves(study)],
     )
     yield Section(
         "Configurations",
@@ -139,23 +139,25 @@ def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Ite
         note = "A dot for each seed, in the colour of its curve."
         if details.population_of(study):
             note += " Under PBT, these are the values that the trials began with."
-        if len(study.varied) > charts.MOST_PANELS:
-            note += f" The first {charts.MOST_PANELS} of {len(study.varied)} params are shown."
-        yield Section("Score against hyperparameters", note, [charts.score_against_params(study)])
+        if len(study.varied) > _pictures.MOST_PANELS:
+            note += f" The first {_pictures.MOST_PANELS} of {len(study.varied)} params are shown."
+        yield Section(
+            "Score against hyperparameters", note, [_pictures.score_against_params(study)]
+        )
     of_best = "Of the best configuration."
-    if figure := details.agent_returns(client, study):
-        yield Section("Agents", of_best, [figure])
+    if picture := details.agent_returns(client, study):
+        yield Section("Agents", of_best, [picture])
     yield from _action_sections(client, best.trials[0])
-    if figure := details.shaped_rewards(client, study):
+    if picture := details.shaped_rewards(client, study):
         note = f"{of_best} The learner saw the shaped reward; episode returns are raw."
-        yield Section("Raw and shaped reward", note, [figure])
+        yield Section("Raw and shaped reward", note, [picture])
     if drawn := details.ancestry(study):
-        figures = [drawn[0], details.mutated_params(client, study)]
+        pictures = [drawn[0], details.mutated_params(client, study)]
         yield Section(
             "PBT ancestry",
             "An arrow leads from a donor to the trial that copied it. The table follows the best "
             "trial's weights.",
-            [figure for figure in figures if figure],
+            [picture for picture in pictures if picture],
             tables.lineage(drawn[1]),
         )
 
@@ -169,8 +171,8 @@ def _unreadable(error: Exception) -> str:
 
 def _action_sections(client: "MlflowClient", trial: Trial) -> Iterator[Section]:
     try:
-        if figure := details.actions(client, trial):
-            yield Section("Actions", f"Of {trial.name}, the best seed.", [figure])
+        if picture := details.actions(client, trial):
+            yield Section("Actions", f"Of {trial.name}, the best seed.", [picture])
     except Exception as error:
         yield Section("Actions", _unreadable(error))
 

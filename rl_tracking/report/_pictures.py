@@ -1,81 +1,193 @@
-"""The pictures that runs carry in MLflow's UI. Training waits for them, so they read little."""
+"""The pictures. Each takes data that is already read, and returns a picture."""
 
-import tempfile
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+import numpy as np
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, PercentFormatter
 
-from rl_tracking.report import _charts as charts
-from rl_tracking.report import _details as details
-from rl_tracking.report._canvas import rendered
-from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import SCORE, Trial, children_of, is_child, read_histories
-from rl_tracking.results._tags import DESCRIPTION_TAG, KIND_TAG
+from rl_tracking.report._ancestry import Stretch, exploits_of
+from rl_tracking.report._canvas import (
+    COLOURS,
+    GREY,
+    compact,
+    legend,
+    literal,
+    panels,
+    step_axis,
+    thinned,
+    title,
+)
+from rl_tracking.report._histograms import Distribution
+from rl_tracking.report._pooling import Band
+from rl_tracking.report._studies import Study, short_value
+from rl_tracking.report._trials import Trial
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
-_MOST_TRIALS = 40
-_CURVES = "learning_curves.png"
-
-
-def _log(client: "MlflowClient", run_id: str, figures: dict[str, Figure | None]) -> None:
-    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        for name, figure in figures.items():
-            if figure is not None:
-                path = Path(folder, name)
-                path.parent.mkdir(exist_ok=True)
-                # A wider picture in a description pushes the run's sidebar off the screen.
-                path.write_bytes(rendered(figure, "png", 80 if name == _CURVES else 110))
-        client.log_artifacts(run_id, folder)
+MOST_CURVES = 8
+MOST_PANELS = 12
+_MOST_CHOICES = 12
 
 
-def log_actions(client: "MlflowClient", run_id: str) -> None:
-    if figure := details.actions(client, Trial.of(client.get_run(run_id))):
-        _log(client, run_id, {"actions/actions.png": figure})
+def _draw_bands(axes: Any, bands: Sequence[Band]) -> list[Any]:
+    lines, shading = [], []
+    for band, colour in zip(bands, COLOURS, strict=False):
+        steps, mean, low, high = map(thinned, band[:4])
+        marker = "o" if len(steps) <= 12 else None
+        lines += axes.plot(steps, mean, color=colour, linewidth=1.7, marker=marker, markersize=3.5)
+        shading.append((steps, low, high, colour))
+    bottom, top = axes.get_ylim()
+    for steps, low, high, colour in shading:
+        if len(steps) == 1:
+            axes.vlines(steps, low, high, color=colour, alpha=0.4)
+        elif np.isfinite(low).any():
+            axes.fill_between(steps, low, high, color=colour, alpha=0.13, linewidth=0)
+    # The interval of two seeds is so wide that it would flatten the curves.
+    room, (lowest, highest) = 0.3 * (top - bottom), axes.get_ylim()
+    axes.set_ylim(max(lowest, bottom - room), min(highest, top + room))
+    return lines
 
 
-def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
-    direction = "ASC" if parent.data.tags.get("score_mode") == "min" else "DESC"
-    children = client.search_runs(
-        [parent.info.experiment_id],
-        children_of(parent.info.run_id),
-        max_results=_MOST_TRIALS + 1,
-        order_by=[f"metrics.best_score {direction}", "attributes.run_name"],
-    )
-    return [run for run in children if is_child(run, parent.info.run_id)]
+def score_curves(study: Study, heading: str | None = None) -> Figure:
+    """The best configurations in colour, and the rest in grey."""
+    picture, (axes,) = panels(1, height=4.2)
+    best, rest = study.ranked[:MOST_CURVES], study.ranked[MOST_CURVES:]
+    paths = [thinned(np.column_stack(each.curve[:2]), 100) for each in rest]
+    others = LineCollection(paths, colors=GREY, linewidths=0.6, alpha=0.6, zorder=1)
+    if rest:
+        axes.add_collection(others)
+    lines = _draw_bands(axes, [each.curve for each in best])
+    labels = [
+        f"{rank}. {each.label}" + (f" ({len(each.finals)} seeds)" if len(each.finals) > 1 else "")
+        for rank, each in enumerate(best, 1)
+    ]
+    legend(axes, lines + [others] * bool(rest), labels + [f"{len(rest)} more"] * bool(rest))
+    step_axis(axes, study.step_unit)
+    title(axes, f"{heading}: {study.metric}" if heading else study.metric)
+    return picture
 
 
-def log_sweep(client: "MlflowClient", run_id: str) -> None:
-    """`run_id` is a sweep's parent, or the one run of a plain loop."""
-    run = client.get_run(run_id)
-    runs = _best_children(client, run) if run.data.tags.get(KIND_TAG) == "sweep" else [run]
-    # Of a large sweep we see only the luckiest seeds, and a mean over those would flatter.
-    whole = len(runs) <= _MOST_TRIALS
-    trials = [Trial.of(child, run) for child in (runs if whole else runs[: charts.MOST_CURVES])]
-    studies = studies_of(trials, read_histories(client, trials, SCORE), pool_seeds=whole)
-    if not (studies and studies[0].ranked):
-        return
-    study = studies[0]
-    heading = [] if whole else ["Best trials"]
-    heading += [study.env] if len(studies) > 1 else []
-    figures = {
-        _CURVES: charts.score_curves(study, ", ".join(heading)),
-        "agents.png": details.agent_returns(client, study),
-        "reward_shaping.png": details.shaped_rewards(client, study),
-    }
-    if whole and (drawn := details.ancestry(study)):
-        figures["pbt_ancestry.png"] = drawn[0]
-    elif whole and study.varied:
-        figures["hyperparameters.png"] = charts.score_against_params(study)
-    _log(client, run_id, figures)
-    _show_in_description(client, run)
+def named_curves(groups: Mapping[str, Mapping[str, Band]], unit: str) -> Figure:
+    """A panel for each group, with a curve for each of its names."""
+    shown = list(groups.items())[:MOST_PANELS]
+    picture, every = panels(len(shown), height=3.2, columns=2)
+    for axes, (heading, bands) in zip(every, shown, strict=True):
+        lines = _draw_bands(axes, list(bands.values()))
+        if len(bands) > len(lines):
+            heading += f" ({len(lines)} of {len(bands)})"
+        if list(bands) != [""]:
+            legend(axes, lines, list(bands)[: len(lines)], limit=20)
+        step_axis(axes, unit)
+        title(axes, heading, 48)
+    return picture
 
 
-def _show_in_description(client: "MlflowClient", run: Any) -> None:
-    """Hosted UIs lack this address."""
-    image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
-    description = run.data.tags.get(DESCRIPTION_TAG, "")
-    if image not in description and not client.tracking_uri.startswith(("databricks", "azureml")):
-        client.set_tag(run.info.run_id, DESCRIPTION_TAG, f"{description}\n\n{image}".lstrip())
+def _numbers(texts: Sequence[str]) -> list[float] | None:
+    try:
+        numbers = [float(text) for text in texts]
+    except ValueError:
+        return None
+    return numbers if all(abs(number) < 1e150 for number in numbers) else None
+
+
+def score_against_params(study: Study) -> Figure:
+    """A dot for each seed of each configuration."""
+    names = study.varied[:MOST_PANELS]
+    picture, every = panels(len(names))
+    dots = [(rank, each, y) for rank, each in enumerate(study.ranked) for y in each.finals][::-1]
+    colours = [COLOURS[rank] if rank < MOST_CURVES else GREY for rank, _, _ in dots]
+    for axes, name in zip(every, names, strict=True):
+        texts = [each.settings[name] for _, each, _ in dots]
+        if (places := _numbers(texts)) is None:
+            choices = sorted(set(texts))
+            places = [choices.index(text) for text in texts]
+            ticks = list(range(len(choices)))[:: math.ceil(len(choices) / _MOST_CHOICES)]
+            labels = [literal(short_value(choices[tick]), 18) for tick in ticks]
+            slant = {"rotation": 30, "ha": "right"} if len("".join(labels)) > 30 else {}
+            axes.set_xticks(ticks, labels, **slant)
+            axes.set_xlim(-0.5, len(choices) - 0.5)
+        else:
+            if min(places) > 0 and max(places) / min(places) > 20:
+                axes.set_xscale("log")
+                axes.xaxis.set_minor_formatter(NullFormatter())
+            else:
+                axes.locator_params(axis="x", nbins=4)
+            if len(values := sorted(set(places))) <= 4:
+                axes.margins(x=0.2)
+                axes.set_xticks(values, [compact(value) for value in values])
+            else:  # Plain labels: the default ones are formulas, which are slow to draw.
+                axes.xaxis.set_major_formatter(compact)
+        axes.scatter(places, [y for _, _, y in dots], c=colours, s=26, alpha=0.85, linewidths=0)
+        axes.set_xlabel(literal(name, 36), fontsize=10)
+        if axes.get_subplotspec().is_first_col():
+            axes.set_ylabel("final score", fontsize=9)
+    return picture
+
+
+def actions_over_time(distributions: Sequence[Distribution], unit: str) -> Figure:
+    shown = distributions[:MOST_PANELS]
+    picture, every = panels(len(shown), height=2.8, columns=2 if len(shown) <= 6 else 3)
+    if len(shown) < len(distributions):
+        picture.suptitle(f"The first {len(shown)} of {len(distributions)} series", fontsize=10)
+    for axes, each in zip(every, shown, strict=True):
+        steps, counts = thinned(each.steps, 200), thinned(each.counts, 200)
+        shares = counts / counts.sum(axis=1, keepdims=True)
+        # A histogram covers the steps since the one before it.
+        width = steps[1] - steps[0] if len(steps) > 1 else max(steps[0], 1)
+        borders = np.array([max(steps[0] - width, min(steps[0] - 1, 0)), *steps])
+        if 0 < len(each.labels) <= len(COLOURS):
+            layers = np.vstack([shares[:1], shares]).T
+            areas = axes.stackplot(borders, layers, colors=COLOURS, step="pre", lw=0, alpha=0.8)
+            legend(axes, areas[::-1], each.labels[::-1], limit=12)
+            axes.set_ylim(0, 1)
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        else:
+            rows = each.edges or np.arange(len(each.labels) + 1) - 0.5
+            axes.pcolormesh(borders, rows, shares.T, cmap="Blues", vmin=0, rasterized=True)
+            axes.set_ylabel("action (darker: more often)", fontsize=8)
+            if each.labels:
+                ticks = range(0, len(each.labels), math.ceil(len(each.labels) / 8))
+                axes.set_yticks(ticks, [literal(each.labels[tick], 12) for tick in ticks])
+        axes.set_xlim(borders[0], borders[-1])
+        step_axis(axes, unit)
+        phase = "Evaluation" if each.name.startswith("evaluation/") else "Training"
+        part = each.name.partition("env_runners/actions")[2].lstrip("/")
+        title(axes, f"{phase} actions: {part}" if part else f"{phase} actions", 36)
+    return picture
+
+
+def ancestry(
+    population: Sequence[Trial], ends: Mapping[str, float], winner: Sequence[Stretch], unit: str
+) -> Figure:
+    """A lane for each trial, and an arrow for each copy. `ends` are last steps, by run id."""
+    picture, (axes,) = panels(1, height=min(1.4 + 0.28 * len(population), 10))
+    population = sorted(population, key=lambda trial: trial.id)
+    lanes = {trial.id: lane for lane, trial in enumerate(population)}
+    lengths = [ends.get(trial.run_id, 0) for trial in population]
+    axes.hlines(range(len(population)), 0, lengths, color=GREY, linewidth=2)
+    copies = [
+        (exploit.step, lanes[exploit.donor], lane)
+        for lane, trial in enumerate(population)
+        for exploit in exploits_of(trial)
+        if exploit.donor in lanes
+    ]
+    if copies:
+        steps, donors, takers = np.array(copies).T
+        axes.vlines(steps, donors, takers, color=COLOURS[5], linewidth=0.8, alpha=0.7)
+        for marker, chosen in (("v", takers > donors), ("^", takers < donors)):
+            axes.scatter(steps[chosen], takers[chosen], marker=marker, s=24, c=COLOURS[0], zorder=3)
+    path = [
+        (step, lanes[stretch.trial.id])
+        for stretch in winner
+        for step in (stretch.start, stretch.end or ends.get(stretch.trial.run_id, stretch.start))
+    ]
+    lines = axes.plot(*zip(*path, strict=True), color=COLOURS[1], linewidth=2.6)
+    legend(axes, lines, ["the best trial's weights"])
+    ticks = range(0, len(population), math.ceil(len(population) / 32))
+    axes.set_yticks(ticks, [literal(population[tick].id, 24) for tick in ticks])
+    axes.set_ylim(len(population) - 0.5, -0.5)
+    axes.grid(False)
+    step_axis(axes, unit)
+    return picture

@@ -11,7 +11,7 @@ import numpy as np
 from rl_tracking.report._ancestry import exploits_of
 from rl_tracking.report._pooling import Band, final_value, over_seeds, pool
 from rl_tracking.report._trials import SCORE, History, Trial
-from rl_tracking.results._scores import same_metric
+from rl_tracking.results import same_metric
 
 _SEED = re.compile(r"(?:^|[/_.])seed$|^trial_index$", re.IGNORECASE)
 UNSET = "default"

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from rl_tracking.registry._versions import Version
+from rl_tracking._secrets import masked
+from rl_tracking.registry import Version
 from rl_tracking.report._ancestry import Stretch
 from rl_tracking.report._studies import Study, short_value
 from rl_tracking.report._trials import Trial
-from rl_tracking.results._params import param_text
-from rl_tracking.results._secrets import masked
+from rl_tracking.results import param_text
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 5

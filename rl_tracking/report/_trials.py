@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._client import every_page
-from rl_tracking.results._names import nearest_keys
-from rl_tracking.results._tags import KIND_TAG, PARENT_TAG
+from rl_tracking.results import nearest_keys
+from rl_tracking.store import KIND_TAG, PARENT_TAG, every_page
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking.results._names import digest, key_text, safe_part, shortened
+from rl_tracking._text import digest, shortened
+from rl_tracking.results._names import key_text, safe_part
 
 MAX_KEYS = 20_000
 MAX_DEPTH = 32

@@ -3,7 +3,7 @@
 import re
 
 from rl_tracking.results._flatten import Flattener
-from rl_tracking.results._scores import (
+from rl_tracking.results._readings import (
     OFFLINE_BRANCH,
     OUR_SCORES,
     RETURN_KEYS,

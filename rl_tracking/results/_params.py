@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
+from rl_tracking._secrets import MASK, is_secret, masked, secrets_in
+from rl_tracking._text import digest, storable
 from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
-from rl_tracking.results._names import digest, key_text, safe_key, storable, without_addresses
-from rl_tracking.results._secrets import MASK, is_secret, masked, secrets_in
+from rl_tracking.results._names import key_text, safe_key, without_addresses
 
 _MAX_PARAM_LENGTH = 6000
 _LEFT_OUT = "<left out>"
 
 
-def describe(value: Any) -> str:
+def object_text(value: Any) -> str:
     """An object's name or repr, the same in every process."""
     if isinstance(value, functools.partial):
-        return f"partial({describe(value.func)})"
+        return f"partial({object_text(value.func)})"
     if isinstance(value, Enum):
         return str(value.value)
     try:
@@ -38,7 +39,11 @@ def _changed_fields(instance: Any) -> dict[str, Any]:
     def default(field: dataclasses.Field[Any]) -> Any:
         return field.default_factory() if callable(field.default_factory) else field.default
 
-    return {f.name: value for f, value in values.items() if describe(value) != describe(default(f))}
+    return {
+        f.name: value
+        for f, value in values.items()
+        if object_text(value) != object_text(default(f))
+    }
 
 
 class PlainConfig:
@@ -81,10 +86,10 @@ class PlainConfig:
                     plain[name] = MASK
             return plain
         if isinstance(value, set | frozenset):
-            value = sorted(value, key=describe)
+            value = sorted(value, key=object_text)
         if isinstance(value, list | tuple):
             return [self._plain(item, inside) for item in value[:MAX_KEYS]]
-        text = storable(value if type(value) is str else describe(value))
+        text = storable(value if type(value) is str else object_text(value))
         self.secrets.update(secrets_in(text))
         return masked(text)
 

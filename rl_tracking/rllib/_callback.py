@@ -13,7 +13,7 @@ from rl_tracking.rllib._checks import (
     config_problems,
     fatal_problems,
 )
-from rl_tracking.rllib._options import EpisodeMetrics, Options, checked_options
+from rl_tracking.rllib._options import EpisodeMetrics, MetricOptions, checked_metric_options
 from rl_tracking.rllib._recorder import Recorder, recorder_of
 from rl_tracking.rllib._reporter import Reporter, reporter_of
 
@@ -25,7 +25,7 @@ class RLlibMetricsCallback(RLlibCallback):
     other callbacks and describes the options. A subclass that overrides a hook calls `super()`.
     """
 
-    _options = Options()
+    _options = MetricOptions()
     # Both stay None if another instance got there first, so that nothing is counted twice.
     _recorder: Recorder | None = None
     _reporter: Reporter | None = None
@@ -40,7 +40,9 @@ class RLlibMetricsCallback(RLlibCallback):
         metric: str | None = None,
     ) -> None:
         super().__init__()
-        self._options = checked_options(episode_metrics, info_keys, actions, video_every, metric)
+        self._options = checked_metric_options(
+            episode_metrics, info_keys, actions, video_every, metric
+        )
 
     @classmethod
     def setup(cls, **info: Any) -> NoReturn:

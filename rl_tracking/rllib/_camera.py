@@ -1,4 +1,4 @@
-"""Films the first env of a runner for one episode."""
+"""Records the frames of a runner's first env, for one episode."""
 
 import math
 from collections.abc import Callable
@@ -14,8 +14,8 @@ _MODE = "rgb_array"
 
 
 @dataclass
-class Film:
-    frames: NDArray[np.uint8]
+class Frames:
+    images: NDArray[np.uint8]
     fps: float
 
 
@@ -52,8 +52,8 @@ class Camera:
         if len(self._frames) >= MAX_FRAMES:
             self.stop()
 
-    def film(self) -> Film | None:
-        return Film(np.stack(self._frames), self._fps) if self._frames else None
+    def frames(self) -> Frames | None:
+        return Frames(np.stack(self._frames), self._fps) if self._frames else None
 
     def _render(self) -> Any:
         if not hasattr(self._vector_env, "envs"):  # They live in other processes, or in one array.

@@ -10,8 +10,8 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._checks import as_list
-from rl_tracking.rllib._clips import require_encoder
-from rl_tracking.rllib._options import EpisodeMetrics, Options, checked_options
+from rl_tracking.rllib._options import EpisodeMetrics, MetricOptions, checked_metric_options
+from rl_tracking.rllib._videos import require_encoder
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
 _OPTIONS = "rl_tracking_options"
@@ -36,18 +36,18 @@ def instrument(
         episode_metrics: Names, each with a function from a whole episode to a number.
         info_keys: Keys of the env's `info`. An episode counts the last value of each.
         actions: Whether to report the distribution of actions.
-        video_every: Film one episode of every Nth evaluation.
+        video_every: Record one episode of every Nth evaluation.
         metric: The result key behind `checkpoint_score` and `latest_score`. The default is the
             mean evaluation return, or without evaluation the mean training return.
     """
     require_editable(config, "instrument")
-    options = checked_options(episode_metrics, info_keys, actions, video_every, metric)
+    options = checked_metric_options(episode_metrics, info_keys, actions, video_every, metric)
     if options.video_every:
         require_encoder()
     others = []
     for entry in as_list(config.callbacks_class):
         if hasattr(entry, _OPTIONS):
-            options = Options(**getattr(entry, _OPTIONS)).plus(options)
+            options = MetricOptions(**getattr(entry, _OPTIONS)).plus(options)
         elif entry is not RLlibCallback:
             others.append(entry)
     ours = _callback_factory(dict(vars(options)))

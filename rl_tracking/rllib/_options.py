@@ -10,7 +10,7 @@ EpisodeMetrics = Mapping[str, Callable[[Any], Any]]
 
 
 @dataclass(frozen=True)
-class Options:
+class MetricOptions:
     episode_metrics: EpisodeMetrics = field(default_factory=dict)
     info_keys: tuple[str, ...] = ()
     actions: bool = True
@@ -21,9 +21,9 @@ class Options:
     def custom_names(self) -> list[str]:
         return [*self.episode_metrics, *self.info_keys]
 
-    def plus(self, later: "Options") -> "Options":
+    def plus(self, later: "MetricOptions") -> "MetricOptions":
         """Both sets of options, so that asking a second time takes nothing away."""
-        return checked_options(
+        return checked_metric_options(
             {**self.episode_metrics, **later.episode_metrics},
             self.info_keys + later.info_keys,
             self.actions and later.actions,
@@ -32,9 +32,9 @@ class Options:
         )
 
 
-def checked_options(
+def checked_metric_options(
     episode_metrics: object, info_keys: object, actions: object, video_every: object, metric: object
-) -> Options:
+) -> MetricOptions:
     functions = {} if episode_metrics is None else episode_metrics
     if not isinstance(functions, Mapping) or not all(
         _is_name(name) and callable(function) for name, function in functions.items()
@@ -63,7 +63,7 @@ def checked_options(
             "metric must be a result key, such as "
             f"'evaluation/env_runners/custom_metrics/score_mean'; got {metric!r}."
         )
-    return Options(dict(functions), tuple(dict.fromkeys(keys)), actions, video_every, metric)
+    return MetricOptions(dict(functions), tuple(dict.fromkeys(keys)), actions, video_every, metric)
 
 
 def _is_name(name: object) -> bool:

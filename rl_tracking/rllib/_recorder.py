@@ -16,7 +16,7 @@ import numpy as np
 from rl_tracking.rllib._actions import ActionLayout, Path
 from rl_tracking.rllib._camera import Camera
 from rl_tracking.rllib._observations import ObservationsChangedError
-from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._tally import Tally
 from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
@@ -38,7 +38,7 @@ def tally_in(metrics: Any) -> Tally | None:
 
 
 class Recorder:
-    def __init__(self, runner: Any, options: Options) -> None:
+    def __init__(self, runner: Any, options: MetricOptions) -> None:
         self.camera: Camera | None = None
         self.outbox = Outbox()
         self._options = options

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.results._scores import OUR_SCORES, evaluated, read_score
+from rl_tracking.results import OUR_SCORES, evaluated, read_score
 from rl_tracking.rllib._actions import Path
-from rl_tracking.rllib._camera import Film
-from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._camera import Frames
+from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
@@ -26,28 +26,28 @@ def reporter_of(algorithm: Any) -> "Reporter | None":
     return reporter if reporter and reporter.callbacks is algorithm.callbacks else None
 
 
-def take_film(algorithm: Any) -> Film | None:
+def take_frames(algorithm: Any) -> Frames | None:
     reporter = getattr(algorithm, _ATTRIBUTE)
-    film: Film | None = reporter.film
-    reporter.film = None
-    return film
+    frames: Frames | None = reporter.frames
+    reporter.frames = None
+    return frames
 
 
 class Reporter:
-    def __init__(self, algorithm: Any, options: Options) -> None:
+    def __init__(self, algorithm: Any, options: MetricOptions) -> None:
         self.callbacks = algorithm.callbacks
         self.outbox = Outbox()
         self.runners = Runners(algorithm, options, self.outbox.add)
         self.metric = options.metric
         self.log: Notices | None = Notices()  # None when Tune's driver shows the notices.
-        self.film: Film | None = None
+        self.frames: Frames | None = None
         self._algorithm = algorithm
         self._options = options
         self._tallies = {TRAINING: Tally(), EVALUATION: Tally()}
         self._histograms: dict[str, Any] = {}
         self._agents: set[AgentKey] = set()
         self._evaluations = 0
-        self._clip: str | None = None
+        self._video_name: str | None = None
         self._collect_tallies(algorithm.metrics)
         self._finish_after_all_callbacks(algorithm)
         setattr(algorithm, _ATTRIBUTE, self)
@@ -62,13 +62,13 @@ class Reporter:
             self.runners.prepare_evaluation()
         if self._options.video_every and self._evaluations % self._options.video_every == 0:
             with self.outbox.guard("Making a video"):
-                self.runners.start_filming()
+                self.runners.start_video()
 
     def after_evaluation(self, evaluation: dict[str, Any]) -> None:
         with self.outbox.guard("Making a video"):
-            if film := self.runners.finish_filming():
-                self.film = film
-                self._clip = f"iteration_{self._algorithm.iteration + 1:06d}.mp4"
+            if frames := self.runners.finish_video():
+                self.frames = frames
+                self._video_name = f"iteration_{self._algorithm.iteration + 1:06d}.mp4"
         with self.outbox.guard("Reporting episode metrics"):
             tally = self._report(EVALUATION, evaluation)
             self._histograms = tally.histograms(EVALUATION)
@@ -81,8 +81,8 @@ class Reporter:
             histograms.update(self._histograms if evaluated(result) else {})
             if histograms:
                 payload["action_histograms"] = histograms
-        if self._clip:
-            payload["clip"], self._clip = self._clip, None
+        if self._video_name:
+            payload["clip"], self._video_name = self._video_name, None
         carried = payload.pop("latest_score", math.nan)
         # At iteration 1, a reused actor still holds the score of the trial before.
         result["latest_score"] = carried if result.get("training_iteration") != 1 else math.nan

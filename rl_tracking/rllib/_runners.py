@@ -3,22 +3,22 @@
 from collections.abc import Callable
 from typing import Any
 
-from rl_tracking.rllib._camera import Camera, Film
+from rl_tracking.rllib._camera import Camera, Frames
 from rl_tracking.rllib._filters import training_state
-from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._recorder import recorder_of
 from rl_tracking.rllib._remote import Reply, call_in_runners, cannot_attach, portable
 
 
 class Runners:
     def __init__(
-        self, algorithm: Any, options: Options, notice: Callable[[str, str], None]
+        self, algorithm: Any, options: MetricOptions, notice: Callable[[str, str], None]
     ) -> None:
         self._algorithm = algorithm
         self._equip = portable("_callback", "equip", vars(options))
         self._notice = notice
         self._all_equipped = True
-        self._filming = False
+        self._is_recording = False
 
     def equip(self, group: Any, remote_ids: list[int] | None = None) -> None:
         """Give the metrics callback to the runners that lack it."""
@@ -55,16 +55,16 @@ class Runners:
                     message = f"Evaluation may not use the training filter's statistics: {problem}"
                     self._notice(message, "filters")
 
-    def start_filming(self) -> None:
-        self._on_filming_runner("mount_camera")
-        self._filming = True
+    def start_video(self) -> None:
+        self._on_video_runner("mount_camera")
+        self._is_recording = True
 
-    def finish_filming(self) -> Film | None:
-        filming, self._filming = self._filming, False
-        film: Film | None = self._on_filming_runner("unmount_camera") if filming else None
-        return film
+    def finish_video(self) -> Frames | None:
+        was_recording, self._is_recording = self._is_recording, False
+        frames: Frames | None = self._on_video_runner("unmount_camera") if was_recording else None
+        return frames
 
-    def _on_filming_runner(self, name: str) -> Any:
+    def _on_video_runner(self, name: str) -> Any:
         group = self._algorithm.eval_env_runner_group or self._algorithm.env_runner_group
         call = portable("_runners", name)
         remote = group is self._algorithm.eval_env_runner_group and group.healthy_worker_ids()[:1]
@@ -82,9 +82,9 @@ def mount_camera(runner: Any) -> None:
         recorder.camera = Camera(runner.env, recorder.outbox.add)
 
 
-def unmount_camera(runner: Any) -> Film | None:
+def unmount_camera(runner: Any) -> Frames | None:
     recorder = recorder_of(runner)
     if recorder is None or recorder.camera is None:
         return None
     camera, recorder.camera = recorder.camera, None
-    return camera.film()
+    return camera.frames()

@@ -48,12 +48,14 @@ class Tally:
 
     def metrics(self, custom_names: Iterable[str]) -> dict[Path, Any]:
         """The numbers, by their path below `env_runners`."""
-        found: dict[Path, Any] = {("episodes",): _describe(self.episodes)}
+        found: dict[Path, Any] = {("episodes",): _outcome_statistics(self.episodes)}
         for (text, is_string), outcomes in self.agents.items():
             clashes = not is_string and (text, True) in self.agents
-            found["agents", f"{text} (not a string)" if clashes else text] = _describe(outcomes)
+            found["agents", f"{text} (not a string)" if clashes else text] = _outcome_statistics(
+                outcomes
+            )
         for module, outcomes in self.modules.items():
-            found["modules", module] = _describe(outcomes)
+            found["modules", module] = _outcome_statistics(outcomes)
         for name in dict.fromkeys([*custom_names, *self.custom]):
             values = self.custom.get(name) or [math.nan]
             found.setdefault(("custom_metrics",), {}).update(_spread(name, values))
@@ -77,7 +79,7 @@ def _spread(name: str, values: Sequence[float]) -> dict[str, float]:
     return {f"{name}_mean": mean, f"{name}_min": low, f"{name}_max": high}
 
 
-def _describe(outcomes: list[Outcome]) -> dict[str, float]:
+def _outcome_statistics(outcomes: list[Outcome]) -> dict[str, float]:
     # NaN rather than no key: Tune aborts a sweep when a result lacks its metric.
     returns, lengths = zip(*outcomes, strict=True) if outcomes else ((math.nan,), (math.nan,))
     spread = _spread("return", returns)

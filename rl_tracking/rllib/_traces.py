@@ -10,7 +10,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_tracking.rllib._observations import ObservationLog
-from rl_tracking.rllib._options import Options
+from rl_tracking.rllib._options import MetricOptions
 
 SOLE_AGENT = None
 
@@ -18,7 +18,7 @@ SOLE_AGENT = None
 class Trace:
     """Steps arrive as the vector env's batches; a trace reads its own row of them."""
 
-    def __init__(self, first_chunk: Any, row: int, options: Options, reset: Any) -> None:
+    def __init__(self, first_chunk: Any, row: int, options: MetricOptions, reset: Any) -> None:
         self.first_chunk = first_chunk
         self.length = 0
         self.returns: dict[Any, float] = defaultdict(float)

@@ -10,13 +10,11 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError
-from rl_tracking.registry._holders import alias_for
-from rl_tracking.registry._uris import check_uri
-from rl_tracking.registry._versions import check_model_name
-from rl_tracking.results._names import key_text, safe_key
-from rl_tracking.results._params import PlainConfig, param_text
-from rl_tracking.results._secrets import masked
+from rl_tracking.registry import alias_for, check_model_name
+from rl_tracking.results import PlainConfig, key_text, param_text, safe_key
+from rl_tracking.store import check_uri
 
 # Tune pickles callbacks to disk, so options hold only a handle to their secrets. A copy in this
 # process finds them here; a restore in another process reads MLflow's environment variables.
@@ -24,7 +22,7 @@ _SECRETS: dict[str, dict[str, str]] = {}
 
 
 @dataclass(frozen=True)
-class Options:
+class TrackingOptions:
     """Pickled with the callback, so a new field needs a default."""
 
     tracking_uri: str | None = None
@@ -79,9 +77,11 @@ def _patterns(name: str, value: Any) -> tuple[str, ...] | None:
     return tuple(patterns)
 
 
-def checked_options(*, tracking_token: Any = None, tags: Any = None, **given: Any) -> Options:
-    values = vars(Options()) | given
-    known = [*(vars(Options()).keys() - {"secrets_handle"}), "tracking_token"]
+def checked_options(
+    *, tracking_token: Any = None, tags: Any = None, **given: Any
+) -> TrackingOptions:
+    values = vars(TrackingOptions()) | given
+    known = [*(vars(TrackingOptions()).keys() - {"secrets_handle"}), "tracking_token"]
     for name in given.keys() - set(known):
         nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
         raise ArgumentError(f"There is no option {name!r}. Did you mean {nearest!r}?")
@@ -127,7 +127,7 @@ def checked_options(*, tracking_token: Any = None, tags: Any = None, **given: An
     plain_tags = PlainConfig(tags or {}).data.items()
     values["tags"] = tuple((safe_key(key_text(k)), param_text(v)) for k, v in plain_tags)
     values["secrets_handle"] = _put_secrets_away(values, tracking_token)
-    return Options(**values)
+    return TrackingOptions(**values)
 
 
 def _put_secrets_away(values: dict[str, Any], token: Any) -> str | None:

@@ -1,11 +1,10 @@
 """Pairing one trial's checkpoints with the scores of their own weights."""
 
-from rl_tracking.delivery._staging import Staged
-from rl_tracking.delivery._writer import JournalWriter
-from rl_tracking.results._scores import Score, is_better
-from rl_tracking.tracker._options import Options
-from rl_tracking.tracker._shelf import Fill, Shelf, Weights
-from rl_tracking.tracker._trial import Curve
+from rl_tracking.delivery import JournalWriter, Staged
+from rl_tracking.results import Reading, is_better
+from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._top_k import CheckpointRef, CheckpointWriter, TopK
+from rl_tracking.tracker._trial import TrialState
 
 _REMEMBERED = 64  # How many results may overtake a checkpoint.
 
@@ -18,10 +17,10 @@ class Pairing:
 
     def __init__(
         self,
-        shelf: Shelf,
+        shelf: TopK,
         writer: JournalWriter,
-        options: Options,
-        curve: Curve,
+        options: TrackingOptions,
+        curve: TrialState,
         parallel_interval: int,
     ) -> None:
         self._shelf = shelf
@@ -31,15 +30,15 @@ class Pairing:
         self._curve = curve
         self._interval = parallel_interval
         self.lag = 1 if parallel_interval else 0  # From scored weights to their result
-        self._recent: dict[int, tuple[Weights, Score | None]] = {}
+        self._recent: dict[int, tuple[CheckpointRef, Reading | None]] = {}
         self._latest: int | None = None
-        self._held: tuple[Weights, Staged, str | None] | None = None
+        self._held: tuple[CheckpointRef, Staged, str | None] | None = None
 
     def forget_result(self) -> None:
         """The weights have moved on. If the new result cannot be read, they have no score."""
         self._latest = None
 
-    def on_result(self, weights: Weights, score: Score | None) -> bool:
+    def on_result(self, weights: CheckpointRef, score: Reading | None) -> bool:
         """Whether a checkpoint of these weights is wanted."""
         if self._held:
             earlier = self._held[0]
@@ -55,13 +54,18 @@ class Pairing:
             del self._recent[next(iter(self._recent))]
         return self._keep != 0 and self._could_enter(*current)
 
-    def _could_enter(self, weights: Weights, score: Score | None) -> bool:
+    def _could_enter(self, weights: CheckpointRef, score: Reading | None) -> bool:
         if self._interval:
             return (weights.iteration + 1) % self._interval == 0
         return score is not None and self._shelf.admits(score)
 
     def on_checkpoint(
-        self, fill: Fill, iteration: int | None, name: str | None, *, even_unscored: bool
+        self,
+        fill: CheckpointWriter,
+        iteration: int | None,
+        name: str | None,
+        *,
+        even_unscored: bool,
     ) -> None:
         """A checkpoint of `iteration`, else of the last result. A second one of it is ignored."""
         iteration = self._latest if iteration is None else iteration
@@ -85,13 +89,13 @@ class Pairing:
         else:
             put()
 
-    def _note_if_best(self, score: Score | None, name: str | None) -> bool:
+    def _note_if_best(self, score: Reading | None, name: str | None) -> bool:
         if name and score and is_better(score.value, self._curve.best_saved, self._mode):
             self._curve.best_saved, self._curve.best_checkpoint = score.value, name
             return True
         return False
 
-    def release(self, score: Score | None = None) -> None:
+    def release(self, score: Reading | None = None) -> None:
         held, self._held = self._held, None
         if held is None:
             return

@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from rl_tracking import __version__
-from rl_tracking.results._names import storable
+from rl_tracking._text import storable
 
 
 def provenance() -> dict[str, str]:

@@ -7,16 +7,23 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.delivery._events import Annotate, End, Log, Upload
-from rl_tracking.delivery._writer import JournalWriter
-from rl_tracking.results._flatten import as_number
-from rl_tracking.results._names import safe_key, safe_part, storable
-from rl_tracking.results._params import PlainConfig, is_searched, param_text, select_params
-from rl_tracking.results._scores import Result, env_steps
-from rl_tracking.results._secrets import masked, without
+from rl_tracking._secrets import masked, without
+from rl_tracking._text import storable
+from rl_tracking.delivery import Annotate, End, JournalWriter, Log, Upload
+from rl_tracking.results import (
+    PlainConfig,
+    Result,
+    as_number,
+    env_steps,
+    is_searched,
+    param_text,
+    safe_key,
+    safe_part,
+    select_params,
+)
 from rl_tracking.tracker._pairing import Pairing
-from rl_tracking.tracker._shelf import Fill, Weights
-from rl_tracking.tracker._trial import Curve, TrialInfo, iteration_of
+from rl_tracking.tracker._top_k import CheckpointRef, CheckpointWriter
+from rl_tracking.tracker._trial import TrialInfo, TrialState, iteration_of
 
 _MAX_TAG_LENGTH = 5000
 _MAX_WAITING_FILE = 2**18  # On a full disk, a larger one is lost rather than held in memory.
@@ -25,7 +32,7 @@ _FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from 
 
 class TrialRun:
     def __init__(
-        self, info: TrialInfo, curve: Curve, writer: JournalWriter, pairing: Pairing
+        self, info: TrialInfo, curve: TrialState, writer: JournalWriter, pairing: Pairing
     ) -> None:
         self.curve = curve
         self.pairing = pairing
@@ -78,7 +85,7 @@ class TrialRun:
         params = {name: param_text(value) for name, value in self.curve.params.items()}
         self._writer.append(Annotate(self.curve.run, params=params))
 
-    def copied(self, donor: Curve, donor_id: str, donor_result: Result) -> None:
+    def copied(self, donor: TrialState, donor_id: str, donor_result: Result) -> None:
         """PBT gave this trial the weights that `donor` had at `donor_result`."""
         curve = self.curve
         own_step = curve.own_step(donor_result)
@@ -134,13 +141,13 @@ class TrialRun:
                         self._writer.append(Log(curve.run, time_ms, step, point))
         self._before_change.clear()
 
-    def weights(self, result: Result) -> Weights:
+    def weights(self, result: Result) -> CheckpointRef:
         iteration = iteration_of(result)
         iteration = self.curve.step if iteration is None else iteration
         tags = self._identity | {"training_iteration": str(iteration)}
         if (steps := env_steps(result)) is not None:
             tags["env_steps"] = str(steps)
-        return Weights(self.curve.run, self.curve.exploits, iteration, tags)
+        return CheckpointRef(self.curve.run, self.curve.exploits, iteration, tags)
 
     def add_histograms(self, series: Mapping[str, Any]) -> None:
         if self._repeating:
@@ -162,7 +169,7 @@ class TrialRun:
         else:
             self._upload(write)
 
-    def _upload(self, fill: Fill) -> None:
+    def _upload(self, fill: CheckpointWriter) -> None:
         self._writer.append(Upload(self.curve.run, self._writer.stage(fill).name))
 
     def add_folder(self, source: Path) -> None:

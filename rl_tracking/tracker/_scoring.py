@@ -1,19 +1,19 @@
 """A sweep's score: reading it, and telling the user when there is none."""
 
 from rl_tracking._notices import Notices
-from rl_tracking.results._flatten import flatten
-from rl_tracking.results._names import nearest_keys
-from rl_tracking.results._scores import (
+from rl_tracking.results import (
+    Reading,
     Result,
-    Score,
     evaluated,
+    flatten,
     is_rllib_result,
     lookup,
+    nearest_keys,
     read_score,
 )
 
 # A key may rightly be absent at first: no episode has ended, or it is reported now and then.
-_PATIENCE = 10
+_MOST_MISSES = 10
 
 
 class Scorer:
@@ -28,7 +28,7 @@ class Scorer:
         self._saw_evaluation = False
         self.has_scored = False
 
-    def read(self, result: Result) -> Score | None:
+    def read(self, result: Result) -> Reading | None:
         score = read_score(result, self._metric, self._evaluates)
         if not self._evaluates and "evaluation" in result and is_rllib_result(result):
             self._note_unexpected_evaluation(result)
@@ -65,7 +65,7 @@ class Scorer:
 
     def _note_miss(self, result: Result) -> None:
         self._from_rllib = is_rllib_result(result)
-        if self._metric is None or self._misses >= _PATIENCE:
+        if self._metric is None or self._misses >= _MOST_MISSES:
             return
         keys = flatten(result).keys()
         self._key_exists = self._metric in keys
@@ -75,7 +75,7 @@ class Scorer:
         if self._from_rllib and ((prefix and not evaluated(result)) or episodes == 0):
             return
         self._misses += 1
-        if not self._key_exists and (self._misses == _PATIENCE or self._from_rllib):
+        if not self._key_exists and (self._misses == _MOST_MISSES or self._from_rllib):
             self._warn_missing()
 
     def _warn_missing(self) -> None:

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rl_tracking.results._names import markdown_text
-from rl_tracking.results._params import param_text
-from rl_tracking.results._scores import Score
-from rl_tracking.results._tags import DESCRIPTION_TAG
+from rl_tracking._text import markdown_text
+from rl_tracking.results import Reading, param_text
+from rl_tracking.store import DESCRIPTION_TAG
 
 
 def _brief(value: Any) -> str:
@@ -14,7 +13,7 @@ def _brief(value: Any) -> str:
 
 
 def best_tags(
-    score: Score, trial_id: str, trial_name: str, iteration: int, searched: Mapping[str, Any]
+    score: Reading, trial_id: str, trial_name: str, iteration: int, searched: Mapping[str, Any]
 ) -> dict[str, str]:
     sample = (
         f" over {score.episodes} episode{'s' * (score.episodes != 1)}" if score.episodes else ""

@@ -9,25 +9,39 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery._events import Annotate, Best, End, Illustrate, Start
-from rl_tracking.delivery._journal import Journal, Sweep, default_root
-from rl_tracking.delivery._session import Session
-from rl_tracking.results._flatten import Flattener
-from rl_tracking.results._metrics import fresh_metrics
-from rl_tracking.results._names import digest, storable
-from rl_tracking.results._params import PlainConfig, is_searched, leaves
-from rl_tracking.results._scores import Result, Score, is_better
-from rl_tracking.results._secrets import masked
-from rl_tracking.results._tags import KIND_TAG, PARENT_TAG
-from rl_tracking.tracker._options import Options
+from rl_tracking._secrets import masked
+from rl_tracking._text import digest, storable
+from rl_tracking.delivery import (
+    Annotate,
+    Best,
+    End,
+    Illustrate,
+    Journal,
+    Session,
+    Start,
+    Sweep,
+    default_root,
+)
+from rl_tracking.results import (
+    Flattener,
+    PlainConfig,
+    Reading,
+    Result,
+    fresh_metrics,
+    is_better,
+    is_searched,
+    leaves,
+)
+from rl_tracking.store import KIND_TAG, PARENT_TAG
+from rl_tracking.tracker._destination import destination_warnings, resolve_destination
+from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._pairing import Pairing
-from rl_tracking.tracker._placement import place, placement_warnings
 from rl_tracking.tracker._provenance import provenance
 from rl_tracking.tracker._run import TrialRun
 from rl_tracking.tracker._scoring import Scorer
-from rl_tracking.tracker._shelf import Fill, Shelf
 from rl_tracking.tracker._summary import best_tags
-from rl_tracking.tracker._trial import Curve, TrialInfo
+from rl_tracking.tracker._top_k import CheckpointWriter, TopK
+from rl_tracking.tracker._trial import TrialInfo, TrialState
 
 _MAX_RUN_NAME = 250
 
@@ -54,7 +68,7 @@ class Tracker:
 
     def __init__(
         self,
-        options: Options,
+        options: TrackingOptions,
         first: TrialInfo,
         sweep_name: str | None,
         state: dict[str, Any],
@@ -70,7 +84,7 @@ class Tracker:
         self._resumed = resumed
         self._key: str = state["key"]
         self._has_parent = sweep_name is not None
-        self._curves = {trial: Curve(**curve) for trial, curve in state["curves"].items()}
+        self._curves = {trial: TrialState(**curve) for trial, curve in state["curves"].items()}
         self._runs: dict[str, TrialRun] = {}
         self._flatten = Flattener(options.include, options.exclude, notices.warn)
         self._scorer = Scorer(
@@ -83,10 +97,10 @@ class Tracker:
         if earlier := self._live.get(self._key):
             earlier.close("KILLED")
         default_name = storable(masked(first.env or first.algorithm))
-        destination, user_run = place(options, default_name, state.get("destination"))
+        destination, user_run = resolve_destination(options, default_name, state.get("destination"))
         state["destination"] = asdict(destination)
         self._nesting = {PARENT_TAG: user_run} if user_run else {}
-        for warning in placement_warnings(options, destination):
+        for warning in destination_warnings(options, destination):
             notices.warn(warning)
         time_ms = time_ms or _now_ms()
         name = None if sweep_name is None else storable(sweep_name)[:_MAX_RUN_NAME]
@@ -101,7 +115,7 @@ class Tracker:
         )
         self._writer = self._session.writer
         state["journal"] = str(self.journal.folder)
-        self._shelf = Shelf(options, self._key, self._writer, state["shelf"])
+        self._shelf = TopK(options, self._key, self._writer, state["shelf"])
         self._live[self._key] = self
         atexit.register(self.close, "KILLED")
         if name is not None:
@@ -144,7 +158,7 @@ class Tracker:
             return
         options = self._options
         known = info.id in self._curves
-        curve = self._curves.get(info.id) or Curve(self._new_run_key(info), "")
+        curve = self._curves.get(info.id) or TrialState(self._new_run_key(info), "")
         interval = info.parallel_interval if self._scorer.is_from_evaluation else 0
         pairing = Pairing(self._shelf, self._writer, options, curve, interval)
         run = self._runs[info.id] = TrialRun(info, curve, self._writer, pairing)
@@ -223,7 +237,7 @@ class Tracker:
                     run.add_histograms(histograms)
         return wanted
 
-    def _announce_best(self, trial_id: str, score: Score, iteration: int, time_ms: int) -> None:
+    def _announce_best(self, trial_id: str, score: Reading, iteration: int, time_ms: int) -> None:
         self._state["best"] = score.value
         run = self._runs[trial_id]
         tags = best_tags(score, trial_id, run.curve.name, iteration, run.searched_values())
@@ -233,7 +247,11 @@ class Tracker:
             self._writer.append(Annotate(self._key, tags))
 
     def add_checkpoint(
-        self, trial_id: str, fill: Fill, iteration: int | None = None, name: str | None = None
+        self,
+        trial_id: str,
+        fill: CheckpointWriter,
+        iteration: int | None = None,
+        name: str | None = None,
     ) -> None:
         """By default it is of the last result. `fill` is called only if it is worth keeping.
 
@@ -252,8 +270,8 @@ class Tracker:
         """The name of the trial's best checkpoint in Tune's storage."""
         return self._curves[trial_id].best_checkpoint if trial_id in self._curves else None
 
-    def add_clips(self, trial_id: str, clips: list[tuple[str, bytes]]) -> None:
-        for name, content in clips:
+    def add_videos(self, trial_id: str, videos: list[tuple[str, bytes]]) -> None:
+        for name, content in videos:
             self._runs[trial_id].add_file(f"videos/{name}", content)
 
     def end_trial(self, trial_id: str, status: str, time_ms: int | None = None) -> None:

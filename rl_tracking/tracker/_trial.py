@@ -4,9 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.results._flatten import as_number
-from rl_tracking.results._params import describe
-from rl_tracking.results._scores import Result, env_steps
+from rl_tracking.results import Result, as_number, env_steps, object_text
 
 
 @dataclass(frozen=True)
@@ -24,7 +22,7 @@ class TrialInfo:
         env = self.config.get("env")
         if env is None or isinstance(env, str):
             return env or None
-        return str(env.__name__) if hasattr(env, "__name__") else describe(env)[:100]
+        return str(env.__name__) if hasattr(env, "__name__") else object_text(env)[:100]
 
     @property
     def evaluates(self) -> bool:
@@ -45,7 +43,7 @@ def iteration_of(result: Result) -> int | None:
 
 
 @dataclass
-class Curve:
+class TrialState:
     """What a restore must know of a trial. Tune saves it, so a new field needs a default."""
 
     run: str

@@ -68,7 +68,7 @@ def test_the_best_is_staged_ahead_of_every_backlog(proxy, remote, name, caplog):
         tracker.start_trial(trial(f"t{index}"))
         report(tracker, {"training_iteration": 1, "score": score}, f"t{index}")
     finish(tracker)
-    assert not drain(tracker.journal, patience=1, best_first=True).delivered
+    assert not drain(tracker.journal, stall_timeout=1, best_first=True).delivered
     first_file = next(request for request in proxy.requests if request.method == "PUT")
     assert "/checkpoints/" in first_file.path
     assert scores(remote, name) == [9, 1, 2, 3, 4]
@@ -82,7 +82,7 @@ def test_the_best_is_staged_ahead_of_every_backlog(proxy, remote, name, caplog):
 def test_a_slow_server_is_waited_for_as_long_as_delivery_advances(proxy, remote, name):
     write_sweep(proxy.url, [1], experiment_name=name)
     proxy.rule = lambda request: time.sleep(0.05)
-    send(JOURNALS, patience=0.1)
+    send(JOURNALS, stall_timeout=0.1)
     assert scores(remote, name) == [1]
 
 

@@ -34,7 +34,7 @@ FOR_EVER = 1000  # A test that waited this long would time out.
 
 def score_and_send(tracker, first, last):
     report_scores(tracker, range(first, last + 1), first_iteration=first)
-    return drain(tracker.journal, patience=FOR_EVER)
+    return drain(tracker.journal, stall_timeout=FOR_EVER)
 
 
 def assert_all_forty_arrived(client):
@@ -113,7 +113,7 @@ def test_a_failed_stage_move_holds_up_no_checkpoint_and_is_made_later(
     proxy, remote, name, caplog, refusal
 ):
     proxy.rule = lambda r: refusal if r.method == "POST" and r.path.endswith("/alias") else None
-    drain(write_sweep(proxy.url, [3, 1, 2], experiment_name=name), patience=5)
+    drain(write_sweep(proxy.url, [3, 1, 2], experiment_name=name), stall_timeout=5)
     assert scores(remote, name) == [3, 1, 2]
     assert any("Staging could not be moved" in message for message in warnings(caplog))
     assert not any(tag.startswith("stage_move") for tag in read_versions(remote, name)[0].tags)
@@ -194,7 +194,7 @@ def test_a_wrong_set_up_is_named_at_once_and_all_is_kept(
     for variable in [name for name in os.environ if name.startswith(("AWS_ACCESS", "AWS_SECRET"))]:
         monkeypatch.delenv(variable)
     uri, fix = set_up(store, client)
-    outcome = drain(write_sweep(uri, [1, 2]), patience=FOR_EVER)
+    outcome = drain(write_sweep(uri, [1, 2]), stall_timeout=FOR_EVER)
     assert outcome.rejected or not outcome.delivered
     assert fix in warnings(caplog)[0]
     assert "not answering" not in caplog.text

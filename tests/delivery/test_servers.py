@@ -98,7 +98,7 @@ def test_a_backlog_gets_through_a_server_that_fails_every_tenth_request(proxy, r
         tracker.start_trial(trial(f"t{index}"))
         report(tracker, {"training_iteration": 1, "score": index}, f"t{index}")
     finish(tracker)
-    send(JOURNALS, patience=20)
+    send(JOURNALS, stall_timeout=20)
     assert [run.info.status for run in runs(remote, name)] == ["FINISHED"] * 9
     assert scores(remote, name) == [7]
 
@@ -116,7 +116,7 @@ def test_a_busy_database_and_a_refused_run_set_nothing_aside(proxy, remote, name
 def test_a_dead_server_keeps_the_journal(caplog):
     journal = write_sweep(f"http://me:hunter2@127.0.0.1:{free_port()}", [1])
     before = journal.events_left()
-    assert not drain(journal, patience=0.8).delivered
+    assert not drain(journal, stall_timeout=0.8).delivered
     assert journal.events_left() == before
     assert "hunter2" not in caplog.text + (journal.folder / "journal.json").read_text()
 
@@ -129,7 +129,7 @@ def test_a_refused_credential_is_reported_at_once_and_nothing_is_lost(
         None if r.headers.get("Authorization") == "Bearer good" else Reply(status)
     )
     journal = write_sweep(proxy.url, [1], experiment_name=name)
-    assert not drain(journal, patience=1000).delivered
+    assert not drain(journal, stall_timeout=1000).delivered
     assert "MLFLOW_TRACKING_TOKEN" in warnings(caplog)[0]
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "good")
     send(JOURNALS)

@@ -17,8 +17,8 @@ from ray import tune
 from rl_tracking import ArgumentError
 from rl_tracking.evaluation._envs import EnvChooser
 from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._playing import play
-from rl_tracking.evaluation._settings import Options
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import ppo, save, team
 from tests.support.acting_envs import STEPS, Diary, Signs
@@ -30,7 +30,7 @@ def perfect(players, tmp_path):
 
 
 def episodes(checkpoint, env=None, **options):
-    return list(play(checkpoint, env, Options.of(**options), range(3), None, False))
+    return list(play(checkpoint, env, EvaluationOptions.of(**options), range(3), None, False))
 
 
 def returns(*arguments, **options):

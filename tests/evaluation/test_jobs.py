@@ -13,7 +13,7 @@ import pytest
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rl_tracking import ArgumentError, CheckpointError, evaluate_checkpoints, load_model, save_model
-from rl_tracking.evaluation._archive import Archive
+from rl_tracking.evaluation._episode_cache import EpisodeCache
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save
 from tests.support.acting_envs import STEPS, Diary, Signs
@@ -144,7 +144,7 @@ def test_an_interrupted_job_resumes_and_other_settings_start_afresh(players, tmp
         board = evaluate_checkpoints(source, max_concurrent=1, **options)
         return board, len((tmp_path / "resets").read_text().splitlines())
 
-    add = Archive.add
+    add = EpisodeCache.add
 
     def add_then_interrupt(self, key, played):
         add(self, key, played)
@@ -153,7 +153,7 @@ def test_an_interrupted_job_resumes_and_other_settings_start_afresh(players, tmp
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Archive, "add", add_then_interrupt)
+        patch.setattr(EpisodeCache, "add", add_then_interrupt)
         evaluate()
     resumed, played = evaluate()
     assert played == 15

@@ -24,7 +24,7 @@ from rl_tracking import (
 )
 from rl_tracking.cli import main
 from rl_tracking.evaluation import _gate
-from rl_tracking.evaluation._settings import SEED_LIMIT
+from rl_tracking.evaluation._options import SEED_LIMIT
 from tests.support.acting_envs import RAISE
 
 

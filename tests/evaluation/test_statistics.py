@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from rl_tracking import ArgumentError
-from rl_tracking.evaluation._gate import judge
-from rl_tracking.evaluation._halving import select, split_budget
-from rl_tracking.evaluation._statistics import Estimate, estimate, paired_difference
+from rl_tracking.selection._gate import judge
+from rl_tracking.selection._halving import select, split_budget
+from rl_tracking.selection._intervals import Estimate, estimate, paired_difference
 
 # Greedy returns of 100 checkpoints of one PPO run (rows) on 400 seeds (columns).
 ACROBOT = np.loadtxt(Path(__file__).parent.parent / "data/acrobot_returns.csv", delimiter=",")

@@ -84,7 +84,7 @@ def test_describing_and_writing_import_nothing_heavy(checkpoint):
 import json, sys
 from rl_tracking import flavor
 def heavy(): return sorted({"mlflow", "ray", "torch"} & sys.modules.keys())
-description = json.loads(json.dumps(flavor.describe("checkpoint")))
+description = json.loads(json.dumps(flavor.describe_checkpoint("checkpoint")))
 print(heavy(), description["signature"]["inputs"][0]["shape"])
 flavor.write_metadata("elsewhere", description, run_id="abc")
 print(heavy())
@@ -96,9 +96,9 @@ print(heavy())
 
 def test_describing_a_damaged_checkpoint_does_not_raise(checkpoint):
     (checkpoint / "env_runner/env_to_module_connector/class_and_ctor_args.pkl").write_text("no")
-    description = flavor.describe(checkpoint)
+    description = flavor.describe_checkpoint(checkpoint)
     assert (description["kind"], description["signature"]) == ("new-stack", None)
-    assert flavor.describe(checkpoint / "missing")["kind"] == "other"
+    assert flavor.describe_checkpoint(checkpoint / "missing")["kind"] == "other"
 
 
 def test_any_trainables_checkpoint_is_a_model_with_a_signature(tmp_path):

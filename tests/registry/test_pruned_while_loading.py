@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import NotFoundError, load_checkpoint
-from rl_tracking.registry._client import connect
 from rl_tracking.registry._logging import log_model
 from rl_tracking.registry._retention import delete_files, delete_version
 from rl_tracking.registry._stages import move_stage
 from rl_tracking.registry._versions import read_versions
+from rl_tracking.store._client import connect
 
 FILES = ["filters/state.json", "weights.json"]
 

@@ -7,9 +7,9 @@ import pytest
 
 from rl_tracking._notices import Notices
 from rl_tracking.registry._cards import model_card
-from rl_tracking.registry._client import connect
-from rl_tracking.report import _pictures, illustrate
+from rl_tracking.report import _run_pictures, illustrate
 from rl_tracking.report._histograms import read_distributions
+from rl_tracking.store._client import connect
 from rl_tracking.tracker._options import checked_options
 from rl_tracking.tracker._tracker import Tracker, new_state
 from tests.support.journals import send
@@ -59,7 +59,7 @@ def test_a_plain_loops_run_has_its_curve(store, client):
 
 
 def test_of_a_large_sweep_only_the_best_trials_are_read(store, client, monkeypatch):
-    monkeypatch.setattr(_pictures, "_MOST_TRIALS", 8)
+    monkeypatch.setattr(_run_pictures, "_MOST_TRIALS", 8)
     tracker = open_tracker(store, metric="score", mode="min", keep_top_k=0)  # "a" has no score.
     for score in range(10):
         tracker.start_trial(trial(f"t{score}", {"seed": score}))
@@ -67,7 +67,9 @@ def test_of_a_large_sweep_only_the_best_trials_are_read(store, client, monkeypat
     finish(tracker)
     send("journals")
     drawn = []
-    monkeypatch.setattr(_pictures, "_log", lambda client, run_id, figures: drawn.append(figures))
+    monkeypatch.setattr(
+        _run_pictures, "_log", lambda client, run_id, figures: drawn.append(figures)
+    )
 
     illustrate(client, runs(client, kind="sweep")[0].info.run_id, "sweep")
 
@@ -99,7 +101,7 @@ def test_nothing_heavy_is_imported_before_it_is_needed():
 import sys
 import rl_tracking.report
 assert not {"matplotlib", "pandas", "torch", "ray"} & sys.modules.keys()
-import rl_tracking.report._pictures
+import rl_tracking.report._run_pictures
 assert not {"matplotlib.pyplot", "pandas", "torch", "ray"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from mlflow.utils.validation import _validate_metric_name
 
+from rl_tracking.registry._names import safe_model_name
 from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS, MAX_LIST_LENGTH, Flattener, flatten
-from rl_tracking.results._names import safe_model_name
 
 awkward_text = st.text(max_size=6) | st.text("ab/._ @#:", max_size=5) | st.just("k" * 300)
 keys = awkward_text | st.integers(0, 3) | st.none() | st.tuples(awkward_text, st.integers(0, 2))

@@ -105,7 +105,7 @@ def test_the_old_stack_and_an_unreachable_trial_each_point_to_instrument(build, 
 
 def test_the_driver_side_imports_neither_rllib_nor_torch():
     code = (
-        "import sys; from rl_tracking.rllib import _attach, _checks, _clips;"
+        "import sys; from rl_tracking.rllib import _attach, _checks, _videos;"
         "sys.exit('ray.rllib' in sys.modules or 'torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from mlflow import MlflowClient
 
 from rl_tracking.cli import main
-from rl_tracking.rllib._clips import encode_clip
+from rl_tracking.rllib._videos import encode_video
 from tests.support.browser import browser_page
 from tests.support.report_data import HOSTILE, write_grid
 from tests.support.servers import mlflow_server
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.services
 def grid(new_store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("grid")
     store, clip = new_store(folder), folder / "clip.mp4"
-    encode_clip([np.full((48, 64, 3), 20 * shade, np.uint8) for shade in range(10)], clip, 10)
+    encode_video([np.full((48, 64, 3), 20 * shade, np.uint8) for shade in range(10)], clip, 10)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         write_grid(store, folder / "journals", [("clip.mp4", clip.read_bytes())])

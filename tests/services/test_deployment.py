@@ -131,7 +131,7 @@ def test_a_wrong_password_keeps_the_events_for_the_right_one(url, uri, caplog, m
     monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "admin")
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", "wrong")
     journal = write_sweep(url, [1, 2], experiment_name="auth")
-    assert not drain(journal, patience=1000).delivered
+    assert not drain(journal, stall_timeout=1000).delivered
     assert "refuses us" in warnings(caplog)[0]
     monkeypatch.setenv("MLFLOW_TRACKING_PASSWORD", PASSWORD)
     send(journal.folder)

@@ -5,8 +5,8 @@ from dataclasses import fields, is_dataclass
 
 import rl_tracking
 from rl_tracking.cli import main
+from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._promotion import Promotion
-from rl_tracking.evaluation._settings import Options
 from rl_tracking.loop import Run
 from rl_tracking.registry._history import Move
 from rl_tracking.registry._logging import LoggedModel
@@ -46,7 +46,8 @@ def interface():
                         _parameters(body) if inspect.isfunction(body) else {}
                     )
     found["the options of evaluate_checkpoints"] = {
-        name: {"default": parameter["default"]} for name, parameter in _parameters(Options).items()
+        name: {"default": parameter["default"]}
+        for name, parameter in _parameters(EvaluationOptions).items()
     }
     for name, command in main.commands.items():
         found[f"rl-tracking {name}"] = {

@@ -27,7 +27,7 @@ def _multi_agent(iteration):
     }
 
 
-def write_grid(store, journals, clips=()):
+def write_grid(store, journals, videos=()):
     """Two settings, three seeds. At iteration i, seed s scores `rate * i + s`. One trial fails."""
     infos = [
         trial(
@@ -49,7 +49,7 @@ def write_grid(store, journals, clips=()):
     tracker.start_trial(trial("broken", {"env": "Maze-v0", "rate": 5}, searched=["rate"]))
     tracker.run_of("broken").add_error(f"Traceback\nValueError: {HOSTILE}")
     tracker.end_trial("broken", "FAILED")
-    tracker.add_clips("r10s2", clips)
+    tracker.add_videos("r10s2", videos)
     finish(tracker)
     send(journals, illustrate=illustrate)
 

@@ -9,7 +9,7 @@ import mlflow
 import pytest
 
 from rl_tracking import list_models
-from rl_tracking.results._names import safe_model_name
+from rl_tracking.registry._names import safe_model_name
 from rl_tracking.tracker._options import checked_options
 from tests.support.journals import send
 from tests.support.sweeps import files_under, finish, open_tracker, runs, trial, write_sweep
@@ -17,9 +17,9 @@ from tests.support.sweeps import files_under, finish, open_tracker, runs, trial,
 JOURNALS = Path("journals")
 WARNINGS_OF_A_PICKLE = """
 import pickle, sys
-from rl_tracking.tracker._placement import place, placement_warnings
+from rl_tracking.tracker._destination import resolve_destination, destination_warnings
 options = pickle.load(sys.stdin.buffer)
-print(*placement_warnings(options, place(options, "toy", None)[0]))
+print(*destination_warnings(options, resolve_destination(options, "toy", None)[0]))
 """
 
 

@@ -26,7 +26,7 @@ class Rules(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Options:
+class EvaluationOptions:
     """The keywords that `evaluate_checkpoints`, `select_best` and a gated `promote` share."""
 
     env_config: Mapping[str, Any] | None = None
@@ -45,7 +45,7 @@ class Options:
     registry_uri: str | None = None
 
     @classmethod
-    def of(cls, **given: Any) -> "Options":
+    def of(cls, **given: Any) -> "EvaluationOptions":
         """None stands for the default."""
         known = [field.name for field in fields(cls)]
         if unknown := given.keys() - set(known):

@@ -7,7 +7,7 @@ from rl_tracking._notices import Notices
 from rl_tracking.evaluation._episode import Episode, Played
 
 
-class Archive:
+class EpisodeCache:
     """One small file for each checkpoint, env and set of rules; one line for each batch."""
 
     def __init__(self, folder: Path) -> None:

@@ -1,11 +1,9 @@
-"""The tags of runs that one layer writes and another reads. They are stored, so they stay."""
+"""Tags that change during a run, where one that arrives late must not replace a newer one."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 
-KIND_TAG = "rl_tracking_kind"
-PARENT_TAG = "mlflow.parentRunId"
-DESCRIPTION_TAG = "mlflow.note.content"
+from rl_tracking.store import DESCRIPTION_TAG
 
 # Tags that change during a run. Each group has one tag that only grows, or for a score improves.
 _CHANGING = {

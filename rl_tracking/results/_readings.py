@@ -24,7 +24,7 @@ _COUNT_KEYS = ("env_runners/episodes/count", "env_runners/num_episodes")
 
 
 @dataclass(frozen=True)
-class Score:
+class Reading:
     value: float
     metric: str
     source: str  # "evaluation" or "training"
@@ -74,7 +74,7 @@ def _first(result: Result, prefix: str, keys: tuple[str, ...]) -> tuple[str, flo
     return prefix + keys[0], None
 
 
-def read_score(result: Result, metric: str | None, has_evaluation: bool) -> Score | None:
+def read_score(result: Result, metric: str | None, has_evaluation: bool) -> Reading | None:
     """The score that this iteration measured; None if it is absent, stale or not finite."""
     from_evaluation = has_evaluation if metric is None else metric.startswith("evaluation/")
     if metric in OUR_SCORES and is_rllib_result(result):
@@ -98,7 +98,7 @@ def read_score(result: Result, metric: str | None, has_evaluation: bool) -> Scor
             return None  # No episode ended, so the number is left over from earlier weights.
         if count is not None and math.isfinite(count):
             episodes = int(count)
-    return Score(value, metric, "evaluation" if from_evaluation else "training", episodes)
+    return Reading(value, metric, "evaluation" if from_evaluation else "training", episodes)
 
 
 def env_steps(result: Result) -> int | None:

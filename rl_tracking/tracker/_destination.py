@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.delivery._destination import Destination, with_password
-from rl_tracking.registry._uris import sqlite_file
-from rl_tracking.results._secrets import MASK, masked
-from rl_tracking.tracker._options import Options
+from rl_tracking._secrets import MASK, masked
+from rl_tracking.delivery import Destination, with_password
+from rl_tracking.store import sqlite_file
+from rl_tracking.tracker._options import TrackingOptions
 
 
-def _active_run(options: Options) -> Any:
+def _active_run(options: TrackingOptions) -> Any:
     """The user's open run, if it is in the sweep's store. Only an imported MLflow has one."""
     mlflow = sys.modules.get("mlflow")
     if mlflow is None or (run := mlflow.active_run()) is None:
@@ -21,8 +21,8 @@ def _active_run(options: Options) -> Any:
     return run if options.tracking_uri in (None, masked(mlflow.get_tracking_uri())) else None
 
 
-def place(
-    options: Options, fallback_name: str, saved: dict[str, Any] | None
+def resolve_destination(
+    options: TrackingOptions, fallback_name: str, saved: dict[str, Any] | None
 ) -> tuple[Destination, str | None]:
     """The destination, and the id of the user's run to nest under."""
     # `mlflow.set_tracking_uri`, `set_registry_uri` and `set_experiment` set these variables too.
@@ -47,7 +47,7 @@ def place(
     return destination.without_secrets(), active.info.run_id if active else None
 
 
-def placement_warnings(options: Options, destination: Destination) -> Iterator[str]:
+def destination_warnings(options: TrackingOptions, destination: Destination) -> Iterator[str]:
     """What goes wrong when Tune's driver is not where the user built the callback."""
     if options.offline:
         return
@@ -68,7 +68,7 @@ def placement_warnings(options: Options, destination: Destination) -> Iterator[s
         )
 
 
-def _missing_variables(options: Options) -> str | None:
+def _missing_variables(options: TrackingOptions) -> str | None:
     uris = {
         "MLFLOW_TRACKING_URI": options.tracking_uri,
         "MLFLOW_REGISTRY_URI": options.registry_uri,

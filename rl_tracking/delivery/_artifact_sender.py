@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Illustrator = Callable[["MlflowClient", str, str], None]
 
 
-class FileCalls:
+class ArtifactSender:
     def __init__(self, delivery: Delivery, illustrate: Illustrator | None) -> None:
         self.registrar = Registrar(delivery)
         self._delivery = delivery

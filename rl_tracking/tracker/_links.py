@@ -4,10 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.delivery._staging import link_tree
+from rl_tracking.delivery import link_tree
 
 
-def secure(checkpoint: Any, folder: Path) -> None:
+def link_checkpoint(checkpoint: Any, folder: Path) -> None:
     if checkpoint.filesystem.type_name == "local":
         link_tree(Path(checkpoint.path), folder)
     else:

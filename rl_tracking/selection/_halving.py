@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation._statistics import Scores
+from rl_tracking.selection._intervals import EpisodeScores
 
 # Plays these candidates on these episode numbers; higher is better. Failures are left out.
-Play = Callable[[Sequence[int], range], Mapping[int, Scores]]
+Play = Callable[[Sequence[int], range], Mapping[int, EpisodeScores]]
 
 _FEWEST_FINAL_EPISODES = 20
 _MOST_FINAL_EPISODES = 200
@@ -21,7 +21,7 @@ class Selection:
     """`order` is best first, without the candidates that failed; it is empty if all did."""
 
     order: list[int]
-    final_scores: Scores | None
+    final_scores: EpisodeScores | None
 
 
 def split_budget(budget: int, candidates: int, final_episodes: int | None) -> tuple[int, int]:
@@ -45,7 +45,7 @@ def select(play: Play, candidates: int, for_choosing: int, for_measuring: int) -
     """Drop the worse half round by round, then measure the winner on episodes not yet played."""
     alive = list(range(candidates))
     dropped: list[int] = []
-    scores: dict[int, Scores] = {}
+    scores: dict[int, EpisodeScores] = {}
     played = 0
     while len(alive) > 1:
         sizes = _field_sizes(len(alive))

@@ -15,29 +15,33 @@ import numpy as np
 from rl_tracking import __version__
 from rl_tracking._notices import logger
 from rl_tracking._progress import progress_bar
+from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._archive import Archive
 from rl_tracking.evaluation._envs import EnvChooser
 from rl_tracking.evaluation._episode import Episode, Played
-from rl_tracking.evaluation._files import digest, read_files
+from rl_tracking.evaluation._episode_cache import EpisodeCache
+from rl_tracking.evaluation._files import content_hash, read_files
 from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._pool import Job, Pool
-from rl_tracking.evaluation._settings import Options
 from rl_tracking.evaluation._sources import Candidate
-from rl_tracking.evaluation._statistics import Scores
 from rl_tracking.evaluation._worker import Batch, without_folder
 from rl_tracking.flavor import checkpoint_in
-from rl_tracking.policy._layout import require_new_stack
-from rl_tracking.results._secrets import masked
+from rl_tracking.policy import require_new_stack
+from rl_tracking.selection import EpisodeScores
 
 _DOWNLOADS_AT_ONCE = 8
 
 
-class Tournament:
+class Evaluator:
     """Candidates go by their position. One that fails is out for good, with its reason."""
 
     def __init__(
-        self, candidates: Sequence[Candidate], env: Any, options: Options, expected_episodes: int
+        self,
+        candidates: Sequence[Candidate],
+        env: Any,
+        options: EvaluationOptions,
+        expected_episodes: int,
     ) -> None:
         self.candidates, self.options = candidates, options
         self.episodes: list[list[Episode]] = [[] for _ in candidates]
@@ -48,12 +52,12 @@ class Tournament:
         self._chooser = EnvChooser(env)
         libraries = [metadata.version(name) for name in ("ray", "torch", "gymnasium", "numpy")]
         self._rules_key = fingerprint((__version__, libraries, tuple(self._rules)))
-        self._archive = Archive(Path(options.work_dir).expanduser().absolute())
+        self._cache = EpisodeCache(Path(options.work_dir).expanduser().absolute())
         self._pool = Pool(options.max_concurrent)
         self._expected_episodes = expected_episodes
         self._reused = 0
 
-    def __enter__(self) -> "Tournament":
+    def __enter__(self) -> "Evaluator":
         with ExitStack() as stack:
             scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rl_tracking_")))
             downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
@@ -74,10 +78,10 @@ class Tournament:
             logger.warning(
                 "rl_tracking: reused %d finished episodes from %s; resume=False (--no-resume) "
                 "plays them again",
-                *(self._reused, self._archive.folder),
+                *(self._reused, self._cache.folder),
             )
 
-    def play(self, indexes: Sequence[int], seeds: range) -> dict[int, Scores]:
+    def play(self, indexes: Sequence[int], seeds: range) -> dict[int, EpisodeScores]:
         """The scores of those that did not fail, turned so that higher is better."""
         # The batches never depend on the workers: they decide rounding and sampled actions.
         size = self.options.batch_size
@@ -114,8 +118,10 @@ class Tournament:
                 self._record(index, seeds, Played([], error=reason))
             return
 
-        key = fingerprint((digest(files), env.fingerprint, env.inherits_config, self._rules_key))
-        known = self._archive.read(key) if self.options.resume else {}
+        key = fingerprint(
+            (content_hash(files), env.fingerprint, env.inherits_config, self._rules_key)
+        )
+        known = self._cache.read(key) if self.options.resume else {}
         for seeds in batches:
             if index in self.errors:  # An earlier batch failed, so the rest would be wasted.
                 self._record(index, seeds, Played([], error=self.errors[index]))
@@ -128,7 +134,7 @@ class Tournament:
 
     def _keep(self, key: str, index: int, seeds: range, played: Played) -> None:
         if not played.error:
-            self._archive.add(key, played)
+            self._cache.add(key, played)
         self._record(index, seeds, played)
 
     def _record(self, index: int, seeds: range, played: Played) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rl_tracking.importer._folders import TrialFolder
-from rl_tracking.results._flatten import as_number
-from rl_tracking.tracker._trial import iteration_of
+from rl_tracking.results import as_number
+from rl_tracking.tracker import iteration_of
 
 # A spreadsheet keeps about nine digits.
 _PRECISION = 1e-8
 
 
-class Donors:
+class PbtSources:
     """A checkpoint carries `time_total_s`, so that number names the result that it came from."""
 
     def __init__(self, trials: Sequence[TrialFolder]) -> None:

@@ -10,12 +10,12 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rl_tracking.policy._fast_path import DEFAULT_CONNECTORS, FastPath, LatestStep
 from rl_tracking.policy._history import History, MultiAgentHistory
 from rl_tracking.policy._layout import pipeline_parent
 from rl_tracking.policy._modules import load_module
 from rl_tracking.policy._pickles import read_state
 from rl_tracking.policy._pipelines import agent_mapping, load_pipelines
-from rl_tracking.policy._shortcut import DEFAULT_CONNECTORS, LatestStep, Shortcut
 
 _END_OF_ANY_SCHEDULE = 2**62
 # RLlib's connectors that look at nothing but the latest step.
@@ -26,7 +26,7 @@ _FORGETFUL = {
 }
 
 
-class Actor:
+class Inference:
     """A checkpoint's module between its two pipelines. It keeps nothing about any episode."""
 
     def __init__(self, checkpoint: Path) -> None:
@@ -45,7 +45,7 @@ class Actor:
             or self.module.is_stateful()
             or any(type(connector) not in _FORGETFUL for connector in connectors)
         )
-        self._shortcut = Shortcut.if_exact(
+        self._fast_path = FastPath.if_exact(
             self.module, connectors, self.observation_space, self.action_space
         )
 
@@ -53,7 +53,7 @@ class Actor:
         self, observation: Any, info: Any, episode_id: str | None = None, in_full: bool = False
     ) -> History:
         """Start an episode. `in_full` keeps an RLlib episode even where acting needs none."""
-        if self._shortcut and not in_full:
+        if self._fast_path and not in_full:
             return LatestStep(observation)
         start = self.observation_space, self.action_space, observation, info, episode_id
         if self.multi_agent:
@@ -62,9 +62,9 @@ class Actor:
 
     def act(self, histories: Sequence[History], explore: bool) -> list[Any]:
         """The next action of each episode, as its env takes it, from one forward pass."""
-        if self._shortcut and isinstance(histories[0], LatestStep):
+        if self._fast_path and isinstance(histories[0], LatestStep):
             with torch.no_grad():
-                return self._shortcut.act(histories, self._forward, explore)
+                return self._fast_path.act(histories, self._forward, explore)
         context = {
             "rl_module": self.module,
             "episodes": [history.episode for history in histories],

@@ -4,10 +4,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.registry._client import runs_tagged
-from rl_tracking.registry._versions import KEY_TAG, SWEEP_TAG, Version, read_versions
-from rl_tracking.results._names import safe_model_name
-from rl_tracking.tracker._options import Options
+from rl_tracking.registry import SWEEP_TAG, Version, read_versions, safe_model_name
+from rl_tracking.store import KEY_TAG, runs_tagged
+from rl_tracking.tracker import TrackingOptions
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -16,15 +15,15 @@ RANKING_TAG = "imported_with"
 _CONTENT_TAG = "rl_tracking_imported"
 
 
-def ranking(options: Options) -> str:
+def ranking(options: TrackingOptions) -> str:
     metric = f"--metric {options.metric}" if options.metric else "no --metric"
     return f"{metric} and --mode {options.mode}"
 
 
-class Ledger:
+class PreviousImport:
     """The sweep's parent run gets a tag once everything has arrived."""
 
-    def __init__(self, client: "MlflowClient", options: Options, key: str) -> None:
+    def __init__(self, client: "MlflowClient", options: TrackingOptions, key: str) -> None:
         self._client = client
         self._options = options
         self._key = key

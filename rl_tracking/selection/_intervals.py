@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-Scores = np.ndarray[Any, np.dtype[np.float64]]
+EpisodeScores = np.ndarray[Any, np.dtype[np.float64]]
 
 CONFIDENCE = 0.95
 LOW_QUANTILE = 0.1
@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-def estimate(scores: Scores, confidence: float = CONFIDENCE) -> Estimate:
+def estimate(scores: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
     """The mean and its interval, which is NaN for one episode and a point for constant scores.
 
     Returns are usually skewed, by rare failures or rare jackpots, and Student's interval is then
@@ -38,7 +38,9 @@ def estimate(scores: Scores, confidence: float = CONFIDENCE) -> Estimate:
     return Estimate(mean, mean - below * std, mean + above * std)
 
 
-def paired_difference(scores: Scores, others: Scores, confidence: float = CONFIDENCE) -> Estimate:
+def paired_difference(
+    scores: EpisodeScores, others: EpisodeScores, confidence: float = CONFIDENCE
+) -> Estimate:
     """`scores` minus `others`, over the leading episodes that both have played."""
     shared = min(len(scores), len(others))
     return estimate(scores[:shared] - others[:shared], confidence)

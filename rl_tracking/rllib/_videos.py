@@ -1,6 +1,6 @@
-"""Fetches filmed episodes from a trial and encodes them, on a thread of the driver.
+"""Fetches recorded episodes from a trial and encodes them, on a thread of the driver.
 
-A result only says that a film is waiting. The frames travel through Ray's object store, so that
+A result only says that a frames is waiting. The frames travel through Ray's object store, so that
 they cross nodes and stay out of the files in which Tune writes results.
 """
 
@@ -20,11 +20,11 @@ from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.rllib._remote import call_in_trial, portable
 
-Clip = tuple[str, bytes]
+Video = tuple[str, bytes]
 TIMEOUT_S = 60
 
 _encoder = ThreadPoolExecutor(1, thread_name_prefix="rl_tracking-video")  # Starts on first use.
-_pending: "WeakKeyDictionary[Any, list[Future[Clip]]]" = WeakKeyDictionary()
+_pending: "WeakKeyDictionary[Any, list[Future[Video]]]" = WeakKeyDictionary()
 _notices = Notices()
 
 
@@ -33,7 +33,7 @@ def require_encoder() -> None:
         raise RLTrackingError("Video needs an encoder: pip install 'rl-tracking[video]'")
 
 
-def encode_clip(
+def encode_video(
     frames: Sequence[NDArray[Any]] | NDArray[Any], path: str | os.PathLike[str], fps: float
 ) -> None:
     """Write RGB frames to `path` as an H.264 MP4 that browsers play."""
@@ -41,7 +41,7 @@ def encode_clip(
     import imageio.v2 as imageio
 
     if len(frames) == 0:
-        raise ArgumentError("A clip needs at least one frame.")
+        raise ArgumentError("A video needs at least one frame.")
     with imageio.get_writer(
         os.fspath(path),
         format="FFMPEG",
@@ -57,43 +57,43 @@ def encode_clip(
             writer.append_data(np.pad(frame[..., :3], even, mode="edge"))
 
 
-def take_clips(result: Mapping[str, Any], source: Any) -> list[Clip]:
-    """Start on the film that this result announces, and return the clips that are ready.
+def take_videos(result: Mapping[str, Any], source: Any) -> list[Video]:
+    """Start on the frames that this result announces, and return the videos that are ready.
 
-    `source` is the Trial or the Algorithm. Call `finish_clips` when it ends.
+    `source` is the Trial or the Algorithm. Call `finish_videos` when it ends.
     """
     if name := result.get("rl_tracking", {}).get("clip"):
         # Asked for here and now, so that it precedes the next iteration or the actor's end.
-        fetch = portable("_reporter", "take_film")
+        fetch = portable("_reporter", "take_frames")
         reply = fetch(source) if hasattr(source, "train") else call_in_trial(source, fetch)
         _pending.setdefault(source, []).append(_encoder.submit(_encoded, name, reply))
     return _collect(source) if _pending else []
 
 
-def finish_clips(source: Any) -> list[Clip]:
-    """Wait for the clips of `source` that are still being encoded."""
+def finish_videos(source: Any) -> list[Video]:
+    """Wait for the videos of `source` that are still being encoded."""
     wait(_pending.get(source, []), timeout=TIMEOUT_S)
     return _collect(source)
 
 
-def _collect(source: Any) -> list[Clip]:
-    clips, unfinished = [], []
+def _collect(source: Any) -> list[Video]:
+    videos, unfinished = [], []
     for future in _pending.pop(source, []):
         if future.done():
             with _notices.guard("Making a video"):
-                clips.append(future.result())
+                videos.append(future.result())
         else:
             unfinished.append(future)
     if unfinished:
         _pending[source] = unfinished
-    return clips
+    return videos
 
 
-def _encoded(name: str, reply: Any) -> Clip:
-    film, problem = reply.result(TIMEOUT_S) if isinstance(reply, Future) else reply
-    if film is None:
+def _encoded(name: str, reply: Any) -> Video:
+    frames, problem = reply.result(TIMEOUT_S) if isinstance(reply, Future) else reply
+    if frames is None:
         raise RLTrackingError(problem or f"The frames of {name} were replaced by later ones.")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "clip.mp4"
-        encode_clip(film.frames, path, film.fps)
+        path = Path(folder) / "video.mp4"
+        encode_video(frames.images, path, frames.fps)
         return name, path.read_bytes()

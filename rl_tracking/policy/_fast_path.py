@@ -34,7 +34,7 @@ DEFAULT_CONNECTORS = [
 
 
 class LatestStep(History):
-    """A history that keeps only what the shortcut reads."""
+    """A history that keeps only what the fast path reads."""
 
     done = False
 
@@ -45,7 +45,7 @@ class LatestStep(History):
         self.observation, self.done = step.observation, bool(step.terminated or step.truncated)
 
 
-class Shortcut:
+class FastPath:
     def __init__(self, module: Any, scaler: Any, action_space: Any) -> None:
         self._module, self._action_space = module, action_space
         self._scale = None
@@ -57,7 +57,7 @@ class Shortcut:
     @classmethod
     def if_exact(
         cls, module: Any, connectors: Sequence[Any], observation_space: Any, action_space: Any
-    ) -> "Shortcut | None":
+    ) -> "FastPath | None":
         if (
             [type(connector) for connector in connectors] == DEFAULT_CONNECTORS
             and not module.is_stateful()

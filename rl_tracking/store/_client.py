@@ -8,21 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._uris import check_uri, sqlite_file
+from rl_tracking.store._uris import check_uri, sqlite_file
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
-_UNSUPPORTED = (
-    "BAD_REQUEST",
-    "ENDPOINT_NOT_FOUND",
-    "FEATURE_DISABLED",
-    "INVALID_PARAMETER_VALUE",
-    "NOT_FOUND",
-    "NOT_IMPLEMENTED",
-    "RESOURCE_DOES_NOT_EXIST",
-)
 
 
 def connect(
@@ -38,8 +29,8 @@ def connect(
     """
     import mlflow
 
-    from rl_tracking.registry._artifacts import SelfContainedClient
-    from rl_tracking.registry._probe import probe_database, probe_server
+    from rl_tracking.store._artifacts import SelfContainedClient
+    from rl_tracking.store._probe import probe_database, probe_server
 
     tracking_uri = str(tracking_uri or mlflow.get_tracking_uri())
     if (file := sqlite_file(tracking_uri)) and not file.exists():
@@ -87,22 +78,3 @@ def every_page(search: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterato
         yield from page
         if not (token := page.token):
             return
-
-
-def error_code(error: BaseException) -> str | None:
-    return getattr(error, "error_code", None)
-
-
-def is_unsupported(error: BaseException) -> bool:
-    """Whether the registry says that it has no such thing, or no such feature."""
-    return error_code(error) in _UNSUPPORTED
-
-
-def runs_tagged(client: "MlflowClient", experiment_id: str, tag: str, value: str) -> list[Any]:
-    """The runs with a tag of ours, deleted ones too. Some servers ignore a search's filter."""
-    from mlflow.entities import ViewType
-
-    if not value.isalnum():
-        raise ValueError(f"{value!r} is no key of ours")
-    runs = every_page(client.search_runs, [experiment_id], f"tags.{tag} = '{value}'", ViewType.ALL)
-    return [run for run in runs if run.data.tags.get(tag) == value]

@@ -8,11 +8,11 @@ from typing import Any
 from rl_tracking.delivery._batches import Batches
 from rl_tracking.delivery._events import Annotate, Best, End, Event, Log, Start
 from rl_tracking.delivery._faults import Fault, classify
+from rl_tracking.delivery._late_tags import can_be_outdated, with_its_leader, without_outdated
 from rl_tracking.delivery._retries import side_by_side
 from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
-from rl_tracking.results._scores import is_better
-from rl_tracking.results._tags import can_be_outdated, with_its_leader, without_outdated
+from rl_tracking.results import is_better
 
 Reject = Callable[[Event, Exception], None]
 
@@ -26,7 +26,7 @@ class _Pending:
     tags: dict[str, str] = field(default_factory=dict)
 
 
-class RunCalls:
+class MetricSender:
     """`memory` is saved with the cursor. For each open run, it holds what a restore found there.
 
     Tune's saved state is older than its last result, so a restored trial repeats some steps, and

@@ -6,10 +6,10 @@ Only a pickle says which result a class trainable's checkpoint belongs to. Metri
 import pickle
 from typing import Any, BinaryIO
 
-from rl_tracking.policy._pickles import Absent
+from rl_tracking.policy import Absent
 
 
-class _Inert(pickle.Unpickler):
+class _SafeUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         return type("Inert", (Absent,), {})
 
@@ -17,6 +17,6 @@ class _Inert(pickle.Unpickler):
 def plain_values(file: BinaryIO) -> Any:
     """Objects come back as bags of their attributes. None if the pickle cannot be read so."""
     try:
-        return _Inert(file).load()
+        return _SafeUnpickler(file).load()
     except Exception:
         return None

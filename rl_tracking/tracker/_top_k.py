@@ -6,18 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking import flavor
-from rl_tracking.delivery._events import Register
-from rl_tracking.delivery._staging import Staged, bytes_in
-from rl_tracking.delivery._writer import JournalWriter
-from rl_tracking.results._names import digest
-from rl_tracking.results._scores import Score
-from rl_tracking.tracker._options import Options
+from rl_tracking._text import digest
+from rl_tracking.delivery import JournalWriter, Register, Staged, bytes_in
+from rl_tracking.results import Reading
+from rl_tracking.tracker._options import TrackingOptions
 
-Fill = Callable[[Path], object]  # Puts a checkpoint's files into the given folder.
+CheckpointWriter = Callable[[Path], object]  # Puts a checkpoint's files into the given folder.
 
 
 @dataclass(frozen=True)
-class Weights:
+class CheckpointRef:
     """A trial's weights after one iteration."""
 
     run: str
@@ -25,17 +23,17 @@ class Weights:
     iteration: int
     tags: dict[str, str]
 
-    def key(self, score: Score | None) -> str:
+    def key(self, score: Reading | None) -> str:
         # A retry that repeats an iteration with the same score adds no version.
         value = score and score.value
         return digest(f"{self.run} {self.exploits} {self.iteration} {value!r}", 24)
 
 
-class Shelf:
+class TopK:
     """The registry has the last word on the top k. This copy spares saving what cannot enter it."""
 
     def __init__(
-        self, options: Options, sweep: str, writer: JournalWriter, entries: list[list[Any]]
+        self, options: TrackingOptions, sweep: str, writer: JournalWriter, entries: list[list[Any]]
     ) -> None:
         self._options = options
         self._sweep = sweep
@@ -44,14 +42,14 @@ class Shelf:
         # [merit or None, key, staged folder], best first. Without a limit, the best alone.
         self.entries = entries
 
-    def _merit(self, score: Score) -> float:
+    def _merit(self, score: Reading) -> float:
         return score.value if self._options.mode == "max" else -score.value
 
-    def _place(self, score: Score) -> int:
+    def _place(self, score: Reading) -> int:
         merit = self._merit(score)
         return sum(entry[0] is not None and entry[0] >= merit for entry in self.entries)
 
-    def admits(self, score: Score) -> bool:
+    def admits(self, score: Reading) -> bool:
         keep = self._options.keep_top_k
         return keep is None or self._place(score) < keep
 
@@ -61,13 +59,13 @@ class Shelf:
             return None
         return float(merit if self._options.mode == "max" else -merit)
 
-    def put(self, weights: Weights, score: Score | None, staged: Staged) -> None:
+    def put(self, weights: CheckpointRef, score: Reading | None, staged: Staged) -> None:
         options, key = self._options, weights.key(score)
         if any(entry[1] == key for entry in self.entries):
             staged.remove()
             return
         if weights.run not in self._descriptions:
-            self._descriptions[weights.run] = flavor.describe(staged.folder)
+            self._descriptions[weights.run] = flavor.describe_checkpoint(staged.folder)
         # Without scores, the newest comes first.
         place = self._place(score) if score else sum(e[0] is not None for e in self.entries)
         self._writer.append(
@@ -96,7 +94,7 @@ class Shelf:
         self._descriptions.pop(run, None)
 
 
-def _score_tags(score: Score | None, mode: str) -> dict[str, str]:
+def _score_tags(score: Reading | None, mode: str) -> dict[str, str]:
     if score is None:
         return {}
     tags = {

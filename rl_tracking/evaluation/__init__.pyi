@@ -1,0 +1,10 @@
+from ._jobs import evaluate_checkpoints as evaluate_checkpoints
+from ._jobs import select_best as select_best
+from ._leaderboard import Leaderboard as Leaderboard
+from ._options import EvaluationOptions as EvaluationOptions
+from ._playing import CompressedFrames as CompressedFrames
+from ._playing import play as play
+from ._promotion import checked_terms as checked_terms
+from ._promotion import promote as promote
+from ._sources import Finder as Finder
+from ._standings import episode_record as episode_record

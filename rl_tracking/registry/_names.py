@@ -1,0 +1,24 @@
+"""The names of registered models."""
+
+import re
+
+from rl_tracking._text import digest, shortened
+from rl_tracking.errors import ArgumentError
+
+
+def safe_model_name(text: str) -> str:
+    """A name that registries take and that can stand in a `models:/` URI."""
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", text).strip("-")
+    if re.sub(r"[ /:.]+", "-", text).strip("-") != name or not name:
+        name = f"{name or 'model'}-{digest(text)}"
+    return shortened(name, 200)
+
+
+def check_model_name(name: str) -> None:
+    if not isinstance(name, str) or not name.strip(". ") or name.startswith(".."):
+        raise ArgumentError(f"{name!r} cannot name a model. Use a name such as 'cartpole-ppo'.")
+    if set(name) & set("/:@?#\0\t\r\n") or len(name) > 250:
+        raise ArgumentError(
+            f"{name!r} cannot name a model: a models:/ URI has no room for any of / : @ ? # or "
+            f"for more than 250 characters. Use {safe_model_name(name)!r}."
+        )

@@ -1,0 +1,14 @@
+from ._attach import attach_to_algorithm as attach_to_algorithm
+from ._attach import attach_to_trial as attach_to_trial
+from ._attach import is_rllib_trial as is_rllib_trial
+from ._callback import RLlibMetricsCallback as RLlibMetricsCallback
+from ._checks import TUNE_CALLBACK_IN_CONFIG as TUNE_CALLBACK_IN_CONFIG
+from ._checks import config_problems as config_problems
+from ._checks import why_saving_harms as why_saving_harms
+from ._instrument import instrument as instrument
+from ._remote import call_in_trial as call_in_trial
+from ._shaping import shape_rewards as shape_rewards
+from ._videos import encode_video as encode_video
+from ._videos import finish_videos as finish_videos
+from ._videos import require_encoder as require_encoder
+from ._videos import take_videos as take_videos

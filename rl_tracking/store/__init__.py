@@ -1,0 +1,5 @@
+"""Internal: the connection to MLflow, and what differs between its hosts."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

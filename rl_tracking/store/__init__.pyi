@@ -1,0 +1,15 @@
+from ._artifacts import repository as repository
+from ._client import connect as connect
+from ._client import every_page as every_page
+from ._errors import CREDENTIALS as CREDENTIALS
+from ._errors import error_code as error_code
+from ._errors import is_unsupported as is_unsupported
+from ._errors import refuses_credentials as refuses_credentials
+from ._runs import DESCRIPTION_TAG as DESCRIPTION_TAG
+from ._runs import KEY_TAG as KEY_TAG
+from ._runs import KIND_TAG as KIND_TAG
+from ._runs import PARENT_TAG as PARENT_TAG
+from ._runs import experiment_id as experiment_id
+from ._runs import runs_tagged as runs_tagged
+from ._uris import check_uri as check_uri
+from ._uris import sqlite_file as sqlite_file
