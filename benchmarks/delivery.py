@@ -18,9 +18,9 @@ from ray.air.integrations.mlflow import MLflowLoggerCallback
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from rl_tracking import MLflowRLCallback
-from rl_tracking.delivery._drain import drain
 from rl_tracking.delivery._events import Log, decode
 from rl_tracking.delivery._journal import find_journals
+from tests.support.journals import drain
 from tests.support.servers import mlflow_server, postgres
 
 TRIALS, RESULTS, ROUNDS = 2, 120, 3

@@ -19,11 +19,13 @@ from unittest.mock import patch
 import mlflow
 from mlflow import MlflowClient
 
+from rl_tracking.scores import Tag
+
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from rl_tracking import load_checkpoint, promote
-from rl_tracking.delivery._drain import drain
 from rl_tracking.delivery._registrar import Registrar
-from rl_tracking.registry._versions import SWEEP_TAG, read_versions
+from rl_tracking.registry._versions import read_versions
+from tests.support.journals import drain
 from tests.support.servers import mlflow_server, postgres, wait_for
 from tests.support.sweeps import finish, open_tracker, report_scores
 
@@ -49,7 +51,7 @@ class Model:
         self.sample = sample = read_versions(self.client, self.name)[0]
         for index in range(size - KEEP):
             tags = {tag: text for tag, text in sample.tags.items() if "stage_move" not in tag}
-            tags |= {SWEEP_TAG: f"{index // KEEP:032x}", "score": "0"}
+            tags |= {Tag.RANKING: f"{index // KEEP:032x}", "score": "0"}
             source = f"{self.root}/earlier/{index}"
             self.client.create_model_version(self.name, source, sample.run_id, tags)
 

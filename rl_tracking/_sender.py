@@ -11,8 +11,8 @@ from pathlib import Path
 from queue import SimpleQueue
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX, Journal, Overflow, drain
-from rl_tracking.report import illustrate
+from rl_tracking._sending import send_and_draw
+from rl_tracking.delivery import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX, Drain, Journal, Overflow
 
 _STALL_S = 60
 
@@ -66,15 +66,15 @@ def main() -> None:
         (_end_after_the_driver, (driver_done, timeout, sent)),
     ):
         threading.Thread(target=target, args=arguments, daemon=True).start()
-    outcome = drain(
+    drain = Drain(
         journal,
         stall_timeout=_STALL_S if sys.argv[2] == "None" else max(timeout, _STALL_S),
         best_first=True,
         writer_done=driver_done,
         notices=_DriverNotices(),
-        illustrate=illustrate,
         progress=sent.put,
     )
+    outcome = send_and_draw(drain)
     os._exit(0 if outcome.delivered else GAVE_UP)  # Tearing down MLflow's modules takes a second.
 
 

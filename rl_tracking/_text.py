@@ -1,6 +1,7 @@
 """Making text safe for a terminal, a database or Markdown, and making it short."""
 
 import hashlib
+import math
 import re
 
 
@@ -34,3 +35,14 @@ def markdown_text(text: str) -> str:
         return f"&#{ord(match[0])};" if match[0] in "<>&:@" else f"\\{match[0]}"
 
     return re.sub(r"[\\`*_{}\[\]()<>#+!|~&:@]", escape, " ".join(text.split()))
+
+
+def number_text(value: float, thousands: str = "") -> str:
+    """Four digits of a number, or all that it has before the point. NaN is "-"."""
+    if math.isnan(value):
+        return "-"
+    return f"{value:{thousands}.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+
+
+def interval_text(low: float, high: float) -> str:
+    return "" if math.isnan(low) else f"[{number_text(low)}, {number_text(high)}]"

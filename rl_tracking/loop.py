@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking._notices import Notices
+from rl_tracking._recording import Recording
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib import (
     attach_to_algorithm,
@@ -17,7 +18,7 @@ from rl_tracking.rllib import (
     take_videos,
     why_saving_harms,
 )
-from rl_tracking.tracker import Tracker, TrackingOptions, TrialInfo, checked_options, new_state
+from rl_tracking.tracker import SweepState, TrackingOptions, TrialInfo, checked_options
 
 
 class Run:
@@ -28,7 +29,7 @@ class Run:
         self._options = options
         self._notices = Notices()
         self._id = uuid.uuid4().hex[:8]
-        self._tracker: Tracker | None = None
+        self._recording: Recording | None = None
         with self._notices.guard("checking the RLlib config"):
             for problem in config_problems(algo.config.to_dict(), metric=options.metric):
                 self._notices.warn(problem)
@@ -44,20 +45,21 @@ class Run:
                 defaults=algo.get_default_config().to_dict(),
                 is_rllib=True,
             )
-            self._tracker = Tracker(options, info, None, new_state(), self._notices)
-            self._tracker.start_trial(info)
+            self._recording = Recording(options, info, None, SweepState(), self._notices)
+            self._recording.tracker.start_trial(info)
 
     def log(self, result: Mapping[str, Any]) -> Mapping[str, Any]:
         """Log the result of the last `algo.train()`, and return it.
 
         If its score enters the top k, this saves a checkpoint, so call it before training on.
         """
-        if self._tracker is None:
+        if self._recording is None:
             self._notices.warn("run.log() was called with no open run, and logs nothing.")
             return result
+        tracker = self._recording.tracker
         with self._notices.guard("logging a result"):
-            wanted = self._tracker.log_result(self._id, result)
-            self._tracker.add_videos(self._id, take_videos(result, self._algo))
+            wanted = tracker.log_result(self._id, result)
+            tracker.add_videos(self._id, take_videos(result, self._algo))
             if result.get("training_iteration") != self._algo.iteration:
                 self._notices.warn(
                     "run.log() got a result that is not the algorithm's latest, so its weights "
@@ -68,13 +70,14 @@ class Run:
             elif wanted:
                 with self._notices.guard("saving a checkpoint"):
                     save = self._algo.save_checkpoint
-                    self._tracker.add_checkpoint(self._id, lambda folder: save(str(folder)))
+                    tracker.add_checkpoint(self._id, lambda folder: save(str(folder)))
         return result
 
     def _close(self, error: BaseException | None) -> None:
-        tracker, self._tracker = self._tracker, None
-        if tracker is None:
+        recording, self._recording = self._recording, None
+        if recording is None:
             return
+        tracker = recording.tracker
         status = "FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED"
         if isinstance(error, SystemExit) and not error.code:
             status = "FINISHED"
@@ -87,7 +90,7 @@ class Run:
                     run.add_folder(Path(self._algo.logdir))
         with self._notices.guard("ending a run"):
             tracker.end_trial(self._id, status)
-        tracker.close(status)
+        recording.close(status)
 
 
 def start_run(

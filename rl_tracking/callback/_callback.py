@@ -12,9 +12,11 @@ from ray.tune import Callback, Checkpoint
 from ray.tune.experiment import Trial
 
 from rl_tracking._notices import Notices
+from rl_tracking._recording import Recording
 from rl_tracking.callback import _trials
 from rl_tracking.callback._footprint import Footprint, name_of
 from rl_tracking.callback._saver import Saver
+from rl_tracking.callback._tune_internals import tune_objective
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib import (
     TUNE_CALLBACK_IN_CONFIG,
@@ -25,12 +27,13 @@ from rl_tracking.rllib import (
     take_videos,
 )
 from rl_tracking.tracker import (
+    Counters,
+    SweepState,
     Tracker,
     TrackingOptions,
     checked_options,
     detach_forgotten,
     link_checkpoint,
-    new_state,
 )
 
 
@@ -47,10 +50,13 @@ class MLflowRLCallback(Callback):
         tracking_token: A bearer token for the server. It is never written to disk.
         save_artifact: Upload each trial's folder of Tune logs when the trial ends.
         log_params_on_trial_end: Log params from the trial's last config instead of its first.
-        metric: The score, as a flat key. By default the mean evaluation return, or the mean
-            training return if no evaluation is configured.
-        mode: "max" or "min".
-        model_name: The registered model. By default the experiment's name.
+        metric: The score, as a flat key. By default `instrument`'s metric; else the mean return
+            of evaluation, or of training if none is configured; else `TuneConfig`'s metric.
+        mode: "max" or "min". By default `TuneConfig`'s if it is for the same metric, else "max".
+        task: A name for the problem that is solved. Scores compare only within one. By default
+            it is the env with its evaluation `env_config`.
+        model_name: The registered model. By default the experiment's name. In a sweep over envs
+            it holds the first env, and each other env gets a model of its own.
         keep_top_k: How many of this sweep's checkpoints stay registered. None registers every
             checkpoint, and 0 none.
         stage: Where the best goes, unless the holder is better. None moves no stage.
@@ -74,7 +80,8 @@ class MLflowRLCallback(Callback):
         save_artifact: bool = False,
         log_params_on_trial_end: bool = False,
         metric: str | None = None,
-        mode: str = "max",
+        mode: str | None = None,
+        task: str | None = None,
         model_name: str | None = None,
         keep_top_k: int | None = 5,
         stage: str | None = "Staging",
@@ -95,6 +102,7 @@ class MLflowRLCallback(Callback):
             log_params_on_trial_end=log_params_on_trial_end,
             metric=metric,
             mode=mode,
+            task=task,
             model_name=model_name,
             keep_top_k=keep_top_k,
             stage=stage,
@@ -110,12 +118,14 @@ class MLflowRLCallback(Callback):
     def _reset(self, restored: dict[str, Any] | None = None) -> None:
         self._notices = Notices()
         self._restored: dict[str, Any] | None = None
-        self._state = restored or new_state()
-        self._resumed = restored is not None
-        self._tracker: Tracker | None = None
+        self._state, self._resumed = SweepState(), False
+        if restored:
+            with self._notices.guard("continuing the runs of the restored sweep"):
+                self._state, self._resumed = SweepState.from_saved(restored, self._options), True
+        self._recording: Recording | None = None
         self._trials: dict[str, Trial] = {}  # Those with an open run
         self._saver = Saver(self._notices)
-        self._footprint = Footprint(self._state.get("requested", {}), self._options, self._notices)
+        self._footprint = Footprint(self._state.requested, self._options, self._notices)
         self._error_before_fit: BaseException | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -128,40 +138,46 @@ class MLflowRLCallback(Callback):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
-        self._options = TrackingOptions(**state["_options"])
+        self._options = TrackingOptions.from_pickle(state["_options"])
         self._reset()
 
     def get_state(self) -> dict[str, Any]:
-        state = self._tracker.state() if self._tracker else self._state
         with self._notices.guard("noting the checkpoints that Tune's state names"):
-            state = state | {"requested": self._footprint.snapshot()}
-        return state
+            self._state.requested = self._footprint.snapshot()
+        return self._state.to_saved()
 
     def set_state(self, state: dict[str, Any]) -> None:
         self._restored = state
 
     def setup(self, *args: Any, **info: Any) -> None:
-        if self._tracker:  # The last fit ended without its last hook.
-            self._tracker.close("KILLED")
+        if self._recording:  # The last fit ended without its last hook.
+            self._recording.close("KILLED")
         self._reset(self._restored)
         self._error_before_fit = sys.exc_info()[1]
 
-    def _open(self, trial: Trial) -> Tracker:
+    def _open(self, trial: Trial, trials: list[Trial]) -> Tracker:
         """The tracker, with a run for this trial. Tune may end a trial that it never started."""
-        if self._tracker is None or trial.trial_id not in self._trials:
-            return self._start(trial)
-        return self._tracker
+        if self._recording is None or trial.trial_id not in self._trials:
+            return self._start(trial, trials)
+        return self._recording.tracker
 
-    def _start(self, trial: Trial) -> Tracker:
+    def _start(self, trial: Trial, trials: list[Trial]) -> Tracker:
         info = _trials.trial_info(trial)
-        if self._tracker is None:
-            name = trial.storage.experiment_dir_name
-            self._tracker = Tracker(
-                self._options, info, name, self._state, self._notices, resumed=self._resumed
+        if self._recording is None:
+            # The first in the search, whichever of them Ray happens to start first.
+            first = _trials.trial_info(trials[0]) if trials and trials[0] is not trial else info
+            self._recording = Recording(
+                self._options,
+                first,
+                trial.storage.experiment_dir_name,
+                self._state,
+                self._notices,
+                resumed=self._resumed,
+                tunes=tune_objective(),
             )
         self._trials[trial.trial_id] = trial
-        self._tracker.start_trial(info)
-        return self._tracker
+        self._recording.tracker.start_trial(info)
+        return self._recording.tracker
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         with self._notices.guard("removing checkpoints from Tune's storage"):
@@ -181,14 +197,17 @@ class MLflowRLCallback(Callback):
             self._saver.started(trial)
             detach_forgotten(trial.storage)
         with self._notices.guard("starting a run"):
-            self._start(trial)
+            self._start(trial, trials)
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
         with self._notices.guard("logging a result"):
-            tracker = self._open(trial)
-            if tracker.log_result(trial.trial_id, result, trial.run_metadata.last_result):
+            tracker = self._open(trial, trials)
+            previous = trial.run_metadata.last_result or {}  # After PBT's copy, it is the donor's.
+            if (donor := previous.get("trial_id", trial.trial_id)) != trial.trial_id:
+                tracker.note_copy(trial.trial_id, donor, Counters.of(previous))
+            if tracker.log_result(trial.trial_id, result):
                 make_room = partial(self._footprint.make_room, trials)
                 self._saver.ask(trial, result, make_room, every=self._options.keep_top_k is None)
             tracker.add_videos(trial.trial_id, take_videos(result, trial))
@@ -209,60 +228,62 @@ class MLflowRLCallback(Callback):
             if _trials.buffers_results(trial) and trial.checkpoint:
                 self._add_checkpoint(trial, *_trials.last_save(trial))
         with self._notices.guard("removing checkpoints from Tune's storage"):
-            best = self._tracker.best_checkpoint(trial.trial_id) if self._tracker else None
+            best = (
+                self._recording.tracker.best_checkpoint(trial.trial_id) if self._recording else None
+            )
             self._footprint.after_save(trial, trials, best, can_load=self._saver.can_load(trial))
 
     def _add_checkpoint(self, trial: Trial, checkpoint: Checkpoint, saved_at: int | None) -> None:
         with self._notices.guard("securing a checkpoint"):
-            if self._tracker:
-                fill = partial(link_checkpoint, checkpoint)
-                self._tracker.add_checkpoint(trial.trial_id, fill, saved_at, name_of(checkpoint))
+            if self._recording:
+                write, name = partial(link_checkpoint, checkpoint), name_of(checkpoint)
+                self._recording.tracker.add_checkpoint(trial.trial_id, write, saved_at, name)
 
     def on_trial_recover(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._log_error(trial)
+        self._log_error(trial, trials)
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._log_error(trial)
-        self._end(trial, "FAILED")
+        self._log_error(trial, trials)
+        self._end(trial, trials, "FAILED")
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        self._end(trial, "FINISHED")
+        self._end(trial, trials, "FINISHED")
 
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         # A time budget or `stop_all` ends trials with no hook. Ctrl-C does so after the last step.
         for trial in [t for t in self._trials.values() if t.status == Trial.TERMINATED]:
-            self._end(trial, "FINISHED")
+            self._end(trial, trials, "FINISHED")
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
-        if (tracker := self._tracker) is None:
+        if (recording := self._recording) is None:
             return
         interrupted = bool(self._trials) or not all(trial.is_finished() for trial in trials)
         for trial in list(self._trials.values()):
-            self._end(trial, "KILLED")
+            self._end(trial, trials, "KILLED")
         # When Tune's loop crashes, this hook is called while the exception is being handled.
         crashed = sys.exc_info()[1] not in (None, self._error_before_fit)
         failed = crashed or all(trial.status == Trial.ERROR for trial in trials)
         with self._notices.guard("removing checkpoints from Tune's storage"):
             self._footprint.close(trials, is_state_saved=not crashed)
-        self._state, self._tracker = tracker.state(), None
+        self._recording = None
         status = "FAILED" if failed else "KILLED" if interrupted else "FINISHED"
-        tracker.close(status, traceback.format_exc() if crashed else None)
+        recording.close(status, traceback.format_exc() if crashed else None)
 
-    def _log_error(self, trial: Trial) -> None:
+    def _log_error(self, trial: Trial, trials: list[Trial]) -> None:
         with self._notices.guard("logging a trial's error"):
-            if run := self._open(trial).run_of(trial.trial_id):
+            if run := self._open(trial, trials).run_of(trial.trial_id):
                 run.add_error(_trials.error_text(trial))
 
-    def _end(self, trial: Trial, status: str) -> None:
+    def _end(self, trial: Trial, trials: list[Trial], status: str) -> None:
         with self._notices.guard("ending a run"):
             try:
-                tracker = self._open(trial)
+                tracker = self._open(trial, trials)
             finally:
                 self._trials.pop(trial.trial_id, None)
                 self._saver.ended(trial)

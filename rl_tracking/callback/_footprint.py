@@ -10,8 +10,8 @@ from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
 from rl_tracking._notices import Notices
-from rl_tracking.callback._hazards import donor_checkpoints
 from rl_tracking.callback._space import Space, saves_to_come
+from rl_tracking.callback._tune_internals import CheckpointList, donor_checkpoints
 from rl_tracking.tracker import TrackingOptions
 
 # Both count checkpoints.
@@ -24,20 +24,16 @@ def name_of(checkpoint: Checkpoint) -> str:
     return "/".join(checkpoint.path.replace("\\", "/").split("/")[-2:])
 
 
-def _manager(trial: Trial) -> Any:
-    return trial.run_metadata.checkpoint_manager
-
-
 def _known_to_tune(trial: Trial) -> set[str]:
     """The checkpoints that a trial lists, or would go on from. PBT gives it another trial's."""
-    manager = _manager(trial)
-    saves = [*manager._checkpoint_results, manager.latest_checkpoint_result]
+    listed = CheckpointList(trial)
+    saves = [*listed.saves, listed.latest]
     return {name_of(save.checkpoint) for save in saves if save}
 
 
-def _go_on_from_newest(manager: Any, saves: list[Any]) -> None:
+def _go_on_from_newest(listed: CheckpointList, saves: list[Any]) -> None:
     newest = max(saves, key=lambda save: name_of(save.checkpoint), default=None)
-    manager._latest_checkpoint_result = newest
+    listed.latest = newest
 
 
 class Footprint:
@@ -66,32 +62,30 @@ class Footprint:
         self, trial: Trial, checkpoint: Checkpoint, *, is_ours: bool, can_load: bool
     ) -> None:
         """Hide from Tune what it must not count when it next applies `num_to_keep`."""
-        manager, self._before_save = _manager(trial), None
-        has_limit = bool(manager.checkpoint_config.num_to_keep)
+        listed, self._before_save = CheckpointList(trial), None
+        has_limit = bool(listed.config.num_to_keep)
         ours = self._ours.setdefault(trial.trial_id, set())
         ours.discard(name_of(checkpoint))  # After a restore, a name may come round again.
         if is_ours and (has_limit or not self._keeps_all or not can_load):
             ours.add(name_of(checkpoint))
         if ours and has_limit:
-            self._before_save = manager._checkpoint_results, is_ours
-            manager._checkpoint_results = [
-                save
-                for save in manager._checkpoint_results
-                if not (is_ours or name_of(save.checkpoint) in ours)
+            self._before_save = listed.saves, is_ours
+            listed.saves = [
+                save for save in listed.saves if not (is_ours or name_of(save.checkpoint) in ours)
             ]
         self._space.measure(checkpoint)
 
     def after_save(
         self, trial: Trial, trials: list[Trial], best: str | None, *, can_load: bool
     ) -> None:
-        manager, ours = _manager(trial), self._ours.get(trial.trial_id)
+        listed, ours = CheckpointList(trial), self._ours.get(trial.trial_id)
         if not ours:
             return
-        self._unhide(manager, ours)
+        self._unhide(listed, ours)
         is_cramped = not self._keeps_all and not self._fits(0, trials)
         if is_cramped or not can_load:  # Without a way to load ours, a retry must start afresh.
-            _go_on_from_newest(manager, self._users_saves(trial))
-        saves, config = manager._checkpoint_results, manager.checkpoint_config
+            _go_on_from_newest(listed, self._users_saves(trial))
+        saves, config = listed.saves, listed.config
         needed: set[str | None] = {*self._in_use(trials)}
         if not is_cramped:
             needed.add(best)
@@ -107,7 +101,7 @@ class Footprint:
         rest = [
             save for save in saves if save not in first and (save in staying or save not in own)
         ]
-        manager._checkpoint_results = first + rest
+        listed.saves = first + rest
         trial.run_metadata.invalidate_cache()
         self._delete_unneeded([trial], trials, at_once=is_cramped)
 
@@ -127,18 +121,18 @@ class Footprint:
 
     def _users_saves(self, trial: Trial) -> list[Any]:
         ours = self._ours.get(trial.trial_id, ())
-        saves = _manager(trial)._checkpoint_results
+        saves = CheckpointList(trial).saves
         return [save for save in saves if name_of(save.checkpoint) not in ours]
 
-    def _unhide(self, manager: Any, ours: set[str]) -> None:
+    def _unhide(self, listed: CheckpointList, ours: set[str]) -> None:
         if self._before_save is None:
             return
         (before, hid_all), self._before_save = self._before_save, None
-        now = manager._checkpoint_results
+        now = listed.saves
         saves = [s for s in before if hid_all or s in now or name_of(s.checkpoint) in ours]
-        manager._checkpoint_results = saves + [save for save in now if save not in before]
-        if manager.checkpoint_config.checkpoint_score_attribute:
-            manager._checkpoint_results.sort(key=manager._get_checkpoint_score)
+        listed.saves = saves + [save for save in now if save not in before]
+        if listed.config.checkpoint_score_attribute:
+            listed.sort_by_score()
 
     def _in_use(self, trials: list[Trial]) -> set[str]:
         latest = (trial.checkpoint for trial in trials)
@@ -201,8 +195,8 @@ class Footprint:
                 or checkpoint.filesystem.get_file_info(checkpoint.path).type != FileType.NotFound
             )
 
-        manager = _manager(trial)
-        saves = manager._checkpoint_results = list(filter(is_there, manager._checkpoint_results))
-        if manager.latest_checkpoint_result and not is_there(manager.latest_checkpoint_result):
-            _go_on_from_newest(manager, saves)
+        listed = CheckpointList(trial)
+        saves = listed.saves = list(filter(is_there, listed.saves))
+        if listed.latest and not is_there(listed.latest):
+            _go_on_from_newest(listed, saves)
         trial.run_metadata.invalidate_cache()

@@ -8,54 +8,14 @@ from ray.tune.experiment import Trial
 from ray.tune.trainable import FunctionTrainable
 
 from rl_tracking._notices import Notices
-from rl_tracking.callback._hazards import may_be_pausing, why_checkpoint_unsafe
+from rl_tracking.callback._hazards import drop_stale_decision, why_checkpoint_unsafe
 from rl_tracking.callback._trials import buffers_results
+from rl_tracking.callback._tune_internals import forgiving_next_save, may_be_pausing
 from rl_tracking.rllib import call_in_trial
 
 # Tune takes any true value. Not being `True`, it shows whether a later callback asked as well.
 _OUR_REQUEST = 1
 _MOST_SKIPPED = 16
-
-
-def _forgiving_next_save() -> Callable[[Any], Any]:
-    """Tune fails a trial whose save raises, but lets it go on if the save gives no checkpoint.
-
-    The function is nested so that it is pickled whole, for nodes that lack this package.
-    """
-
-    def forgive(trainable: Any) -> None:
-        import logging
-        from contextlib import suppress
-        from types import SimpleNamespace
-
-        save, report = trainable.save_checkpoint, trainable._report_class_trainable_checkpoint
-        failed: list[Exception] = []
-
-        def attempt(function: Callable[..., Any], *args: Any) -> Any:
-            try:
-                return None if failed else function(*args)
-            except Exception as error:
-                failed.append(error)
-                logging.getLogger("rl_tracking").exception("rl_tracking: a checkpoint failed")
-
-        def report_once(*args: Any) -> Any:
-            del trainable.save_checkpoint, trainable._report_class_trainable_checkpoint
-            storage = trainable._storage
-            index = storage.current_checkpoint_index
-            reported = attempt(report, *args)
-            if not failed:
-                return reported
-            if storage.current_checkpoint_index != index:
-                # Half a checkpoint would fill the storage, and Tune has not counted this one.
-                with suppress(OSError):
-                    storage.storage_filesystem.delete_dir(storage.checkpoint_fs_path)
-                storage.current_checkpoint_index = index
-            return SimpleNamespace(checkpoint=None, metrics={})
-
-        trainable.save_checkpoint = lambda folder: attempt(save, folder)
-        trainable._report_class_trainable_checkpoint = report_once
-
-    return forgive
 
 
 class Saver:
@@ -104,7 +64,7 @@ class Saver:
             with self._notices.guard("protecting a trial from a failing checkpoint"):
                 if trial.trial_id not in self._awaited:
                     self._awaited.add(trial.trial_id)
-                    call_in_trial(trial, _forgiving_next_save())
+                    call_in_trial(trial, forgiving_next_save())
 
     def _class_of(self, trial: Trial) -> Any:
         # Looking a trainable up is a round trip to Ray, so it is done once.
@@ -151,4 +111,5 @@ class Saver:
 
     def started(self, trial: Trial) -> None:
         self._awaited.discard(trial.trial_id)
+        drop_stale_decision(trial)
         self._hazards[trial.trial_id] = why_checkpoint_unsafe(trial)

@@ -7,6 +7,7 @@ from pathlib import Path
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
+from rl_tracking.callback._tune_internals import CheckpointList
 from rl_tracking.delivery import bytes_in
 
 
@@ -16,7 +17,7 @@ def saves_to_come(trial: Trial, saved: int) -> int:
         return 0
     if not trial.checkpoint_freq:
         return int(bool(trial.checkpoint_at_end))
-    keep = trial.run_metadata.checkpoint_manager.checkpoint_config.num_to_keep or 0
+    keep = CheckpointList(trial).config.num_to_keep or 0
     # Tune deletes the oldest only after the next is there. We look again at each save.
     return 2 if saved < keep else 1
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
+from rl_tracking.callback._tune_internals import CheckpointList
 from rl_tracking.rllib import is_rllib_trial
 from rl_tracking.tracker import TrialInfo, iteration_of
 
@@ -27,7 +28,7 @@ def trial_info(trial: Trial) -> TrialInfo:
 
 def last_save(trial: Trial) -> tuple[Checkpoint, int | None]:
     """The trial's newest checkpoint, with the iteration that its actor had reached."""
-    saved = trial.run_metadata.checkpoint_manager.latest_checkpoint_result
+    saved = CheckpointList(trial).latest
     return saved.checkpoint, iteration_of(saved.metrics)
 
 

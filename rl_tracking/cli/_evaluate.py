@@ -12,6 +12,7 @@ from rl_tracking.cli._play_options import (
     NOT_PROMOTED,
     env_options,
     import_from_working_folder,
+    ranking_options,
     worker_options,
 )
 
@@ -21,6 +22,7 @@ from rl_tracking.cli._play_options import (
 @click.option("--episodes", type=int, help="Episodes for each checkpoint. Default: 10.")
 @click.option("--budget", type=int, help="Instead, spend this many in all on finding the best.")
 @click.option("--seed", type=int, default=0, help="The first episode's seed. Default: 0.")
+@ranking_options
 @env_options
 @worker_options
 @click.option("--work-dir", help="Where finished episodes are kept for resuming.")

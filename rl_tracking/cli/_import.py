@@ -12,8 +12,6 @@ from rl_tracking.errors import ArgumentError, FormatError
 
 class _TerminalNotices(Notices):
     def _emit(self, message: str, cause: str) -> None:
-        if cause.startswith(("outage", "blocked")):  # An import keeps no journal.
-            message = message.partition(" Everything is kept")[0]
         # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
         print(printable(f"Warning: {message}"), file=sys.stderr)
 

@@ -2,15 +2,7 @@ import click
 
 from rl_tracking.cli._common import json_option, print_table, store_options
 
-_SHOWN = [
-    "version",
-    "stage",
-    "score",
-    "score_episodes",
-    "training_iteration",
-    "env_steps",
-    "trial_id",
-]
+_ORIGIN = ("training_iteration", "env_steps", "trial_id")
 
 
 @click.command()
@@ -27,6 +19,7 @@ def command(
 ) -> None:
     """List a model's versions, best first. Without NAME, list the models."""
     from rl_tracking.registry import list_models, registered_models, stage_history
+    from rl_tracking.scores import Tag
 
     if name is None:
         table = registered_models(tracking_uri, registry_uri)
@@ -37,8 +30,8 @@ def command(
     else:
         table = list_models(name, tracking_uri=tracking_uri, registry_uri=registry_uri)
         if not as_json:
-            several = table["score_metric"].nunique() > 1
-            table = table[_SHOWN + ["score_metric"] * several].rename(
-                columns={"score_episodes": "episodes", "training_iteration": "iteration"}
-            )
+            shown = ["version", "stage", Tag.SCORE, Tag.EPISODES, *_ORIGIN]
+            shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
+            names = {Tag.EPISODES: "episodes", "training_iteration": "iteration"}
+            table = table[shown].rename(columns=names)
     print_table(table, as_json)

@@ -48,6 +48,18 @@ def env_options(command: Command) -> Command:
     )
 
 
+def ranking_options(command: Command) -> Command:
+    return _with(
+        command,
+        click.option(
+            "--metric",
+            help="What to rank by: return, length or agents/ID/return. A gate also takes a custom "
+            "metric of the training. Default: return; for a gate, the version's own.",
+        ),
+        click.option("--mode", type=click.Choice(["max", "min"]), help="Which is better."),
+    )
+
+
 def worker_options(command: Command) -> Command:
     return _with(
         command,

@@ -9,6 +9,7 @@ from rl_tracking.cli._play_options import (
     NOT_PROMOTED,
     env_options,
     import_from_working_folder,
+    ranking_options,
     worker_options,
 )
 
@@ -16,12 +17,13 @@ from rl_tracking.cli._play_options import (
 @click.command("promote")
 @click.argument("name")
 @click.argument("stage")
-@click.option("--version", help="The version to promote. Default: the best by score.")
+@click.option("--version", help="Its number, or a stage that it holds. Default: the best by score.")
 @click.option("--gate", is_flag=True, help="Move only if it beats the holder on fresh seeds.")
 @click.option("--margin", type=float, help="By how much it must be better. Default: 0.")
 @click.option("--episodes", type=int, help="Episodes for each of the two. Default: 100.")
 @click.option("--confidence", type=float, help="Of the two-sided interval. Default: 0.95.")
 @click.option("--seed", type=int, help="Repeat the seeds of an earlier gate.")
+@ranking_options
 @env_options
 @worker_options
 @store_options

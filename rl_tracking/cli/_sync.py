@@ -21,8 +21,8 @@ def _send(
 ) -> "Outcome":
     """Send one journal with a progress bar, and say how it went."""
     from rl_tracking._progress import progress_bar
-    from rl_tracking.delivery import Outcome, drain, has_damaged_lines
-    from rl_tracking.report import illustrate
+    from rl_tracking._sending import send_and_draw
+    from rl_tracking.delivery import Drain, Outcome, has_damaged_lines
 
     total = journal.events_left()
     if not total and has_damaged_lines(journal):
@@ -30,15 +30,15 @@ def _send(
         click.echo(printable(f"{journal.folder} {message}"))
         return Outcome(delivered=True)
     with progress_bar("Sending", total) as advance:
-        outcome = drain(
+        drain = Drain(
             journal,
             stall_timeout=stall_timeout,
             first_answer=first_answer,
             best_first=True,
             destination=destination,
-            illustrate=illustrate,
             progress=advance,
         )
+        outcome = send_and_draw(drain)
     if outcome.in_use:
         message = "its sweep is running, and sends it by itself."
     elif not outcome.delivered:

@@ -1,11 +1,12 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
 
 from rl_tracking.delivery._destination import Destination, with_password
-from rl_tracking.delivery._drain import Outcome, drain, environment, request_timeout
+from rl_tracking.delivery._drain import Drain, Outcome, environment, request_timeout
 from rl_tracking.delivery._events import (
     Annotate,
     Best,
     End,
+    Event,
     Illustrate,
     Log,
     Register,
@@ -19,12 +20,13 @@ from rl_tracking.delivery._journal import (
     Sweep,
     default_root,
     find_journals,
+    ranking_key,
 )
+from rl_tracking.delivery._picture_requests import PictureRequest
 from rl_tracking.delivery._rejected import has_damaged_lines
 from rl_tracking.delivery._session import Session
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
 from rl_tracking.delivery._supervisor import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX
-from rl_tracking.delivery._writer import JournalWriter
 
 __all__ = [
     "GAVE_UP",
@@ -34,13 +36,15 @@ __all__ = [
     "Best",
     "DamagedHeaderError",
     "Destination",
+    "Drain",
     "End",
+    "Event",
     "Illustrate",
     "Journal",
-    "JournalWriter",
     "Log",
     "Outcome",
     "Overflow",
+    "PictureRequest",
     "Register",
     "Session",
     "Staged",
@@ -49,11 +53,11 @@ __all__ = [
     "Upload",
     "bytes_in",
     "default_root",
-    "drain",
     "environment",
     "find_journals",
     "has_damaged_lines",
     "link_tree",
+    "ranking_key",
     "request_timeout",
     "with_password",
 ]

@@ -1,40 +1,40 @@
-"""The lane `files` as MLflow calls: artifacts, pictures and, through the registrar, versions."""
+"""The lane `files` as MLflow calls: artifacts and, through a registrar for each env, versions."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
-
-from rl_tracking.delivery._events import Event, Illustrate, Register, Upload
-from rl_tracking.delivery._faults import Fault, classify
+from rl_tracking.delivery._events import Register, Upload
 from rl_tracking.delivery._lane import Delivery
+from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._registrar import Registrar
 from rl_tracking.delivery._staging import Staged
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
-Illustrator = Callable[["MlflowClient", str, str], None]
-
 
 class ArtifactSender:
-    def __init__(self, delivery: Delivery, illustrate: Illustrator | None) -> None:
-        self.registrar = Registrar(delivery)
-        self._delivery = delivery
-        self._illustrate = illustrate
+    """Sends the events of the lane `files`."""
 
-    def send(self, event: Event) -> bool:
-        """Whether a new version was made."""
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._pruner = Pruner(delivery)
+        self._registrars: dict[str | None, Registrar] = {}
+        for env in (None, *delivery.sweep.other_envs):
+            self._registrar(env)
+
+    def _registrar(self, other_env: str | None) -> Registrar:
+        if other_env not in self._registrars:
+            self._registrars[other_env] = Registrar(self._delivery, self._pruner, other_env)
+        return self._registrars[other_env]
+
+    def send(self, event: Upload | Register) -> bool:
+        """Send one event, and say whether it made a new version."""
         if isinstance(event, Register):
-            return self.registrar.register(event)
+            return self._registrar(event.other_env).register(event)
         client, run = self._delivery.store.client, self._delivery.runs.get(event.run)
-        if isinstance(event, Upload):
-            folder = Staged(self._delivery.journal, event.staged).existing_folder()
-            client.log_artifacts(run.id, str(folder))
-        elif isinstance(event, Illustrate) and self._illustrate:
-            try:
-                self._illustrate(client, run.id, event.subject)
-            except Exception as error:
-                # A picture holds no data of its own, so only the server's faults are waited out.
-                if classify(error) is not Fault.REJECTED:
-                    raise
-                self._delivery.notices.warn(f"A picture could not be drawn: {error}", "picture")
+        folder = Staged(self._delivery.journal, event.staged).existing_folder()
+        client.log_artifacts(run.id, str(folder))
         return False
+
+    def watch(self) -> None:
+        for registrar in self._registrars.values():
+            registrar.watch()
+
+    def tidy(self) -> None:
+        for registrar in self._registrars.values():
+            registrar.tidy()

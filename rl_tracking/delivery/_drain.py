@@ -5,13 +5,12 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery._artifact_sender import Illustrator
 from rl_tracking.delivery._destination import Destination
 from rl_tracking.delivery._events import End, Log, Start
 from rl_tracking.delivery._faults import (
@@ -24,8 +23,9 @@ from rl_tracking.delivery._faults import (
 from rl_tracking.delivery._file_lane import FileLane
 from rl_tracking.delivery._journal import Cursor, DamagedHeaderError, Journal, header_for
 from rl_tracking.delivery._lane import Delivery, Lane
+from rl_tracking.delivery._picture_requests import PictureRequest, due
 from rl_tracking.delivery._rejected import Rejected, has_damaged_lines
-from rl_tracking.delivery._retries import Retries
+from rl_tracking.delivery._retries import Retries, Schedule
 from rl_tracking.delivery._run_lane import RunLane
 from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
@@ -49,6 +49,8 @@ def request_timeout(stall_timeout: float) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a drain ended."""
+
     delivered: bool
     rejected: int = 0
     in_use: bool = False  # A running sweep's own sender has the journal.
@@ -85,46 +87,51 @@ def _mlflow_settings(folder: Path, stall_timeout: float) -> Iterator[None]:
         os.chdir(previous_folder)
 
 
-def drain(
-    journal: Journal,
-    *,
-    stall_timeout: float = 60,
-    first_answer: float = math.inf,
-    best_first: bool = False,
-    writer_done: threading.Event | None = None,
-    destination: Destination | None = None,
-    notices: Notices | None = None,
-    illustrate: Illustrator | None = None,
-    progress: Callable[[int], None] = lambda count: None,
-) -> Outcome:
-    """Send the journal, and remove it once its writer is gone and all is sent.
+def _already_set() -> threading.Event:
+    event = threading.Event()
+    event.set()
+    return event
 
-    With `writer_done`, follow the journal until that is set. From then on, give up when the store
-    has failed for `stall_timeout` seconds, or a server has not answered once in `first_answer`.
-    With `best_first`, the best checkpoint that is left then goes ahead of the other files.
+
+@dataclass
+class Drain:
+    """One sending of a journal, which is removed once its writer is gone and all is sent.
+
+    Iterating over it does the work, and sets `outcome`. It yields each request for a picture once
+    that picture's data has arrived: a sweep's after all else, a trial's actions also meanwhile.
+
+    With `writer_done`, it follows the journal until that is set. From then on, it gives up when
+    the store has failed for `stall_timeout` seconds, or a server has not answered once in
+    `first_answer`. With `best_first`, the best checkpoint that is left then goes ahead of the
+    other files. Without `keeps_journal`, the caller deletes what was not sent.
     """
-    if writer_done is None:
-        writer_done = threading.Event()
-        writer_done.set()
 
-    def send() -> Outcome:
+    journal: Journal
+    stall_timeout: float = 60
+    first_answer: float = math.inf
+    best_first: bool = False
+    keeps_journal: bool = True
+    writer_done: threading.Event = field(default_factory=_already_set)
+    destination: Destination | None = None
+    notices: Notices = field(default_factory=Notices)
+    progress: Callable[[int], None] = lambda count: None
+    outcome: Outcome = field(default=Outcome(delivered=False), init=False)
+
+    def __iter__(self) -> Generator[PictureRequest, None, None]:
         try:
-            stored = journal.destination()  # This also checks the format.
-        except DamagedHeaderError:
-            if destination is None:
-                raise
-            stored = destination
-        sender = _Sender(journal, destination or stored, notices or Notices(), writer_done)
-        return sender.run(stall_timeout, first_answer, best_first, illustrate, progress)
+            self.outcome = yield from self._when_it_is_ours()
+        finally:
+            self.journal.remove_if_emptied()
 
-    try:
+    def _when_it_is_ours(self) -> Generator[PictureRequest, None, Outcome]:
+        journal, writer_done = self.journal, self.writer_done
         while journal.exists() or not writer_done.is_set():
             if not journal.exists():  # The disk has had no space for it so far.
                 writer_done.wait(0.5)
             elif lock := journal.try_lock("sender", 0.2):
                 try:
                     if journal.exists():
-                        return send()
+                        return (yield from self._send())
                 finally:
                     lock.release()
             elif writer_done.is_set() and journal.exists():
@@ -133,14 +140,21 @@ def drain(
                 if writer:
                     writer.release()
         if journal.overflow.header:
-            return send()
+            return (yield from self._send())
         if journal.folder.is_dir():  # Another sender finished it, and our lock made it again.
             _empty_if_unused(
                 journal, lambda: {f.suffix for f in journal.folder.iterdir()} <= {".lock"}
             )
         return Outcome(delivered=True)
-    finally:
-        journal.remove_if_emptied()
+
+    def _send(self) -> Generator[PictureRequest, None, Outcome]:
+        try:
+            stored = self.journal.destination()  # This also checks the format.
+        except DamagedHeaderError:
+            if self.destination is None:
+                raise
+            stored = self.destination
+        return _Sender(self, self.destination or stored).run()
 
 
 def _empty_if_unused(journal: Journal, is_finished: Callable[[], bool]) -> None:
@@ -184,14 +198,12 @@ def _end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> No
 
 
 class _Sender:
-    def __init__(
-        self,
-        journal: Journal,
-        destination: Destination,
-        notices: Notices,
-        writer_done: threading.Event,
-    ) -> None:
-        self._retries = Retries(writer_done)
+    """Runs both lanes of a journal whose lock is held."""
+
+    def __init__(self, drain: Drain, destination: Destination) -> None:
+        journal, notices = drain.journal, drain.notices
+        self._drain = drain
+        self._retries = Retries(drain.writer_done)
         self._journal = journal
         self._destination = destination
         self._notices = notices
@@ -211,9 +223,9 @@ class _Sender:
     def _report(self, error: BaseException, failures: int) -> None:
         if classify(error) is not Fault.PASSING:
             verb = "refuses us" if is_about_credentials(error) else "cannot be written to"
+            kept = f" Everything is kept in {self._journal.folder}." * self._drain.keeps_journal
             self._notices.warn(
-                f"{self._destination} {verb}: {explain(error)} Everything is kept in "
-                f"{self._journal.folder}.",
+                f"{self._destination} {verb}: {explain(error)}{kept}",
                 f"blocked {explain(error)[:25]}",
             )
         elif failures >= 2:
@@ -222,22 +234,13 @@ class _Sender:
     def _report_outage(self, reason: str) -> None:
         self._has_reported_outage = True
         advice = "" if self._delivery.store.is_connected else f" {_CHECK_THE_ADDRESS}"
+        kept = " Everything is kept, and is sent when it is back." * self._drain.keeps_journal
         self._notices.warn(
-            f"{self._destination} is not answering: {reason}{advice} Everything is kept, and is "
-            "sent when it is back.",
-            "outage",
+            f"{self._destination} is not answering: {reason}{advice}{kept}", "outage"
         )
 
-    def run(
-        self,
-        stall_timeout: float,
-        first_answer: float,
-        best_first: bool,
-        illustrate: Illustrator | None,
-        progress: Callable[[int], None],
-    ) -> Outcome:
-        runs = RunLane(self._delivery)
-        files = FileLane(self._delivery, runs, illustrate, best_first)
+    def run(self) -> Generator[PictureRequest, None, Outcome]:
+        runs, files = RunLane(self._delivery), FileLane(self._delivery, self._drain.best_first)
         threads = [threading.Thread(target=lane.run, daemon=True) for lane in (runs, files)]
 
         def is_finished() -> bool:
@@ -249,19 +252,25 @@ class _Sender:
             )
 
         try:
-            with _mlflow_settings(self._destination.working_folder, stall_timeout):
+            with _mlflow_settings(self._destination.working_folder, self._drain.stall_timeout):
                 for thread in threads:
                     thread.start()
                 try:
-                    self._retries.training_done.wait()
+                    yield from self._while_training(files)
                     _end_abandoned_runs(self._journal, runs, self._notices)
                     self._delivery.complete.set()
-                    self._wait([runs, files], stall_timeout, first_answer, progress)
+                    self._wait([runs, files])
+                    if runs.is_delivered and files.is_delivered:
+                        yield from self._last_pictures(files)
                 finally:
                     self._retries.stop.set()
                 for thread in threads:
                     thread.join(1)  # One that hangs in a request is left to end with the process.
-            if delivered := runs.is_delivered and files.is_delivered:
+            if (
+                delivered := runs.is_delivered
+                and files.is_delivered
+                and not files.picture_requests()
+            ):
                 self._delivery.rejected.keep_unnamed_files()
                 _empty_if_unused(self._journal, is_finished)
         finally:
@@ -269,18 +278,41 @@ class _Sender:
         never_answered = self._has_reported_outage and not self._delivery.store.is_connected
         return Outcome(delivered, rejected, never_answered=never_answered)
 
-    def _wait(
-        self,
-        lanes: list[Lane],
-        stall_timeout: float,
-        first_answer: float,
-        progress: Callable[[int], None],
-    ) -> None:
-        """Until each lane has ended or stopped advancing."""
+    def _while_training(self, files: FileLane) -> Iterator[PictureRequest]:
+        training_done = self._retries.training_done
+        while not training_done.wait(1):
+            for request in due(r for r in files.picture_requests() if r.event.subject == "actions"):
+                if not (files.failing_since or training_done.is_set()):
+                    yield request
+                    request.settle()
+
+    def _last_pictures(self, files: FileLane) -> Iterator[PictureRequest]:
+        """Yield requests until all are done, or the store has failed for too long."""
+        for request in files.picture_requests():
+            request.next_try = Schedule(0.5, 3)
+        advanced_at = time.monotonic()
+        files.commit()  # The last one may have been done after the lane's last step.
+        while requests := files.picture_requests():
+            for request in due(requests):
+                yield request
+                error = request.settle()
+                files.commit()
+                is_late = time.monotonic() - advanced_at > self._drain.stall_timeout
+                if error is None:
+                    advanced_at = time.monotonic()
+                    self._drain.progress(1)
+                elif is_late or classify(error) is Fault.BLOCKED:
+                    self._report(error, 2)
+                    return
+            time.sleep(0.03)
+
+    def _wait(self, lanes: list[Lane]) -> None:
+        """Wait until each lane has ended or stopped advancing."""
+        stall_timeout, first_answer = self._drain.stall_timeout, self._drain.first_answer
         began, shown = time.monotonic(), sum(lane.sent for lane in lanes)
         while working := [lane for lane in lanes if not lane.has_ended]:
             sent, now = sum(lane.sent for lane in lanes), time.monotonic()
-            progress(sent - shown)
+            self._drain.progress(sent - shown)
             shown = sent
             silent_for = now - max(began, self._retries.answered_at)
             is_remote = self._destination.is_remote

@@ -5,6 +5,7 @@ These fields are a stored format: a change that an older release would misread n
 """
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from types import UnionType
@@ -27,6 +28,8 @@ class Start:
 
 @dataclass
 class Log:
+    """A run's metrics at one step."""
+
     run: str
     time_ms: int
     step: int
@@ -35,6 +38,8 @@ class Log:
 
 @dataclass
 class Annotate:
+    """Tags and params for a run."""
+
     run: str
     tags: dict[str, str] = field(default_factory=dict)
     params: dict[str, str] = field(default_factory=dict)
@@ -53,6 +58,8 @@ class Best:
 
 @dataclass
 class End:
+    """A run ends with this status."""
+
     run: str
     time_ms: int
     status: str
@@ -74,7 +81,7 @@ class Register:
     staged: str
     key: str
     sweep: str
-    model: str | None  # None: named after the experiment
+    model: str | None  # The first env's; None: named after the experiment
     path: str
     tags: dict[str, str]
     description: dict[str, Any]
@@ -82,11 +89,12 @@ class Register:
     stage: str | None
     seal: list[int] | None = None  # Shows whether the files were rewritten; see `_staging.py`.
     size: int | None = None  # Their bytes, which an interrupted copy of the journal lacks
+    other_env: str | None = None  # Its env, if not the sweep's first. `sweep` is then that env's.
 
 
 @dataclass
 class Illustrate:
-    """Pictures are drawn from what the run holds."""
+    """A request for pictures of what a run holds. The drain hands it on, and draws nothing."""
 
     run: str
     subject: str  # "sweep" or "actions"
@@ -98,7 +106,7 @@ Event = RunEvent | FileEvent
 
 # Each lane has its own files, cursor and thread, so that uploads never hold metrics up.
 LANES = ("runs", "files")
-_OPENING = b'{"event":"'
+_DECODER = json.JSONDecoder()
 _TYPES = {kind.__name__: kind for kind in Event.__args__}
 
 
@@ -112,9 +120,21 @@ def encode(event: Event) -> bytes:
 
 
 def decode(line: bytes) -> Event:
-    """Raises ValueError for a line that is no event."""
-    try:
+    """The event on a journal's line. Raises ValueError for a line that is no event."""
+    return _event_from(json.loads(line))
+
+
+def decode_if(line: bytes, *kinds: type) -> Event | None:
+    """The event on a line if it is one of these kinds, else None."""
+    with suppress(ValueError, KeyError, TypeError):
         record = json.loads(line)
+        if _TYPES[record["event"]] in kinds:
+            return _event_from(record)
+    return None
+
+
+def _event_from(record: Any) -> Event:
+    try:
         event: Event = from_record(_TYPES[record["event"]], record)
     except (KeyError, TypeError) as error:
         raise ValueError(f"no event: {error!r}") from error
@@ -145,13 +165,12 @@ def _fits(value: Any, kind: Any) -> bool:
 
 def salvage(line: bytes) -> list[Event]:
     """The whole events in a damaged line. Damage to a line's end joins it with the next."""
-    events = []
-    for piece in line.split(_OPENING)[1:]:
-        with suppress(ValueError):
-            events.append(decode(_OPENING + piece.rstrip(b"\0\n")))
+    events, text, end = [], line.decode(errors="replace"), 0
+    for brace in re.finditer(r"\{", text):
+        if brace.start() >= end:
+            with suppress(ValueError, RecursionError):
+                record, after = _DECODER.raw_decode(text, brace.start())
+                if text[brace.start() : after].isascii():  # As it was written, so not damaged
+                    events.append(_event_from(record))
+                    end = after
     return events
-
-
-def opening(*kinds: type) -> tuple[bytes, ...]:
-    """How the lines of these events begin, for reading past the others quickly."""
-    return tuple(_OPENING + kind.__name__.encode() + b'"' for kind in kinds)

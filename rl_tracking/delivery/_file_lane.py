@@ -6,15 +6,16 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from rl_tracking.delivery._artifact_sender import ArtifactSender, Illustrator
+from rl_tracking.delivery._artifact_sender import ArtifactSender
 from rl_tracking.delivery._events import Event, Illustrate, Register, Upload
 from rl_tracking.delivery._faults import Fault, classify, explain, retry_after
-from rl_tracking.delivery._journal import Cursor, Journal
+from rl_tracking.delivery._journal import Cursor
 from rl_tracking.delivery._lane import Delivery, Lane, read_lines
+from rl_tracking.delivery._picture_requests import PictureRequest
 from rl_tracking.delivery._rejected import event_text
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.delivery._staging import Staged, bytes_in
-from rl_tracking.registry import merit
+from rl_tracking.scores import Score, top_k
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
 # those that wait fall out of the top k meanwhile, and are never sent.
@@ -26,29 +27,48 @@ _SLOWEST_BYTES_PER_S = 20_000
 
 @dataclass(eq=False)
 class _Entry:
-    event: Event
-    staged: Staged | None
+    event: Upload | Register
+    staged: Staged
     next_try: Schedule = field(default_factory=lambda: Schedule(0.5, 300))
     failures: int = 0
     refusal: Exception | None = None
     is_done: bool = False
 
 
-class FileLane(Lane):
-    """The cursor stays before the first event that is left. Later ones that are done are marked."""
+@dataclass
+class _Pace:
+    """When the next checkpoint of one env may go."""
 
-    def __init__(
-        self, delivery: Delivery, run_lane: Lane, illustrate: Illustrator | None, best_first: bool
-    ) -> None:
+    wants_best: bool  # Whether its best goes ahead of all else, once training is over
+    uploads: int = 0
+    next_upload_at: float = 0.0
+
+    @property
+    def is_spaced(self) -> bool:
+        return self.uploads >= _UNSPACED_UPLOADS
+
+    def count_upload(self) -> None:
+        self.uploads += 1
+        gap = _FIRST_GAP_S * _GAP_GROWTH ** min(self.uploads - _UNSPACED_UPLOADS, 100)
+        self.next_upload_at = time.monotonic() + min(gap, _LONGEST_GAP_S)
+
+
+class FileLane(Lane):
+    """Sends files in the order of their urgency, and sets requests for pictures aside.
+
+    The cursor stays before the first event that is left. Later ones that are done are marked.
+    """
+
+    def __init__(self, delivery: Delivery, best_first: bool) -> None:
         super().__init__(delivery)
         self.cursor = self._read_to = delivery.journal.cursor("files")
-        self._run_lane = run_lane
-        self._sender = ArtifactSender(delivery, illustrate)
-        self._wants_best = best_first
-        self._lines: deque[tuple[Cursor, list[_Entry]]] = deque()  # Those after the cursor
+        self._sender = ArtifactSender(delivery)
+        self._best_first = best_first
+        self._paces: dict[str | None, _Pace] = {}  # By env
+        # The lines after the cursor
+        self._lines: deque[tuple[Cursor, list[_Entry | PictureRequest]]] = deque()
         self._waiting: list[_Entry] = []
-        self._uploads = 0
-        self._next_upload_at = 0.0
+        self._requests: list[PictureRequest] = []
         self._final_refusals: set[str] | None = None  # A set from the last round on
 
     def _step(self, is_complete: bool) -> bool:
@@ -61,40 +81,55 @@ class FileLane(Lane):
             self.is_idle = False
             self._attempt(entry)
         elif is_complete and not self._waiting:
-            self._sender.registrar.tidy()
+            self._sender.tidy()
             self.is_delivered = True
-        elif is_complete and self._run_lane.has_ended and not self._run_lane.is_delivered:
-            self.has_ended = all(map(_needs_every_run, self._waiting))
         elif not any(isinstance(waiting.event, Register) for waiting in self._waiting):
-            self._sender.registrar.watch()
-        self._commit()
+            self._sender.watch()
+        self.commit()
         return entry is not None
 
     def _read(self) -> None:
-        journal = self._delivery.journal
-        for line in read_lines(journal, "files", self._read_to):
+        for line in read_lines(self._delivery.journal, "files", self._read_to):
             if line.damaged:
                 self._delivery.rejected.add_unreadable(line.damaged)
-            entries = [_Entry(event, _files_of(event, journal)) for event in line.events]
-            self._lines.append((line.end, entries))
-            self._waiting += entries
+            self._lines.append((line.end, [self._queue(event) for event in line.events]))
             self._read_to = line.end
+
+    def _queue(self, event: Event) -> _Entry | PictureRequest:
+        if isinstance(event, Illustrate):
+            self._requests.append(request := PictureRequest(event, self._delivery))
+            return request
+        assert isinstance(event, Upload | Register)
+        if isinstance(event, Register):
+            self._paces.setdefault(event.other_env, _Pace(self._best_first))
+        self._waiting.append(entry := _Entry(event, Staged(self._delivery.journal, event.staged)))
+        return entry
+
+    def picture_requests(self) -> list[PictureRequest]:
+        """The open requests whose run has no upload left to wait for. Any thread may ask."""
+        requests = [request for request in list(self._requests) if not request.is_done]
+        uploading = {e.event.run for e in list(self._waiting) if isinstance(e.event, Upload)}
+        return [request for request in requests if request.event.run not in uploading]
 
     def _choose(self) -> _Entry | None:
         is_over = self._delivery.store.retries.training_done.is_set()
-        is_spaced = self._uploads >= _UNSPACED_UPLOADS and not is_over
-        if is_spaced or (self._wants_best and is_over):
-            best = self._best_checkpoint()
-            is_due = is_over or time.monotonic() >= self._next_upload_at
-            if best and (is_due or self._is_short_of_space(best)):
-                self._wants_best &= not is_over
-                return best
+        for env, pace in self._paces.items():
+            if pace.wants_best if is_over else pace.is_spaced:
+                best = self._best_checkpoint(env)
+                is_due = is_over or time.monotonic() >= pace.next_upload_at
+                if best and (is_due or self._is_short_of_space(best)):
+                    pace.wants_best &= not is_over
+                    return best
         for entry in self._waiting:
-            is_early = _needs_every_run(entry) and not self._run_lane.is_delivered
-            if entry.next_try.is_due() and not (
-                is_early or (is_spaced and _can_be_displaced(entry))
-            ):
+            own_pace = self._pace_of(entry)
+            if entry.next_try.is_due() and (is_over or not (own_pace and own_pace.is_spaced)):
                 return entry
+        return None
+
+    def _pace_of(self, entry: _Entry) -> _Pace | None:
+        """Only a checkpoint that a better one can displace gains by waiting."""
+        if isinstance(entry.event, Register) and entry.event.keep is not None:
+            return self._paces[entry.event.other_env]
         return None
 
     def _is_short_of_space(self, entry: _Entry) -> bool:
@@ -104,17 +139,16 @@ class FileLane(Lane):
             return bool(disk.total) and disk.free < _ROOM_TO_WAIT * _size(entry.staged)
         return False
 
-    def _best_checkpoint(self) -> _Entry | None:
-        """Of equal scores the earlier leads, and of checkpoints without one the later."""
-        merits = {}
+    def _best_checkpoint(self, env: str | None) -> _Entry | None:
+        due: dict[_Entry, Score | None] = {}
         for entry in list(self._waiting):
-            if isinstance(entry.event, Register):
+            if isinstance(entry.event, Register) and entry.event.other_env == env:
                 if _has_nothing_to_send(entry):
                     self._finish(entry)
                 elif entry.next_try.is_due():
-                    merits[entry] = merit(entry.event.tags)
-        scored = max(merits.values(), default=0) > float("-inf")
-        return max(merits if scored else reversed(merits), key=merits.__getitem__, default=None)
+                    due[entry] = Score.from_tags(entry.event.tags)
+        best = top_k(due.items(), 1, lambda pair: pair[1].merit if pair[1] else None)
+        return best[0][0] if best else None
 
     def _attempt(self, entry: _Entry) -> None:
         if _has_nothing_to_send(entry):
@@ -130,15 +164,10 @@ class FileLane(Lane):
                 self._note_error(entry, error)
             else:
                 self._finish(entry)
-                if is_new_version and _can_be_displaced(entry):
-                    self._space_the_next_upload()
+                if is_new_version and (pace := self._pace_of(entry)):
+                    pace.count_upload()
             finally:
                 self.allowance_s = 0
-
-    def _space_the_next_upload(self) -> None:
-        self._uploads += 1
-        gap = _FIRST_GAP_S * _GAP_GROWTH ** min(self._uploads - _UNSPACED_UPLOADS, 100)
-        self._next_upload_at = time.monotonic() + min(gap, _LONGEST_GAP_S)
 
     def _note_error(self, entry: _Entry, error: Exception) -> None:
         fault = classify(error)
@@ -166,15 +195,15 @@ class FileLane(Lane):
         self._finish(entry)
 
     def _finish(self, entry: _Entry) -> None:
-        if entry.staged:
-            shutil.rmtree(entry.staged.outbox, ignore_errors=True)
-            entry.staged.discard()
+        shutil.rmtree(entry.staged.outbox, ignore_errors=True)
+        entry.staged.discard()
         entry.is_done = True
         self._waiting.remove(entry)
         self._note_progress(1)
 
-    def _commit(self) -> None:
-        passed: list[_Entry] = []
+    def commit(self) -> None:
+        """Move the cursor past what is done. Another thread may, once the lane has ended."""
+        passed: list[_Entry | PictureRequest] = []
         cursor = self.cursor
         while self._lines and all(entry.is_done for entry in self._lines[0][1]):
             cursor, entries = self._lines.popleft()
@@ -183,28 +212,18 @@ class FileLane(Lane):
             is_written = self._delivery.journal.commit("files", cursor)
             self.cursor = cursor
             for entry in passed:
-                if entry.staged and is_written:  # Else the next sender needs the marks.
+                if isinstance(entry, PictureRequest):
+                    self._requests.remove(entry)
+                elif is_written:  # Else the next sender needs the marks.
                     entry.staged.remove()
 
 
-def _files_of(event: Event, journal: Journal) -> Staged | None:
-    return Staged(journal, event.staged) if isinstance(event, Upload | Register) else None
-
-
-def _needs_every_run(entry: _Entry) -> bool:
-    return isinstance(entry.event, Illustrate) and entry.event.subject == "sweep"
-
-
-def _can_be_displaced(entry: _Entry) -> bool:
-    return isinstance(entry.event, Register) and entry.event.keep is not None
-
-
 def _has_nothing_to_send(entry: _Entry) -> bool:
-    return bool(entry.staged and entry.staged.is_discarded() and not entry.staged.outbox.exists())
+    return entry.staged.is_discarded() and not entry.staged.outbox.exists()
 
 
-def _size(staged: Staged | None) -> int:
+def _size(staged: Staged) -> int:
     try:
-        return bytes_in(staged.folder) if staged else 0
+        return bytes_in(staged.folder)
     except OSError:  # The driver is discarding it.
         return 0

@@ -22,9 +22,11 @@ from typing import Any, BinaryIO
 
 from filelock import BaseFileLock, FileLock, Timeout
 
+from rl_tracking._text import digest
 from rl_tracking.delivery._destination import Destination
-from rl_tracking.delivery._events import FORMAT_VERSION, LANES, decode, from_record, opening
+from rl_tracking.delivery._events import FORMAT_VERSION, LANES, decode_if, from_record
 from rl_tracking.errors import FormatError
+from rl_tracking.registry import model_for_env, safe_model_name
 
 HEADER = "journal.json"
 REJECTED_SUFFIX = ".rejected"
@@ -47,7 +49,10 @@ def write_atomically(path: Path, data: Any) -> None:
 
 @dataclass(frozen=True)
 class Sweep:
-    """What the sender must know even if no event that is left says it. Old journals lack it."""
+    """A sweep's settings, which the sender needs even if no event that is left has them.
+
+    Old journals lack them.
+    """
 
     key: str | None = None
     name: str | None = None
@@ -55,6 +60,19 @@ class Sweep:
     model: str | None = None  # None: named after the experiment
     keep: int | None = 0
     stage: str | None = None
+    default_experiment: str | None = None  # The experiment's name, unless the user chose one
+    other_envs: list[str] = field(default_factory=list)  # Those after the first
+
+    def model_for(self, experiment: str, other_env: str | None) -> str:
+        """The name of the first env's model, or of another env's."""
+        first = self.model or safe_model_name(experiment)
+        is_default = self.model is None and experiment == self.default_experiment
+        return model_for_env(first, other_env, is_default=is_default) if other_env else first
+
+
+def ranking_key(sweep_key: str, other_env: str | None) -> str:
+    """The key that the versions of one of a sweep's envs share."""
+    return digest(f"{sweep_key} {other_env}", 24) if other_env else sweep_key
 
 
 def header_for(destination: Destination, sweep: Sweep) -> dict[str, Any]:
@@ -188,11 +206,9 @@ class Journal:
 
     def events(self, lane: str, cursor: Cursor, *kinds: type) -> Iterator[tuple[Any, Cursor]]:
         """The events of these kinds after the cursor, each with the place after it."""
-        wanted = opening(*kinds)
         for line, segment, offset in self.lines(lane, cursor):
-            if line.startswith(wanted):
-                with suppress(ValueError):
-                    yield decode(line), Cursor(segment, offset)
+            if event := decode_if(line, *kinds):
+                yield event, Cursor(segment, offset)
 
     def is_delivered(self, lane: str, cursor: Cursor | None = None) -> bool:
         return next(self.lines(lane, cursor or self.cursor(lane)), None) is None

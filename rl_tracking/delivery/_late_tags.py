@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from rl_tracking.scores import BEST_SCORE, Tag, is_better
 from rl_tracking.store import DESCRIPTION_TAG
 
 # Tags that change during a run. Each group has one tag that only grows, or for a score improves.
 _CHANGING = {
-    "best_score": ("best_trial_id", "best_trial_name", "score_metric", DESCRIPTION_TAG),
+    BEST_SCORE: ("best_trial_id", "best_trial_name", Tag.METRIC, DESCRIPTION_TAG),
     "failures": ("error",),
     "pbt_exploits": ("pbt_donor",),
 }
@@ -22,9 +23,8 @@ def without_outdated(tags: Mapping[str, str], stored: Mapping[str, str]) -> dict
     outdated: set[str] = set()
     for leader, followers in _CHANGING.items():
         with suppress(KeyError, ValueError):
-            gain = float(tags[leader]) - float(stored[leader])
-            is_minimised = leader == "best_score" and stored.get("score_mode") == "min"
-            if gain > 0 if is_minimised else gain < 0:
+            mode = {**stored, **tags}.get(Tag.MODE, "") if leader == BEST_SCORE else "max"
+            if is_better(float(stored[leader]), float(tags[leader]), mode):
                 outdated |= {leader, *followers}
     return {name: value for name, value in tags.items() if name not in outdated}
 

@@ -12,7 +12,7 @@ from rl_tracking.delivery._late_tags import can_be_outdated, with_its_leader, wi
 from rl_tracking.delivery._retries import side_by_side
 from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
-from rl_tracking.results import is_better
+from rl_tracking.scores import BEST_SCORE, Tag, is_better
 
 Reject = Callable[[Event, Exception], None]
 
@@ -27,10 +27,11 @@ class _Pending:
 
 
 class MetricSender:
-    """`memory` is saved with the cursor. For each open run, it holds what a restore found there.
+    """Sends the events of the lane `runs`.
 
     Tune's saved state is older than its last result, so a restored trial repeats some steps, and
-    its best score may have been beaten already. Only MLflow knows how far the run had come.
+    its best score may have been beaten already. Only MLflow knows how far the run had come, so
+    `memory`, which is saved with the cursor, holds for each open run what a restore found there.
 
     Events that were set aside, or are in a spare journal, arrive after later ones. So a status or
     a tag that changes is compared with the run's before it is set.
@@ -88,7 +89,7 @@ class MetricSender:
             elif isinstance(event, Best):
                 if is_better(event.score, before.get("best"), before.get("mode", "max")):
                     step = max(event.step, before.get("step", 0))
-                    pending.metrics.append(Metric("best_score", event.score, event.time_ms, step))
+                    pending.metrics.append(Metric(BEST_SCORE, event.score, event.time_ms, step))
                     pending.tags |= event.tags
             elif isinstance(event, Start):
                 memory[key] = self._start(event)
@@ -108,8 +109,9 @@ class MetricSender:
             self._store.client.update_run(run_id, status="RUNNING")
         return {
             "step": max((metric.step for metric in run.data.to_proto().metrics), default=-1),
-            "best": run.data.metrics.get("best_score"),
-            "mode": event.mode,
+            "best": run.data.metrics.get(BEST_SCORE),
+            # State that was saved before the first result may not know the mode yet.
+            "mode": run.data.tags.get(Tag.MODE, event.mode),
             "has_params": bool(run.data.params),
         }
 
@@ -161,6 +163,6 @@ def _has_ended_since(run: Any, time_ms: int) -> bool:
 
 def _keeping_best(metrics: dict[str, float], before: dict[str, Any]) -> dict[str, float]:
     best = before.get("best")
-    if best is None or is_better(metrics.get("best_score", best), best, before["mode"]):
+    if best is None or is_better(metrics.get(BEST_SCORE, best), best, before["mode"]):
         return metrics
-    return {name: best if name == "best_score" else value for name, value in metrics.items()}
+    return {name: best if name == BEST_SCORE else value for name, value in metrics.items()}

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._journal import write_atomically
@@ -10,12 +11,12 @@ from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.registry import (
     Version,
-    delete_files,
     delete_version,
     files_are_shared,
     is_deleted,
     surplus,
 )
+from rl_tracking.store import Feature, supports
 
 
 class Pruner:
@@ -68,8 +69,10 @@ class Pruner:
             delete_version(self._delivery.store.client, version.name, version.number)
 
     def _delete_files(self) -> None:
+        from rl_tracking.store import delete_files  # It imports MLflow, which the driver does not.
+
         client = self._delivery.store.client
-        while self._notes:
+        while self._notes and supports(client, Feature.DELETION):
             version = self._notes[0]
             is_gone = version.number == 0 or is_deleted(client, version)
             if is_gone and not files_are_shared(client, version):
@@ -86,4 +89,4 @@ class Pruner:
 
     def _save(self) -> None:
         with suppress(OSError):  # On a full disk, only a kill loses the notes.
-            write_atomically(self._path, [vars(note) for note in self._notes])
+            write_atomically(self._path, [asdict(note) for note in self._notes])

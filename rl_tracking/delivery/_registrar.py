@@ -3,63 +3,70 @@
 import shutil
 import tempfile
 import time
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 from rl_tracking import flavor
 from rl_tracking.delivery._events import Register
 from rl_tracking.delivery._faults import Fault, classify, explain
+from rl_tracking.delivery._journal import ranking_key
 from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._runs import RunAddress
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
 from rl_tracking.errors import NotFoundError, RLTrackingError
 from rl_tracking.registry import (
-    SWEEP_TAG,
+    ModelUpload,
     Version,
     alias_for,
-    create_version,
-    ensure_model,
     holder_of,
-    merit,
     offer_stage,
     offer_tag,
-    registered_model,
-    safe_model_name,
+    register_version,
     search_versions,
     would_stay,
     write_card,
 )
+from rl_tracking.scores import Tag, top_k
 from rl_tracking.store import KEY_TAG
 
 _WATCH_S = 10
 
 
+class _RewrittenError(Exception):
+    """A checkpoint's files changed while they were being uploaded."""
+
+
 def _best(versions: list[Version]) -> Version | None:
-    scored = (version for version in versions if version.score is not None)
-    return max(scored, key=lambda version: (merit(version.tags), -version.number), default=None)
+    scored = sorted((v for v in versions if v.score is not None), key=lambda v: v.number)
+    return next(iter(top_k(scored, 1, lambda version: version.merit)), None)
 
 
 class Registrar:
-    def __init__(self, delivery: Delivery) -> None:
+    """Keeps the model of one of a sweep's envs: its versions, its top k and its stage."""
+
+    def __init__(self, delivery: Delivery, pruner: Pruner, other_env: str | None) -> None:
         self._delivery = delivery
-        self._sweep = delivery.sweep
-        self._pruner = Pruner(delivery)
+        self._pruner = pruner
+        self._other_env = other_env
+        sweep = delivery.sweep
+        self._sweep = replace(sweep, key=sweep.key and ranking_key(sweep.key, other_env))
         # Without a top k the sweep's versions are many, so the best is kept in mind instead.
         self._leading: list[Version] = []
         self._watched_at = 0.0
 
     @property
     def _name(self) -> str:
-        return self._sweep.model or safe_model_name(self._delivery.store.experiment.name)
+        return self._sweep.model_for(self._delivery.store.experiment.name, self._other_env)
 
     def _ours(self) -> list[Version]:
         client, key = self._delivery.store.client, self._sweep.key
-        return search_versions(client, self._name, (SWEEP_TAG, key)) if key else []
+        return search_versions(client, self._name, (Tag.RANKING, key)) if key else []
 
     def register(self, event: Register) -> bool:
-        """Whether a new version was made. Safe to repeat after any error."""
+        """Make a checkpoint a version, and say whether it is new. Safe to repeat after an error."""
         stage = event.stage or self._sweep.stage
         self._sweep = replace(
             self._sweep, key=event.sweep, model=event.model, keep=event.keep, stage=stage
@@ -74,44 +81,50 @@ class Registrar:
             if leading and not ours:
                 self._warn_that_none_is_left()
         version = next((v for v in ours if v.tags.get(KEY_TAG) == event.key), None)
+        card_errors: list[Exception] = []
         if is_new := version is None:
-            if (version := self._create(event, ours)) is None:
+            if (version := self._create(event, ours, card_errors.append)) is None:
                 return False
             ours.append(version)
         try:
             if stage and (best := _best(ours)) and best.number == version.number:
                 self._offer(stage, version)
-            self._write_card(event, version)
+            if card_errors or not is_new:  # A description that fails must not hold the stage up.
+                self._write_card_again(event, version)
         finally:
             self._pruner.prune(ours, event.keep)
         self._leading = [_best(ours) or version]
         return is_new
 
-    def _create(self, event: Register, ours: list[Version]) -> Version | None:
-        client, name = self._delivery.store.client, self._name
-        run, staged = (
-            self._delivery.runs.get(event.run),
-            Staged(self._delivery.journal, event.staged),
-        )
-        tags = {**event.tags, KEY_TAG: event.key, SWEEP_TAG: event.sweep}
-        source = f"{run.artifact_uri}/{event.path}"
+    def _create(
+        self, event: Register, ours: list[Version], on_card_error: Callable[[Exception], None]
+    ) -> Version | None:
+        run = self._delivery.runs.get(event.run)
+        staged = Staged(self._delivery.journal, event.staged)
+        tags = {**event.tags, KEY_TAG: event.key, Tag.RANKING: event.sweep}
         if ".." in Path(event.path).parts or Path(event.path).is_absolute():
             raise ValueError(f"{event.path!r} is outside the run")
-        if not ours:
-            try:
-                registered_model(client, name)
-            except NotFoundError:
-                ensure_model(client, name)
+
+        def check_upload() -> None:
+            if not self._has_its_weights(event, staged):
+                raise _RewrittenError
+
         has_begun = staged.outbox.exists()
         is_wanted = not event.keep or would_stay(tags, ours, event.keep)
-        with ExitStack() as cleanup:
+        with ExitStack() as cleanup, suppress(_RewrittenError):
             if is_wanted and (model := self._assemble(event, staged, run, cleanup)):
-                has_begun = True
-                client.log_artifacts(run.id, str(model), event.path)
-                if self._has_its_weights(event, staged):
-                    return create_version(client, name, source, run.id, tags)
+                has_begun, kind = True, event.description["kind"]
+                return register_version(
+                    self._delivery.store.client,
+                    self._name,
+                    ModelUpload(model, kind, run.id, run.artifact_uri, event.path),
+                    tags,
+                    model_exists=bool(ours),
+                    check_upload=check_upload,
+                    on_card_error=on_card_error,
+                )
         if has_begun:
-            self._pruner.abandon(name, source, run.id)
+            self._pruner.abandon(self._name, f"{run.artifact_uri}/{event.path}", run.id)
         return None
 
     def _assemble(
@@ -163,10 +176,10 @@ class Registrar:
         if reason:
             self._delivery.notices.warn(reason, f"stage stays {version.name}")
 
-    def _write_card(self, event: Register, version: Version) -> None:
+    def _write_card_again(self, event: Register, version: Version) -> None:
         client, kind = self._delivery.store.client, event.description["kind"]
         try:
-            write_card(client, version.name, version.number, version.tags, kind)
+            write_card(client, version, kind)
         except Exception as error:
             if classify(error) is not Fault.REJECTED:
                 raise

@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,7 +12,16 @@ from filelock import BaseFileLock
 from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from rl_tracking._notices import Notices
-from rl_tracking.delivery._events import LANES, Event, Illustrate, Log, Upload, encode, lane_of
+from rl_tracking.delivery._events import (
+    LANES,
+    Event,
+    Illustrate,
+    Log,
+    Register,
+    Upload,
+    encode,
+    lane_of,
+)
 from rl_tracking.delivery._journal import Journal, Overflow
 from rl_tracking.delivery._staging import Staged
 
@@ -90,6 +99,7 @@ class JournalWriter:
             if self._header:
                 if journal.exists():  # A restore appends, so that its events follow the kill's.
                     journal.destination()  # This checks the format.
+                    self._list_envs(journal.sweep().other_envs)
                 journal.write_header(self._header)
         except Exception:
             lock.release()
@@ -99,12 +109,23 @@ class JournalWriter:
     def append(self, event: Event) -> None:
         if self._stand_in:
             return self._stand_in.append(event)
+        is_new_env = isinstance(event, Register) and self._list_envs([event.other_env])
+        if is_new_env and self._header and self._lock:
+            with suppress(OSError):  # The event names its env too.
+                self.journal.write_header(self._header)
         lane = self._lanes[lane_of(event)]
         if isinstance(event, Log) and len(lane.unwritten) > _MAX_UNWRITTEN_BYTES:
             self.dropped += 1
         else:
             lane.unwritten += encode(event)
         self._flush()
+
+    def _list_envs(self, envs: Sequence[str | None]) -> bool:
+        """Add envs to the header's list, and say whether any was new."""
+        listed = self._header["sweep"]["other_envs"] if self._header else []
+        new = [env for env in envs if env and env not in listed]
+        listed += new
+        return bool(new)
 
     def _flush(self) -> None:
         try:
@@ -127,6 +148,10 @@ class JournalWriter:
     def stage(self, fill: Callable[[Path], object]) -> Staged:
         """Have `fill` put files into a new staged folder."""
         return Staged.filled_by(fill, (self._stand_in or self).journal)
+
+    def discard(self, staged: str) -> None:
+        """Free the files of a checkpoint that need not be sent any more."""
+        Staged(self.journal, staged).discard()
 
     def now_or_later(self, what: str, action: Callable[[], object]) -> None:
         """Do something that needs space. If there is none, the latest of each `what` waits."""

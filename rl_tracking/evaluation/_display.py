@@ -14,8 +14,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rl_tracking._text import printable_line
+from rl_tracking._text import interval_text, number_text, printable_line
 from rl_tracking.evaluation._standings import Row
+from rl_tracking.scores import direction
 
 _ROWS_SHOWN = 20
 _NARROWEST_COLUMN = 12
@@ -58,13 +59,15 @@ def _layout(
         [
             str(place),
             printable_line(row.checkpoint.removeprefix(folder)),
-            number(row.mean),
-            interval(row.ci_low, row.ci_high),
-            number(row.std),
-            number(row.q10),
+            number_text(row.mean),
+            interval_text(row.ci_low, row.ci_high),
+            number_text(row.std),
+            number_text(row.q10),
             str(row.episodes),
-            f"{number(row.diff)} {interval(row.diff_low, row.diff_high)}" if place > 1 else "",
-            *(number(row.metrics.get(name, math.nan)) for name in others),
+            f"{number_text(row.diff)} {interval_text(row.diff_low, row.diff_high)}"
+            if place > 1
+            else "",
+            *(number_text(row.metrics.get(name, math.nan)) for name in others),
         ]
         for place, row in enumerate(shown, 1)
     ]
@@ -83,12 +86,12 @@ def _layout(
 
 
 def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[str]:
-    direction = "higher" if settings["mode"] == "max" else "lower"
-    notes = [f"Ranked by {settings['metric']} ({direction} is better) on {settings['env']}."]
+    better = direction(settings["mode"])
+    notes = [f"Ranked by {settings['metric']} ({better} is better) on {settings['env']}."]
     if rows[0].selection_episodes:
         notes.append(
             f"The winner's score is from {rows[0].episodes} seeds unused in selection, where it "
-            f"had {number(rows[0].selection_mean)}. Other rows show their selection episodes."
+            f"had {number_text(rows[0].selection_mean)}. Other rows show their selection episodes."
         )
     elif ties := sum(not (row.diff_high < 0 or row.diff_low > 0) for row in rows[1:]):
         notes.append(
@@ -98,16 +101,6 @@ def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[
     if capped := sum(row.capped for row in rows):
         notes.append(f"{capped} episode(s) were cut at {settings['max_episode_steps']} steps.")
     return notes
-
-
-def number(value: float) -> str:
-    if math.isnan(value):
-        return "-"
-    return f"{value + 0.0:.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0.0:.4g}"
-
-
-def interval(low: float, high: float) -> str:
-    return "" if math.isnan(low) else f"[{number(low)}, {number(high)}]"
 
 
 def _shared_folder(labels: list[str]) -> str:

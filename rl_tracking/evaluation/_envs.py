@@ -16,8 +16,9 @@ from gymnasium.envs.registration import EnvSpec
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._fingerprint import fingerprint
-from rl_tracking.policy import absent_name, as_settings, read_settings, read_spaces_only
-from rl_tracking.results import PlainConfig
+from rl_tracking.policy import absent_name, read_settings, read_spaces_only
+from rl_tracking.results import PlainConfig, evaluation_env, merged
+from rl_tracking.scores import Task
 
 _notices = Notices()
 _HOW_TO_GIVE_AN_ENV = (
@@ -54,7 +55,7 @@ class EnvChooser:
             raise ArgumentError(f"No env is known as {env!r}. {_HOW_TO_GIVE_AN_ENV}")
 
     def choose(self, checkpoint: Path) -> EnvChoice:
-        stored, _ = _evaluation_env(read_settings(checkpoint, read_spaces_only))
+        stored, _ = evaluation_env(read_settings(checkpoint, read_spaces_only))
         name = stored if isinstance(stored, str) else absent_name(stored, classes_only=True)
         if self._name is not None:
             return EnvChoice(self._name, self._given[0], self._name == name, self._given[1])
@@ -72,12 +73,12 @@ class EnvChooser:
 
 def env_factory(
     choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any] | None
-) -> tuple[Callable[[], Any], str]:
-    """A function that makes one env, and words for that env and its config."""
+) -> tuple[Callable[[], Any], str, Task]:
+    """A function that makes one env, words for that env and its config, and its task."""
     maker, name, config = choice.maker, choice.name, dict(env_config or {})
     if choice.inherits_config:
-        stored, stored_config = _evaluation_env(read_settings(checkpoint))
-        config = _merged(stored_config, config)
+        stored, stored_config = evaluation_env(read_settings(checkpoint))
+        config = merged(stored_config, config)
         if maker is None:
             if not callable(stored) or absent_name(stored):
                 raise ArgumentError(
@@ -87,25 +88,11 @@ def env_factory(
             maker, name = stored, _name_of(stored)
 
     words = json.dumps(PlainConfig(config).data, sort_keys=True)
-    return lambda: _make(maker, config), f"{name} {words}" if config else name
-
-
-def _evaluation_env(settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-    overrides = as_settings(settings.get("evaluation_config") or {})
-    configs = [source.get("env_config") for source in (settings, overrides)]
-    merged: dict[str, Any] = {}
-    for config in configs:
-        merged = _merged(merged, config if isinstance(config, dict) else {})
-    return overrides.get("env") or settings.get("env"), merged
-
-
-def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Nested dicts merge, as they do in RLlib's `environment(env_config=...)`."""
-    merged = dict(base)
-    for key, value in overrides.items():
-        both = isinstance(value, dict) and isinstance(base.get(key), dict)
-        merged[key] = _merged(base[key], value) if both else value
-    return merged
+    return (
+        lambda: _make(maker, config),
+        f"{name} {words}" if config else name,
+        Task.of(name, config),
+    )
 
 
 def _make(maker: Any, config: dict[str, Any]) -> Any:

@@ -8,7 +8,7 @@ from rl_tracking.evaluation._episode import Episode, Played
 
 
 class EpisodeCache:
-    """One small file for each checkpoint, env and set of rules; one line for each batch."""
+    """Finished episodes: a file for each checkpoint, env and set of rules, a line for a batch."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -25,13 +25,13 @@ class EpisodeCache:
                 record = json.loads(line)
                 episodes = [Episode(*fields) for fields in record["episodes"]]
                 seeds = range(episodes[0].seed, episodes[-1].seed + 1)
-                batches[seeds] = Played(episodes, record["env"])
+                batches[seeds] = Played(episodes, record["env"], record["task"])
             except (ValueError, LookupError, TypeError):
                 continue  # Torn by a kill; that batch is played again.
         return batches
 
     def add(self, key: str, played: Played) -> None:
-        record = json.dumps({"env": played.env, "episodes": played.episodes})
+        record = json.dumps({"env": played.env, "task": played.task, "episodes": played.episodes})
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with (self.folder / f"{key}.jsonl").open("a", encoding="utf-8") as file:

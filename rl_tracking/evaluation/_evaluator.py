@@ -28,13 +28,14 @@ from rl_tracking.evaluation._sources import Candidate
 from rl_tracking.evaluation._worker import Batch, without_folder
 from rl_tracking.flavor import checkpoint_in
 from rl_tracking.policy import require_new_stack
+from rl_tracking.scores import Task, merit
 from rl_tracking.selection import EpisodeScores
 
 _DOWNLOADS_AT_ONCE = 8
 
 
 class Evaluator:
-    """Candidates go by their position. One that fails is out for good, with its reason."""
+    """Plays candidates, which go by their position. One that fails is out, with its reason."""
 
     def __init__(
         self,
@@ -47,6 +48,7 @@ class Evaluator:
         self.episodes: list[list[Episode]] = [[] for _ in candidates]
         self.errors: dict[int, str] = {}
         self.envs: dict[int, str] = {}
+        self.tasks: dict[int, Task] = {}
         self._rules = options.rules
         _require_picklable(env=env, **self._rules._asdict())
         self._chooser = EnvChooser(env)
@@ -99,9 +101,9 @@ class Evaluator:
                 continue
             episodes = [episode for batch in played for episode in batch.episodes]
             self.episodes[index] += episodes
-            self.envs[index] = played[0].env
+            self.envs[index], self.tasks[index] = played[0].env, Task.from_tag(played[0].task)
             values = [episode.score(self.options.metric) for episode in episodes]
-            scores[index] = self.options.sign * np.array(values)
+            scores[index] = merit(np.array(values, float), self.options.mode)
         return scores
 
     def _jobs(self, index: int, batches: list[range]) -> Iterator[Job]:

@@ -1,8 +1,8 @@
 """The files that a worker needs to play a checkpoint. Workers share no disk with the driver."""
 
+import glob
 import hashlib
 import os
-from collections.abc import Iterator
 from pathlib import Path
 
 from rl_tracking.flavor import CHECKPOINT_FOLDER, CODE_FOLDER, MLMODEL
@@ -37,8 +37,7 @@ def content_hash(files: Files) -> str:
     return total.hexdigest()
 
 
-def _names(folder: Path) -> Iterator[str]:
-    skip = len(str(folder)) + 1
-    for parent, _, names in os.walk(folder, followlinks=True):
-        for name in names:
-            yield f"{parent}/{name}"[skip:].replace(os.sep, "/")
+def _names(folder: Path) -> list[str]:
+    # Unlike Path.rglob, this follows links to folders.
+    found = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
+    return [name.replace(os.sep, "/") for name in found if (folder / name).is_file()]

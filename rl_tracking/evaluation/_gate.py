@@ -1,4 +1,4 @@
-"""Challenger against holder on fresh seeds, and the rule that decides between them."""
+"""The gate's episodes: challenger against holder, on fresh seeds."""
 
 import secrets
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from rl_tracking.evaluation._jobs import settings_of
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
 from rl_tracking.evaluation._sources import Registered
 from rl_tracking.registry import Version
+from rl_tracking.scores import merit
 from rl_tracking.selection import PROMOTED, estimate, judge, paired_difference
 
 
@@ -33,7 +34,7 @@ def contest(
         scores = evaluator.play(range(len(versions)), range(first, first + episodes))
     for index, error in sorted(evaluator.errors.items()):
         raise CheckpointError(f"{versions[index].uri} could not play, so nothing moved. {error}")
-    if len(set(evaluator.envs.values())) > 1:
+    if len(set(evaluator.tasks.values())) > 1:
         raise ArgumentError(
             f"The challenger plays {evaluator.envs[0]} and the holder {evaluator.envs[1]}, so "
             "nothing moved. Pass env and env_config (--env, --env-config) to compare them on one."
@@ -48,13 +49,13 @@ def contest(
         "seed": first - SEED_LIMIT,
         "margin": float(margin),
         "confidence": float(confidence),
-        "challenger_mean": estimate(options.sign * scores[0]).mean,
+        "challenger_mean": estimate(merit(scores[0], options.mode)).mean,
     }
     if len(versions) == 1:
         return PROMOTED, evidence
     advantage = paired_difference(scores[0], scores[1], confidence)
     evidence |= {
-        "holder_mean": estimate(options.sign * scores[1]).mean,
+        "holder_mean": estimate(merit(scores[1], options.mode)).mean,
         "advantage": advantage.mean,
         "advantage_low": advantage.low,
         "advantage_high": advantage.high,

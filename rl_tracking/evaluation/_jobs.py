@@ -4,17 +4,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rl_tracking._notices import logger
+from rl_tracking._validation import checked
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._leaderboard import Leaderboard
 from rl_tracking.evaluation._options import (
     SEED_LIMIT,
     EpisodeMetrics,
     EvaluationOptions,
-    require_whole,
+    whole,
 )
 from rl_tracking.evaluation._sources import Finder
 from rl_tracking.evaluation._standings import Row, episode_record, measured_row
 from rl_tracking.results import PlainConfig
+from rl_tracking.scores import top_k
 from rl_tracking.selection import EpisodeScores, select, split_budget
 
 
@@ -54,12 +56,12 @@ def evaluate_checkpoints(
         max_concurrent=max_concurrent,
         **options,
     )
-    require_whole("episodes", episodes)
-    require_whole("seed", seed, 0, SEED_LIMIT - episodes)
+    checked("episodes", episodes, whole())
+    checked("seed", seed, whole(0, SEED_LIMIT - episodes))
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
     with Evaluator(candidates, env, chosen, len(candidates) * episodes) as evaluator:
         scores = evaluator.play(range(len(candidates)), range(seed, seed + episodes))
-    order = sorted(scores, key=lambda index: -scores[index].mean())
+    order = top_k(scores, None, lambda index: scores[index].mean())
     return _leaderboard(evaluator, order, {"episodes": episodes, "seed": seed})
 
 
@@ -88,10 +90,10 @@ def select_best(
         **options: The other keywords of `evaluate_checkpoints`.
     """
     chosen = EvaluationOptions.of(**options)
-    require_whole("budget", budget)
-    require_whole("seed", seed, 0, SEED_LIMIT - budget)
+    checked("budget", budget, whole())
+    checked("seed", seed, whole(0, SEED_LIMIT - budget))
     if final_episodes is not None:
-        require_whole("final_episodes", final_episodes, 2)
+        checked("final_episodes", final_episodes, whole(2))
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
     shares = split_budget(budget, len(candidates), final_episodes)
     with Evaluator(candidates, env, chosen, budget) as evaluator:
@@ -109,7 +111,10 @@ def select_best(
 
 def settings_of(evaluator: Evaluator) -> dict[str, Any]:
     options = evaluator.options
-    envs = list(dict.fromkeys(evaluator.envs[index] for index in sorted(evaluator.envs)))
+    # Configs that differ only in a seed or a port are one task, which the first describes.
+    envs = list(
+        {evaluator.tasks[i]: evaluator.envs[i] for i in sorted(evaluator.envs)[::-1]}.values()
+    )
     return {
         "env": envs[0] if len(envs) == 1 else f"{len(envs)} different envs",
         "env_config": PlainConfig(options.env_config or {}).data,
@@ -147,11 +152,12 @@ def _leaderboard(
             "rl_tracking: %d of %d checkpoints failed; the leaderboard's error column says why",
             *(len(evaluator.errors), len(labels)),
         )
-    if len(set(evaluator.envs.values())) > 1:
+    if len(set(evaluator.tasks.values())) > 1:
         logger.warning(
             "rl_tracking: these checkpoints were trained on different envs or env configs, and "
             "each played its own. Pass env and env_config to compare them on one."
         )
     described = {**settings_of(evaluator), **{key: int(value) for key, value in settings.items()}}
     uris = options.tracking_uri, options.registry_uri
-    return Leaderboard(rows, records, described, evaluator.candidates, uris)
+    task = evaluator.tasks[order[0]] if order else None
+    return Leaderboard(rows, records, described, evaluator.candidates, uris, task)

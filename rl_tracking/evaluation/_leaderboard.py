@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._display import as_html, as_text
+from rl_tracking.evaluation._publishing import publish, register_winner
 from rl_tracking.evaluation._sources import Candidate
+from rl_tracking.evaluation._spreadsheets import spreadsheet_text
 from rl_tracking.evaluation._standings import Row
+from rl_tracking.scores import Task
+from rl_tracking.store import connect
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Leaderboard:
@@ -31,10 +33,12 @@ class Leaderboard:
         settings: Mapping[str, Any],
         candidates: Sequence[Candidate],
         uris: tuple[str | None, str | None],
+        task: Task | None = None,
     ) -> None:
         self._rows, self._episodes, self._settings = list(rows), episodes, settings
         self._candidates = {candidate.label: candidate for candidate in candidates}
         self._uris = uris
+        self._task = task  # The best checkpoint's
 
     @property
     def best(self) -> Row:
@@ -84,17 +88,23 @@ class Leaderboard:
 
         Registered versions get `eval_*` tags; their `score` from training stays as it is.
         """
-        from rl_tracking.evaluation._publishing import publish
-
-        return publish(self, experiment_name, run_name, *self._store(tracking_uri, registry_uri))
+        files = {
+            "leaderboard.csv": self.to_csv(),
+            "leaderboard.json": self.to_json(),
+            "episodes.csv": spreadsheet_text(self.episodes_to_pandas()),
+        }
+        client = connect(*self._store(tracking_uri, registry_uri), create=True)
+        return publish(
+            client, self._rows, self._candidates, self._settings, files, experiment_name, run_name
+        )
 
     def register_best(
         self, name: str, *, tracking_uri: str | None = None, registry_uri: str | None = None
     ) -> int:
         """Make the best checkpoint a version of the model `name`, and return its number."""
-        from rl_tracking.evaluation._publishing import register_best
-
-        return register_best(self, name, *self._store(tracking_uri, registry_uri))
+        best, uris = self.best, self._store(tracking_uri, registry_uri)
+        candidate = self._candidates[best.checkpoint]
+        return register_winner(candidate, best, self._settings, self._task, name, *uris)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -105,9 +115,9 @@ class Leaderboard:
     def _repr_html_(self) -> str:
         return as_html(self._rows, self._settings)
 
-    def _store(self, *given: str | None) -> tuple[Any, ...]:
+    def _store(self, tracking: str | None, registry: str | None) -> tuple[str | None, str | None]:
         """A registry goes with its tracking store, so a new store does not inherit the old one."""
-        return given if given[0] else (self._uris[0], given[1] or self._uris[1])
+        return (tracking, registry) if tracking else (self._uris[0], registry or self._uris[1])
 
     def _records(self) -> list[dict[str, Any]]:
         rows = [row.columns() for row in self._rows]
@@ -115,17 +125,6 @@ class Leaderboard:
         if "budget" not in self._settings:
             del names["selection_mean"], names["selection_episodes"]
         return [{name: row.get(name, math.nan) for name in (*names, "error")} for row in rows]
-
-
-def spreadsheet_text(table: "pd.DataFrame") -> str:
-    """CSV in which a spreadsheet finds no formula."""
-
-    def defused(cell: Any) -> Any:
-        is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
-        return f"'{cell}" if is_formula else cell
-
-    safe = table.apply(lambda column: column.map(defused)).rename(columns=defused)
-    return str(safe.to_csv(index=False, lineterminator="\n"))
 
 
 def _is_not_finite(value: Any) -> bool:

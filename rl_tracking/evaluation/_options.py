@@ -1,15 +1,19 @@
 """What the caller chose, checked before any work starts."""
 
-import math
 import os
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, NamedTuple
 
+from pydantic import Field, InstanceOf
+
+from rl_tracking._validation import Number, Whole, checked_fields
 from rl_tracking.errors import ArgumentError
 
-RETURN = "return"
+RETURN, LENGTH = "return", "length"
+PLAYED_PREFIX = "evaluate/"  # Of the metric of a version that an evaluation registered
+AGENT_RETURN = re.compile(r"agents/(.+)/return")
 # Seeds below this are the caller's; a promotion gate draws its own from above it.
 SEED_LIMIT = 2**30
 
@@ -25,19 +29,35 @@ class Rules(NamedTuple):
     max_episode_steps: int
 
 
+def is_built_in(metric: str) -> bool:
+    """Whether every episode measures it, without `episode_metrics`."""
+    return metric in (RETURN, LENGTH) or bool(AGENT_RETURN.fullmatch(metric))
+
+
+def whole(least: int = 1, most: int | None = None) -> Any:
+    """The type of a whole number within limits."""
+    limits = f"of at least {least}" if most is None else f"from {least} to {most}"
+    return Annotated[Whole, Field(ge=least, le=most), f"{{name}} must be a whole number {limits}"]
+
+
+_Count = Annotated[Whole, Field(ge=1), "{name} must be a whole number of at least 1"]
+
+
 @dataclass(frozen=True)
 class EvaluationOptions:
     """The keywords that `evaluate_checkpoints`, `select_best` and a gated `promote` share."""
 
-    env_config: Mapping[str, Any] | None = None
+    env_config: Annotated[InstanceOf[Mapping[Any, Any]] | None, "give a dict"] = None
     deterministic: bool = True
-    episode_metrics: EpisodeMetrics | None = None
-    metric: str = RETURN
-    mode: str = "max"
-    max_episode_steps: int = 100_000
-    step_timeout: float = 300
-    batch_size: int = 10
-    max_concurrent: int | None = None
+    episode_metrics: Annotated[
+        EpisodeMetrics | None, "give a dict of name: func(episode) -> number"
+    ] = None
+    metric: Annotated[str, "give the name of an episode metric, or 'return'"] = RETURN
+    mode: Annotated[Literal["max", "min"], "give 'max' or 'min'"] = "max"
+    max_episode_steps: _Count = 100_000
+    step_timeout: Annotated[Number, Field(gt=0, lt=10**8), "give a finite number of seconds"] = 300
+    batch_size: _Count = 10
+    max_concurrent: Annotated[Whole | None, Field(ge=1), "give a number of workers, or None"] = None
     work_dir: str | os.PathLike[str] = ".rl_tracking/evaluations"
     resume: bool = True
     progress: bool = True
@@ -46,31 +66,22 @@ class EvaluationOptions:
 
     @classmethod
     def of(cls, **given: Any) -> "EvaluationOptions":
-        """None stands for the default."""
-        known = [field.name for field in fields(cls)]
-        if unknown := given.keys() - set(known):
-            raise ArgumentError(f"Unknown option {min(unknown)!r}. Options: {', '.join(known)}.")
-        return cls(**{name: value for name, value in given.items() if value is not None})
+        """The options that a user gave, in which None stands for the default."""
+        defaults = vars(cls())
+        filled = {
+            key: defaults.get(key) if value is None else value for key, value in given.items()
+        }
+        return cls(**checked_fields(cls, filled))
 
     def __post_init__(self) -> None:
-        if not isinstance(self.env_config or {}, Mapping):
-            raise ArgumentError(f"env_config must be a dict, not {self.env_config!r}.")
         metrics = self.episode_metrics or {}
-        if not isinstance(metrics, Mapping) or not all(
-            isinstance(name, str) and callable(func) for name, func in metrics.items()
-        ):
-            raise ArgumentError("episode_metrics must be a dict of name: func(episode) -> number.")
         if RETURN in metrics:
             raise ArgumentError(f"{RETURN!r} is always measured; give that metric another name.")
-        if self.metric not in (known := [RETURN, *metrics]):
-            raise ArgumentError(f"metric must be one of {known}, not {self.metric!r}.")
-        if self.mode not in ("max", "min"):
-            raise ArgumentError(f"mode must be 'max' or 'min', not {self.mode!r}.")
-        require_whole("max_episode_steps", self.max_episode_steps)
-        require_whole("batch_size", self.batch_size)
-        require_number("step_timeout", self.step_timeout, above=0, below=10**8)
-        if self.max_concurrent is not None:
-            require_whole("max_concurrent", self.max_concurrent)
+        if self.metric not in (known := [RETURN, *metrics]) and not is_built_in(self.metric):
+            raise ArgumentError(
+                f"metric must be one of {known}, {LENGTH!r} or 'agents/ID/return', not "
+                f"{self.metric!r}. episode_metrics adds others."
+            )
 
     @property
     def rules(self) -> Rules:
@@ -80,23 +91,3 @@ class EvaluationOptions:
             dict(self.episode_metrics or {}),
             int(self.max_episode_steps),
         )
-
-    @property
-    def sign(self) -> int:
-        """Turns a score so that higher is better."""
-        return 1 if self.mode == "max" else -1
-
-
-def require_whole(name: str, value: Any, least: int = 1, most: float = math.inf) -> None:
-    whole = isinstance(value, Integral) and not isinstance(value, bool)
-    if not whole or not least <= value <= most:
-        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise ArgumentError(f"{name} must be a whole number {limits}, not {value!r}.")
-
-
-def require_number(
-    name: str, value: Any, above: float = -math.inf, below: float = math.inf
-) -> None:
-    if not isinstance(value, Real) or not above < float(value) < below:
-        limits = "" if above == -math.inf else f" between {above:g} and {below:g}"
-        raise ArgumentError(f"{name} must be a finite number{limits}, not {value!r}.")

@@ -58,7 +58,7 @@ def play(
     config = dict(options.env_config or {})
     if frames is not None or window:
         config["render_mode"] = "human" if window else "rgb_array"
-    make_env, _ = env_factory(EnvChooser(env).choose(checkpoint), checkpoint, config)
+    make_env, *_ = env_factory(EnvChooser(env).choose(checkpoint), checkpoint, config)
     on_step = (lambda envs: None) if frames is None else frames.shoot
     for seed in seeds:
         yield from play_episodes(inference, make_env, [seed], options.rules, on_step)

@@ -2,20 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from rl_tracking._validation import Number, checked
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._options import (
     SEED_LIMIT,
     EvaluationOptions,
-    require_number,
-    require_whole,
+    whole,
 )
-from rl_tracking.registry import alias_for, best_of, holder_of, move_stage, numbered, read_versions
+from rl_tracking.registry import (
+    alias_for,
+    holder_of,
+    move_stage,
+    named_version,
+    read_versions,
+    sole_best,
+)
+from rl_tracking.scores import direction
 from rl_tracking.store import connect
 
 # With fewer, a few lucky episodes in a row give an interval of no width.
 _FEWEST_EPISODES = 10
+_Margin = Annotated[Number, Field(allow_inf_nan=False), "give a finite number"]
+_Confidence = Annotated[Number, Field(gt=0.5, lt=1), "give a number between 0.5 and 1"]
 
 
 @dataclass(frozen=True)
@@ -45,10 +57,15 @@ class Promotion:
         if not self.evidence or "advantage" not in self.evidence:
             return outcome
         return outcome + (
-            "\nOn {episodes} fresh seeds: {challenger_mean:.4g} against {holder_mean:.4g}. "
+            "\nOn {episodes} fresh seeds: {challenger_mean:.4g} against {holder_mean:.4g}, in "
+            "{metric} ({better} is better). "
             "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
             "{advantage_high:.4g}]; the margin to clear is {margin:g}."
-        ).format(**self.evidence, percent=100 * self.evidence["confidence"])
+        ).format(
+            **self.evidence,
+            percent=100 * self.evidence["confidence"],
+            better=direction(self.evidence["mode"]),
+        )
 
 
 def promote(
@@ -68,14 +85,16 @@ def promote(
 ) -> Promotion:
     """Move `stage` to `version`, by default the one with the best score, and record the move.
 
+    If some scores cannot be compared, none is the best: an error lists their groups.
+
     With `gate=True`, or any of the keywords after it, the version and the stage's holder first
-    play the same fresh seeds. The stage moves only if the whole interval of the version's
-    advantage lies above `margin`.
+    play the same fresh seeds, and are measured by the version's own metric and mode. The stage
+    moves only if the whole interval of the version's advantage lies above `margin`.
 
     Args:
         name: The registered model.
         stage: Such as "Staging" or "Production".
-        version: The challenger's number.
+        version: A number, or the stage that it holds, such as "Staging".
         gate: Whether the move needs evidence.
         margin: By how much the challenger must be better. Default: 0.
         episodes: How many each of the two plays. Default: 100.
@@ -88,7 +107,7 @@ def promote(
         **options: The other keywords of `evaluate_checkpoints`.
     """
     alias = alias_for(stage)
-    chosen = EvaluationOptions.of(**options)
+    EvaluationOptions.of(**options | {"metric": None})  # The version may bring that metric.
     given = {"margin": margin, "episodes": episodes, "confidence": confidence, "seed": seed}
     asked = [key for key, value in {**given, "env": env, **options}.items() if value is not None]
     if gate is False and asked:
@@ -97,16 +116,18 @@ def promote(
 
     client = connect(tracking_uri, registry_uri)
     if version is None:
-        challenger = best_of(read_versions(client, name), name)
+        challenger = sole_best(read_versions(client, name), name)
     else:
-        challenger = numbered(client, name, version)
+        challenger = named_version(client, name, version)
     holder = holder_of(client, name, alias)
     previous = holder.number if holder else None
     verdict, evidence = "unchanged" if previous == challenger.number else "promoted", None
     if (gate or asked) and verdict != "unchanged":
         from rl_tracking.evaluation._gate import contest
+        from rl_tracking.evaluation._own_objective import gate_options
 
         players = [challenger, holder] if holder else [challenger]
+        chosen = gate_options(client, players, options)
         verdict, evidence = contest(client, players, env, chosen, **terms)
         now = holder_of(client, name, alias)
         if (now.number if now else None) != previous:
@@ -131,9 +152,9 @@ def checked_terms(
         "confidence": 0.95 if confidence is None else confidence,
         "seed": seed,
     }
-    require_number("margin", terms["margin"])
-    require_whole("episodes", terms["episodes"], _FEWEST_EPISODES)
-    require_number("confidence", terms["confidence"], above=0.5, below=1)
+    checked("margin", terms["margin"], _Margin)
+    checked("episodes", terms["episodes"], whole(_FEWEST_EPISODES))
+    checked("confidence", terms["confidence"], _Confidence)
     if seed is not None:
-        require_whole("seed", seed, 0, SEED_LIMIT - terms["episodes"])
+        checked("seed", seed, whole(0, SEED_LIMIT - terms["episodes"]))
     return terms

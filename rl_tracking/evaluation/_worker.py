@@ -45,7 +45,7 @@ class Worker:
                 write_files(batch.files, Path(folder))
                 checkpoint = checkpoint_in(Path(folder))
                 inference = load_inference(checkpoint)
-                make_env, env = env_factory(batch.env, checkpoint, batch.rules.env_config)
+                make_env, env, task = env_factory(batch.env, checkpoint, batch.rules.env_config)
                 with Watchdog(batch.step_timeout) as watchdog:
                     episodes = play_episodes(
                         inference, make_env, batch.seeds, batch.rules, watchdog.feed
@@ -56,7 +56,7 @@ class Worker:
                 return Played([], error=str(error), worth_retrying=True)
             except (Exception, SystemExit) as error:
                 return Played([], error=_with_place(error), worth_retrying=True)
-        return Played(episodes, env)
+        return Played(episodes, env, task.to_tag())
 
 
 @contextmanager

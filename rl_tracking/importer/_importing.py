@@ -11,11 +11,11 @@ from mlflow import MlflowClient
 
 from rl_tracking._notices import Notices
 from rl_tracking._progress import progress_bar
-from rl_tracking.delivery import Destination, drain
+from rl_tracking._sending import send_and_draw
+from rl_tracking.delivery import Destination, Drain
 from rl_tracking.importer._folders import read_experiment
 from rl_tracking.importer._previous_import import PreviousImport
 from rl_tracking.importer._replay import fingerprint, replay, sweep_key
-from rl_tracking.report import illustrate
 from rl_tracking.tracker import TrackingOptions
 
 
@@ -38,7 +38,9 @@ def import_experiment(
     """Whether all went well, and what to tell the user."""
     with progress_bar("Checking trials", len(trial_folders)) as advance:
         trials = read_experiment(folder, trial_folders, notices, advance)
-    previous = PreviousImport(client, options, key := sweep_key(trials))
+    previous = PreviousImport(
+        client, options, key := sweep_key(trials), [trial.info for trial in trials]
+    )
     if previous.is_deleted:
         return True, "was imported and then deleted in MLflow, so it is left out."
     previous.check_score()
@@ -49,17 +51,17 @@ def import_experiment(
     try:
         options = replace(options, journal_dir=scratch)
         with progress_bar("Reading results", results) as advance:
-            versions = previous.completed_versions()
-            journal = replay(folder.name, trials, options, versions, notices, advance)
+            journal = replay(folder.name, trials, options, previous, notices, advance)
         with progress_bar("Sending", journal.events_left()) as advance:
-            outcome = drain(
+            drain = Drain(
                 journal,
                 stall_timeout=timeout,
                 destination=_with_passwords(journal.destination(), options),
                 notices=notices,
-                illustrate=illustrate,
+                keeps_journal=False,
                 progress=advance,
             )
+            outcome = send_and_draw(drain)
     finally:
         # Tune's folder can make the journal again. What MLflow rejected stays beside it.
         shutil.rmtree(Path(scratch, key), ignore_errors=True)

@@ -5,14 +5,14 @@ from typing import Any
 
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.results import as_number
-from rl_tracking.tracker import iteration_of
+from rl_tracking.tracker import Counters, iteration_of
 
 # A spreadsheet keeps about nine digits.
 _PRECISION = 1e-8
 
 
 class PbtSources:
-    """A checkpoint carries `time_total_s`, so that number names the result that it came from."""
+    """Finds the result that a trial's weights came from, by the `time_total_s` that they carry."""
 
     def __init__(self, trials: Sequence[TrialFolder]) -> None:
         self._by_iteration: dict[int | None, list[tuple[str, float, int | None]]] = {}
@@ -22,8 +22,8 @@ class PbtSources:
                     entry = trial.info.id, mark.time_total, mark.env_steps
                     self._by_iteration.setdefault(mark.iteration, []).append(entry)
 
-    def previous(self, trial_id: str, result: dict[str, Any]) -> dict[str, Any] | None:
-        """The counters of another trial's result, if `result` follows on from it."""
+    def source_of(self, trial_id: str, result: dict[str, Any]) -> tuple[str, Counters] | None:
+        """The id and the counters of another trial's result, if `result` follows on from it."""
         iteration = iteration_of(result)
         total, last = (as_number(result.get(key)) for key in ("time_total_s", "time_this_iter_s"))
         if iteration is None or total is None or last is None:
@@ -36,9 +36,4 @@ class PbtSources:
         if not matches:
             return None
         is_other, _, donor, steps = min(matches, key=lambda match: match[:3])
-        counters = {
-            "trial_id": donor,
-            "training_iteration": iteration - 1,
-            "timesteps_total": steps,
-        }
-        return counters if is_other else None
+        return (donor, Counters(iteration - 1, steps)) if is_other else None

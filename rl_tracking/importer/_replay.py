@@ -4,18 +4,16 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from rl_tracking._notices import Notices
+from rl_tracking._recording import Recording
 from rl_tracking._text import digest, storable
 from rl_tracking.delivery import Journal, link_tree
 from rl_tracking.importer._folders import TrialFolder, steady
 from rl_tracking.importer._pbt_sources import PbtSources
-from rl_tracking.importer._previous_import import RANKING_TAG, ranking
+from rl_tracking.importer._previous_import import RANKING_TAG, PreviousImport, ranking
 from rl_tracking.importer._results import is_restart
-from rl_tracking.registry import Version, merit
-from rl_tracking.store import KEY_TAG
-from rl_tracking.tracker import Tracker, TrackingOptions, new_state
+from rl_tracking.tracker import SweepState, Tracker, TrackingOptions
 
 
 def sweep_key(trials: Sequence[TrialFolder]) -> str:
@@ -49,42 +47,36 @@ def _times_ms(trial: TrialFolder) -> list[int]:
 def _state(
     trials: Sequence[TrialFolder],
     options: TrackingOptions,
-    registered: Sequence[Version],
+    earlier: PreviousImport,
     notices: Notices,
-) -> dict[str, Any]:
-    state = new_state(sweep_key(trials))
-    state["evaluates"] = any(t.info.evaluates and t.results.has_evaluation for t in trials)
-    if options.metric is None and not state["evaluates"] and any(t.info.evaluates for t in trials):
+) -> SweepState:
+    evaluates = any(t.info.evaluates and t.results.has_evaluation for t in trials)
+    if options.metric is None and not evaluates and any(t.info.evaluates for t in trials):
         notices.warn(
             f"{trials[0].path.parent} was set to evaluate but holds no evaluation, so it is ranked "
             "by training return. progress.csv lacks the columns that the first result lacked."
         )
-    # What is registered already is not offered the stage again, which someone may have moved.
-    best_first = sorted(registered, key=lambda version: -merit(version.tags))
-    state["shelf"] = [
-        [None if version.score is None else merit(version.tags), version.tags.get(KEY_TAG), "sent"]
-        for version in best_first[: options.keep_top_k or 1]
-    ]
-    return state
+    return SweepState(sweep_key(trials), evaluates=evaluates, splits_by_env=earlier.splits_by_env)
 
 
 def replay(
     name: str,
     trials: Sequence[TrialFolder],
     options: TrackingOptions,
-    registered: Sequence[Version],
+    earlier: PreviousImport,
     notices: Notices,
     on_result: Callable[[], object],
 ) -> Journal:
-    """Write the journal. `registered` are the versions that an earlier import made."""
+    """Write the journal of one experiment folder."""
     times = {trial.info.id: _times_ms(trial) for trial in trials}
     dated = [times[trial.info.id] for trial in trials if trial.results.marks] or [*times.values()]
     began, ended = min(map(min, dated)), max(map(max, dated))
     if not any(trial.checkpoints for trial in trials):
         options = replace(options, keep_top_k=0)  # It is too late for advice on saving them.
-    state = _state(trials, options, registered, notices)
+    state = _state(trials, options, earlier, notices)
     tags = {"mlflow.source.name": storable(name), RANKING_TAG: storable(ranking(options))}
-    tracker = Tracker(options, trials[0].info, name, state, notices, time_ms=began, tags=tags)
+    recording = Recording(options, earlier.first, name, state, notices, time_ms=began, tags=tags)
+    tracker = recording.tracker
     statuses = {trial.status for trial in trials}
     status = (
         "KILLED" if "KILLED" in statuses else "FAILED" if statuses == {"FAILED"} else "FINISHED"
@@ -95,12 +87,13 @@ def replay(
             if not trial.results.marks:
                 times[trial.info.id] = [began]
             tracker.start_trial(trial.info, times[trial.info.id][0])
+        tracker.note_registered(earlier.completed_versions())
         sources = PbtSources(trials)
         for trial in trials:
             _replay_trial(tracker, trial, times[trial.info.id], sources, notices, on_result)
     finally:
-        tracker.close(status, time_ms=ended, quiet=True)
-    return tracker.journal
+        recording.close(status, time_ms=ended, quiet=True)
+    return recording.journal
 
 
 def _replay_trial(
@@ -112,18 +105,19 @@ def _replay_trial(
     on_result: Callable[[], object],
 ) -> None:
     info, last_iteration = trial.info, None
-    for place, (mark, result) in enumerate(trial.results.stream(notices)):
-        previous = None
+    for place, (mark, result, is_fresh) in enumerate(trial.results.stream(notices)):
         repeats = mark.iteration is not None and mark.iteration == last_iteration
         if place and (is_restart(result) or repeats):
             if isinstance(result.get("config"), dict):
                 info = replace(info, config=steady(result["config"]))
             tracker.start_trial(info)
-            previous = sources.previous(info.id, result) if is_restart(result) else None
+            if is_restart(result) and (source := sources.source_of(info.id, result)):
+                tracker.note_copy(info.id, *source)
         last_iteration = mark.iteration
-        if isinstance(payload := result.get("rl_tracking"), dict):
-            payload.pop("notices", None)  # They were advice for the run, which is over.
-        tracker.log_result(info.id, result, previous, times[place + 1])
+        # The warnings in a result were advice for the run, which is over.
+        tracker.log_result(
+            info.id, result, time_ms=times[place + 1], is_fresh=is_fresh, with_advice=False
+        )
         if checkpoint := trial.checkpoints.get(place):
             tracker.add_checkpoint(info.id, partial(link_tree, checkpoint))
         on_result()

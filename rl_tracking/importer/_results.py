@@ -40,17 +40,19 @@ class Results:
     has_evaluation: bool = False
     stamps_evaluations: bool = False
 
-    def stream(self, notices: Notices) -> Iterator[tuple[Mark, dict[str, Any]]]:
-        """The results that were surveyed, even if the trial has gone on since."""
+    def stream(self, notices: Notices) -> Iterator[tuple[Mark, dict[str, Any], bool | None]]:
+        """The results that were surveyed, even if the trial has gone on since.
+
+        Each comes with whether its evaluation is fresh, or None if it says so itself.
+        """
         previous = None
         for mark, (_, result) in zip(self.marks, _read(self.path, notices), strict=False):
+            is_fresh = None
             if not self.stamps_evaluations and isinstance(result.get("evaluation"), dict):
                 # Older releases do not say which evaluations are fresh, but a stale one repeats.
                 text = repr(result["evaluation"])
-                if text != previous:
-                    result["evaluation"]["num_healthy_workers"] = None
-                previous = text
-            yield mark, result
+                is_fresh, previous = text != previous, text
+            yield mark, result, is_fresh
 
 
 def _read(path: Path, notices: Notices) -> Iterator[tuple[int, dict[str, Any]]]:

@@ -1,4 +1,3 @@
-from ._config import as_settings as as_settings
 from ._config import read_settings as read_settings
 from ._inference import Inference as Inference
 from ._layout import CONSTRUCTOR as CONSTRUCTOR

@@ -13,10 +13,6 @@ def read_settings(
 ) -> dict[str, Any]:
     """The config's attributes by name. Classes that cannot be imported here are `Absent`."""
     (config, *_), _ = read(checkpoint / CONSTRUCTOR)["ctor_args_and_kwargs"]
-    return as_settings(config)
-
-
-def as_settings(config: Any) -> dict[str, Any]:
     return dict(config if isinstance(config, dict) else vars(config))
 
 

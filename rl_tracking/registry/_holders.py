@@ -7,8 +7,14 @@ from typing import TYPE_CHECKING
 from tenacity import Retrying, retry_if_result, stop_after_attempt
 
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.registry._versions import Version, find_version, registered_model, version_from
-from rl_tracking.store import is_unsupported
+from rl_tracking.registry._versions import (
+    Version,
+    find_version,
+    numbered,
+    registered_model,
+    version_from,
+)
+from rl_tracking.store import Feature, attempting, supports
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -17,9 +23,14 @@ if TYPE_CHECKING:
 _LEGACY_STAGES = {"production": "Production", "staging": "Staging", "archived": "Archived"}
 
 
+def _is_stage(alias: str) -> bool:
+    return bool(re.fullmatch(r"(?!(?:latest|none|v?\d+)$)[a-z0-9_-]{1,200}", alias))
+
+
 def alias_for(stage: str) -> str:
+    """The alias that stands for a stage. It is an error if the name cannot be one."""
     alias = stage.lower() if isinstance(stage, str) else ""
-    if not re.fullmatch(r"[a-z0-9_-]{1,200}", alias) or re.fullmatch(r"latest|none|v?\d+", alias):
+    if not _is_stage(alias):
         raise ArgumentError(
             f"{stage!r} cannot be a stage. Use 'Staging', 'Production' or another name of letters, "
             "digits, '_' and '-'; 'latest', 'none' and version numbers are reserved."
@@ -30,12 +41,9 @@ def alias_for(stage: str) -> str:
 def holder_of(client: "MlflowClient", name: str, stage: str) -> Version | None:
     """The alias's holder; failing that, the version that other tools put in the legacy stage."""
     aliases = list(dict.fromkeys((stage, stage.lower())))
-    for alias in aliases:
-        try:
+    for alias in aliases if supports(client, Feature.ALIASES) else ():
+        with attempting(client, Feature.ALIASES):
             return version_from(client.get_model_version_by_alias(name, alias))
-        except Exception as error:
-            if not is_unsupported(error):
-                raise
     model = registered_model(client, name)  # This reads every version, so it comes last.
     numbers = [model.aliases[alias] for alias in aliases if alias in model.aliases]
     staged = (v for v in model.latest_versions or () if v.current_stage != "None")
@@ -55,23 +63,25 @@ def required_holder(client: "MlflowClient", name: str, stage: str) -> Version:
     )
 
 
+def named_version(client: "MlflowClient", name: str, which: int | str) -> Version:
+    """The version with this number, or the one that holds this stage."""
+    is_stage = isinstance(which, str) and _is_stage(which.lower())
+    return (is_stage and holder_of(client, name, str(which))) or numbered(client, name, which)
+
+
 def follow_alias(
     client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
 ) -> None:
     """Give the alias's holder its legacy stage, and `vacated` to those of `moved` that lost it."""
-    if alias not in _LEGACY_STAGES:
+    if alias not in _LEGACY_STAGES or not supports(client, Feature.STAGES):
         return
     # Look again after each change: another process may be moving the same stage.
     until_settled = Retrying(
         retry=retry_if_result(bool), stop=stop_after_attempt(5), retry_error_callback=lambda _: None
     )
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # Stages are deprecated, but work.
-            until_settled(_correct_legacy_stages, client, name, alias, set(moved), vacated)
-    except Exception as error:
-        if not (is_unsupported(error) or "Unity Catalog" in str(error)):
-            raise
+    with attempting(client, Feature.STAGES), warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # Stages are deprecated, but work.
+        until_settled(_correct_legacy_stages, client, name, alias, set(moved), vacated)
 
 
 def _correct_legacy_stages(

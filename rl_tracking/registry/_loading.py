@@ -12,18 +12,16 @@ from typing import TYPE_CHECKING, Any
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from rl_tracking import flavor
-from rl_tracking._notices import logger
 from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.flavor import local_folder
 from rl_tracking.registry._holders import required_holder
+from rl_tracking.registry._ranking import leading_best
 from rl_tracking.registry._versions import (
     Version,
-    best_of,
     is_deleted,
     numbered,
     read_versions,
-    why_incomparable,
 )
 from rl_tracking.store import connect, error_code
 
@@ -145,7 +143,10 @@ def load_best_model(
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
 ) -> "Policy":
-    """The policy that holds `stage`; without a stage, the one with the best score."""
+    """The policy that holds `stage`; without a stage, the one with the best score.
+
+    If some scores cannot be compared, a warning lists their groups and says which was chosen.
+    """
     client = connect(tracking_uri, registry_uri)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         found = _download_current(client, lambda: _best(client, name, stage), Path(folder))
@@ -155,15 +156,7 @@ def load_best_model(
 def _best(client: "MlflowClient", name: str, stage: str | None) -> Version:
     if stage is not None:
         return required_holder(client, name, stage)
-    versions = read_versions(client, name)
-    chosen = best_of(versions, name)
-    if any(why_incomparable(chosen, version) for version in versions if version.score is not None):
-        logger.warning(
-            "rl_tracking: the versions of %r have scores that cannot be compared. Version %d is "
-            "the best on the newest metric, %s.",
-            *(name, chosen.number, chosen.tags.get("score_metric")),
-        )
-    return chosen
+    return leading_best(read_versions(client, name), name)
 
 
 def load_checkpoint(

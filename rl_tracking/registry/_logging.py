@@ -1,4 +1,4 @@
-"""Putting a model on a run and into the registry."""
+"""`log_model`: putting a checkpoint on a run, and into the registry."""
 
 import os
 import tempfile
@@ -10,44 +10,22 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
 from rl_tracking.policy import kind_of
-from rl_tracking.registry._cards import model_card
 from rl_tracking.registry._names import check_model_name
-from rl_tracking.registry._versions import Version, version_from
+from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.results import safe_part
-from rl_tracking.store import connect, error_code, experiment_id
+from rl_tracking.store import connect, experiment_id
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from ray.tune import Checkpoint
 
 
 @dataclass(frozen=True)
 class LoggedModel:
+    """Where `log_model` put a model."""
+
     model_uri: str
     run_id: str
     registered_model_version: int | None
-
-
-def ensure_model(client: "MlflowClient", name: str) -> None:
-    try:
-        client.create_registered_model(name)
-    except Exception as error:
-        if error_code(error) != "RESOURCE_ALREADY_EXISTS":
-            raise
-
-
-def create_version(
-    client: "MlflowClient", name: str, source: str, run_id: str | None, tags: Mapping[str, str]
-) -> Version:
-    """Register files that are uploaded already: MLflow would register a missing path too."""
-    return version_from(client.create_model_version(name, source, run_id, dict(tags)), ())
-
-
-def write_card(
-    client: "MlflowClient", name: str, number: int, tags: Mapping[str, str], kind: str
-) -> None:
-    card = model_card(name, number, tags, acts=kind == "new-stack")
-    client.update_model_version(name, str(number), card)
 
 
 def log_model(
@@ -84,12 +62,11 @@ def log_model(
         run_id = run.info.run_id
         if client.list_artifacts(run_id, name):
             raise ArgumentError(f"Run {run_id} has a folder {name!r} already. Pass another name.")
-        client.log_artifacts(run_id, folder, name)
-    number = None
-    if registered_model_name is not None:
-        texts = {tag: str(value) for tag, value in (tags or {}).items()}
-        source = f"{run.info.artifact_uri}/{name}"
-        ensure_model(client, registered_model_name)
-        number = create_version(client, registered_model_name, source, run_id, texts).number
-        write_card(client, registered_model_name, number, texts, kind)
+        if registered_model_name is None:
+            client.log_artifacts(run_id, folder, name)
+            number = None
+        else:
+            texts = {tag: str(value) for tag, value in (tags or {}).items()}
+            upload = ModelUpload(Path(folder), kind, run_id, run.info.artifact_uri, name)
+            number = register_version(client, registered_model_name, upload, texts).number
     return LoggedModel(f"runs:/{run_id}/{name}", run_id, number)

@@ -22,3 +22,10 @@ def check_model_name(name: str) -> None:
             f"{name!r} cannot name a model: a models:/ URI has no room for any of / : @ ? # or "
             f"for more than 250 characters. Use {safe_model_name(name)!r}."
         )
+
+
+def model_for_env(first_model: str, env: str, *, is_default: bool) -> str:
+    """The model of a sweep's further env: by default the env's name, and else NAME-ENV."""
+    return (
+        safe_model_name(env) if is_default else shortened(f"{first_model}-{safe_model_name(env)}")
+    )

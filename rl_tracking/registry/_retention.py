@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._history import MOVE_TAG
-from rl_tracking.registry._logging import create_version
-from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, merit
-from rl_tracking.store import KEY_TAG, error_code, every_page, is_unsupported
+from rl_tracking.registry._registering import create_version
+from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, search_entities
+from rl_tracking.scores import Score, top_k
+from rl_tracking.store import KEY_TAG, Feature, error_code, is_unsupported
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -24,24 +25,19 @@ _LONGEST_DELETION_S = 300
 
 def would_stay(tags: Mapping[str, str], versions: list[Version], keep: int) -> bool:
     """Whether a new version with these tags would be among the best `keep`."""
-    rivals = (version for version in versions if version.score is not None)
-    return sum(merit(version.tags) >= merit(tags) for version in rivals) < keep
+    score = Score.from_tags(tags)
+    merits = [*(version.merit for version in versions), score.merit if score else None]
+    return len(versions) in top_k(range(len(merits)), keep, lambda place: merits[place])
 
 
 def surplus(versions: list[Version], keep: int | None) -> list[Version]:
-    """Those beyond the best `keep`, and the twins that a late request made.
-
-    Of equal scores the older stays; without scores, the newer.
-    """
-
-    def rank(version: Version) -> tuple[float, int]:
-        return -merit(version.tags), -version.number if version.score is None else version.number
-
+    """The versions beyond the best `keep`, and the twins that a late request made."""
     # Of twins, the one in use stays, else the older.
     by_key: dict[str, Version] = {}
     for version in sorted(versions, key=lambda version: (not _in_use(version), version.number)):
         by_key.setdefault(version.tags.get(KEY_TAG, str(version.number)), version)
-    staying = {version.number for version in sorted(by_key.values(), key=rank)[:keep]}
+    oldest_first = sorted(by_key.values(), key=lambda version: version.number)
+    staying = {version.number for version in top_k(oldest_first, keep, lambda v: v.merit)}
     return [v for v in versions if v.number not in staying and not _in_use(v)]
 
 
@@ -105,14 +101,13 @@ def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
     """Whether another version, of any model, has the files of this one."""
     inside_run = "/".join(deleted.source.split("/")[-2:])
     by_run = f"run_id = '{deleted.run_id}'"
-    # Each narrow query, and the wider ones for a registry that does not know LIKE.
-    queries = {
-        f"source_path LIKE '%{inside_run}%'": [f"source_path = '{deleted.source}'"],
-        f"{by_run} AND source_path LIKE 'models:/%'": [by_run],
-        f"source_path = '{deleted.uri}'": [],
+    queries = {  # Each, with the narrower one for a registry that knows LIKE
+        f"source_path = '{deleted.source}'": f"source_path LIKE '%{inside_run}%'",
+        by_run: f"{by_run} AND source_path LIKE 'models:/%'",
+        f"source_path = '{deleted.uri}'": None,
     }
-    for narrow, wider in queries.items():
-        for other in _first_supported(client, [narrow, *wider]):
+    for query, narrower in queries.items():
+        for other in _search_if_possible(client, query, narrower):
             location = other.source
             if location.startswith("models:/"):
                 location = client.get_model_version_download_uri(other.name, other.version)
@@ -121,24 +116,10 @@ def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
     return False
 
 
-def _first_supported(client: "MlflowClient", queries: list[str]) -> list[Any]:
-    for query in queries:
-        try:
-            return list(every_page(client.search_model_versions, query, max_results=1000))
-        except Exception as error:
-            if error_code(error) == "BAD_REQUEST" or not is_unsupported(error):
-                raise
-    return []
-
-
-def delete_files(client: "MlflowClient", source: str) -> None:
-    from rl_tracking.store import repository
-
-    parent, _, folder = source.rpartition("/")
+def _search_if_possible(client: "MlflowClient", query: str, narrower: str | None) -> list[Any]:
     try:
-        repository(client, parent).delete_artifacts(folder)
-    except FileNotFoundError:
-        pass
+        return search_entities(client, query, narrower, Feature.LIKE_FILTERS)
     except Exception as error:
-        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
+        if error_code(error) == "BAD_REQUEST" or not is_unsupported(error):
             raise
+        return []

@@ -12,14 +12,12 @@ from rl_tracking.registry._history import Move, moves_of, offer_tag, record
 from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, required_holder
 from rl_tracking.registry._retention import pin, pinned
 from rl_tracking.registry._versions import (
-    SWEEP_TAG,
     Version,
-    merit,
     newest_with_tag,
     numbered,
     read_versions,
-    why_incomparable,
 )
+from rl_tracking.scores import top_k
 from rl_tracking.store import connect
 
 if TYPE_CHECKING:
@@ -102,16 +100,9 @@ def offer_stage(client: "MlflowClient", stage: str, challenger: Version) -> str 
     name, alias = challenger.name, alias_for(stage)
     holder = holder_of(client, name, stage)
     if holder and holder.number != challenger.number:
-        stays = f"{stage} of {name!r} stays with version {holder.number}"
-        if reason := why_incomparable(holder, challenger):
-            return (
-                f"{stays}: its score cannot be compared with this sweep's, because {reason}. "
-                "Use another model_name, or move the stage with `rl-tracking promote`."
-            )
-        if merit(holder.tags) >= merit(challenger.tags):
-            if holder.tags.get(SWEEP_TAG) == challenger.tags.get(SWEEP_TAG):
-                return None
-            return f"{stays}, whose score of {holder.score:g} this sweep has not beaten so far."
+        held, offered = holder.tagged_score, challenger.tagged_score
+        if not (held and offered and offered.beats(held)):
+            return _why_it_stays(stage, holder, challenger)
     # A person's move overrules the offers before it.
     by_person = [m for m in moves_of([holder] if holder else [], alias)[-1:] if m.action != "sweep"]
     since = max([_now_ms() - _RACE_MS, *(move.time_ms for move in by_person)])
@@ -125,15 +116,34 @@ def offer_stage(client: "MlflowClient", stage: str, challenger: Version) -> str 
     return None
 
 
+def _why_it_stays(stage: str, holder: Version, challenger: Version) -> str | None:
+    """None if the holder is the sweep's own, which is no news."""
+    stays = f"{stage} of {holder.name!r} stays with version {holder.number}"
+    held, offered = holder.tagged_score, challenger.tagged_score
+    fix = "Use another model_name, or move the stage with `rl-tracking promote --version`."
+    if held is None or offered is None:
+        reason: str | None = f"version {(challenger if held else holder).number} has no score"
+    elif (reason := held.why_incomparable(offered)) is None:
+        is_own = held.ranking == offered.ranking
+        beaten = f"{stays}, whose score of {held.value:g} this sweep has not beaten so far."
+        return None if is_own else beaten
+    elif (task := held.objective.task) and not held.objective.why_incomparable(
+        replace(offered.objective, task=task)
+    ):
+        fix += f" If both are the same problem, train with task={task.name!r}."
+    return f"{stays}: its score cannot be compared with this sweep's, because {reason}. {fix}"
+
+
 def _better_offer(client: "MlflowClient", alias: str, ours: Version, since: int) -> Version | None:
     rivals = [
         version
         for version in newest_with_tag(client, ours.name, offer_tag(alias))
-        if not why_incomparable(ours, version)
-        and merit(version.tags) > merit(ours.tags)
+        if version.tagged_score
+        and ours.tagged_score
+        and version.tagged_score.beats(ours.tagged_score)
         and any(m.action == "sweep" and m.time_ms > since for m in moves_of([version], alias))
     ]
-    return max(rivals, key=lambda version: merit(version.tags), default=None)
+    return next(iter(top_k(rivals, 1, lambda version: version.merit)), None)
 
 
 def rollback(

@@ -5,11 +5,13 @@ from dataclasses import asdict, fields
 import pandas as pd
 
 from rl_tracking.registry._history import Move, moves_of
-from rl_tracking.registry._versions import Version, best_first, read_versions
+from rl_tracking.registry._ranking import best_first
+from rl_tracking.registry._versions import Version, read_versions
+from rl_tracking.scores import Objective, Tag
 from rl_tracking.store import connect, every_page
 
-_COUNTS = ("score_episodes", "training_iteration", "env_steps")
-_TEXTS = ("score_metric", "score_mode", "score_source", "trial_id")
+_COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
+_TEXTS = (Tag.METRIC, Tag.MODE, Tag.SOURCE, "trial_id")
 
 
 def _stages(version: Version) -> str:
@@ -18,24 +20,33 @@ def _stages(version: Version) -> str:
     return ", ".join(legacy + aliases)
 
 
+def _task(version: Version) -> str | None:
+    task = Objective.from_tags(version.tags).task
+    return task.name if task else None
+
+
 def list_models(
     name: str, *, tracking_uri: str | None = None, registry_uri: str | None = None
 ) -> pd.DataFrame:
-    """One row per version of a registered model, best first."""
+    """One row per version of a registered model, best first.
+
+    Versions are ranked only against others with the same metric, mode and task.
+    """
     rows = [
         {
             **{tag: version.tags.get(tag) for tag in _COUNTS + _TEXTS},
             "version": version.number,
             "stage": _stages(version),
-            "score": version.score,
+            Tag.SCORE: version.score,
             "aliases": list(version.aliases),
             "run_id": version.run_id,
             "uri": version.uri,
+            "task": _task(version),
         }
         for version in best_first(read_versions(connect(tracking_uri, registry_uri), name))
     ]
-    columns = ["version", "stage", "score", *_COUNTS, *_TEXTS, "aliases", "run_id", "uri"]
-    table = pd.DataFrame(rows, columns=columns).astype({"score": float})
+    columns = ["version", "stage", Tag.SCORE, *_COUNTS, *_TEXTS, "aliases", "run_id", "uri", "task"]
+    table = pd.DataFrame(rows, columns=columns).astype({Tag.SCORE: float})
     for column in _COUNTS:
         table[column] = pd.to_numeric(table[column], errors="coerce").round().astype("Int64")
     return table

@@ -1,20 +1,20 @@
-"""Model versions, read with their aliases and ranked by score."""
+"""Model versions, read from the registry with their aliases and scores."""
 
 import difflib
-import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.results import same_metric
-from rl_tracking.store import error_code, every_page, is_unsupported
+from rl_tracking.scores import Score
+from rl_tracking.store import Feature, attempting, error_code, every_page, supports
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-SWEEP_TAG = "rl_tracking_sweep"
 KEEP_TAG = "rl_tracking_keep"
 _MISSING = ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
 _NEWEST = 10
@@ -22,6 +22,8 @@ _NEWEST = 10
 
 @dataclass(frozen=True)
 class Version:
+    """One version of a registered model."""
+
     name: str
     number: int
     tags: Mapping[str, str]
@@ -40,49 +42,17 @@ class Version:
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
+    @cached_property
+    def tagged_score(self) -> Score | None:
+        return Score.from_tags(self.tags)
+
     @property
     def score(self) -> float | None:
-        return score_in(self.tags)
+        return self.tagged_score.value if self.tagged_score else None
 
-
-def score_in(tags: Mapping[str, str]) -> float | None:
-    try:
-        score = float(tags["score"])
-    except (KeyError, ValueError):
-        return None
-    return score if math.isfinite(score) else None
-
-
-def merit(tags: Mapping[str, str]) -> float:
-    """The score, turned so that higher is better; no score is the worst."""
-    if (score := score_in(tags)) is None:
-        return -math.inf
-    return -score if tags.get("score_mode") == "min" else score
-
-
-def why_incomparable(first: Version, second: Version) -> str | None:
-    for version in (first, second):
-        if version.score is None:
-            return f"version {version.number} has no score"
-    if first.tags.get(SWEEP_TAG, first.number) == second.tags.get(SWEEP_TAG, second.number):
-        return None
-    for tag in ("score_metric", "score_mode", "env"):
-        ours, theirs = first.tags.get(tag, ""), second.tags.get(tag, "")
-        if not same_metric(ours, theirs) and (tag == "score_metric" or (ours and theirs)):
-            return f"their {tag} differs ({ours!r} and {theirs!r})"
-    return None
-
-
-def best_first(versions: Iterable[Version]) -> list[Version]:
-    """Scores that can be compared with the newest one lead. Of equal scores, the older does."""
-    remaining = sorted(versions, key=lambda version: -version.number)
-    ranked: list[Version] = []
-    while newest := next((version for version in remaining if version.score is not None), None):
-        group = [version for version in remaining if not why_incomparable(newest, version)]
-        ranked += sorted(group, key=lambda version: (-merit(version.tags), version.number))
-        taken = {version.number for version in group}
-        remaining = [version for version in remaining if version.number not in taken]
-    return ranked + remaining
+    @property
+    def merit(self) -> float | None:
+        return self.tagged_score.merit if self.tagged_score else None
 
 
 def registered_model(client: "MlflowClient", name: str) -> Any:
@@ -118,6 +88,25 @@ def _query(name: str, by_tag: str = "") -> str:
     return " AND ".join(filter(None, (by_name, by_tag)))
 
 
+def search_entities(
+    client: "MlflowClient",
+    query: str,
+    narrower: str | None = None,
+    needs: Feature = Feature.TAG_FILTERS,
+    limit: int | None = None,
+) -> list[Any]:
+    """MLflow's versions for the `narrower` query if the store has what it needs, else `query`."""
+
+    def search(text: str) -> list[Any]:
+        found = every_page(client.search_model_versions, text, max_results=limit or 1000)
+        return list(islice(found, limit))
+
+    if narrower and supports(client, needs):
+        with attempting(client, needs):
+            return search(narrower)
+    return search(query)
+
+
 def search_versions(
     client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
@@ -125,13 +114,8 @@ def search_versions(
 
     `tagged` is one of our tags and its hexadecimal value. Copies that inherited it are left out.
     """
-    try:
-        query = _query(name, f"tags.{tagged[0]} = '{tagged[1]}'" if tagged else "")
-        found = list(every_page(client.search_model_versions, query, max_results=1000))
-    except Exception as error:
-        if not tagged or error_code(error) != "INVALID_PARAMETER_VALUE":
-            raise
-        found = list(every_page(client.search_model_versions, _query(name), max_results=1000))
+    by_tag = tagged and _query(name, f"tags.{tagged[0]} = '{tagged[1]}'")
+    found = search_entities(client, _query(name), by_tag, Feature.TAG_FILTERS)
     versions = [version_from(entity, ()) for entity in found if entity.name == name]
     if tagged:
         versions = [v for v in versions if v.tags.get(tagged[0]) == tagged[1] and not v.is_copy]
@@ -151,12 +135,7 @@ def read_versions(
 
 def newest_with_tag(client: "MlflowClient", name: str, tag: str) -> list[Version]:
     """The few versions with this tag that changed last, without their aliases."""
-    try:
-        found = client.search_model_versions(_query(name, f"tags.{tag} != ''"), _NEWEST)
-    except Exception as error:
-        if not is_unsupported(error):
-            raise
-        found = client.search_model_versions(_query(name), _NEWEST)
+    found = search_entities(client, _query(name), _query(name, f"tags.{tag} != ''"), limit=_NEWEST)
     return [version_from(each, ()) for each in found if each.name == name and tag in each.tags]
 
 
@@ -179,14 +158,3 @@ def numbered(client: "MlflowClient", name: str, number: int | str) -> Version:
         return version
     known = ", ".join(str(version.number) for version in read_versions(client, name)) or "none"
     raise NotFoundError(f"Model {name!r} has no version {number}. Its versions: {known}.")
-
-
-def best_of(versions: list[Version], name: str) -> Version:
-    ranked = best_first(versions)
-    if not ranked or ranked[0].score is None:
-        known = ", ".join(str(version.number) for version in versions) or "none"
-        raise NotFoundError(
-            f"No version of {name!r} has a score, so none is the best. Name a version ({known}), "
-            "or train with metric=... so that checkpoints get one."
-        )
-    return ranked[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rl_tracking.report._trials import Floats
 
@@ -27,13 +27,6 @@ def literal(text: str, limit: int = 60) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
     return text.replace("$", r"\$")
-
-
-def compact(value: float, _position: Any = None) -> str:
-    for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if size <= abs(value) < 1e12:
-            return f"{value / size:.5g}{suffix}"
-    return f"{value:.5g}"
 
 
 def panels(count: int, height: float = 3.0, columns: int = 3) -> tuple[Figure, list[Any]]:
@@ -59,7 +52,7 @@ def step_axis(axes: Any, unit: str) -> None:
     axes.xaxis.set_major_locator(
         MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1)
     )
-    axes.xaxis.set_major_formatter(FuncFormatter(compact))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
 def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 44) -> None:

@@ -4,13 +4,8 @@ import pandas as pd
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import (
-    SCORE,
-    find_experiment,
-    read_histories,
-    read_trials,
-    require_metric,
-)
+from rl_tracking.report._trials import find_experiment, read_histories, read_trials, require_metric
+from rl_tracking.results import CHECKPOINT_SCORE
 from rl_tracking.store import connect
 
 
@@ -26,7 +21,8 @@ def learning_curves(
 
     Trials that differ only in their seed are one configuration. The columns are `env`, `metric`,
     `configuration`, `step`, `mean`, `ci_low`, `ci_high` (Student's 95% interval over seeds, NaN
-    for one seed), `seeds`, and `params.<name>` for each param that varies.
+    for one seed), `seeds`, and `params.<name>` for each param that varies. If one env has several
+    tasks, the column `task` tells them apart.
 
     Args:
         experiment: The MLflow experiment's name or id.
@@ -40,13 +36,16 @@ def learning_curves(
             raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
     client = connect(tracking_uri)
     trials = read_trials(client, find_experiment(client, experiment), sweep)
-    metric = metric or SCORE
+    metric = metric or CHECKPOINT_SCORE
     require_metric(trials, metric)
     histories = read_histories(client, trials, metric)
+    studies = studies_of(trials, histories, metric, pool_seeds=pool_seeds)
+    has_tasks = len({study.task for study in studies}) > len({study.env for study in studies})
     tables = [
         pd.DataFrame(
             {
                 "env": study.env,
+                **({"task": study.task} if has_tasks else {}),
                 "metric": study.metric,
                 "configuration": configuration.label,
                 "step": configuration.curve.steps.astype("int64"),
@@ -57,7 +56,7 @@ def learning_curves(
                 **{f"params.{name}": value for name, value in configuration.settings.items()},
             }
         )
-        for study in studies_of(trials, histories, metric, pool_seeds=pool_seeds)
+        for study in studies
         for configuration in study.ranked
     ]
     if not tables:

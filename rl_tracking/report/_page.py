@@ -21,13 +21,14 @@ from rl_tracking.report._canvas import rendered
 from rl_tracking.report._leaderboard import versions_of
 from rl_tracking.report._studies import Study, studies_of
 from rl_tracking.report._trials import (
-    SCORE,
     Trial,
     find_experiment,
     read_histories,
     read_trials,
     require_metric,
 )
+from rl_tracking.results import CHECKPOINT_SCORE
+from rl_tracking.scores import direction
 from rl_tracking.store import error_code
 
 if TYPE_CHECKING:
@@ -57,12 +58,12 @@ def render_page(
     trials = read_trials(client, experiment, sweep)
     if metric:
         require_metric(trials, metric)
-    metric = metric or SCORE
+    metric = metric or CHECKPOINT_SCORE
     studies = studies_of(trials, read_histories(client, trials, metric), metric, mode)
     studies = [study for study in studies if study.ranked]
     parts = [
         (
-            f"{study.env or 'Trials'}: {study.metric}" if len(studies) > 1 else "",
+            f"{study.task or 'Trials'}: {study.metric}" if len(studies) > 1 else "",
             list(_study_sections(client, study, len(studies) <= _MOST_DETAILED_STUDIES)),
         )
         for study in studies
@@ -130,7 +131,7 @@ def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Ite
     yield Section(
         "Configurations",
         "Ranked by final score: the mean of the last tenth of a trial's scores, averaged over "
-        f"seeds. {'Higher' if study.mode == 'max' else 'Lower'} is better.{_verdict(study)}",
+        f"seeds. {direction(study.mode).capitalize()} is better.{_verdict(study)}",
         table=tables.ranking(study),
     )
     if not detailed:

@@ -13,7 +13,6 @@ from rl_tracking.report._ancestry import Stretch, exploits_of
 from rl_tracking.report._canvas import (
     COLOURS,
     GREY,
-    compact,
     legend,
     literal,
     panels,
@@ -116,9 +115,9 @@ def score_against_params(study: Study) -> Figure:
                 axes.locator_params(axis="x", nbins=4)
             if len(values := sorted(set(places))) <= 4:
                 axes.margins(x=0.2)
-                axes.set_xticks(values, [compact(value) for value in values])
+                axes.set_xticks(values, [f"{value:.5g}" for value in values])
             else:  # Plain labels: the default ones are formulas, which are slow to draw.
-                axes.xaxis.set_major_formatter(compact)
+                axes.xaxis.set_major_formatter("{x:.5g}")
         axes.scatter(places, [y for _, _, y in dots], c=colours, s=26, alpha=0.85, linewidths=0)
         axes.set_xlabel(literal(name, 36), fontsize=10)
         if axes.get_subplotspec().is_first_col():

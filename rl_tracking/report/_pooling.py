@@ -6,9 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rl_tracking._student import student_margin
 from rl_tracking.report._trials import Floats, History
-
-CONFIDENCE = 0.95
 
 
 class Band(NamedTuple):
@@ -27,11 +26,9 @@ def over_seeds(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     margin = np.full_like(count, np.nan)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.nansum(table, axis=0) / count
-        if (count > 1).any():
-            from scipy.special import stdtrit  # A sweep without seeds is spared the import.
-
+        if (count > 1).any():  # A sweep without seeds is spared the import of SciPy.
             variance = np.nansum((table - mean) ** 2, axis=0) / (count - 1)
-            margin = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance / count)
+            margin = student_margin(count) * np.sqrt(variance)
     return mean, mean - margin, mean + margin, count
 
 

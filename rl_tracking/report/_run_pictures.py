@@ -10,8 +10,10 @@ from rl_tracking.report import _details as details
 from rl_tracking.report import _pictures as pictures
 from rl_tracking.report._canvas import rendered
 from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import SCORE, Trial, children_of, is_child, read_histories
-from rl_tracking.store import DESCRIPTION_TAG, KIND_TAG
+from rl_tracking.report._trials import Trial, children_of, is_child, read_histories
+from rl_tracking.results import CHECKPOINT_SCORE
+from rl_tracking.scores import BEST_SCORE, Objective, is_better
+from rl_tracking.store import DESCRIPTION_TAG, KIND_TAG, Feature, supports
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -37,12 +39,12 @@ def log_actions(client: "MlflowClient", run_id: str) -> None:
 
 
 def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
-    direction = "ASC" if parent.data.tags.get("score_mode") == "min" else "DESC"
+    order = "DESC" if is_better(1, 0, Objective.from_tags(parent.data.tags).mode) else "ASC"
     children = client.search_runs(
         [parent.info.experiment_id],
         children_of(parent.info.run_id),
         max_results=_MOST_TRIALS + 1,
-        order_by=[f"metrics.best_score {direction}", "attributes.run_name"],
+        order_by=[f"metrics.{BEST_SCORE} {order}", "attributes.run_name"],
     )
     return [run for run in children if is_child(run, parent.info.run_id)]
 
@@ -54,7 +56,7 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
     # Of a large sweep we see only the luckiest seeds, and a mean over those would flatter.
     whole = len(runs) <= _MOST_TRIALS
     trials = [Trial.of(child, run) for child in (runs if whole else runs[: pictures.MOST_CURVES])]
-    studies = studies_of(trials, read_histories(client, trials, SCORE), pool_seeds=whole)
+    studies = studies_of(trials, read_histories(client, trials, CHECKPOINT_SCORE), pool_seeds=whole)
     if not (studies and studies[0].ranked):
         return
     study = studies[0]
@@ -74,10 +76,10 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
 
 
 def _show_in_description(client: "MlflowClient", run: Any) -> None:
-    """Hosted UIs lack this address."""
+    """Put the curves under the description's text, once."""
     image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
     description = run.data.tags.get(DESCRIPTION_TAG, "")
-    if image not in description and not client.tracking_uri.startswith(("databricks", "azureml")):
+    if image not in description and supports(client, Feature.ARTIFACT_LINKS):
         client.set_tag(run.info.run_id, DESCRIPTION_TAG, f"{description}\n\n{image}".lstrip())
 
 

@@ -1,17 +1,18 @@
 """Trials grouped into configurations, which differ in more than the seed, and ranked."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import fmean
 
 import numpy as np
 
 from rl_tracking.report._ancestry import exploits_of
 from rl_tracking.report._pooling import Band, final_value, over_seeds, pool
-from rl_tracking.report._trials import SCORE, History, Trial
-from rl_tracking.results import same_metric
+from rl_tracking.report._trials import History, Trial
+from rl_tracking.results import CHECKPOINT_SCORE
+from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups, merit, top_k
 
 _SEED = re.compile(r"(?:^|[/_.])seed$|^trial_index$", re.IGNORECASE)
 UNSET = "default"
@@ -69,9 +70,10 @@ class Configuration:
 
 @dataclass
 class Study:
-    """Trials whose scores can be compared: the same env, metric, direction and step axis."""
+    """Trials whose scores can be compared, and whose steps count the same thing."""
 
     env: str
+    task: str  # In words; the env, if the trials have no one task
     metric: str
     mode: str
     step_unit: str
@@ -87,27 +89,36 @@ class Study:
 def studies_of(
     trials: Sequence[Trial],
     scores: Mapping[str, History],
-    metric: str = SCORE,
+    metric: str = CHECKPOINT_SCORE,
     mode: str | None = None,
     *,
     pool_seeds: bool = True,
 ) -> list[Study]:
     """The largest first. `scores` are the trials' histories of `metric`."""
-    names: list[str] = []
-    groups: dict[tuple[str, str, str, str], list[Trial]] = {}
+
+    def objective_of(trial: Trial) -> Objective:
+        own = trial.objective
+        if metric != CHECKPOINT_SCORE:
+            own = replace(own, metric=metric, mode=DEFAULT_MODE)
+        return replace(own, mode=mode or own.mode)
+
     # A trial that failed before its first result joins those of its sweep that did not.
     units = {trial.sweep: trial.step_unit for trial in trials if trial.latest}
+    by_unit: dict[str, list[Trial]] = {}
     for trial in trials:
-        name = (trial.score_metric or "score") if metric == SCORE else metric
-        names.append(next((known for known in names if same_metric(known, name)), name))
-        direction = mode or (trial.mode if metric == SCORE else "max")
-        key = trial.tags.get("env", ""), names[-1], direction, units.get(trial.sweep, "step")
-        groups.setdefault(key, []).append(trial)
+        by_unit.setdefault(units.get(trial.sweep, "step"), []).append(trial)
     studies = []
-    for (env, name, direction, unit), members in groups.items():
-        varied = _varied(members)
-        ranked = _configurations(members, varied, scores, direction, pool_seeds)
-        studies.append(Study(env, name, direction, unit, members, varied, ranked))
+    for unit, alike in by_unit.items():
+        for members in comparable_groups(alike, objective_of, lambda t: (t.sweep, t.objective.env)):
+            objectives = [objective_of(trial) for trial in members]
+            envs = ", ".join(dict.fromkeys(each.env for each in objectives if each.env))
+            tasks = dict.fromkeys(each.task for each in objectives if each.task)
+            task = str(next(iter(tasks))) if len(tasks) == 1 else envs
+            first, varied = objectives[0], _varied(members)
+            ranked = _configurations(members, varied, scores, first.mode, pool_seeds)
+            studies.append(
+                Study(envs, task, first.metric, first.mode, unit, members, varied, ranked)
+            )
     return sorted(studies, key=lambda study: -len(study.scored))
 
 
@@ -126,12 +137,11 @@ def _configurations(
     mode: str,
     pool_seeds: bool,
 ) -> list[Configuration]:
-    sign = -1 if mode == "max" else 1
     # The members of a population copy each other, so they are no independent seeds.
     populations = {trial.sweep for trial in trials if exploits_of(trial)}
     scored = [trial for trial in trials if trial.run_id in scores]
     found: dict[tuple[str, ...], Configuration] = {}
-    for trial in sorted(scored, key=lambda trial: sign * final_value(scores[trial.run_id])):
+    for trial in top_k(scored, None, lambda trial: merit(final_value(scores[trial.run_id]), mode)):
         own = settings_of(trial)
         settings = {name: own.get(name, UNSET) for name in varied}
         label = ", ".join(f"{name}={short_value(value)}" for name, value in settings.items())
@@ -140,4 +150,4 @@ def _configurations(
             key, label = (*key, trial.run_id), trial.name
         label = label or own["algorithm"] or trial.name
         found.setdefault(key, Configuration(label, settings, [], scores)).trials.append(trial)
-    return sorted(found.values(), key=lambda each: sign * math.fsum(each.finals) / len(each.finals))
+    return top_k(found.values(), None, lambda each: merit(fmean(each.finals), mode))

@@ -3,13 +3,16 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from rl_tracking._secrets import masked
+from rl_tracking._text import number_text
 from rl_tracking.registry import Version
 from rl_tracking.report._ancestry import Stretch
 from rl_tracking.report._studies import Study, short_value
-from rl_tracking.report._trials import Trial
+from rl_tracking.report._trials import History, Trial
 from rl_tracking.results import param_text
+from rl_tracking.scores import Objective, Remeasurement, merit
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 5
@@ -38,22 +41,20 @@ def brief(text: str, limit: int = 200) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
 
 
-def _number(value: float | str | None) -> str:
-    try:
-        number = float("nan" if value is None else value)
-    except ValueError:
-        return ""
-    if not math.isfinite(number):
-        return ""
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e15 else f"{number:.4g}"
+def _number(value: float | None) -> str:
+    return number_text(value, ",") if value is not None and math.isfinite(value) else ""
 
 
-def _interval(low: float | str | None, high: float | str | None) -> str:
+def _interval(low: float, high: float) -> str:
     return f"{_number(low)} to {_number(high)}" if _number(low) else ""
 
 
 def ranking(study: Study) -> Table:
-    ranked, peak = study.ranked, max if study.mode == "max" else min
+    def peak(histories: list[History]) -> float:
+        best = max(merit(history.values, study.mode).max() for history in histories)
+        return float(merit(best, study.mode))
+
+    ranked = study.ranked
     histories = [[each.scores[trial.run_id] for trial in each.trials] for each in ranked]
     own, joined = study.varied[:_MOST_PARAM_COLUMNS], study.varied[_MOST_PARAM_COLUMNS:]
     values = [{n: short_value(v) for n, v in each.settings.items()} for each in ranked]
@@ -67,7 +68,7 @@ def ranking(study: Study) -> Table:
         Column("Seeds", [str(len(each.finals)) for each in ranked], True),
         Column("Final score", [_number(each.estimate[0]) for each in ranked], True),
         Column("95% interval", [_interval(*each.estimate[1:]) for each in ranked], True),
-        Column("Peak", [_number(peak(peak(h.values) for h in each)) for each in histories], True),
+        Column("Peak", [_number(peak(each)) for each in histories], True),
         Column(
             study.step_unit.capitalize(),
             [_number(max(history.steps[-1] for history in each)) for each in histories],
@@ -78,29 +79,36 @@ def ranking(study: Study) -> Table:
 
 
 def leaderboard(versions: Sequence[Version]) -> Table:
-    def numbers(heading: str, tag: str) -> Column:
-        return Column(heading, [_number(version.tags.get(tag)) for version in versions], True)
+    def column(heading: str, sources: Sequence[Any], field: str, varied: bool = False) -> Column:
+        """One field of each source, which may be None. With `varied`, only if they differ."""
+        values = [source and getattr(source, field) for source in sources]
+        is_number = any(isinstance(value, int | float) for value in values)
+        cells = [_number(value) if is_number else str(value or "") for value in values]
+        return Column(heading, [] if varied and len(set(cells)) == 1 else cells, is_number)
 
-    def texts(heading: str, tag: str, *, if_varied: bool = False) -> Column:
-        cells = [version.tags.get(tag, "") for version in versions]
-        return Column(heading, [] if if_varied and len(set(cells)) == 1 else cells)
+    def counts(heading: str, tag: str) -> Column:
+        texts = (version.tags.get(tag, "") for version in versions)
+        return Column(heading, [_number(int(t)) if t.isdecimal() else "" for t in texts], True)
 
+    scores = [version.tagged_score for version in versions]
+    objectives = [Objective.from_tags(version.tags) for version in versions]
+    again = [Remeasurement.from_tags(version.tags) for version in versions]
     stages = [", ".join(version.aliases) or version.stage or "" for version in versions]
-    intervals = [_interval(v.tags.get("eval_ci_low"), v.tags.get("eval_ci_high")) for v in versions]
     return Table(
         Column("Version", [str(version.number) for version in versions], True),
         Column("Stage", stages),
-        numbers("Score", "score"),
-        texts("Metric", "score_metric", if_varied=True),
-        texts("Env", "env", if_varied=True),
-        texts("From", "score_source"),
-        numbers("Episodes", "score_episodes"),
-        numbers("Evaluated again", "eval_mean"),
-        Column("95% interval", intervals, True),
-        numbers("Over episodes", "eval_episodes"),
-        numbers("Iteration", "training_iteration"),
-        numbers("Env steps", "env_steps"),
-        texts("Trial", "trial_id"),
+        column("Score", scores, "value"),
+        column("Metric", objectives, "metric", varied=True),
+        column("Env", objectives, "env", varied=True),
+        column("Task", objectives, "task", varied=True),
+        column("From", scores, "source"),
+        column("Episodes", scores, "episodes"),
+        column("Evaluated again", again, "mean"),
+        Column("95% interval", [_interval(a.ci_low, a.ci_high) if a else "" for a in again], True),
+        column("Over episodes", again, "episodes"),
+        counts("Iteration", "training_iteration"),
+        counts("Env steps", "env_steps"),
+        Column("Trial", [version.tags.get("trial_id", "") for version in versions]),
         pinned=[place for place, stage in enumerate(stages) if stage],
     )
 

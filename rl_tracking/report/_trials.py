@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.results import nearest_keys
+from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, every_page
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
 
 Floats = NDArray[np.float64]
 
-SCORE = "checkpoint_score"
 IS_TRIAL = f"tags.{KIND_TAG} = 'trial'"
 _STEP_METRICS = {"num_env_steps_sampled_lifetime", "timesteps_total"}
 # A SQL store keeps infinity as the largest float.
@@ -47,7 +47,7 @@ class Trial:
     @classmethod
     def of(cls, run: Any, parent: Any = None) -> "Trial":
         tags = run.data.tags
-        score_metric = (parent.data.tags if parent else tags).get("score_metric", "")
+        score_metric = (parent.data.tags if parent else tags).get(Tag.METRIC, "")
         name = run.info.run_name or run.info.run_id
         return cls(
             *(run.info.run_id, name, run.info.status),
@@ -63,8 +63,9 @@ class Trial:
         return self.tags.get(PARENT_TAG, self.run_id)
 
     @property
-    def mode(self) -> str:
-        return self.tags.get("score_mode", "max")
+    def objective(self) -> Objective:
+        own = Objective.from_tags(self.tags)
+        return replace(own, metric=self.score_metric or "score", mode=own.mode or DEFAULT_MODE)
 
     @property
     def step_unit(self) -> str:

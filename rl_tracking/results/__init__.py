@@ -1,5 +1,6 @@
-"""Internal: pure functions from results and configs to metrics, params and scores."""
+"""Internal: reading Tune's results and configs as flat metrics, scores and params."""
 
+from rl_tracking.results._envs import env_name, evaluation_env, merged, training_env
 from rl_tracking.results._flatten import Flattener, as_number, flatten
 from rl_tracking.results._metrics import fresh_metrics
 from rl_tracking.results._names import (
@@ -9,51 +10,51 @@ from rl_tracking.results._names import (
     safe_part,
     without_addresses,
 )
-from rl_tracking.results._params import (
-    PlainConfig,
-    is_searched,
-    leaves,
-    object_text,
-    param_text,
-    select_params,
-)
+from rl_tracking.results._params import PlainConfig, is_searched, leaves, param_text, select_params
 from rl_tracking.results._readings import (
+    CHECKPOINT_SCORE,
+    LATEST_SCORE,
     OUR_SCORES,
-    Reading,
+    PAYLOAD,
+    RETURN_KEYS,
     Result,
     env_steps,
     evaluated,
-    is_better,
+    has_return,
     is_rllib_result,
     lookup,
     read_score,
-    same_metric,
 )
 
 __all__ = [
+    "CHECKPOINT_SCORE",
+    "LATEST_SCORE",
     "OUR_SCORES",
+    "PAYLOAD",
+    "RETURN_KEYS",
     "Flattener",
     "PlainConfig",
-    "Reading",
     "Result",
     "as_number",
+    "env_name",
     "env_steps",
     "evaluated",
+    "evaluation_env",
     "flatten",
     "fresh_metrics",
-    "is_better",
+    "has_return",
     "is_rllib_result",
     "is_searched",
     "key_text",
     "leaves",
     "lookup",
+    "merged",
     "nearest_keys",
-    "object_text",
     "param_text",
     "read_score",
     "safe_key",
     "safe_part",
-    "same_metric",
     "select_params",
+    "training_env",
     "without_addresses",
 ]

@@ -20,10 +20,14 @@ _DIVERGES = re.compile(
 )
 
 
-def fresh_metrics(result: Result, flatten: Flattener) -> dict[str, float]:
+def fresh_metrics(
+    result: Result, flatten: Flattener, is_fresh: bool | None = None
+) -> dict[str, float]:
+    """The flat metrics of a result. `is_fresh` is as for `read_score`."""
     from_rllib = is_rllib_result(result)
     if from_rllib:
-        fresh = {False: evaluated(result), True: evaluated_offline(result)}
+        is_fresh = evaluated(result) if is_fresh is None else is_fresh
+        fresh = {False: is_fresh, True: evaluated_offline(result)}
         evaluation = result.get("evaluation") or {}
         result = {key: value for key, value in result.items() if key not in OUR_SCORES}
         result["evaluation"] = {k: v for k, v in evaluation.items() if fresh[k == OFFLINE_BRANCH]}

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
@@ -16,6 +17,7 @@ from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
 from rl_tracking.results._names import key_text, safe_key, without_addresses
 
 _MAX_PARAM_LENGTH = 6000
+_LONGEST_ARRAY = 1000
 _LEFT_OUT = "<left out>"
 
 
@@ -47,9 +49,14 @@ def _changed_fields(instance: Any) -> dict[str, Any]:
 
 
 class PlainConfig:
-    """`data` is the config as JSON values, with the values in `secrets` masked."""
+    """A config as JSON values, in `data`, with the values in `secrets` masked.
 
-    def __init__(self, config: Mapping[Any, Any]) -> None:
+    An array becomes its repr, which leaves out the middle of a long one. With `whole_arrays` it
+    becomes a list, or if it is long a hash of all of its numbers.
+    """
+
+    def __init__(self, config: Mapping[Any, Any], *, whole_arrays: bool = False) -> None:
+        self._whole_arrays = whole_arrays
         self.secrets: set[str] = set()
         self._budget = 5 * MAX_KEYS
         self.data: dict[str, Any] = self._plain(config, ())
@@ -64,6 +71,9 @@ class PlainConfig:
         self._budget -= 1
         if isinstance(value, np.generic):
             value = value.item()
+        elif self._whole_arrays and isinstance(value, np.ndarray):
+            is_long = value.size > _LONGEST_ARRAY and value.dtype != object
+            value = hashlib.sha256(value.tobytes()).hexdigest() if is_long else value.tolist()
         if value is None or (isinstance(value, int | float) and not isinstance(value, Enum)):
             return value
         if id(value) in ancestors or len(ancestors) > MAX_DEPTH or self._budget < 0:

@@ -18,13 +18,16 @@ RETURN_KEYS = (
     "episode_reward_mean",
 )
 # What our RLlib callback adds to each result, for Tune's own tools.
-OUR_SCORES = ("checkpoint_score", "latest_score")
+CHECKPOINT_SCORE, LATEST_SCORE = OUR_SCORES = ("checkpoint_score", "latest_score")
+PAYLOAD = "rl_tracking"  # The key under which it sends histograms and warnings to the driver
 OFFLINE_BRANCH = "offline_eval_runners"
 _COUNT_KEYS = ("env_runners/episodes/count", "env_runners/num_episodes")
 
 
 @dataclass(frozen=True)
 class Reading:
+    """A number that one result measured, under the key `metric`."""
+
     value: float
     metric: str
     source: str  # "evaluation" or "training"
@@ -74,15 +77,27 @@ def _first(result: Result, prefix: str, keys: tuple[str, ...]) -> tuple[str, flo
     return prefix + keys[0], None
 
 
-def read_score(result: Result, metric: str | None, has_evaluation: bool) -> Reading | None:
-    """The score that this iteration measured; None if it is absent, stale or not finite."""
+def has_return(result: Result) -> bool:
+    """Whether the result has a key for the training return, even if its value is NaN."""
+    return any(lookup(result, key) is not None for key in RETURN_KEYS)
+
+
+def read_score(
+    result: Result, metric: str | None, has_evaluation: bool, is_fresh: bool | None = None
+) -> Reading | None:
+    """The score that this iteration measured; None if it is absent, stale or not finite.
+
+    `is_fresh` says whether its evaluation ran on this iteration, for a result that cannot tell.
+    """
+    is_fresh = evaluated(result) if is_fresh is None else is_fresh
     from_evaluation = has_evaluation if metric is None else metric.startswith("evaluation/")
     if metric in OUR_SCORES and is_rllib_result(result):
         # `latest_score` is carried forward, so it would lend a score to later weights.
-        metric, from_evaluation = "checkpoint_score", has_evaluation and evaluated(result)
+        metric, from_evaluation = CHECKPOINT_SCORE, has_evaluation and is_fresh
     prefix = "evaluation/" if from_evaluation else ""
-    is_fresh = evaluated_offline if f"/{OFFLINE_BRANCH}/" in (metric or "") else evaluated
-    if from_evaluation and is_rllib_result(result) and not is_fresh(result):
+    if f"/{OFFLINE_BRANCH}/" in (metric or ""):
+        is_fresh = evaluated_offline(result)
+    if from_evaluation and is_rllib_result(result) and not is_fresh:
         return None
     if metric is None:
         metric, value = _first(result, prefix, RETURN_KEYS)
@@ -107,15 +122,3 @@ def env_steps(result: Result) -> int | None:
         if value is not None and 0 < value < 2**63:
             return int(value)
     return None
-
-
-def same_metric(first: str, second: str) -> bool:
-    """Whether two keys measure one thing. The mean return goes by several names."""
-    return first == second or any(
-        {first, second} <= {prefix + key for key in RETURN_KEYS} for prefix in ("", "evaluation/")
-    )
-
-
-def is_better(score: float, other: float | None, mode: str) -> bool:
-    """A tie is not better, so the earlier checkpoint keeps its place."""
-    return other is None or (score > other if mode == "max" else score < other)

@@ -6,6 +6,8 @@ from ._checks import TUNE_CALLBACK_IN_CONFIG as TUNE_CALLBACK_IN_CONFIG
 from ._checks import config_problems as config_problems
 from ._checks import why_saving_harms as why_saving_harms
 from ._instrument import instrument as instrument
+from ._options import MetricOptions as MetricOptions
+from ._options import instrument_options as instrument_options
 from ._remote import call_in_trial as call_in_trial
 from ._shaping import shape_rewards as shape_rewards
 from ._videos import encode_video as encode_video

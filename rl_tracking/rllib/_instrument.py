@@ -10,11 +10,15 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._checks import as_list
-from rl_tracking.rllib._options import EpisodeMetrics, MetricOptions, checked_metric_options
+from rl_tracking.rllib._options import (
+    OPTIONS_ATTRIBUTE,
+    EpisodeMetrics,
+    MetricOptions,
+    checked_metric_options,
+)
 from rl_tracking.rllib._videos import require_encoder
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
-_OPTIONS = "rl_tracking_options"
 
 
 def instrument(
@@ -46,8 +50,8 @@ def instrument(
         require_encoder()
     others = []
     for entry in as_list(config.callbacks_class):
-        if hasattr(entry, _OPTIONS):
-            options = MetricOptions(**getattr(entry, _OPTIONS)).plus(options)
+        if hasattr(entry, OPTIONS_ATTRIBUTE):
+            options = MetricOptions(**getattr(entry, OPTIONS_ATTRIBUTE)).plus(options)
         elif entry is not RLlibCallback:
             others.append(entry)
     ours = _callback_factory(dict(vars(options)))
@@ -88,5 +92,5 @@ def _callback_factory(options: dict[str, Any]) -> Any:
             return RLlibCallback()
         return callback(**options)
 
-    setattr(rl_tracking_metrics, _OPTIONS, options)
+    setattr(rl_tracking_metrics, OPTIONS_ATTRIBUTE, options)
     return rl_tracking_metrics

@@ -2,15 +2,20 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rl_tracking.errors import ArgumentError
+from rl_tracking.rllib._checks import as_list
 
 EpisodeMetrics = Mapping[str, Callable[[Any], Any]]
+OPTIONS_ATTRIBUTE = "rl_tracking_options"  # Of the entry that `instrument` puts in a config
 
 
 @dataclass(frozen=True)
 class MetricOptions:
+    """The options of `instrument` and `RLlibMetricsCallback`."""
+
     episode_metrics: EpisodeMetrics = field(default_factory=dict)
     info_keys: tuple[str, ...] = ()
     actions: bool = True
@@ -21,6 +26,12 @@ class MetricOptions:
     def custom_names(self) -> list[str]:
         return [*self.episode_metrics, *self.info_keys]
 
+    def function_for(self, name: str) -> Callable[[Any], Any] | None:
+        """The function of a whole episode that gives one of the custom metrics."""
+        return (
+            partial(_last_info, name) if name in self.info_keys else self.episode_metrics.get(name)
+        )
+
     def plus(self, later: "MetricOptions") -> "MetricOptions":
         """Both sets of options, so that asking a second time takes nothing away."""
         return checked_metric_options(
@@ -30,6 +41,13 @@ class MetricOptions:
             later.video_every or self.video_every,
             later.metric or self.metric,
         )
+
+
+def instrument_options(config: Mapping[str, Any]) -> MetricOptions:
+    """The options that `instrument` left in a config's settings, or the defaults."""
+    entries = as_list(config.get("callbacks_class") or config.get("callbacks"))
+    stored = (getattr(entry, OPTIONS_ATTRIBUTE, None) for entry in entries)
+    return MetricOptions(**next(filter(None, stored), {}))
 
 
 def checked_metric_options(
@@ -68,3 +86,11 @@ def checked_metric_options(
 
 def _is_name(name: object) -> bool:
     return isinstance(name, str) and bool(name)
+
+
+def _last_info(key: str, episode: Any) -> float | None:
+    """The last value of an info key, averaged over the agents that have one."""
+    parts = getattr(episode, "agent_episodes", {None: episode}).values()
+    seen = ([info[key] for info in part.get_infos() if key in (info or ())] for part in parts)
+    last = [float(values[-1]) for values in seen if values and values[-1] is not None]
+    return sum(last) / len(last) if last else None

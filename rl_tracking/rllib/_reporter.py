@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.results import OUR_SCORES, evaluated, read_score
+from rl_tracking.results import (
+    CHECKPOINT_SCORE,
+    LATEST_SCORE,
+    OUR_SCORES,
+    PAYLOAD,
+    evaluated,
+    read_score,
+)
 from rl_tracking.rllib._actions import Path
 from rl_tracking.rllib._camera import Frames
 from rl_tracking.rllib._options import MetricOptions
@@ -16,7 +23,6 @@ from rl_tracking.rllib._tally import AgentKey, Tally
 
 MAX_AGENTS = 100
 TRAINING, EVALUATION = "env_runners", "evaluation/env_runners"
-_PAYLOAD = "rl_tracking"
 _ATTRIBUTE = "_rl_tracking_reporter"
 
 
@@ -75,30 +81,32 @@ class Reporter:
             self._check_for_bias([length for _, length in tally.episodes])
 
     def after_iteration(self, result: dict[str, Any]) -> None:
-        payload = result.setdefault(_PAYLOAD, {})
+        payload = result.setdefault(PAYLOAD, {})
         with self.outbox.guard("Reporting episode metrics"):
             histograms = self._report(TRAINING, result).histograms(TRAINING)
             histograms.update(self._histograms if evaluated(result) else {})
             if histograms:
                 payload["action_histograms"] = histograms
+        if self._options.metric:  # The driver ranks by it, unless it has a metric of its own.
+            payload["metric"] = self._options.metric
         if self._video_name:
             payload["clip"], self._video_name = self._video_name, None
-        carried = payload.pop("latest_score", math.nan)
+        carried = payload.pop(LATEST_SCORE, math.nan)
         # At iteration 1, a reused actor still holds the score of the trial before.
-        result["latest_score"] = carried if result.get("training_iteration") != 1 else math.nan
-        result["checkpoint_score"] = math.nan
+        result[LATEST_SCORE] = carried if result.get("training_iteration") != 1 else math.nan
+        result[CHECKPOINT_SCORE] = math.nan
         self._score(result)
 
     def _finish(self, result: dict[str, Any]) -> None:
         if self.metric:  # The user's own callbacks may have added it.
             self._score(result)
-        if math.isfinite(latest := result.get("latest_score", math.nan)):
+        if math.isfinite(latest := result.get(LATEST_SCORE, math.nan)):
             # RLlib checkpoints its logger, so the score follows the weights through a restore.
-            self._algorithm.metrics.log_value((_PAYLOAD, "latest_score"), latest, window=1)
+            self._algorithm.metrics.log_value((PAYLOAD, LATEST_SCORE), latest, window=1)
         unsent = [message for _, message in self.outbox.take()]
         if unsent:
             # Sequences in the payload are tuples: Tune's TensorBoard logger tries to plot lists.
-            result.setdefault(_PAYLOAD, {})["notices"] = tuple(unsent)
+            result.setdefault(PAYLOAD, {})["notices"] = tuple(unsent)
         if self.log:
             for message in unsent:
                 self.log.warn(message)
@@ -108,10 +116,10 @@ class Reporter:
         metric = None if self.metric in OUR_SCORES else self.metric
         with self.outbox.guard("Reading the score"):
             if score := read_score(result, metric, bool(config.evaluation_interval)):
-                result["latest_score"] = score.value
+                result[LATEST_SCORE] = score.value
                 # A parallel evaluation played the weights of the iteration before.
                 if not (score.source == "evaluation" and config.evaluation_parallel_to_training):
-                    result["checkpoint_score"] = score.value
+                    result[CHECKPOINT_SCORE] = score.value
 
     def _report(self, series: str, result: dict[str, Any]) -> Tally:
         tally, self._tallies[series] = self._tallies[series], Tally()

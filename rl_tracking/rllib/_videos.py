@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError, RLTrackingError
+from rl_tracking.results import PAYLOAD
 from rl_tracking.rllib._remote import call_in_trial, portable
 
 Video = tuple[str, bytes]
@@ -62,7 +63,7 @@ def take_videos(result: Mapping[str, Any], source: Any) -> list[Video]:
 
     `source` is the Trial or the Algorithm. Call `finish_videos` when it ends.
     """
-    if name := result.get("rl_tracking", {}).get("clip"):
+    if name := result.get(PAYLOAD, {}).get("clip"):
         # Asked for here and now, so that it precedes the next iteration or the actor's end.
         fetch = portable("_reporter", "take_frames")
         reply = fetch(source) if hasattr(source, "train") else call_in_trial(source, fetch)

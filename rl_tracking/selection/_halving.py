@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rl_tracking.errors import ArgumentError
+from rl_tracking.scores import top_k
 from rl_tracking.selection._intervals import EpisodeScores
 
 # Plays these candidates on these episode numbers; higher is better. Failures are left out.
@@ -57,7 +58,7 @@ def select(play: Play, candidates: int, for_choosing: int, for_measuring: int) -
         played = episodes.stop
         for index, new in results.items():
             scores[index] = np.concatenate([scores.get(index, []), new])
-        ranked = sorted(results, key=lambda index: (-scores[index].mean(), index))
+        ranked = top_k(sorted(results), None, lambda index: scores[index].mean())
         keep = math.ceil(len(alive) / 2)
         alive, dropped = ranked[:keep], ranked[keep:] + dropped
 

@@ -4,11 +4,11 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+
+from rl_tracking._student import CONFIDENCE, student_margin
 
 EpisodeScores = np.ndarray[Any, np.dtype[np.float64]]
 
-CONFIDENCE = 0.95
 LOW_QUANTILE = 0.1
 
 
@@ -32,7 +32,7 @@ def estimate(scores: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
         return Estimate(*[float(scores[0])] * 3)
     mean, std = float(np.mean(scores)), float(np.std(scores, ddof=1))
     skewness = float(np.mean(((scores - mean) / std) ** 3))
-    student = float(special.stdtrit(count - 1, (1 + confidence) / 2)) / math.sqrt(count)
+    student = float(student_margin(count, confidence))
     below = max(student, _undo_hall(student, skewness, count))
     above = max(student, -_undo_hall(-student, skewness, count))
     return Estimate(mean, mean - below * std, mean + above * std)

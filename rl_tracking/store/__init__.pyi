@@ -1,4 +1,8 @@
+from ._artifacts import delete_files as delete_files
 from ._artifacts import repository as repository
+from ._capabilities import Feature as Feature
+from ._capabilities import attempting as attempting
+from ._capabilities import supports as supports
 from ._client import connect as connect
 from ._client import every_page as every_page
 from ._errors import CREDENTIALS as CREDENTIALS

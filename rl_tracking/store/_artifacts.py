@@ -10,6 +10,9 @@ from mlflow import MlflowClient
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
 
+from rl_tracking.store._capabilities import Feature, note_refusal
+from rl_tracking.store._errors import error_code
+
 
 def repository(client: MlflowClient, uri: str) -> Any:
     """The files under an artifact URI. Unlike the client, this can also delete them."""
@@ -18,6 +21,19 @@ def repository(client: MlflowClient, uri: str) -> Any:
     if uri.startswith("mlflow-artifacts:"):
         uri = MlflowArtifactsRepository.resolve_uri(uri, client.tracking_uri)
     return get_artifact_repository(uri)
+
+
+def delete_files(client: MlflowClient, source: str) -> None:
+    """Delete the folder at an artifact URI, if it is still there."""
+    parent, _, folder = source.rpartition("/")
+    try:
+        repository(client, parent).delete_artifacts(folder)
+    except FileNotFoundError:
+        pass
+    except Exception as error:
+        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
+            note_refusal(client, Feature.DELETION, error)
+            raise
 
 
 class SelfContainedClient(MlflowClient):

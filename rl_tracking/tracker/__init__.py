@@ -1,17 +1,28 @@
 """Internal: decides what to record. Runs, scores and the top k become events."""
 
+from rl_tracking.tracker._destination import destination_warnings, resolve_destination
 from rl_tracking.tracker._links import detach_forgotten, link_checkpoint
+from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import TrackingOptions, checked_options
-from rl_tracking.tracker._tracker import Tracker, new_state
-from rl_tracking.tracker._trial import TrialInfo, iteration_of
+from rl_tracking.tracker._provenance import provenance
+from rl_tracking.tracker._state import SweepState
+from rl_tracking.tracker._tracker import Tracker, now_ms, run_name
+from rl_tracking.tracker._trial import Counters, TrialInfo, iteration_of
 
 __all__ = [
+    "Counters",
+    "SweepState",
     "Tracker",
     "TrackingOptions",
     "TrialInfo",
+    "TuneObjective",
     "checked_options",
+    "destination_warnings",
     "detach_forgotten",
     "iteration_of",
     "link_checkpoint",
-    "new_state",
+    "now_ms",
+    "provenance",
+    "resolve_destination",
+    "run_name",
 ]

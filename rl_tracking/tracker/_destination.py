@@ -22,9 +22,9 @@ def _active_run(options: TrackingOptions) -> Any:
 
 
 def resolve_destination(
-    options: TrackingOptions, fallback_name: str, saved: dict[str, Any] | None
-) -> tuple[Destination, str | None]:
-    """The destination, and the id of the user's run to nest under."""
+    options: TrackingOptions, fallback_name: str, saved: Destination | None
+) -> tuple[Destination, str | None, bool]:
+    """The destination, the user's run to nest under, and whether `fallback_name` is in use."""
     # `mlflow.set_tracking_uri`, `set_registry_uri` and `set_experiment` set these variables too.
     tracking_uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
     registry_uri = options.registry_uri or os.environ.get("MLFLOW_REGISTRY_URI")
@@ -41,10 +41,11 @@ def resolve_destination(
         experiment_name=None if experiment_id else name or fallback_name[:500],
         experiment_id=experiment_id,
     )
-    if saved and options.tracking_uri in (None, saved["tracking_uri"]):
-        destination = Destination(**saved)  # A restore goes on where it was, from any folder.
-        destination = replace(destination, folder=str(destination.working_folder))  # If it moved
-    return destination.without_secrets(), active.info.run_id if active else None
+    if saved and options.tracking_uri in (None, saved.tracking_uri):
+        # A restore goes on where it was, from any folder, also if that one has moved.
+        destination = replace(saved, folder=str(saved.working_folder))
+    is_default = not (experiment_id or name) and destination.experiment_name == fallback_name[:500]
+    return destination.without_secrets(), active.info.run_id if active else None, is_default
 
 
 def destination_warnings(options: TrackingOptions, destination: Destination) -> Iterator[str]:

@@ -1,19 +1,20 @@
 """The options that the callback, `start_run` and `import` share, checked when they are given."""
 
-import difflib
-import math
 import os
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, StrictStr
 
 from rl_tracking._secrets import masked
+from rl_tracking._validation import Number, Whole, checked, checked_fields
 from rl_tracking.errors import ArgumentError
 from rl_tracking.registry import alias_for, check_model_name
 from rl_tracking.results import PlainConfig, key_text, param_text, safe_key
+from rl_tracking.scores import DEFAULT_MODE
 from rl_tracking.store import check_uri
 
 # Tune pickles callbacks to disk, so options hold only a handle to their secrets. A copy in this
@@ -21,28 +22,67 @@ from rl_tracking.store import check_uri
 _SECRETS: dict[str, dict[str, str]] = {}
 
 
+def _as_folder(given: Any) -> str | None:
+    if given is None:
+        return None
+    folder = Path(given).expanduser().absolute()
+    if folder.is_file() or not os.fspath(given).strip() or "\0" in str(folder):
+        raise ValueError(given)
+    return str(folder)
+
+
+_Text = Annotated[
+    str, BeforeValidator(os.fspath), Field(strict=True, pattern=r"^\s*[^\s\x00][^\x00]*$")
+]
+_Flag = Annotated[
+    bool, BeforeValidator(lambda given: {0: False, 1: True}.get(given)), "give True or False"
+]
+_Patterns = Annotated[
+    tuple[StrictStr, ...] | None,
+    BeforeValidator(lambda given: [given] if isinstance(given, str) else given),
+    "give a list of glob patterns, such as ['env_runners/*']",
+]
+
+
 @dataclass(frozen=True)
 class TrackingOptions:
-    """Pickled with the callback, so a new field needs a default."""
+    """The options of one sweep. Tune pickles them, so a new one needs a default."""
 
-    tracking_uri: str | None = None
-    registry_uri: str | None = None
-    experiment_name: str | None = None
+    tracking_uri: Annotated[_Text | None, "give text such as 'http://127.0.0.1:5000'"] = None
+    registry_uri: Annotated[_Text | None, "give text such as 'sqlite:///mlflow.db'"] = None
+    experiment_name: Annotated[
+        _Text | None, Field(max_length=500), "give text of 500 characters at most, or None"
+    ] = None
     tags: tuple[tuple[str, str], ...] = ()
     secrets_handle: str | None = None
-    save_artifact: bool = False
-    log_params_on_trial_end: bool = False
-    metric: str | None = None
-    mode: str = "max"
+    save_artifact: _Flag = False
+    log_params_on_trial_end: _Flag = False
+    metric: Annotated[_Text | None, "give text such as 'env_runners/episode_len_mean'"] = None
+    mode: Annotated[Literal["max", "min"] | None, "give 'max' or 'min'"] = None
+    task: Annotated[
+        _Text | None, Field(max_length=200), "give text of 200 characters at most, such as 'maze-2'"
+    ] = None
     model_name: str | None = None
-    keep_top_k: int | None = 5
+    keep_top_k: Annotated[
+        Whole | None, Field(ge=0), "give a whole number; None registers every checkpoint, 0 none"
+    ] = 5
     stage: str | None = "Staging"
-    include: tuple[str, ...] | None = None
-    exclude: tuple[str, ...] | None = None
-    instrument: bool = True
-    journal_dir: str | None = None
-    offline: bool = False
-    drain_timeout: float | None = None
+    include: _Patterns = None
+    exclude: _Patterns = None
+    instrument: _Flag = True
+    journal_dir: Annotated[
+        str | None, BeforeValidator(_as_folder), "give a folder, such as '/scratch/journals'"
+    ] = None
+    offline: _Flag = False
+    drain_timeout: Annotated[
+        Number | None, Field(ge=0), "give the most seconds to wait for MLflow at the end, or None"
+    ] = None
+
+    @classmethod
+    def from_pickle(cls, stored: dict[str, Any]) -> "TrackingOptions":
+        """Before there was `task`, a mode that the user did not give was stored as "max"."""
+        was_default = "task" not in stored and stored.get("mode") == DEFAULT_MODE
+        return cls(**stored | {"mode": None} if was_default else stored)
 
     @property
     def secrets(self) -> dict[str, str]:
@@ -55,75 +95,18 @@ class TrackingOptions:
         return self.secrets_handle is not None and not self.secrets
 
 
-def _require(holds: bool, name: str, value: Any, fix: str) -> None:
-    if not holds:
-        raise ArgumentError(f"{name}={masked(repr(value))} is not valid: {fix}.")
-
-
-def _text(name: str, value: Any, example: str) -> str | None:
-    if isinstance(value, os.PathLike):
-        value = os.fspath(value)
-    is_text = isinstance(value, str) and bool(value.strip()) and "\0" not in value
-    _require(value is None or is_text, name, value, f"give text such as {example!r}, or None")
-    return None if value is None else str(value)
-
-
-def _patterns(name: str, value: Any) -> tuple[str, ...] | None:
-    if value is None:
-        return None
-    patterns = [value] if isinstance(value, str) else value
-    is_list = isinstance(patterns, Sequence | set) and all(isinstance(p, str) for p in patterns)
-    _require(is_list, name, value, "give a list of glob patterns, such as ['env_runners/*']")
-    return tuple(patterns)
-
-
 def checked_options(
     *, tracking_token: Any = None, tags: Any = None, **given: Any
 ) -> TrackingOptions:
-    values = vars(TrackingOptions()) | given
-    known = [*(vars(TrackingOptions()).keys() - {"secrets_handle"}), "tracking_token"]
-    for name in given.keys() - set(known):
-        nearest = difflib.get_close_matches(name, known, n=1, cutoff=0)[0]
-        raise ArgumentError(f"There is no option {name!r}. Did you mean {nearest!r}?")
-    for name, example in (
-        ("tracking_uri", "http://127.0.0.1:5000"),
-        ("registry_uri", "sqlite:///mlflow.db"),
-        ("experiment_name", "cartpole"),
-        ("metric", "evaluation/env_runners/episode_return_mean"),
-        ("journal_dir", "/scratch/journals"),
-    ):
-        values[name] = _text(name, values[name], example)
+    """The options that a user gave. A wrong one raises an error that names the fix."""
+    values = vars(TrackingOptions()) | checked_fields(TrackingOptions, given)
     check_uri(values["tracking_uri"])
     check_uri(values["registry_uri"])
-    for name in ("save_artifact", "log_params_on_trial_end", "instrument", "offline"):
-        _require(values[name] in (True, False), name, values[name], "give True or False")
-    for name in ("include", "exclude"):
-        values[name] = _patterns(name, values[name])
-
-    experiment, mode = values["experiment_name"], values["mode"]
-    _require(len(experiment or "") <= 500, "experiment_name", experiment, "500 characters at most")
-    _require(mode in ("max", "min"), "mode", mode, "give 'max' or 'min'")
-    keep, timeout = values["keep_top_k"], values["drain_timeout"]
-    _require(
-        keep is None
-        or (isinstance(keep, Integral) and not isinstance(keep, bool) and int(keep) >= 0),
-        *("keep_top_k", keep, "give a whole number; None registers every checkpoint, 0 none"),
-    )
-    values["keep_top_k"] = None if keep is None else int(keep)
-    _require(
-        timeout is None
-        or (isinstance(timeout, Real) and not math.isnan(timeout) and float(timeout) >= 0),
-        *("drain_timeout", timeout, "give the most seconds to wait for MLflow at the end, or None"),
-    )
     if values["model_name"] is not None:
         check_model_name(values["model_name"])
     if values["stage"] is not None:
         alias_for(values["stage"])
-    if values["journal_dir"]:
-        folder = Path(values["journal_dir"]).expanduser().absolute()
-        _require(not folder.is_file(), "journal_dir", str(folder), "it is a file; give a folder")
-        values["journal_dir"] = str(folder)
-    _require(tags is None or isinstance(tags, Mapping), "tags", tags, "give a dict, or None")
+    checked("tags", tags, Annotated[Mapping[Any, Any] | None, "give a dict, or None"])
     plain_tags = PlainConfig(tags or {}).data.items()
     values["tags"] = tuple((safe_key(key_text(k)), param_text(v)) for k, v in plain_tags)
     values["secrets_handle"] = _put_secrets_away(values, tracking_token)

@@ -1,67 +1,64 @@
 """Pairing one trial's checkpoints with the scores of their own weights."""
 
-from rl_tracking.delivery import JournalWriter, Staged
-from rl_tracking.results import Reading, is_better
-from rl_tracking.tracker._options import TrackingOptions
-from rl_tracking.tracker._top_k import CheckpointRef, CheckpointWriter, TopK
+from rl_tracking.delivery import Staged
+from rl_tracking.scores import Score, is_better
+from rl_tracking.tracker._sink import CheckpointWriter, EventSink
+from rl_tracking.tracker._top_k import CheckpointRef, TopK
 from rl_tracking.tracker._trial import TrialState
 
 _REMEMBERED = 64  # How many results may overtake a checkpoint.
 
 
 class Pairing:
-    """An evaluation that runs beside iteration N plays the weights of N - 1.
+    """Gives each of a trial's checkpoints the score of its own weights, and offers it to the top k.
 
-    With `parallel_interval`, the checkpoint before each evaluation is held until its score comes.
+    An evaluation that runs beside iteration N plays the weights of N - 1. So the checkpoint before
+    such an evaluation is held until its score comes.
     """
 
-    def __init__(
-        self,
-        shelf: TopK,
-        writer: JournalWriter,
-        options: TrackingOptions,
-        curve: TrialState,
-        parallel_interval: int,
-    ) -> None:
-        self._shelf = shelf
-        self._writer = writer
-        self._keep = options.keep_top_k
-        self._mode = options.mode
-        self._curve = curve
-        self._interval = parallel_interval
-        self.lag = 1 if parallel_interval else 0  # From scored weights to their result
-        self._recent: dict[int, tuple[CheckpointRef, Reading | None]] = {}
+    def __init__(self, state: TrialState, top: TopK, sink: EventSink, keep: int | None) -> None:
+        self.top = top
+        self.parallel_interval = 0  # How often a scoring evaluation runs beside training
+        self._sink = sink
+        self._keep = keep
+        self._state = state
+        self._recent: dict[int, tuple[CheckpointRef, Score | None]] = {}
         self._latest: int | None = None
         self._held: tuple[CheckpointRef, Staged, str | None] | None = None
+
+    @property
+    def lag(self) -> int:
+        """The iterations from scored weights to the result with their score."""
+        return 1 if self.parallel_interval else 0
 
     def forget_result(self) -> None:
         """The weights have moved on. If the new result cannot be read, they have no score."""
         self._latest = None
 
-    def on_result(self, weights: CheckpointRef, score: Reading | None) -> bool:
+    def on_result(self, checkpoint: CheckpointRef, score: Score | None) -> bool:
         """Whether a checkpoint of these weights is wanted."""
         if self._held:
             earlier = self._held[0]
             follows = (earlier.exploits, earlier.iteration + 1) == (
-                weights.exploits,
-                weights.iteration,
+                checkpoint.exploits,
+                checkpoint.iteration,
             )
             self.release(score if follows else None)
-        self._latest = weights.iteration
+        self._latest = checkpoint.iteration
         self._recent.pop(self._latest, None)
-        current = self._recent[self._latest] = weights, None if self._interval else score
+        current = self._recent[self._latest] = checkpoint, None if self.parallel_interval else score
         if len(self._recent) > _REMEMBERED:
             del self._recent[next(iter(self._recent))]
         return self._keep != 0 and self._could_enter(*current)
 
-    def _could_enter(self, weights: CheckpointRef, score: Reading | None) -> bool:
-        if self._interval:
-            return (weights.iteration + 1) % self._interval == 0
-        return score is not None and self._shelf.admits(score)
+    def _could_enter(self, checkpoint: CheckpointRef, score: Score | None) -> bool:
+        if self.parallel_interval:
+            return (checkpoint.iteration + 1) % self.parallel_interval == 0
+        return score is not None and self.top.admits(score)
 
     def on_checkpoint(
         self,
-        fill: CheckpointWriter,
+        write: CheckpointWriter,
         iteration: int | None,
         name: str | None,
         *,
@@ -72,36 +69,36 @@ class Pairing:
         current = None if iteration is None else self._recent.pop(iteration, None)
         if current is None or self._keep == 0:
             return
-        weights, score = current
-        if self._interval and self._could_enter(weights, score):
+        checkpoint, score = current
+        if self.parallel_interval and self._could_enter(checkpoint, score):
             self.release()
-            self._held = weights, self._writer.stage(fill), name
+            self._held = checkpoint, self._sink.stage(write), name
             return
 
         def put() -> None:
-            if self._could_enter(weights, score) or self._keep is None or even_unscored:
-                self._shelf.put(weights, score, self._writer.stage(fill))
+            if self._could_enter(checkpoint, score) or self._keep is None or even_unscored:
+                self.top.put(checkpoint, score, self._sink.stage(write))
 
         if self._note_if_best(score, name):  # It stays in Tune's storage, so it can wait for space.
-            self._writer.now_or_later(
-                f"the best checkpoint of trial {weights.tags.get('trial_id')}", put
+            self._sink.now_or_later(
+                f"the best checkpoint of trial {checkpoint.tags.get('trial_id')}", put
             )
         else:
             put()
 
-    def _note_if_best(self, score: Reading | None, name: str | None) -> bool:
-        if name and score and is_better(score.value, self._curve.best_saved, self._mode):
-            self._curve.best_saved, self._curve.best_checkpoint = score.value, name
+    def _note_if_best(self, score: Score | None, name: str | None) -> bool:
+        if name and score and is_better(score.value, self._state.best_saved, score.objective.mode):
+            self._state.best_saved, self._state.best_checkpoint = score.value, name
             return True
         return False
 
-    def release(self, score: Reading | None = None) -> None:
+    def release(self, score: Score | None = None) -> None:
         held, self._held = self._held, None
         if held is None:
             return
-        weights, staged, name = held
+        checkpoint, staged, name = held
         self._note_if_best(score, name)
-        if self._keep is None or (score and self._shelf.admits(score)):
-            self._shelf.put(weights, score, staged)
+        if self._keep is None or (score and self.top.admits(score)):
+            self.top.put(checkpoint, score, staged)
         else:
             staged.remove()

@@ -9,7 +9,7 @@ from typing import Any
 
 from rl_tracking._secrets import masked, without
 from rl_tracking._text import storable
-from rl_tracking.delivery import Annotate, End, JournalWriter, Log, Upload
+from rl_tracking.delivery import Annotate, End, Log, Upload
 from rl_tracking.results import (
     PlainConfig,
     Result,
@@ -21,9 +21,11 @@ from rl_tracking.results import (
     safe_part,
     select_params,
 )
+from rl_tracking.scores import Objective, Tag, Task
 from rl_tracking.tracker._pairing import Pairing
-from rl_tracking.tracker._top_k import CheckpointRef, CheckpointWriter
-from rl_tracking.tracker._trial import TrialInfo, TrialState, iteration_of
+from rl_tracking.tracker._sink import CheckpointWriter, EventSink
+from rl_tracking.tracker._top_k import CheckpointRef
+from rl_tracking.tracker._trial import Counters, TrialInfo, TrialState, iteration_of
 
 _MAX_TAG_LENGTH = 5000
 _MAX_WAITING_FILE = 2**18  # On a full disk, a larger one is lost rather than held in memory.
@@ -31,132 +33,145 @@ _FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from 
 
 
 class TrialRun:
+    """The events of one trial's run, while it is open."""
+
     def __init__(
-        self, info: TrialInfo, curve: TrialState, writer: JournalWriter, pairing: Pairing
+        self, info: TrialInfo, state: TrialState, sink: EventSink, pairing: Pairing
     ) -> None:
-        self.curve = curve
+        self.state = state
         self.pairing = pairing
+        self.task = Task("")  # Until `aim` gives it one
         self.secrets: set[str] = set()
-        self._writer = writer
+        self._sink = sink
         self._began = time.monotonic()
         self._histograms_due = self._began + _FIRST_HISTOGRAMS_S
         self._repeating = False
         self._before_change: dict[str, Any] = {}
         self._identity = {"trial_id": info.id, "algorithm": storable(info.algorithm)}
+        self._objective_tags: dict[str, str] = {}
         self._config = self.restart(info)
-        if info.env:
-            self._identity["env"] = self.text(info.env)
 
     def text(self, text: str) -> str:
         return masked(storable(text), self.secrets)
 
     def restart(self, info: TrialInfo) -> dict[str, Any]:
-        """Each start may bring a config that a scheduler changed, and may repeat iterations."""
+        """Take the config of a start, which a scheduler may have changed. Returns it as data."""
         config = PlainConfig(info.config)
+        self.info = info
         self.secrets |= config.secrets
-        curve = self.curve
+        if info.env:
+            self._identity[Tag.ENV] = self.text(info.env)
+        state = self.state
         # A value that went back to its default must stay among the params, to be seen changing.
-        kept = [*info.searched, *curve.params]
+        kept = [*info.searched, *state.params]
         params = select_params(config.data, PlainConfig(info.defaults).data, kept)
-        if curve.step >= 0:
+        if state.step >= 0:
             self._repeating = True
             for name, value in params.items():
-                if param_text(value) != param_text(curve.params.get(name)):
-                    self._before_change.setdefault(name, curve.params.get(name))
+                if param_text(value) != param_text(state.params.get(name)):
+                    self._before_change.setdefault(name, state.params.get(name))
         self._searched = [name for name in params if is_searched(name, info.searched)]
-        curve.params = params
+        state.params = params
         return config.data
 
     def announce(self, tags: Mapping[str, str], *, with_params: bool) -> None:
-        tags = {**tags, **self._identity, "trial_name": self.curve.name}
+        tags = {**tags, **self._identity, "trial_name": self.state.name}
         if (seed := self._config.get("seed")) is not None:
             tags["seed"] = param_text(seed)
         tags["searched_params"] = json.dumps(self._searched[:100])[:_MAX_TAG_LENGTH]
-        self._writer.append(Annotate(self.curve.run, tags))
+        self._sink.append(Annotate(self.state.run, tags))
         if with_params:
             self.log_params()
         self.add_file("config.json", json.dumps(self._config, indent=2).encode())
         self._config = {}
 
+    def aim(self, mode: str, task: Task) -> None:
+        """Set what the trial's scores measure, and tag the run if that is news."""
+        self.task = task
+        tags = Objective("", mode, task).to_tags()
+        if tags != self._objective_tags:
+            self._objective_tags = tags
+            self._sink.append(Annotate(self.state.run, tags))
+
     def searched_values(self) -> dict[str, Any]:
-        return {name: self.curve.params[name] for name in self._searched}
+        return {name: self.state.params[name] for name in self._searched}
 
     def log_params(self) -> None:
-        params = {name: param_text(value) for name, value in self.curve.params.items()}
-        self._writer.append(Annotate(self.curve.run, params=params))
+        params = {name: param_text(value) for name, value in self.state.params.items()}
+        self._sink.append(Annotate(self.state.run, params=params))
 
-    def copied(self, donor: TrialState, donor_id: str, donor_result: Result) -> None:
-        """PBT gave this trial the weights that `donor` had at `donor_result`."""
-        curve = self.curve
-        own_step = curve.own_step(donor_result)
-        curve.offset = max(curve.step, 0) - own_step
-        curve.exploits += 1
+    def copied(self, donor: TrialState, donor_id: str, counters: Counters) -> None:
+        """Note that PBT gave this trial the weights that `donor` had at `counters`."""
+        state = self.state
+        own_step = state.own_step(counters)
+        state.offset = max(state.step, 0) - own_step
+        state.exploits += 1
         self._repeating = False
         record = {
-            "step": max(curve.step, 0),
+            "step": max(state.step, 0),
             "donor": donor_id,
             "donor_name": donor.name,
-            "donor_iteration": iteration_of(donor_result),
+            "donor_iteration": counters.iteration,
             "donor_step": own_step,
             "changes": {
-                name: [old, curve.params.get(name)] for name, old in self._before_change.items()
+                name: [old, state.params.get(name)] for name, old in self._before_change.items()
             },
         }
         if len(json.dumps(record)) > _MAX_TAG_LENGTH:
             del record["changes"]
         tags = {
             "pbt_donor": donor_id,
-            "pbt_exploits": str(curve.exploits),
+            "pbt_exploits": str(state.exploits),
             f"pbt_exploit_at_{record['step']}": json.dumps(record),
         }
-        self._writer.append(Annotate(curve.run, tags))
+        self._sink.append(Annotate(state.run, tags))
 
     def log(self, result: Result, metrics: dict[str, float], time_ms: int) -> int:
-        """Returns by how many steps the curve grew."""
-        curve = self.curve
-        step = curve.own_step(result) + curve.offset
+        """Log a result's metrics, and return by how many steps the trial's curve grew."""
+        state = self.state
+        step = state.own_step(Counters.of(result)) + state.offset
         # MLflow cannot replace a point, so what a retry repeats is left out.
-        self._repeating = self._repeating and step <= curve.step
+        self._repeating = self._repeating and step <= state.step
         if self._repeating:
             return 0
         self._begin_series_of_changed_params(time_ms)
-        for name in curve.mutated:
-            if (value := as_number(curve.params.get(name))) is not None:
+        for name in state.mutated:
+            if (value := as_number(state.params.get(name))) is not None:
                 metrics[safe_key(f"config/{name}")] = value
-        self._writer.append(Log(curve.run, time_ms, step, metrics))
-        grown, curve.step = step - max(curve.step, 0), step
-        if curve.first_step < 0:
-            curve.first_step = step
+        self._sink.append(Log(state.run, time_ms, step, metrics))
+        grown, state.step = step - max(state.step, 0), step
+        if state.first_step < 0:
+            state.first_step = step
         return max(grown, 0)
 
     def _begin_series_of_changed_params(self, time_ms: int) -> None:
         """A param cannot change in MLflow, so one that does becomes a metric, from its start."""
-        curve = self.curve
+        state = self.state
         for name, old in self._before_change.items():
-            if name not in curve.mutated:
-                curve.mutated.append(name)
+            if name not in state.mutated:
+                state.mutated.append(name)
                 if (value := as_number(old)) is not None:
-                    for step in sorted({curve.first_step, curve.step}):
+                    for step in sorted({state.first_step, state.step}):
                         point = {safe_key(f"config/{name}"): value}
-                        self._writer.append(Log(curve.run, time_ms, step, point))
+                        self._sink.append(Log(state.run, time_ms, step, point))
         self._before_change.clear()
 
-    def weights(self, result: Result) -> CheckpointRef:
+    def checkpoint_ref(self, result: Result) -> CheckpointRef:
         iteration = iteration_of(result)
-        iteration = self.curve.step if iteration is None else iteration
+        iteration = self.state.step if iteration is None else iteration
         tags = self._identity | {"training_iteration": str(iteration)}
         if (steps := env_steps(result)) is not None:
             tags["env_steps"] = str(steps)
-        return CheckpointRef(self.curve.run, self.curve.exploits, iteration, tags)
+        return CheckpointRef(self.state.run, self.state.exploits, iteration, tags)
 
     def add_histograms(self, series: Mapping[str, Any]) -> None:
         if self._repeating:
             return
-        self._writer.append_histograms(self.curve.run, {"step": self.curve.step, "series": series})
+        self._sink.append_histograms(self.state.run, {"step": self.state.step, "series": series})
         if (now := time.monotonic()) >= self._histograms_due:
             # Ever less often, so that a week of training makes dozens of files, not thousands.
             self._histograms_due = now + max(_FIRST_HISTOGRAMS_S, (now - self._began) / 4)
-            self._writer.send_histograms(self.curve.run)
+            self._sink.send_histograms(self.state.run)
 
     def add_file(self, name: str, content: bytes) -> None:
         def write(folder: Path) -> None:
@@ -165,12 +180,12 @@ class TrialRun:
             path.write_bytes(content)
 
         if len(content) <= _MAX_WAITING_FILE:
-            self._writer.now_or_later(f"{self.curve.run}/{name}", lambda: self._upload(write))
+            self._sink.now_or_later(f"{self.state.run}/{name}", lambda: self._upload(write))
         else:
             self._upload(write)
 
     def _upload(self, fill: CheckpointWriter) -> None:
-        self._writer.append(Upload(self.curve.run, self._writer.stage(fill).name))
+        self._sink.append(Upload(self.state.run, self._sink.stage(fill).name))
 
     def add_folder(self, source: Path) -> None:
         """Tune's files repeat the config, so secrets are masked, or their file is left out."""
@@ -193,13 +208,13 @@ class TrialRun:
         self._upload(fill)
 
     def add_error(self, traceback: str) -> None:
-        self.curve.failures += 1
+        self.state.failures += 1
         traceback = self.text(traceback).strip()
-        tags = {"failures": str(self.curve.failures), "error": traceback[-_MAX_TAG_LENGTH:]}
-        self._writer.append(Annotate(self.curve.run, tags))
+        tags = {"failures": str(self.state.failures), "error": traceback[-_MAX_TAG_LENGTH:]}
+        self._sink.append(Annotate(self.state.run, tags))
         self.add_file("error.txt", traceback.encode())
 
     def end(self, status: str, time_ms: int) -> None:
-        self._writer.append(End(self.curve.run, time_ms, status))
+        self._sink.append(End(self.state.run, time_ms, status))
         self.pairing.release()
-        self._writer.send_histograms(self.curve.run)
+        self._sink.send_histograms(self.state.run)

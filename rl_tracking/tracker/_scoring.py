@@ -2,7 +2,8 @@
 
 from rl_tracking._notices import Notices
 from rl_tracking.results import (
-    Reading,
+    OUR_SCORES,
+    RETURN_KEYS,
     Result,
     evaluated,
     flatten,
@@ -11,15 +12,25 @@ from rl_tracking.results import (
     nearest_keys,
     read_score,
 )
+from rl_tracking.scores import Objective, Score, Task
+from rl_tracking.tracker._objective import TuneObjective, choose_metric, choose_mode
+from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._state import SweepState
+from rl_tracking.tracker._trial import TrialInfo
 
 # A key may rightly be absent at first: no episode has ended, or it is reported now and then.
 _MOST_MISSES = 10
 
 
 class Scorer:
-    def __init__(self, metric: str | None, evaluates: bool, notices: Notices) -> None:
-        self._metric = metric
-        self._evaluates = evaluates
+    """Settles a sweep's objective, and reads each result's score by it."""
+
+    def __init__(
+        self, state: SweepState, options: TrackingOptions, tunes: TuneObjective, notices: Notices
+    ) -> None:
+        self._state = state
+        self._options = options
+        self._tunes = tunes
         self._notices = notices
         self._misses = 0
         self._keys: set[str] = set()
@@ -27,16 +38,56 @@ class Scorer:
         self._from_rllib = False
         self._saw_evaluation = False
         self.has_scored = False
+        if not state.is_settled:
+            state.metric, state.task = options.metric, options.task
+            state.mode = choose_mode(options, tunes, options.metric)
+        for name in ("metric", "mode", "task"):
+            if (given := getattr(options, name)) not in (None, kept := getattr(state, name)):
+                notices.warn(
+                    f"A restored sweep keeps its objective, so {name}={given!r} is ignored and "
+                    f"{name}={kept!r} stays. Start a new sweep to change it."
+                )
 
-    def read(self, result: Result) -> Reading | None:
-        score = read_score(result, self._metric, self._evaluates)
+    @property
+    def mode(self) -> str:
+        return self._state.mode
+
+    @property
+    def _metric(self) -> str | None:
+        return self._state.metric
+
+    @property
+    def _evaluates(self) -> bool:
+        return bool(self._state.evaluates)
+
+    def settle(self, trial: TrialInfo, first_result: Result) -> None:
+        """Fix the objective. Only a result shows `instrument`'s metric, or has no return."""
+        state = self._state
+        state.is_settled = True
+        state.metric = choose_metric(self._options, self._tunes, trial, first_result)
+        state.mode = choose_mode(self._options, self._tunes, state.metric)
+
+    def task_of(self, trial: TrialInfo) -> Task:
+        """A score from training episodes says nothing about the evaluation's env."""
+        if self._metric in (None, *OUR_SCORES):
+            of_training = not self._evaluates
+        else:
+            of_training = str(self._metric).startswith(("env_runners/", *RETURN_KEYS))
+        return trial.task(self._state.task, of_training=of_training)
+
+    def read(self, result: Result, task: Task, is_fresh: bool | None) -> Score | None:
+        """The result's score on a trial's task. `is_fresh` is as for `read_score`."""
+        is_fresh = evaluated(result) if is_fresh is None else is_fresh
+        reading = read_score(result, self._metric, self._evaluates, is_fresh)
         if not self._evaluates and "evaluation" in result and is_rllib_result(result):
-            self._note_unexpected_evaluation(result)
-        if score:
-            self.has_scored = True
-        elif not (self.has_scored or self._key_exists):
-            self._note_miss(result)
-        return score
+            self._note_unexpected_evaluation(result, is_fresh)
+        if reading is None:
+            if not (self.has_scored or self._key_exists):
+                self._note_miss(result, is_fresh)
+            return None
+        self.has_scored = True
+        objective = Objective(reading.metric, self.mode, task)
+        return Score(reading.value, objective, reading.source, reading.episodes)
 
     @property
     def is_from_evaluation(self) -> bool:
@@ -47,8 +98,8 @@ class Scorer:
         """A plain trainable, no `metric`, and no return among its results."""
         return self._metric is None and not (self.has_scored or self._from_rllib)
 
-    def _note_unexpected_evaluation(self, result: Result) -> None:
-        if evaluated(result):
+    def _note_unexpected_evaluation(self, result: Result, is_fresh: bool) -> None:
+        if is_fresh:
             self._saw_evaluation = True
             if self._metric is None:
                 self._notices.warn(
@@ -63,7 +114,7 @@ class Scorer:
                 "result['test'] = algo.evaluate(), with metric='test/env_runners/...'."
             )
 
-    def _note_miss(self, result: Result) -> None:
+    def _note_miss(self, result: Result, is_fresh: bool) -> None:
         self._from_rllib = is_rllib_result(result)
         if self._metric is None or self._misses >= _MOST_MISSES:
             return
@@ -72,7 +123,7 @@ class Scorer:
         self._keys = self._keys | keys if len(self._keys) < 5000 else self._keys
         prefix = "evaluation/" if self._metric.startswith("evaluation/") else ""
         episodes = lookup(result, f"{prefix}env_runners/num_episodes")
-        if self._from_rllib and ((prefix and not evaluated(result)) or episodes == 0):
+        if self._from_rllib and ((prefix and not is_fresh) or episodes == 0):
             return
         self._misses += 1
         if not self._key_exists and (self._misses == _MOST_MISSES or self._from_rllib):

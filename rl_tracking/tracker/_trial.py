@@ -1,14 +1,19 @@
-"""What the tracker is told about a trial, and the trial's curve: its steps and its params."""
+"""What the tracker is told about a trial, and what it remembers of it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-from rl_tracking.results import Result, as_number, env_steps, object_text
+from rl_tracking._secrets import masked
+from rl_tracking._text import storable
+from rl_tracking.results import Result, as_number, env_name, env_steps, evaluation_env, training_env
+from rl_tracking.scores import Task
 
 
 @dataclass(frozen=True)
 class TrialInfo:
+    """What the tracker is told about a trial as it starts."""
+
     id: str
     name: str
     algorithm: str
@@ -19,10 +24,26 @@ class TrialInfo:
 
     @property
     def env(self) -> str | None:
-        env = self.config.get("env")
-        if env is None or isinstance(env, str):
-            return env or None
-        return str(env.__name__) if hasattr(env, "__name__") else object_text(env)[:100]
+        return env_name(self.config.get("env"))
+
+    @property
+    def env_id(self) -> str | None:
+        """The env as stored text. A dict under `env` holds settings, and names no env."""
+        is_named = self.env and not isinstance(self.config["env"], Mapping)
+        return storable(masked(self.env or "")) if is_named else None
+
+    def task(self, name: str | None, *, of_training: bool) -> Task:
+        """The task of the training episodes, or else of those that evaluation plays."""
+        env, env_config = (training_env if of_training else evaluation_env)(self.config)
+        if isinstance(env, Mapping):
+            env, env_config = None, {"env": env, **env_config}
+        return Task.of(storable(masked(env_name(env) or "")), env_config, name)
+
+    @property
+    def learns_offline(self) -> bool:
+        """Whether RLlib learns from recorded data, and so plays no training episode."""
+        source = self.config.get("input", self.config.get("input_"))
+        return isinstance(source, str | list) and source != "sampler"
 
     @property
     def evaluates(self) -> bool:
@@ -40,6 +61,17 @@ class TrialInfo:
 def iteration_of(result: Result) -> int | None:
     iteration = as_number(result.get("training_iteration"))
     return int(iteration) if iteration is not None and 0 <= iteration < 2**63 else None
+
+
+class Counters(NamedTuple):
+    """How far a trial's weights have been trained."""
+
+    iteration: int | None
+    env_steps: int | None
+
+    @classmethod
+    def of(cls, result: Result) -> "Counters":
+        return cls(iteration_of(result), env_steps(result))
 
 
 @dataclass
@@ -62,12 +94,13 @@ class TrialState:
     best_saved: float | None = None
     best_checkpoint: str | None = None
 
-    def own_step(self, result: Result) -> int:
-        """The step by the result's own counters."""
-        if (steps := env_steps(result)) is not None:
+    def own_step(self, counters: Counters) -> int:
+        """The step by the weights' own counters."""
+        if counters.env_steps is not None:
             self.counts_env_steps = True
-            return steps
+            return counters.env_steps
         if self.counts_env_steps:
             return self.step - self.offset
-        iteration = iteration_of(result)
-        return max(self.step - self.offset, 0) + 1 if iteration is None else iteration
+        if counters.iteration is None:
+            return max(self.step - self.offset, 0) + 1
+        return counters.iteration

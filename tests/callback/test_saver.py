@@ -51,7 +51,7 @@ def test_a_trial_that_is_copied_while_it_saves_trains_to_its_end(population, cli
 
 @pytest.mark.slow
 def test_so_it_does_if_tunes_insides_have_changed(population, client, caplog, monkeypatch):
-    monkeypatch.setattr("rl_tracking.callback._hazards._DECISIONS", "renamed")
+    monkeypatch.setattr("rl_tracking.callback._tune_internals._DECISIONS", "renamed")
     assert population(COPIED_WHILE_SAVING, 4, perturbation_interval=2, synch=True) == [4, 4]
     assert sorted(scores(client)) == [4, 8]
     assert caplog.text.count("With this release of Ray") == 1

@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.delivery._drain import drain
-from tests.support.journals import following, send, senders
+from tests.support.journals import drain, following, send, senders
 from tests.support.proxy import Reply
 from tests.support.servers import wait_for
 from tests.support.sweeps import (

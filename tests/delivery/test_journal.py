@@ -8,9 +8,8 @@ import pytest
 from rl_tracking import FormatError
 from rl_tracking.delivery import _writer
 from rl_tracking.delivery._destination import with_password
-from rl_tracking.delivery._drain import drain
 from rl_tracking.delivery._journal import Journal
-from tests.support.journals import full_disk, send
+from tests.support.journals import drain, full_disk, send
 from tests.support.sweeps import (
     DATA,
     files_under,

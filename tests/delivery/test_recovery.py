@@ -95,7 +95,7 @@ class Trainable(trainables.Scripted):
 class StaleState(tune.Callback):
     def on_trial_result(self, result, **info):
         if result["training_iteration"] == int(stale_at) + 1 and not is_restore:
-            from rl_tracking.callback._hazards import _controller
+            from rl_tracking.callback._tune_internals import _controller
             _controller().checkpoint(force=True, wait=True)
 
 ray.init(address)

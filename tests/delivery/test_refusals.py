@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.delivery._drain import drain
 from rl_tracking.delivery._journal import find_journals
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import command, following, send
+from tests.support.journals import command, drain, following, send
 from tests.support.proxy import INVALID, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (

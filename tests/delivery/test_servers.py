@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import load_checkpoint, promote, rollback
-from rl_tracking.delivery._drain import Outcome, drain
+from rl_tracking.delivery._drain import Outcome
 from rl_tracking.delivery._journal import Journal
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import following, send, senders
+from tests.support.journals import drain, following, send, senders
 from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (

@@ -236,7 +236,7 @@ def test_a_new_best_a_promotion_and_a_load_read_no_more_of_a_large_model(store, 
 @pytest.mark.oldest
 @pytest.mark.parametrize("where", ["store", "server"])
 def test_a_version_whose_files_are_gone_says_so(request, name, where):
-    from rl_tracking.registry._retention import delete_files
+    from rl_tracking.store._artifacts import delete_files
     from rl_tracking.store._client import connect
 
     uri = request.getfixturevalue(where)

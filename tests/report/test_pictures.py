@@ -5,15 +5,21 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking._notices import Notices
 from rl_tracking.registry._cards import model_card
 from rl_tracking.report import _run_pictures, illustrate
 from rl_tracking.report._histograms import read_distributions
 from rl_tracking.store._client import connect
 from rl_tracking.tracker._options import checked_options
-from rl_tracking.tracker._tracker import Tracker, new_state
 from tests.support.journals import send
-from tests.support.sweeps import files_under, finish, open_tracker, report_scores, runs, trial
+from tests.support.sweeps import (
+    Recorded,
+    files_under,
+    finish,
+    open_tracker,
+    report_scores,
+    runs,
+    trial,
+)
 
 
 def pictures(client, run):
@@ -50,11 +56,11 @@ def test_a_plain_loops_run_has_its_curve(store, client):
     options = checked_options(
         tracking_uri=store, experiment_name="toy", metric="score", offline=True, journal_dir="j"
     )
-    tracker = Tracker(options, trial(), None, new_state(), Notices(), tags={})
+    tracker = Recorded(options, trial(), None, tags={})
     tracker.start_trial(trial())
     report_scores(tracker, [3])
     finish(tracker)
-    send("j", illustrate=illustrate)
+    send("j", draw=True)
     assert list(pictures(client, runs(client)[0])) == ["learning_curves.png"]
 
 

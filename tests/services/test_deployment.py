@@ -10,9 +10,8 @@ from mlflow import MlflowClient
 from pyarrow.fs import FileSelector
 
 from rl_tracking import promote, rollback
-from rl_tracking.delivery._drain import drain
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import send
+from tests.support.journals import drain, send
 from tests.support.servers import mlflow_server, postgres
 from tests.support.sweeps import (
     finish,

@@ -9,8 +9,18 @@ from contextlib import contextmanager
 
 import psutil
 
-from rl_tracking.delivery._drain import drain
+from rl_tracking._sending import send_and_draw
+from rl_tracking.delivery._drain import Drain
 from rl_tracking.delivery._journal import find_journals
+
+
+def drain(journal, draw=False, **options):
+    """Send one journal. Its pictures take a second each, so they are drawn only if asked for."""
+    sending = Drain(journal, **options)
+    if draw:
+        return send_and_draw(sending)
+    list(sending)
+    return sending.outcome
 
 
 def send(folder, **options):

@@ -1,6 +1,5 @@
 """Sweeps with known answers, written through the tracker."""
 
-from rl_tracking.report import illustrate
 from tests.support.journals import send
 from tests.support.sweeps import finish, open_tracker, report, trial
 
@@ -51,7 +50,7 @@ def write_grid(store, journals, videos=()):
     tracker.end_trial("broken", "FAILED")
     tracker.add_videos("r10s2", videos)
     finish(tracker)
-    send(journals, illustrate=illustrate)
+    send(journals, draw=True)
 
 
 def write_population(store, journals):
@@ -71,4 +70,4 @@ def write_population(store, journals):
                 previous = _result(copy[1], 0, trial_id=copy[0])
             report(tracker, _result(iteration, score * iteration), name, previous=previous)
     finish(tracker)
-    send(journals, illustrate=illustrate)
+    send(journals, draw=True)

@@ -8,10 +8,12 @@ from pathlib import Path
 
 from rl_tracking import load_checkpoint
 from rl_tracking._notices import Notices
+from rl_tracking._recording import Recording
 from rl_tracking.registry._versions import read_versions
+from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import checked_options
-from rl_tracking.tracker._tracker import Tracker, new_state
-from rl_tracking.tracker._trial import TrialInfo
+from rl_tracking.tracker._state import SweepState
+from rl_tracking.tracker._trial import Counters, TrialInfo
 
 DATA = Path(__file__).parent.parent / "data"
 
@@ -33,21 +35,40 @@ def trial(name="a", config=None, **fields):
     return TrialInfo(name, f"trial_{name}", "Toy", config or {}, **fields)
 
 
-def open_tracker(store, first=None, state=None, **options):
+class Recorded:
+    """A recording and its tracker as one object, with the state that Tune would save."""
+
+    def __init__(self, options, first, name, saved=None, **more):
+        self._state = SweepState.from_saved(saved, options) if saved else SweepState()
+        recording = Recording(
+            options, first, name, self._state, Notices(), resumed=bool(saved), **more
+        )
+        self.journal, self.close, self.state = (
+            recording.journal,
+            recording.close,
+            self._state.to_saved,
+        )
+        self._tracker = recording.tracker
+
+    def __getattr__(self, name):
+        return getattr(self._tracker, name)
+
+
+def open_tracker(store, first=None, state=None, tunes=(), **options):
     """A tracker with one started trial, offline unless told otherwise."""
     defaults = {"experiment_name": "toy", "journal_dir": "journals", "offline": True}
     options = checked_options(tracking_uri=store, **defaults | options)
     first = first or trial()
-    tracker = Tracker(
-        options, first, "sweep", state or new_state(), Notices(), resumed=bool(state), tags={}
-    )
+    tracker = Recorded(options, first, "sweep", state, tags={}, tunes=TuneObjective(*tunes))
     tracker.start_trial(first)
     return tracker
 
 
-def report(tracker, result, trial_id="a", always_save=False, **fields):
+def report(tracker, result, trial_id="a", always_save=False, previous=None, **fields):
     """Log a result, and save a checkpoint that names its iteration if one is wanted."""
     weights = {"score": result.get("score"), "iteration": result["training_iteration"]}
+    if previous:
+        tracker.note_copy(trial_id, previous["trial_id"], Counters.of(previous))
     if tracker.log_result(trial_id, result, **fields) or always_save:
         tracker.add_checkpoint(
             trial_id, lambda folder: (folder / "weights.json").write_text(json.dumps(weights))

@@ -4,11 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rl_tracking._notices import Notices
 from rl_tracking.tracker._options import checked_options
-from rl_tracking.tracker._tracker import Tracker, new_state
 from tests.support.journals import send
-from tests.support.sweeps import finish, runs, trial
+from tests.support.sweeps import Recorded, finish, runs, trial
 
 
 def git(*arguments):
@@ -24,7 +22,7 @@ def test_a_run_has_the_commit_of_its_script_not_of_the_working_folder(store, cli
     options = checked_options(
         tracking_uri=store, experiment_name="code", journal_dir="journals", offline=True
     )
-    tracker = Tracker(options, trial(), "sweep", new_state(), Notices())
+    tracker = Recorded(options, trial(), "sweep")
     tracker.start_trial(trial())
     finish(tracker)
     send(Path("journals"))

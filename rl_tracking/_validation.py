@@ -1,0 +1,46 @@
+"""Checking arguments against annotated types, with errors that name the fix."""
+
+import difflib
+import operator
+from collections.abc import Mapping
+from functools import cache
+from numbers import Real
+from typing import Annotated, Any, get_type_hints
+
+from pydantic import BeforeValidator, TypeAdapter
+
+from rl_tracking._secrets import masked
+from rl_tracking.errors import ArgumentError
+
+# Pydantic alone would take True, 2.0 and "2" as well. A NumPy integer passes.
+Whole = Annotated[int, BeforeValidator(lambda n: None if type(n) is bool else operator.index(n))]
+Number = Annotated[float, BeforeValidator(lambda n: float(n) if isinstance(n, Real) else None)]
+
+
+def checked(name: str, value: Any, kind: Any) -> Any:
+    """The value as `kind`, an Annotated type whose last part is text that names the fix.
+
+    In that text, `{name}` stands for the argument's name.
+    """
+    try:
+        return TypeAdapter(kind).validate_python(value)
+    except (ValueError, TypeError):
+        fix = kind.__metadata__[-1].replace("{name}", name)
+        raise ArgumentError(f"{name}={masked(repr(value))} is not valid: {fix}.") from None
+
+
+def checked_fields(options: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The given values for the fields of a dataclass, each checked if its type is Annotated."""
+    kinds = _fields(options)
+    for name in sorted(given.keys() - kinds.keys()):
+        (nearest,) = difflib.get_close_matches(name, kinds, n=1, cutoff=0)
+        raise ArgumentError(f"Unknown option {name!r}. Did you mean {nearest!r}?")
+    return {
+        name: checked(name, value, kinds[name]) if hasattr(kinds[name], "__metadata__") else value
+        for name, value in given.items()
+    }
+
+
+@cache
+def _fields(options: type) -> dict[str, Any]:
+    return get_type_hints(options, include_extras=True)

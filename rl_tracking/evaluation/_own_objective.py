@@ -1,0 +1,93 @@
+"""A version's own objective, as the options with which played episodes measure it."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from rl_tracking._notices import logger
+from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation._options import (
+    LENGTH,
+    PLAYED_PREFIX,
+    RETURN,
+    EvaluationOptions,
+    is_built_in,
+)
+from rl_tracking.flavor import prepare
+from rl_tracking.policy import absent_name, read_settings, require_new_stack
+from rl_tracking.registry import Version, download_version
+from rl_tracking.results import OUR_SCORES, RETURN_KEYS
+from rl_tracking.rllib import MetricOptions, instrument_options
+from rl_tracking.scores import DEFAULT_MODE
+
+# What a result's key, less its phase, is called where episodes are played.
+_PLAYED_AS = {
+    **dict.fromkeys(map(re.escape, RETURN_KEYS), RETURN),
+    r"(?:env_runners/)?episode_len_mean|env_runners/episodes/length_mean": LENGTH,
+    r"env_runners/agents/(.+)/return_mean": r"agents/\1/return",
+    r"env_runners/agent_episode_returns_mean/(.+)": r"agents/\1/return",
+    rf"(?:{PLAYED_PREFIX}|(?:env_runners/)?custom_metrics/)(.+)_mean": r"\1",
+}
+
+
+def gate_options(
+    client: Any, versions: list[Version], given: Mapping[str, Any]
+) -> EvaluationOptions:
+    """The options that the caller gave, and else the metric and mode of the first with a score."""
+    scored = [(version, version.tagged_score) for version in versions if version.tagged_score]
+    if not scored:
+        return EvaluationOptions.of(**given)
+    version, score = scored[0]
+    key, own_mode = score.objective.metric, score.objective.mode or DEFAULT_MODE
+    functions = dict(given.get("episode_metrics") or {})
+    trained = cache(lambda: _trained_with(client, version))
+    if key in OUR_SCORES:
+        key = trained().metric or ""
+    own = _played_as(key, functions)
+    metric = given.get("metric") or own
+    if metric and metric not in functions and not is_built_in(metric):
+        function = trained().function_for(metric)
+        if function and not absent_name(function):
+            functions[metric] = function
+        elif metric == own:
+            metric = None
+    if metric is None:
+        metric = _instead(version, key, is_ours=bool(score.source) or own_mode != DEFAULT_MODE)
+    mode = given.get("mode") or (own_mode if metric == own else DEFAULT_MODE)
+    chosen = {"metric": metric, "mode": mode, "episode_metrics": functions}
+    return EvaluationOptions.of(**{**given, **chosen})
+
+
+def _played_as(key: str, functions: Mapping[str, Any]) -> str | None:
+    if not key or key in OUR_SCORES:
+        return RETURN
+    for pattern, name in _PLAYED_AS.items():
+        if match := re.fullmatch(pattern, key.removeprefix("evaluation/")):
+            return match.expand(name)
+    last = key.rpartition("/")[2]  # The user's own callback logged it, under a name of its own.
+    return next(
+        (name for name in (key, last, last.removesuffix("_mean")) if name in functions), None
+    )
+
+
+def _trained_with(client: Any, version: Version) -> MetricOptions:
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+        checkpoint = prepare(download_version(client, version, Path(folder)))
+        require_new_stack(checkpoint)
+        return instrument_options(read_settings(checkpoint))
+
+
+def _instead(version: Version, key: str, *, is_ours: bool) -> str:
+    """The return stands in only for a score that was tagged by hand, and ranked nothing."""
+    problem = f"{version.uri} is scored by {key!r}, which its episodes do not measure"
+    fix = (
+        "Pass episode_metrics={NAME: func} and metric=NAME to measure it, or metric='return' "
+        "(--metric return) to compare returns."
+    )
+    if is_ours:
+        raise ArgumentError(f"{problem}, so nothing moved. {fix}")
+    logger.warning("rl_tracking: %s, so the gate compares returns. %s", problem, fix)
+    return RETURN
