@@ -14,7 +14,7 @@ def is_watched() -> bool:
 
 @contextmanager
 def progress_bar(what: str, total: int, wanted: bool = True) -> Iterator[Callable[..., None]]:
-    """Yields a function to call with how many more items are done, by default one."""
+    """Show a bar, and yield a function that takes how many more items are done, by default one."""
     with Progress(
         *Progress.get_default_columns(),
         MofNCompleteColumn(),

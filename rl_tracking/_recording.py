@@ -108,7 +108,7 @@ class Recording:
 
 
 def _journal_folder(options: TrackingOptions, state: SweepState) -> Path:
-    """A restore appends to what is unsent, even if that is in a spare folder."""
+    """The journal's folder. A restore appends to what is unsent, even in a spare folder."""
     with suppress(OSError):
         if state.journal and (earlier := Journal(Path(state.journal))).exists():
             return earlier.folder

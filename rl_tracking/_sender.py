@@ -23,21 +23,21 @@ def _tell_the_driver(line: str) -> None:
 
 
 class _DriverNotices(Notices):
-    """Warnings go to the driver, whose log the user reads."""
+    """Passes warnings on to the driver, whose log the user reads."""
 
     def _emit(self, message: str, cause: str) -> None:
         _tell_the_driver(NOTICE_PREFIX + json.dumps([message, cause]))
 
 
 def _take_stdin() -> int:
-    """On Windows, a library that is being loaded waits for any read of stdin itself."""
+    """Move stdin to a new descriptor. On Windows, loading a library waits for any read of it."""
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     return pipe
 
 
 def _read_last_line(pipe: int, journal: Journal, driver_done: threading.Event) -> None:
-    """It holds the events that the driver had no space for. If the driver dies, none comes."""
+    """Wait for the driver's last line, which has the events that it had no space for."""
     with os.fdopen(pipe, "rb") as lines, suppress(ValueError):
         journal.overflow = Overflow(**json.loads(lines.readline()))
     driver_done.set()

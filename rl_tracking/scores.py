@@ -203,7 +203,7 @@ class Score:
         return float(merit(self.value, self.objective.mode))
 
     def why_incomparable(self, other: "Score") -> str | None:
-        """Scores that a sweep ranked as one compare, even if it searched over the env's config."""
+        """The reason, if any. A sweep's own scores compare even if it searched over a config."""
         if self.ranking and self.ranking == other.ranking:
             return None
         return self.objective.why_incomparable(other.objective)

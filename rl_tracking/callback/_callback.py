@@ -129,7 +129,7 @@ class MLflowRLCallback(Callback):
         self._error_before_fit: BaseException | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy starts afresh: Tune pickles a callback that has been used, too."""
+        """The options alone, so that a copy starts afresh. Tune also pickles a used callback."""
         blank = object.__new__(MLflowRLCallback)
         blank._options = self._options
         blank._reset()

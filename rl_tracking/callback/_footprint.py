@@ -20,7 +20,7 @@ _AMPLE_ROOM = 1000  # For each trial; with so much, nothing is counted
 
 
 def name_of(checkpoint: Checkpoint) -> str:
-    """Its path within the experiment, which stays the same when the experiment moves."""
+    """A checkpoint's path within its experiment, which stays the same when that moves."""
     return "/".join(checkpoint.path.replace("\\", "/").split("/")[-2:])
 
 
@@ -37,7 +37,9 @@ def _go_on_from_newest(listed: CheckpointList, saves: list[Any]) -> None:
 
 
 class Footprint:
-    """One of ours stays while it is its trial's best or latest, or PBT may copy it.
+    """Removes the checkpoints that only we asked for from Tune's storage.
+
+    One of ours stays while it is its trial's best or latest, or PBT may copy it.
 
     It then leaves Tune's list at once. Its files go only when the state that Tune has saved no
     longer names it, since a restore after a kill starts from that state.
@@ -139,7 +141,7 @@ class Footprint:
         return {name_of(each) for each in (*latest, *donor_checkpoints()) if each}
 
     def snapshot(self) -> dict[str, list[str]]:
-        """Call it when Tune saves its state. Returns what a restore must know."""
+        """Note that Tune is saving its state, and return what a restore must know."""
         ours = {name for names in self._ours.values() for name in names}
         trials = (self._trials or ()) if ours else ()
         self._snapshots.append({name for trial in trials for name in _known_to_tune(trial) & ours})
@@ -147,7 +149,7 @@ class Footprint:
         return {trial_id: sorted(names) for trial_id, names in self._ours.items() if names}
 
     def tidy(self, trials: list[Trial]) -> None:
-        """Call it before each of Tune's steps."""
+        """Delete what Tune's saved state no longer names. It runs before each of Tune's steps."""
         is_first, self._trials = self._trials is None, trials
         if is_first:
             for trial in trials:
@@ -184,7 +186,7 @@ class Footprint:
                     storage.storage_filesystem.delete_dir(f"{storage.experiment_fs_path}/{name}")
 
     def _forget_missing(self, trial: Trial) -> None:
-        """If Tune's uploads lagged before a kill, its state names checkpoints that are gone."""
+        """Unlist checkpoints that are gone, as when Tune's uploads lagged before a kill."""
         if not (ours := self._ours.get(trial.trial_id)):
             return
 

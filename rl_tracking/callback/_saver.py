@@ -19,6 +19,8 @@ _MOST_SKIPPED = 16
 
 
 class Saver:
+    """Asks trials for checkpoints, and keeps count of those that are under way or failed."""
+
     def __init__(self, notices: Notices) -> None:
         self._notices = notices
         self._awaited: set[str] = set()
@@ -30,7 +32,9 @@ class Saver:
     def ask(
         self, trial: Trial, result: dict[str, Any], make_room: Callable[[int], bool], *, every: bool
     ) -> None:
-        """With `every`, all checkpoints are kept, so a schedule of the user's is left as it is.
+        """Ask the trial for a checkpoint of this result, if that is safe and it saves none anyway.
+
+        With `every`, all checkpoints are kept, so a schedule of the user's is left as it is.
 
         `make_room` is told how many of our saves are under way.
         """

@@ -23,6 +23,8 @@ def saves_to_come(trial: Trial, saved: int) -> int:
 
 
 class Space:
+    """The free space of Tune's storage, counted in checkpoints."""
+
     def __init__(self) -> None:
         self._folder: Path | None = None
         self._checkpoint_bytes = 0

@@ -15,6 +15,8 @@ from rl_tracking.errors import RLTrackingError
 
 
 class _Commands(click.Group):
+    """The group of commands. It turns an expected error into one message."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

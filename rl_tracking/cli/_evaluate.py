@@ -106,7 +106,7 @@ def _check_destination(
     margin: float | None,
     gate_episodes: int | None,
 ) -> None:
-    """Before the episodes are played, not after."""
+    """Check where the winner is to go, before any episode is played."""
     from rl_tracking.evaluation import checked_terms
     from rl_tracking.registry import alias_for, check_model_name
 

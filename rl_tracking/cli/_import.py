@@ -1,3 +1,5 @@
+"""rl-tracking import"""
+
 import sys
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,8 @@ from rl_tracking.errors import ArgumentError, FormatError
 
 
 class _TerminalNotices(Notices):
+    """Prints warnings above the progress bar."""
+
     def _emit(self, message: str, cause: str) -> None:
         # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
         print(printable(f"Warning: {message}"), file=sys.stderr)

@@ -1,3 +1,5 @@
+"""rl-tracking list"""
+
 import click
 
 from rl_tracking.cli._common import json_option, print_table, store_options

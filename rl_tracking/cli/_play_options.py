@@ -32,7 +32,7 @@ def _with(command: Command, *options: Callable[[Any], Any]) -> Command:
 
 
 def env_options(command: Command) -> Command:
-    """Each is None unless given, and is named as the keyword of `evaluate_checkpoints`."""
+    """Add the env's options. Each is None unless given, and has its Python keyword's name."""
     return _with(
         command,
         click.option(
@@ -72,6 +72,6 @@ def worker_options(command: Command) -> Command:
 
 
 def import_from_working_folder() -> None:
-    """As `python -m` does, so that the user's envs and modules are found by either command."""
+    """Put the working folder on the import path, as `python -m` does, for the user's envs."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -1,3 +1,5 @@
+"""rl-tracking report"""
+
 from pathlib import Path
 
 import click

@@ -1,3 +1,5 @@
+"""rl-tracking rollback"""
+
 import click
 
 from rl_tracking.cli._common import store_options

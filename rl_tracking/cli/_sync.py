@@ -1,3 +1,5 @@
+"""rl-tracking sync"""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -60,7 +62,7 @@ def _send(
 def _destination(
     journal: "Journal", experiment: str | None, tracking_uri: str | None, registry_uri: str | None
 ) -> "Destination":
-    """The journal's own, but for what the command line says."""
+    """The journal's own destination, with what the command line changes."""
     from rl_tracking.delivery import DamagedHeaderError, Destination
 
     try:

@@ -15,6 +15,8 @@ RejectEntries = Callable[[list[Any], Exception], None]
 
 
 class Batches:
+    """Sends a run's entries in batches, and halves a refused batch to find the cause."""
+
     def __init__(self, store: Store, runs: Runs) -> None:
         self._store = store
         self._runs = runs
@@ -36,7 +38,7 @@ class Batches:
     def _send_or_halve(
         self, run: str, kind: str, batch: list[Any], reject: RejectEntries, is_whole: bool = False
     ) -> bool:
-        """Whether every entry was taken."""
+        """Send a batch, in halves if it is refused, and say whether every entry was taken."""
         size = len(batch)
         if kind == "metrics" and self._refused:
             for entry in batch:

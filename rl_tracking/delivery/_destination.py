@@ -10,6 +10,8 @@ from rl_tracking._secrets import MASK, masked
 
 @dataclass(frozen=True)
 class Destination:
+    """The store and the experiment that a journal is sent to."""
+
     tracking_uri: str | None  # None: MLflow's environment variable, else its default store
     registry_uri: str | None
     folder: str  # The working folder of the training, which MLflow's default paths start from.

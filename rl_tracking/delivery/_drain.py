@@ -71,7 +71,7 @@ def environment(settings: dict[str, str]) -> Iterator[None]:
 
 @contextmanager
 def _mlflow_settings(folder: Path, stall_timeout: float) -> Iterator[None]:
-    """These are process-wide, which is why the sender has a process of its own."""
+    """Apply the sender's settings. They are process-wide, so it has a process of its own."""
     previous_folder = Path.cwd()
     os.chdir(folder)
     # Importing MLflow and building its batches make objects by the million, and few are garbage.
@@ -177,7 +177,7 @@ def _last_seen_ms(journal: Journal) -> int:
 
 
 def _end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> None:
-    """If the writer is gone, the runs that it left open were killed."""
+    """End the runs that a writer left open as killed, if that writer is gone."""
     writer = JournalWriter(journal, None, notices)
     try:
         writer.open(timeout=0.5)

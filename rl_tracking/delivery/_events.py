@@ -47,7 +47,7 @@ class Annotate:
 
 @dataclass
 class Best:
-    """A sweep has a new best score, which `tags` event_text."""
+    """A sweep has a new best score, which `tags` describe."""
 
     run: str
     time_ms: int

@@ -49,6 +49,8 @@ _reply = threading.local()
 
 
 class Fault(Enum):
+    """What an error means for delivery."""
+
     PASSING = "passing"  # The network, the server or the database is down or busy.
     BLOCKED = "blocked"  # Nothing is taken until the user mends a credential or a setting.
     REJECTED = "rejected"  # This request is refused, but others may be taken.
@@ -135,7 +137,7 @@ def forget_reply() -> None:
 
 
 def keeping_reply(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Call it. Its error keeps the reply that caused it, whatever is requested afterwards."""
+    """Call a function, whose error then keeps the reply that caused it."""
     forget_reply()
     try:
         return function(*args, **kwargs)

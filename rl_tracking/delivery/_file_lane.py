@@ -27,6 +27,8 @@ _SLOWEST_BYTES_PER_S = 20_000
 
 @dataclass(eq=False)
 class _Entry:
+    """An upload that waits, and how its tries went."""
+
     event: Upload | Register
     staged: Staged
     next_try: Schedule = field(default_factory=lambda: Schedule(0.5, 300))
@@ -127,13 +129,13 @@ class FileLane(Lane):
         return None
 
     def _pace_of(self, entry: _Entry) -> _Pace | None:
-        """Only a checkpoint that a better one can displace gains by waiting."""
+        """The pace of a checkpoint that a better one can displace. No other gains by waiting."""
         if isinstance(entry.event, Register) and entry.event.keep is not None:
             return self._paces[entry.event.other_env]
         return None
 
     def _is_short_of_space(self, entry: _Entry) -> bool:
-        """Then checkpoints must not wait on the disk, or later ones would find no room."""
+        """Whether waiting checkpoints would leave later ones no room on the disk."""
         with suppress(OSError):
             disk = shutil.disk_usage(self._delivery.journal.folder)
             return bool(disk.total) and disk.free < _ROOM_TO_WAIT * _size(entry.staged)

@@ -34,7 +34,7 @@ _EMPTIED = "emptied"
 
 
 class DamagedHeaderError(FormatError):
-    """The journal's events may be whole, but it no longer says where they go."""
+    """A journal no longer says where it goes. Its events may be whole."""
 
 
 def default_root() -> Path:
@@ -82,6 +82,8 @@ def header_for(destination: Destination, sweep: Sweep) -> dict[str, Any]:
 
 @dataclass
 class Cursor:
+    """A place in a lane, with what its sender must remember there."""
+
     segment: int = 0
     offset: int = 0
     memory: dict[str, Any] = field(default_factory=dict)
@@ -96,6 +98,8 @@ class Overflow:
 
 
 class Journal:
+    """One journal's folder, for reading and for its locks."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
         self.overflow = Overflow()
@@ -176,7 +180,7 @@ class Journal:
         return Cursor()  # Sending again is harmless.
 
     def commit(self, lane: str, cursor: Cursor) -> bool:
-        """Whether it is on the disk. If that is full, delivery goes on from memory."""
+        """Save a lane's cursor, and say whether that worked. On a full disk it lives in memory."""
         is_written = False
         with suppress(OSError):
             write_atomically(self.folder / f"{lane}.cursor", asdict(cursor))
@@ -220,7 +224,7 @@ class Journal:
     # keeps others from locking it between them.
 
     def empty(self) -> None:
-        """The first step, for whoever holds the locks. Nobody finds half a journal."""
+        """Mark the journal as gone, which is the first step. The caller holds the locks."""
         with suppress(OSError):
             if self.exists():
                 (self.folder / HEADER).replace(self.folder / _EMPTIED)
@@ -231,7 +235,7 @@ class Journal:
         return (self.folder / _EMPTIED).exists()
 
     def remove_if_emptied(self) -> None:
-        """The second step, after the locks are released."""
+        """Delete a marked journal, which is the second step. The locks are released by then."""
         if not self.is_emptied():
             return
         with suppress(OSError):

@@ -35,6 +35,8 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a journal: its events, and its bytes if it is damaged."""
+
     events: list[Event]
     damaged: bytes | None
     end: Cursor
@@ -53,6 +55,8 @@ def read_lines(journal: Journal, lane: str, cursor: Cursor) -> Iterator[Line]:
 
 
 class Lane(ABC):
+    """One of a sender's two threads, which sends its share of the journal step by step."""
+
     def __init__(self, delivery: Delivery) -> None:
         self.sent = 0
         self.failing_since: float | None = None
@@ -84,7 +88,10 @@ class Lane(ABC):
         return self._step(self._is_last_round)
 
     def _goes_on_after(self, error: BaseException) -> bool:
-        """A store that refuses everything is asked again while training lasts, and once after."""
+        """Report an error, and say whether to try again.
+
+        A store that refuses everything is asked again while training lasts, and once after.
+        """
         self._failures += 1
         self._note_failure()
         self._delivery.report_fault(error, self._failures)

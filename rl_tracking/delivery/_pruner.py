@@ -20,7 +20,10 @@ from rl_tracking.store import Feature, supports
 
 
 class Pruner:
-    """A version goes before its files. A note outlives it, so that a kill leaves none behind."""
+    """Deletes versions and their files.
+
+    A version goes before its files. A note outlives it, so that a kill leaves none behind.
+    """
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
@@ -40,7 +43,7 @@ class Pruner:
         self._attempt("files", self._delete_files)
 
     def prune_at_last(self, read_versions: Callable[[], list[Version]], keep: int | None) -> None:
-        """Only an outage of the whole store raises, so that it is waited out."""
+        """Prune once more. Only an outage of the whole store raises, to be waited out."""
         self._next_try = {what: Schedule(30) for what in self._next_try}
         self._attempt("versions", lambda: self._delete(surplus(read_versions(), keep)))
         self._attempt("files", self._delete_files)

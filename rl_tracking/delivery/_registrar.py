@@ -188,7 +188,7 @@ class Registrar:
             )
 
     def watch(self) -> None:
-        """Call it often while training runs. Someone may delete the staged version."""
+        """Fill the stage again if someone deleted its holder. It runs often during training."""
         if self._leading and time.monotonic() > self._watched_at + _WATCH_S:
             self._watched_at = time.monotonic()
             self._fill_the_stage()

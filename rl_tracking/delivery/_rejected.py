@@ -31,7 +31,10 @@ def event_text(event: Event) -> str:
 
 
 class Rejected:
-    """The sender holds this journal's locks, since it tries the events again by itself."""
+    """The journal of the events that MLflow refused.
+
+    The sender holds this journal's locks, since it tries the events again by itself.
+    """
 
     def __init__(self, source: Journal, header: dict[str, Any], notices: Notices) -> None:
         self._source = source
@@ -92,19 +95,19 @@ class Rejected:
         )
 
     def keep_unnamed_files(self) -> None:
-        """Once all is sent, files that are still staged may be those of a damaged line."""
+        """Keep the files that are still staged once all is sent: a damaged line may name them."""
         if has_damaged_lines(self.journal):
             for staged in Staged.all_in(self._source):
                 self._keep_files(staged)
 
     def start_segment(self) -> int:
-        """Later events of the lane `runs` go into a new segment, whose number this returns."""
+        """Begin a new segment of the lane `runs`, and return its number."""
         with self._lock:
             number = self._segments["runs"] = self.journal.next_segment("runs")
         return number
 
     def close(self) -> int:
-        """Returns how many events are set aside. A journal with nothing left in it goes."""
+        """Release the journal, remove it if it is empty, and return how many events it has."""
         with self._lock, self._held:
             count = self.journal.events_left() if self.journal.exists() else 0
             if self.journal.exists() and not count and not has_damaged_lines(self.journal):
@@ -135,5 +138,5 @@ class Rejected:
 
 
 def has_damaged_lines(journal: Journal) -> bool:
-    """Such a set-aside journal stays until the user deletes it, since nothing can send them."""
+    """Whether a set-aside journal has lines that nothing can send. Only the user deletes it."""
     return (journal.folder / _UNREADABLE).exists()

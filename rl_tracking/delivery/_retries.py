@@ -35,7 +35,7 @@ _NOT_REPEATABLE = frozenset({"create_run", "create_model_version", "delete_model
 
 
 def side_by_side(function: Callable[[T], None], items: Iterable[T], at_once: int = 3) -> None:
-    """After an error, the items that have not begun are dropped."""
+    """Call a function on several items at once. After an error, the rest are dropped."""
     pool = ThreadPoolExecutor(at_once)
     try:
         list(pool.map(function, items))
@@ -54,6 +54,8 @@ def _is_out_of_time(attempt: RetryCallState) -> bool:
 
 
 class Retries:
+    """A sender's retry loops, and the events that cut their pauses short."""
+
     def __init__(self, training_done: threading.Event) -> None:
         self.training_done = training_done  # Set once training is over, and someone may be waiting.
         self.stop = threading.Event()
@@ -78,7 +80,7 @@ class Retries:
         )
 
     def call(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        """Call it, and again for a few seconds while its error can pass."""
+        """Call a function, and again for a few seconds while its error can pass."""
         stop = stop_after_attempt(_TRIES_IN_PLACE) | stop_when_event_set(self.stop)
         retrying = self._retrying(
             lambda error: classify(error) is Fault.PASSING,
@@ -91,7 +93,7 @@ class Retries:
     def persist(
         self, function: Callable[[], T], goes_on_after: Callable[[BaseException], bool]
     ) -> T:
-        """Call it until it works, `goes_on_after` its error says no, or the sender stops."""
+        """Call a function until it works, `goes_on_after` says no, or the sender stops."""
         return self._retrying(goes_on_after, stop_when_event_set(self.stop))(function)
 
 
@@ -124,7 +126,7 @@ class RetryingClient:
         return partial(keeping_reply if name in _NOT_REPEATABLE else self._retries.call, member)
 
     def log_artifacts(self, run_id: str, folder: str, target: str | None = None) -> None:
-        """To a server file by file, so that a fault does not cost those that are through."""
+        """Upload a folder; to a server file by file, so that a fault costs only one of them."""
         if not self._client.tracking_uri.startswith("http"):  # A disk also keeps empty folders.
             self._retries.call(self._client.log_artifacts, run_id, folder, target)
             return

@@ -14,6 +14,8 @@ _WINDOW_BYTES = 2**20
 
 
 class RunLane(Lane):
+    """Sends runs, metrics, params and tags in their order."""
+
     def __init__(self, delivery: Delivery) -> None:
         super().__init__(delivery)
         self.cursor = delivery.journal.cursor("runs")
@@ -37,7 +39,7 @@ class RunLane(Lane):
         return sum(line.size for line in window) >= _WINDOW_BYTES or any(map(_stands_alone, window))
 
     def _send(self, window: list[Line], cursor: Cursor) -> Cursor:
-        """Nothing is changed until the whole window is through, so that it can be sent again."""
+        """Send a window, and return the cursor after it. After an error it can be sent again."""
         memory = copy.deepcopy(cursor.memory)
         refused: list[tuple[Event, Exception]] = []
         events = (event for line in window for event in line.events)
@@ -52,7 +54,7 @@ class RunLane(Lane):
         return Cursor(window[-1].end.segment, window[-1].end.offset, memory)
 
     def _try_rejected_again(self) -> None:
-        """A run may have been restored since, or a permission given."""
+        """Send what was set aside: a run may have been restored since, or a permission given."""
         rejected = self._delivery.rejected
         if not rejected.journal.exists() or rejected.journal.is_delivered("runs"):
             return
@@ -66,7 +68,7 @@ class RunLane(Lane):
 
 
 def _stands_alone(line: Line) -> bool:
-    """What a resumed run holds must be read and saved before anything is added to it."""
+    """Whether a line resumes a run, which must be read before anything is added to it."""
     return any(isinstance(event, Start) and event.resumed for event in line.events)
 
 

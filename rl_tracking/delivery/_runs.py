@@ -16,11 +16,15 @@ from rl_tracking.store import KEY_TAG, PARENT_TAG, runs_tagged
 
 @dataclass(frozen=True)
 class RunAddress:
+    """What MLflow calls a run, and where its artifacts go."""
+
     id: str
     artifact_uri: str
 
 
 class Runs:
+    """Finds or creates the MLflow run for each of our keys."""
+
     def __init__(self, store: Store, journal: Journal, sweep: Sweep, notices: Notices) -> None:
         self.unnamed: set[str] = set()  # Runs whose Start is lost
         self._store = store
@@ -76,7 +80,7 @@ class Runs:
             raise
 
     def _start_of(self, key: str) -> Start:
-        """A checkpoint may go ahead of a long backlog, in which its run's Start still waits."""
+        """A run's Start. A checkpoint may go ahead of a long backlog, in which that still waits."""
         with self._reading:
             if key not in self._starts:
                 for start, place in self._journal.events("runs", self._read_to, Start):
@@ -91,7 +95,7 @@ class Runs:
         return Start(key, sweep.time_ms or int(time.time() * 1000), name or key[:8], parent)
 
     def delete_twins(self, key: str) -> None:
-        """A request that we gave up on may have been stored after we searched for it."""
+        """Delete a run's twins. A request that we gave up on may have been stored after all."""
         if key in self._maybe_twice:
             for twin in self.search(key):
                 if twin.info.run_id != self.get(key).id and twin.info.lifecycle_stage == "active":

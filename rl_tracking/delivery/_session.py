@@ -43,6 +43,8 @@ def _write_down(overflow: Overflow, journal: Journal) -> None:
 
 
 class Session:
+    """An open journal with its sender process, from the start of training to the end."""
+
     def __init__(
         self,
         folder: Path,
@@ -78,7 +80,7 @@ class Session:
                 self._supervisor = Supervisor(self.writer.journal, secrets, drain_timeout, notices)
 
     def save_postponed(self) -> None:
-        """The last try for what waits for space: in the journal, else in a temporary folder."""
+        """Try once more to save what waits for space: in the journal, else in a spare folder."""
         self.writer.retry_postponed(at_once=True)
         if self.writer.postponed:
             with suppress(OSError), _spare_journal(self.writer.journal.folder.name) as spare:
@@ -102,7 +104,7 @@ class Session:
                 self._send_annex(self._annex, began if is_sent else None)
 
     def _send_annex(self, annex: Journal, waiting_since: float | None) -> None:
-        """It goes after the journal, since two senders at once could each create a run."""
+        """Send the spare journal, after the first: two senders at once could each create a run."""
         if waiting_since is not None:
             limit = self._timeout and max(0, self._timeout - (time.monotonic() - waiting_since))
             Supervisor(annex, self._secrets, limit, self._notices).finish(
@@ -113,7 +115,7 @@ class Session:
             annex.folder.parent.rmdir()
 
     def _close_the_journal(self, quiet: bool) -> bool:
-        """Whether all of it is sent."""
+        """Close the journal, wait for its sender, and say whether all of it is sent."""
         journal, overflow, is_sent = self.writer.journal, Overflow(), False
         try:
             overflow = self.writer.close()

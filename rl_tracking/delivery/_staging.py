@@ -66,7 +66,7 @@ class Staged:
         return [self.folder.stat().st_ino, max(times, default=0)]
 
     def was_rewritten(self, seal: list[int] | None) -> bool:
-        """Whoever writes to a linked file changes ours too. A copy of a journal has no links."""
+        """Whether someone wrote to a linked file since the seal. A journal's copy has no links."""
         with suppress(OSError):
             identity, written = self.seal()
             return bool(seal and seal[0] == identity != 0 and seal[-1] != written)

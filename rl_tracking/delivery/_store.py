@@ -13,12 +13,14 @@ if TYPE_CHECKING:
 
 
 def _absolute(uri: str | None) -> str | None:
-    """MLflow caches stores by URI, so one relative path must not stand for two files."""
+    """A SQLite URI made absolute. MLflow caches stores by URI, whatever the working folder."""
     file = sqlite_file(uri or "")
     return f"sqlite:///{file.absolute()}" if file and not file.is_absolute() else uri
 
 
 class Store:
+    """A sender's client and experiment, which are looked up on first use."""
+
     def __init__(self, destination: Destination, retries: Retries) -> None:
         self.retries = retries
         self._destination = destination

@@ -27,7 +27,7 @@ _FINAL_DEATHS = 5
 
 
 def _own_process_group() -> dict[str, Any]:
-    """Ctrl-C is for the driver, which then waits for the sender."""
+    """Options for a child that Ctrl-C does not reach. The driver then waits for it."""
     if sys.platform == "win32":
         return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
     return {"start_new_session": True}
@@ -35,7 +35,7 @@ def _own_process_group() -> dict[str, Any]:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """One Ctrl-C ends the block, and no more. Tune's own handler would only take note of it."""
+    """Let one Ctrl-C end the block, and no more. Tune's own handler would only take note of it."""
     previous = None
     with suppress(ValueError):  # Only the main thread gets signals.
         previous = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -48,7 +48,10 @@ def _interruptible() -> Iterator[None]:
 
 
 class Supervisor:
-    """The sender follows the journal until a line comes on its stdin, or the driver dies."""
+    """Runs the sender process, and restarts it if it dies.
+
+    The sender follows the journal until a line comes on its stdin, or the driver dies.
+    """
 
     def __init__(
         self, journal: Journal, secrets: Mapping[str, str], timeout: float | None, notices: Notices
@@ -127,7 +130,7 @@ class Supervisor:
         return True
 
     def _say_done(self) -> None:
-        """Closing is not enough: a child that the driver forked holds the pipe open too."""
+        """Send the last line. Closing is not enough: a forked child holds the pipe open too."""
 
         def write(process: "subprocess.Popen[bytes]") -> None:
             with suppress(OSError, ValueError):

@@ -31,7 +31,10 @@ _RETRY_FILES_S = 5
 
 
 class _Lane:
-    """Each writer starts a new segment, so a line that the last one tore stays on its own."""
+    """Appends to one lane's files.
+
+    Each writer starts a new segment, so a line that the last one tore stays on its own.
+    """
 
     def __init__(self, journal: Journal, name: str) -> None:
         self._journal = journal
@@ -42,7 +45,7 @@ class _Lane:
         self.unwritten = bytearray()
 
     def flush(self) -> None:
-        """The lines that do not fit on the disk stay in `unwritten`."""
+        """Write what fits on the disk. The rest stays in `unwritten`."""
         while self.unwritten:
             if self._file is None:
                 number = self._journal.next_segment(self._name)
@@ -62,7 +65,10 @@ class _Lane:
 
 
 class JournalWriter:
-    """On a full disk, events and files wait in memory, and even the journal is opened later."""
+    """Appends events and files to a journal.
+
+    On a full disk, events and files wait in memory, and even the journal is opened later.
+    """
 
     def __init__(self, journal: Journal, header: dict[str, Any] | None, notices: Notices) -> None:
         self.journal = journal
@@ -76,7 +82,7 @@ class JournalWriter:
         self._stand_in: JournalWriter | None = None
 
     def open(self, timeout: float) -> None:
-        """Raises BlockingIOError if another process still writes after `timeout` seconds."""
+        """Lock the journal. Raises BlockingIOError if another still writes after `timeout` s."""
         journal = self.journal
 
         def try_lock() -> BaseFileLock | None:
@@ -165,6 +171,7 @@ class JournalWriter:
             self._postponed[what] = action
 
     def retry_postponed(self, *, at_once: bool = False) -> None:
+        """Try again what waits for space, every few seconds at most."""
         if self._postponed and (at_once or time.monotonic() > self._retry_at):
             postponed, self._postponed = self._postponed, {}
             for what, action in postponed.items():
@@ -185,6 +192,7 @@ class JournalWriter:
             self._stand_in = None
 
     def append_histograms(self, run: str, row: dict[str, Any]) -> None:
+        """Add a row of action histograms to those that wait for the run's next upload."""
         path = self.journal.folder / "rows" / f"{run}.jsonl"
         path.parent.mkdir(exist_ok=True)
         line = json.dumps(row, separators=(",", ":")).encode() + b"\n"
@@ -193,6 +201,7 @@ class JournalWriter:
                 file.truncate(file.tell() - written)
 
     def send_histograms(self, run: str) -> None:
+        """Turn a run's waiting rows into an upload, and ask for their picture."""
         rows = self.journal.folder / "rows" / f"{run}.jsonl"
         if not (rows.exists() and rows.stat().st_size):
             return
@@ -207,7 +216,7 @@ class JournalWriter:
         self.append(Illustrate(run, "actions"))
 
     def close(self) -> Overflow:
-        """Returns what the disk had no space for."""
+        """Release the journal, and return what the disk had no space for."""
         try:
             for rows in list(self.journal.folder.glob("rows/*.jsonl")):
                 with self._notices.guard("saving action histograms"):

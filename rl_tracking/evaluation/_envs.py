@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._fingerprint import fingerprint
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
 from rl_tracking.results import PlainConfig, evaluation_env, merged
+from rl_tracking.rllib import registered_env
 from rl_tracking.scores import Task
 
 _notices = Notices()
@@ -29,7 +29,10 @@ _HOW_TO_GIVE_AN_ENV = (
 
 @dataclass(frozen=True)
 class EnvChoice:
-    """`maker` is an EnvSpec or a callable; None leaves it to the config in the checkpoint."""
+    """The env that a checkpoint is to play.
+
+    `maker` is an EnvSpec or a callable; None leaves it to the config in the checkpoint.
+    """
 
     name: str
     maker: Any
@@ -38,7 +41,7 @@ class EnvChoice:
 
 
 class EnvChooser:
-    """Looks names up in the driver, since a worker has not run the user's registrations."""
+    """Finds each checkpoint's env in the driver, since only that has the user's registrations."""
 
     def __init__(self, env: Any) -> None:
         self._looked_up: dict[str, tuple[Any, str]] = {}
@@ -107,7 +110,7 @@ def _make(maker: Any, config: dict[str, Any]) -> Any:
 
 
 def _takes_keywords(maker: Any, config: dict[str, Any]) -> bool:
-    """Gymnasium's envs take their options as keywords; RLlib's take one config."""
+    """Whether an env takes its options as keywords, like Gymnasium's, or as RLlib's one config."""
     parameters = inspect.signature(maker).parameters
     positional = [
         name
@@ -129,15 +132,10 @@ def _name_of(env: Any) -> str:
 
 
 def _from_tune(name: str) -> Any:
-    registry = sys.modules.get("ray.tune.registry")  # Without it, nothing was registered.
-    if registry is None:
-        return None
-    envs = getattr(registry, "_global_registry", None)
-    if envs is None:
+    factory, is_shown = registered_env(name)
+    if not is_shown:
         _notices.warn("this release of Ray hides tune.register_env's envs; pass env= a factory")
-    elif envs.contains(registry.ENV_CREATOR, name):
-        return envs.get(registry.ENV_CREATOR, name)
-    return None
+    return factory
 
 
 def _from_gymnasium(name: str) -> Any:

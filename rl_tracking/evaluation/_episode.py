@@ -7,6 +7,8 @@ from rl_tracking.evaluation._options import AGENT_RETURN, LENGTH
 
 
 class Episode(NamedTuple):
+    """The result of one episode."""
+
     seed: int
     total_reward: float
     length: int

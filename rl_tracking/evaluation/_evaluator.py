@@ -84,7 +84,7 @@ class Evaluator:
             )
 
     def play(self, indexes: Sequence[int], seeds: range) -> dict[int, EpisodeScores]:
-        """The scores of those that did not fail, turned so that higher is better."""
+        """Play seeds, and return the scores of those that did not fail. Higher is better."""
         # The batches never depend on the workers: they decide rounding and sampled actions.
         size = self.options.batch_size
         batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]

@@ -12,7 +12,7 @@ Files = dict[str, bytes]
 
 
 def is_needed(name: str) -> bool:
-    """For a path within a checkpoint or a model folder. Optimiser state, most of it, is not."""
+    """Whether acting needs this file of a checkpoint or model. Optimiser state is not needed."""
     if name == MLMODEL or name.startswith(f"{CODE_FOLDER}/"):
         return True
     return needed_to_act(name.removeprefix(f"{CHECKPOINT_FOLDER}/"))

@@ -24,7 +24,7 @@ _BOOKKEEPING = {"__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__firs
 
 
 def fingerprint(value: Any) -> str:
-    """What cannot be inspected gets a new fingerprint each time, and so matches nothing."""
+    """A value's hash. What cannot be inspected gets a new one each time, and matches nothing."""
     try:
         return hashlib.sha256(_dump(value, {})).hexdigest()
     except Exception:
@@ -38,6 +38,8 @@ def _dump(value: Any, seen: dict[int, Any]) -> bytes:
 
 
 class _CodePickler(pickle.Pickler):
+    """Pickles classes and functions by their code, and sets in a fixed order."""
+
     def __init__(self, file: io.BytesIO, seen: dict[int, Any]) -> None:
         super().__init__(file, protocol=4)
         self._seen = seen

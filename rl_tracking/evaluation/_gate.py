@@ -26,7 +26,7 @@ def contest(
     margin: float,
     confidence: float,
 ) -> tuple[str, dict[str, Any]]:
-    """The verdict and its evidence. `versions` is the challenger, then the holder if any."""
+    """Play the challenger and then any holder, and return the verdict with its evidence."""
     # Above every seed that evaluation and selection can use, so the challenger gains no luck.
     first = SEED_LIMIT + (secrets.randbelow(SEED_LIMIT - episodes) if seed is None else int(seed))
     candidates = [Registered(version.uri, client, version) for version in versions]

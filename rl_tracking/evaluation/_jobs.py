@@ -129,7 +129,7 @@ def settings_of(evaluator: Evaluator) -> dict[str, Any]:
 def _leaderboard(
     evaluator: Evaluator, order: Sequence[int], settings: dict[str, int], final: int = 0
 ) -> Leaderboard:
-    """The last `final` episodes of the first in `order` measure it; the others chose it."""
+    """The leaderboard. The winner's last `final` episodes measure it, and the others chose it."""
     options, labels = evaluator.options, [candidate.label for candidate in evaluator.candidates]
     rows, records, best = [], [], None
     for index in order:

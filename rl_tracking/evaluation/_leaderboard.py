@@ -116,7 +116,7 @@ class Leaderboard:
         return as_html(self._rows, self._settings)
 
     def _store(self, tracking: str | None, registry: str | None) -> tuple[str | None, str | None]:
-        """A registry goes with its tracking store, so a new store does not inherit the old one."""
+        """The store's URIs. A registry goes with its tracking store, so a new one inherits none."""
         return (tracking, registry) if tracking else (self._uris[0], registry or self._uris[1])
 
     def _records(self) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ _DEFAULT_FPS = 30
 
 
 class CompressedFrames(Sequence[Any]):
-    """Frames kept compressed: raw, a minute of play can take a gigabyte."""
+    """A video's frames, compressed: raw, a minute of play can take a gigabyte."""
 
     def __init__(self) -> None:
         self.fps: float = _DEFAULT_FPS
@@ -52,7 +52,7 @@ def play(
     frames: CompressedFrames | None,
     window: bool,
 ) -> Iterator[Episode]:
-    """`folder` is a local model or checkpoint."""
+    """Play a local model or checkpoint, one seed after the other."""
     checkpoint = prepare(folder)
     inference = load_inference(checkpoint)
     config = dict(options.env_config or {})

@@ -22,14 +22,18 @@ _WORKER_ENVIRONMENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHA
 
 @dataclass
 class Job:
+    """A batch, and the function that takes its result."""
+
     batch: Batch
     deliver: Callable[[Played], None]
     attempts: int = 0
 
 
 class Pool:
-    """Ray and the workers start with the first job. A worker gets work only once it is up, so
-    asking for more CPUs than are free holds nothing back."""
+    """The evaluation's workers, which start with the first job, as does Ray.
+
+    A worker gets work only once it is up, so asking for more CPUs than are free delays nothing.
+    """
 
     def __init__(self, max_workers: int | None) -> None:
         self._max_workers = max_workers
@@ -40,7 +44,7 @@ class Pool:
         self._notices = Notices()
 
     def run(self, jobs: Iterator[Job], jobs_left: Callable[[], int]) -> None:
-        """`jobs` is read just ahead of the workers, so that few checkpoints are in memory."""
+        """Play all jobs. They are read just ahead of the workers, to keep few in memory."""
         queue: deque[Job] = deque()
         worked_at = time.monotonic()
         while True:
@@ -62,7 +66,7 @@ class Pool:
                 self._collect(reply, queue)
 
     def close(self) -> None:
-        """Ray stays up, as after Tune: a shutdown would forget the user's registered envs."""
+        """End the workers. Ray stays up, as after Tune: a shutdown would forget registered envs."""
         for worker in [*self._idle, *(worker for worker, _ in self._busy.values())]:
             ray.kill(worker)
         self._idle, self._busy = [], {}
@@ -78,7 +82,7 @@ class Pool:
             self._busy[worker.ready.remote()] = worker, None
 
     def _cluster_cpus(self) -> int:
-        """Asked again every few seconds, as nodes come and go."""
+        """The cluster's CPUs, counted again every few seconds as nodes come and go."""
         if time.monotonic() - self._counted_at > 2:
             self._cpus = max(1, int(ray.cluster_resources().get("CPU", 0)))
             self._counted_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Moving a stage, on the caller's word or only on evidence. Only the latter imports Ray."""
+"""`promote`: moving a stage, on the caller's word or on evidence. Only the latter imports Ray."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -126,7 +126,7 @@ def _remeasurement(row: Row, settings: Mapping[str, Any], run_id: str = "") -> R
 
 @contextmanager
 def _unless_deleted(candidate: Registered) -> Iterator[None]:
-    """A sweep that still runs may have pruned the version since it was evaluated."""
+    """Warn instead of raising if a running sweep has pruned the version since it played."""
     try:
         yield
     except Exception:

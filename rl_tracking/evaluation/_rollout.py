@@ -24,7 +24,9 @@ def play_episodes(
     rules: Rules,
     on_step: Callable[[list[Any]], None],
 ) -> list[Episode]:
-    """The result depends on the arguments alone: the envs are new, and every generator is seeded.
+    """Play one episode for each seed.
+
+    The result depends on the arguments alone: the envs are new, and every generator is seeded.
 
     `on_step` gets the envs that are still playing, before each step.
     """
@@ -57,6 +59,8 @@ def _seed_global_generators(seed: int) -> None:
 
 
 class _Game:
+    """One episode that is being played."""
+
     def __init__(self, inference: Inference, env: Any, seed: int, rules: Rules) -> None:
         self.env, self.over = env, False
         self._inference, self._seed, self._rules = inference, seed, rules
@@ -114,6 +118,8 @@ class _Game:
 
 
 class _MultiAgentGame(_Game):
+    """An episode whose observations and rewards are dicts by agent."""
+
     def _add(self, reward: Any) -> None:
         for agent, value in reward.items():
             self._by_agent[str(agent)] += float(value)
@@ -136,7 +142,7 @@ class _MultiAgentGame(_Game):
 
 
 def _outline(space: Any) -> list[Any]:
-    """Bounds may differ between maps; shapes and numbers of choices may not."""
+    """A space's shapes and numbers of choices. Its bounds may differ between maps."""
     return [
         (route, leaf.shape, leaf.n if isinstance(leaf, spaces.Discrete) else None)
         for route, leaf in leaves(space)

@@ -40,6 +40,8 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Remote(Candidate):
+    """A checkpoint on cloud storage."""
+
     filesystem: Any
     path: str
 
@@ -59,6 +61,8 @@ class Remote(Candidate):
 
 @dataclass(frozen=True)
 class Registered(Candidate):
+    """A version in the registry."""
+
     client: Any
     version: Version
 
@@ -68,6 +72,8 @@ class Registered(Candidate):
 
 @dataclass(frozen=True)
 class Logged(Candidate):
+    """A model in a run's artifacts."""
+
     uris: tuple[str | None, str | None]
 
     def fetch(self, scratch: Path) -> Path:
@@ -75,6 +81,8 @@ class Logged(Candidate):
 
 
 class Finder:
+    """Finds the checkpoints in whatever the user names."""
+
     def __init__(self, tracking_uri: str | None, registry_uri: str | None) -> None:
         self._uris = tracking_uri, registry_uri
 
@@ -144,7 +152,7 @@ class Finder:
 
 
 def _is_checkpoint(folder_name: str, file_names: Iterable[str]) -> bool:
-    """By Tune's name for it too, so that a damaged one gets a row instead of going unnoticed."""
+    """Whether a folder is a checkpoint. Tune's name counts, so that a damaged one gets a row."""
     return bool({MARKER, MLMODEL} & set(file_names) or _TUNE_CHECKPOINT.fullmatch(folder_name))
 
 

@@ -53,7 +53,7 @@ def measured_row(
     best: Sequence[Episode],
     selected: bool,
 ) -> Row:
-    """`reported` gives the score. `compared` is set against `best`, seed by seed."""
+    """A checkpoint's row. `reported` gives its score, and `compared` is set against `best`."""
     scores, own = _scores(reported, metric), _scores(compared, metric)
     difference = paired_difference(own, _scores(best, metric)) if compared else (0.0, 0.0, 0.0)
     return Row(
@@ -95,6 +95,6 @@ def _scores(episodes: Sequence[Episode], metric: str) -> EpisodeScores:
 
 
 def _mean(values: list[float]) -> float:
-    """Over the episodes that have a value: an agent may be absent, and a metric may not apply."""
+    """The mean of the values that exist: an agent may be absent, and a metric may not apply."""
     present = [value for value in values if not math.isnan(value)]
     return float(np.mean(present)) if present else NAN

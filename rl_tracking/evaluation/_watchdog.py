@@ -12,7 +12,7 @@ _SECONDS_TO_UNWIND = 5
 
 
 class Hung(BaseException):
-    """Not an Exception, so that an env's own `except Exception` does not swallow it."""
+    """An env has stopped answering. It is no Exception, so that the env cannot swallow it."""
 
 
 class Watchdog:

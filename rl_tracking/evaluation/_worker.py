@@ -21,6 +21,8 @@ from rl_tracking.policy import load_inference
 
 @dataclass(frozen=True)
 class Batch:
+    """All that a worker needs to play some seeds."""
+
     files: Files
     env: EnvChoice
     seeds: range
@@ -29,8 +31,10 @@ class Batch:
 
 
 class Worker:
+    """The Ray actor that plays batches."""
+
     def ready(self) -> None:
-        """The imports take seconds, so they come before any batch and its timeout."""
+        """Import what playing needs. That takes seconds, so it precedes any batch's timeout."""
         import torch
 
         import rl_tracking.evaluation._rollout  # noqa: F401
@@ -61,7 +65,7 @@ class Worker:
 
 @contextmanager
 def _own_code(folder: str) -> Iterator[None]:
-    """A model's code, for one batch: the next model may have other code under the same names."""
+    """Make a model's code importable for one batch. The next may have the same module names."""
     code, known = str(Path(folder, CODE_FOLDER)), set(sys.modules)
     sys.path.insert(0, code)
     try:
@@ -75,7 +79,7 @@ def _own_code(folder: str) -> Iterator[None]:
 
 
 def without_folder(message: str, folder: Any) -> str:
-    """A scratch folder's name means nothing to the user, and differs from run to run."""
+    """A message without a scratch folder's name, which differs from run to run."""
     return message.replace(f"{folder}/", "").replace(str(folder), "this folder")
 
 

@@ -9,7 +9,7 @@ from rl_tracking.policy import Policy, assemble, follow, leaves
 
 
 class PyfuncPolicy:
-    """Takes a batch of observations, and gives a batch of actions."""
+    """A policy as MLflow's pyfunc: a batch of observations in, a batch of actions out."""
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy

@@ -6,12 +6,12 @@ from rl_tracking.policy import Route, leaves
 
 
 def tensor_name(route: Route) -> str | None:
-    """None for a space that is one array, whose tensor goes unnamed."""
+    """A tensor's name. It is None for a space that is one array."""
     return "/".join(map(str, route)) if route else None
 
 
 def tensors_of(space: Any) -> list[dict[str, Any]] | None:
-    """None if some part of the space is not an array."""
+    """A space's tensors, or None if some part of it is not an array."""
     tensors = []
     for route, leaf in leaves(space):
         if getattr(leaf, "shape", None) is None or leaf.dtype is None:

@@ -41,7 +41,7 @@ _NUMBERS = {decimal: _pattern(decimal, group) for decimal, group in _GROUP_MARK.
 
 
 class AmbiguousError(ValueError):
-    """`1.234` or `1,234`, in a file whose other numbers do not tell which mark is the decimal."""
+    """A number such as `1.234`, in a file that does not tell which mark is the decimal."""
 
 
 def _readings(text: str) -> list[str]:

@@ -22,7 +22,7 @@ def _files(folder: Path) -> set[Path]:
 
 
 def _own_iteration(checkpoint: Path, earlier: Path | None) -> Any:
-    """For one that Tune's state does not list: the state lags, or is lost."""
+    """The iteration that a checkpoint itself names, for one that Tune's state does not list."""
     if (checkpoint / _OLD_RAY_MARKER).exists():  # Before Ray 2.7, the name was the iteration.
         return int(checkpoint.name.partition("_")[2])
     # A kill may have come while it was being written.

@@ -22,7 +22,7 @@ _RESAVE = "Use the file that Tune wrote, or result.json."
 
 
 def _header(path: Path, lines: Iterator[str]) -> tuple[int, str, list[str]] | None:
-    """Its line number, its delimiter and its names. None if the file is empty."""
+    """The header's line number, its delimiter and its names. None if the file is empty."""
     is_empty = True
     for number, line in enumerate(itertools.islice(lines, _MOST_TITLE_LINES), 1):
         is_empty = is_empty and not line.strip()
@@ -76,7 +76,7 @@ def _decimal_mark(path: Path, notices: Notices) -> str | None:
 
 
 def _place(result: dict[str, Any], name: str, value: Any) -> None:
-    """Tune joined the keys with `/`. Nesting them again lets stale evaluations be told apart."""
+    """Nest a value again by its column's name, so that stale evaluations can be told apart."""
     *parents, leaf = name.split("/")
     if name.startswith(_HISTOGRAMS):  # A series has slashes in its name.
         parents = [*parents[:2], "/".join(parents[2:])]

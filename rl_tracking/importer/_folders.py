@@ -10,6 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import tree
+
 from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError, NotFoundError
 from rl_tracking.importer._checkpoints import pair_checkpoints
@@ -21,11 +23,14 @@ from rl_tracking.tracker import TrialInfo
 
 _PARAMS = "params.json"
 _STATUSES = {"TERMINATED": "FINISHED", "ERROR": "FAILED"}
+_CLASS = re.compile(r"^<class '(?:__main__\.)?(.+)'>$")
 _TRIAL_ID = re.compile(r"(?<=_)(?:[0-9a-f]{5}_\d{5}|[0-9a-f]{8})(?=_)")
 
 
 @dataclass(frozen=True)
 class TrialFolder:
+    """What one trial's folder holds."""
+
     path: Path
     info: TrialInfo
     results: Results
@@ -70,14 +75,13 @@ def find_experiments(root: Path) -> dict[Path, list[Path]]:
 
 
 def steady(value: Any) -> Any:
-    """Tune wrote objects as their repr, whose address differs from process to process."""
-    if isinstance(value, dict):
-        return {key: steady(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [steady(item) for item in value]
-    if isinstance(value, str):
-        return re.sub(r"^<class '(?:__main__\.)?(.+)'>$", r"\1", without_addresses(value))
-    return value
+    """A config without the addresses in its objects' reprs, which differ between processes."""
+
+    def plain(leaf: Any) -> Any:
+        is_text = isinstance(leaf, str)
+        return _CLASS.sub(r"\1", without_addresses(leaf)) if is_text else leaf
+
+    return tree.map_structure(plain, value)
 
 
 @cache
@@ -92,7 +96,7 @@ def _rllib_defaults(algorithm: str) -> Mapping[str, Any]:
 
 
 def _config(folder: Path, results: Results) -> dict[str, Any]:
-    """The first result's, because PBT rewrites params.json."""
+    """A trial's config. The first result's comes first, because PBT rewrites params.json."""
     config = results.config
     if not isinstance(config, dict) and (path := folder / _PARAMS).is_file():
         with open_text(path) as file:
@@ -105,7 +109,7 @@ def _config(folder: Path, results: Results) -> dict[str, Any]:
 
 
 def _searched_in_name(folder: Path, config: Mapping[str, Any]) -> list[str]:
-    """Tune names a folder `..._lr=0.01,seed=1_...`, by the last part of each searched path."""
+    """The searched paths, by their last parts in a folder's name such as `..._lr=0.01_...`."""
     paths: dict[str, str] = {}
     for path, _ in sorted(leaves(config), key=lambda leaf: leaf[0].count("/")):
         paths.setdefault(path.rpartition("/")[2].strip("_"), path)
@@ -146,7 +150,7 @@ def _info(folder: Path, results: Results, saved: SavedTrial | None, taken: set[s
 def read_experiment(
     folder: Path, trial_folders: Iterable[Path], notices: Notices, on_trial: Callable[[], object]
 ) -> list[TrialFolder]:
-    """In the order in which they began. Every file is checked before anything is logged."""
+    """An experiment's trials, oldest first. Every file is checked before anything is logged."""
     state = read_state(folder, notices)
     surveyed = []
     for path in trial_folders:

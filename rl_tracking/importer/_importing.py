@@ -20,7 +20,7 @@ from rl_tracking.tracker import TrackingOptions
 
 
 def _with_passwords(destination: Destination, options: TrackingOptions) -> Destination:
-    """A journal names its stores without their passwords."""
+    """The destination with the passwords that its journal leaves out."""
     uris: dict[str, Any] = {
         variable.removeprefix("MLFLOW_").lower(): uri for variable, uri in options.secrets.items()
     }
@@ -35,7 +35,7 @@ def import_experiment(
     timeout: float,
     notices: Notices,
 ) -> tuple[bool, str]:
-    """Whether all went well, and what to tell the user."""
+    """Import one folder, and return whether all went well and what to tell the user."""
     with progress_bar("Checking trials", len(trial_folders)) as advance:
         trials = read_experiment(folder, trial_folders, notices, advance)
     previous = PreviousImport(

@@ -39,7 +39,7 @@ def read_json(path: Path, notices: Notices) -> Iterator[tuple[int, dict[str, Any
 
 
 def _after_torn_result(text: str, first_key: str | None) -> Any:
-    """A restored trial appends to the half line that a kill left."""
+    """The result that a restored trial appended to the half line that a kill left."""
     opening = "{" + json.dumps(first_key)
     start = text.find(opening, 1)
     while first_key and start != -1:

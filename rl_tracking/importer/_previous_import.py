@@ -62,7 +62,7 @@ class PreviousImport:
         return runs[0] if runs else None
 
     def check_score(self) -> None:
-        """MLflow cannot replace a point, so a second score would be mixed with the first."""
+        """Refuse another score than last time: MLflow cannot replace a point, so they would mix."""
         before = self._tags.get(RANKING_TAG)
         if BEST_SCORE in self._tags and before not in (None, ranking(self._options)):
             raise ArgumentError(
@@ -85,7 +85,7 @@ class PreviousImport:
         return search_versions(self._client, name, (Tag.RANKING, ranking_key(self._key, other_env)))
 
     def completed_versions(self) -> list[Version]:
-        """Those of an import that broke off may still lack their card or their stage."""
+        """The versions of a finished import. Others may still lack their card or their stage."""
         return self.versions() if _CONTENT_TAG in self._tags else []
 
     def record(self, fingerprint: str) -> None:

@@ -17,7 +17,7 @@ from rl_tracking.tracker import SweepState, Tracker, TrackingOptions
 
 
 def sweep_key(trials: Sequence[TrialFolder]) -> str:
-    """From the first result, so that it stays the same when the folder moves or grows."""
+    """The sweep's key. It comes from the first result, so the folder may move or grow."""
     first = trials[0]
     timestamp = first.results.marks[0].timestamp if first.results.marks else None
     # Tune's ids are short, so two experiments may share one; they do not also share the second.
@@ -26,7 +26,7 @@ def sweep_key(trials: Sequence[TrialFolder]) -> str:
 
 
 def fingerprint(trials: Sequence[TrialFolder], options: TrackingOptions) -> str:
-    """It changes when another import could add something."""
+    """A hash that changes when another import could add something."""
     counts = [(trial.info.id, len(trial.results.marks), trial.status) for trial in trials]
     choices = options.keep_top_k, options.model_name, options.include, options.exclude
     return digest(repr((sorted(counts), choices, ranking(options))), 16)

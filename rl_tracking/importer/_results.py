@@ -31,6 +31,8 @@ class Mark(NamedTuple):
 
 @dataclass
 class Results:
+    """What a first pass over a trial's results found."""
+
     path: Path
     marks: list[Mark] = field(default_factory=list)
     trial_id: str | None = None
@@ -120,7 +122,7 @@ def _check_order(
 
 
 def survey(folder: Path, notices: Notices) -> Results:
-    """Of result.json, or of progress.csv if that has no results. Raises for a damaged file."""
+    """Check result.json, or progress.csv if that has no results. Raises for a damaged file."""
     for name in RESULT_FILES:
         if (folder / name).is_file() and (results := _survey(folder / name, notices)).marks:
             return results

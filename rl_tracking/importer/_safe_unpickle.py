@@ -10,12 +10,14 @@ from rl_tracking.policy import Absent
 
 
 class _SafeUnpickler(pickle.Unpickler):
+    """Builds a stand-in for every class and function that a pickle names."""
+
     def find_class(self, module: str, name: str) -> Any:
         return type("Inert", (Absent,), {})
 
 
 def plain_values(file: BinaryIO) -> Any:
-    """Objects come back as bags of their attributes. None if the pickle cannot be read so."""
+    """A pickle's values, with objects as bags of their attributes. None if it is unreadable."""
     try:
         return _SafeUnpickler(file).load()
     except Exception:

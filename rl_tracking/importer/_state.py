@@ -14,6 +14,8 @@ from rl_tracking.importer._text import open_text
 
 @dataclass(frozen=True)
 class SavedTrial:
+    """What Tune's state says of one trial."""
+
     id: str
     algorithm: str
     custom_name: str | None
@@ -24,7 +26,7 @@ class SavedTrial:
 
 
 def read_state(folder: Path, notices: Notices) -> dict[str, SavedTrial]:
-    """By the name of the trial's folder. Each restore writes a new file, and the last one wins."""
+    """Tune's saved trials, by their folders' names. Of several files, the last one wins."""
     trials: dict[str, SavedTrial] = {}
     for path in sorted(folder.glob("experiment_state-*.json")):
         try:
@@ -50,7 +52,7 @@ def _saved_trial(trial: dict[str, Any], run: dict[str, Any], folder_name: str) -
     checkpoints = {}
     with suppress(KeyError, TypeError, ValueError, AttributeError):
         manager = plain_values(io.BytesIO(bytes.fromhex(run["checkpoint_manager"]["value"])))
-        for saved in manager._checkpoint_results:
+        for saved in manager._checkpoint_results:  # noqa: SLF001  (As the file has it)
             path, metrics = _posix(saved.checkpoint.path), saved.metrics
             if path.parent.name == folder_name:  # PBT hands a trial its donor's checkpoint.
                 checkpoints[path.name] = metrics.get("training_iteration"), metrics.get("timestamp")

@@ -46,6 +46,8 @@ class LatestStep(History):
 
 
 class FastPath:
+    """Acts on a whole batch at once, where that gives exactly the connectors' result."""
+
     def __init__(self, module: Any, scaler: Any, action_space: Any) -> None:
         self._module, self._action_space = module, action_space
         self._scale = None

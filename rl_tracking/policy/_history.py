@@ -13,7 +13,7 @@ _STEPS_KEPT = 1000
 
 
 class History:
-    """Calls alternate: `choose` records what the module put out, `observe` what the env did."""
+    """One agent's episode so far. `choose` records an action, and then `observe` its outcome."""
 
     whole = False
 
@@ -67,7 +67,7 @@ class History:
 
 
 class MultiAgentHistory(History):
-    """Every value is a dict by agent id."""
+    """A history in which every value is a dict by agent id."""
 
     def __init__(
         self,

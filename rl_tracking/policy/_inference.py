@@ -16,6 +16,7 @@ from rl_tracking.policy._layout import pipeline_parent
 from rl_tracking.policy._modules import load_module
 from rl_tracking.policy._pickles import read_state
 from rl_tracking.policy._pipelines import agent_mapping, load_pipelines
+from rl_tracking.rllib import bare_inference_of
 
 _END_OF_ANY_SCHEDULE = 2**62
 # RLlib's connectors that look at nothing but the latest step.
@@ -94,16 +95,16 @@ class Inference:
 
 
 def _state_certainty(outputs: dict[str, Any]) -> None:
-    """A greedy action's log-probability is 0. RLlib fails to sum it for a batch of Dict actions."""
+    """Set a greedy action's log-probability to 0. RLlib fails to sum it for Dict actions."""
     inputs = outputs.get(Columns.ACTION_DIST_INPUTS)
     if isinstance(inputs, torch.Tensor) and Columns.ACTIONS not in outputs:
         outputs.setdefault(Columns.ACTION_LOGP, torch.zeros(inputs.shape[:-1]))
 
 
 def _inference_method(module: Any) -> Any:
-    """RLlib's wrapper only walks all layers to set eval mode, at every call; ours are in it."""
+    """The fastest method that infers. Our modules are in eval mode already."""
     if type(module).forward_inference is TorchRLModule.forward_inference:
-        return getattr(module, "_forward_inference", module.forward_inference)
+        return bare_inference_of(module)
     return module.forward_inference
 
 

@@ -20,6 +20,7 @@ from rl_tracking.policy._layout import (
     pipeline_parent,
 )
 from rl_tracking.policy._pickles import absent_name, read, read_state
+from rl_tracking.rllib import freeze_filter
 
 _notices = Notices()
 
@@ -70,7 +71,7 @@ def _load(checkpoint: Path, folder: Path) -> Any:
 
 
 def _arguments_were_recorded(kind: Any) -> bool:
-    """RLlib records the arguments of the `__init__` nearest to ConnectorV2, not a subclass's."""
+    """Whether RLlib recorded a connector's own arguments, and not those of a base class."""
     if kind.get_ctor_args_and_kwargs is not ConnectorV2.get_ctor_args_and_kwargs:
         return True
     between = kind.__mro__[1 : kind.__mro__.index(ConnectorV2)]
@@ -83,11 +84,7 @@ def _on_cpu(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _freeze(connector: Any) -> None:
-    if not isinstance(connector, MeanStdFilter):
-        return
-    if hasattr(connector, "_update_stats"):
-        connector._update_stats = False
-    else:
+    if isinstance(connector, MeanStdFilter) and not freeze_filter(connector):
         _notices.warn("this release of Ray does not let MeanStdFilter be frozen; it keeps adapting")
 
 

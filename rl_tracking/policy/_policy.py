@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class _State:
+    """What `predict` carries from one call to the next."""
+
     histories: list["History"]
 
     def __repr__(self) -> str:

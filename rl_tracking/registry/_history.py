@@ -29,7 +29,7 @@ class Move:
 
 
 def offer_tag(alias: str) -> str:
-    """A sweep's record has a fixed name, so a move that is sent again is still recorded once."""
+    """The tag for a sweep's move. It is fixed, so a move that is sent again is recorded once."""
     return f"{MOVE_TAG}sweep_{alias.replace('-', '_')}"
 
 

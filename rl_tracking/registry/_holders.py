@@ -87,7 +87,10 @@ def follow_alias(
 def _correct_legacy_stages(
     client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
 ) -> bool:
-    """Whether the holder's legacy stage had to change. `moved` keeps those to look at again."""
+    """Correct the legacy stages, and say whether the holder's had to change.
+
+    `moved` keeps the versions to look at again.
+    """
     legacy, holder = _LEGACY_STAGES[alias], holder_of(client, name, alias)
     if holder is None:
         return False

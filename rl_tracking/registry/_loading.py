@@ -91,7 +91,7 @@ def download_version(client: "MlflowClient", version: Version, folder: Path) -> 
 
 @retry(retry=retry_if_exception_type(_DeletedError), stop=stop_after_attempt(5), reraise=True)
 def _download_current(client: "MlflowClient", choose: Callable[[], Version], folder: Path) -> Path:
-    """Choose again if a running sweep prunes the chosen version meanwhile."""
+    """Download the chosen version, and choose again if a sweep prunes it meanwhile."""
     return download_version(client, choose(), Path(tempfile.mkdtemp(dir=folder)))
 
 

@@ -35,7 +35,7 @@ class Version:
 
     @property
     def is_copy(self) -> bool:
-        """`copy_model_version` gives a copy the tags and the files of its original."""
+        """Whether `copy_model_version` made it, with the tags and the files of its original."""
         return self.source.startswith("models:/")
 
     @property
@@ -125,7 +125,7 @@ def search_versions(
 def read_versions(
     client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
-    """As `search_versions`, with aliases. A model that is not there is an error."""
+    """A model's versions with their aliases, oldest first. A missing model is an error."""
     aliases = sorted(registered_model(client, name).aliases.items())
     return [
         replace(version, aliases=tuple(a for a, held in aliases if int(held) == version.number))

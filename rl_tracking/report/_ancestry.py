@@ -9,6 +9,8 @@ from rl_tracking.report._trials import Trial
 
 
 class Exploit(NamedTuple):
+    """One copy of another trial's weights."""
+
     step: int  # On the curve of the trial that copied
     donor: str
     donor_step: int  # By the counters that came with the weights

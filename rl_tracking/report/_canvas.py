@@ -56,7 +56,7 @@ def step_axis(axes: Any, unit: str) -> None:
 
 
 def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 44) -> None:
-    """Beside the picture, where it hides nothing."""
+    """Add a legend beside the picture, where it hides nothing."""
     shown = axes.legend(
         handles,
         ["-"] * len(labels),  # Matplotlib would hide a label that starts with "_".
@@ -81,7 +81,7 @@ def thinned(values: Floats, most: int = 400) -> Floats:
 
 
 def rendered(picture: Figure, kind: str, dpi: int = 110) -> bytes:
-    """PNG or SVG. The same picture gives the same bytes."""
+    """A picture as PNG or SVG. The same picture gives the same bytes."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")

@@ -26,7 +26,7 @@ class Distribution(NamedTuple):
 
 
 def read_distributions(client: "MlflowClient", run_id: str) -> list[Distribution]:
-    """Those of training first."""
+    """A run's action distributions, those of training first."""
     listed = client.list_artifacts(run_id, "actions")
     parts = sorted(file.path for file in listed if fnmatch(file.path, "*/histograms-*.jsonl"))
     series: dict[str, dict[float, Any]] = {}

@@ -14,7 +14,7 @@ _RUNS_PER_QUERY = 50
 
 
 def versions_of(client: "MlflowClient", trials: Sequence[Trial]) -> dict[str, list[Version]]:
-    """By model name, best first."""
+    """The versions that came from these trials, by model name and best first."""
     run_ids = [trial.run_id for trial in trials]
     names: set[str] = set()
     for start in range(0, len(run_ids), _RUNS_PER_QUERY):

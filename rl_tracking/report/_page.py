@@ -40,6 +40,8 @@ _MOST_DETAILED_STUDIES = 6
 
 @dataclass
 class Section:
+    """One part of the page."""
+
     title: str
     note: str
     pictures: list[Figure] = field(default_factory=list)
@@ -105,7 +107,7 @@ def _facts(trials: Sequence[Trial], studies: Sequence[Study]) -> list[str]:
 
 
 def _verdict(study: Study) -> str:
-    """Whether the seeds bear out the first place."""
+    """A sentence on whether the seeds bear out the first place."""
     if len(study.ranked) < 2:
         return ""
     (_, low, high), *others = (each.estimate for each in study.ranked)
@@ -164,7 +166,7 @@ def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Ite
 
 
 def _unreadable(error: Exception) -> str:
-    """Metrics may be open to a reader who has no access to artifacts or to the registry."""
+    """A note for a section that failed. A reader may have access to metrics alone."""
     if not isinstance(error, OSError | ImportError) and error_code(error) is None:
         raise error
     return f"This could not be read. {type(error).__name__}: {tables.brief(str(error))}"

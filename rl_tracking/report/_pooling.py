@@ -11,7 +11,7 @@ from rl_tracking.report._trials import Floats, History
 
 
 class Band(NamedTuple):
-    """One entry for each step. The interval is NaN where one seed alone has a value."""
+    """A curve over seeds. Its interval is NaN at steps where one seed alone has a value."""
 
     steps: Floats
     mean: Floats
@@ -33,7 +33,7 @@ def over_seeds(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def _at(history: History, steps: Floats) -> Floats:
-    """Interpolated, and NaN outside the history: a trial that stopped says nothing of later."""
+    """A history's values at these steps. They are NaN outside it: a trial may have stopped."""
     own = history.steps
     # Seeds report a few steps apart, which must not cost the first and last point their interval.
     slack = 0.25 * (np.median(np.diff(own)) if len(own) > 1 else own[0])
@@ -48,7 +48,7 @@ def _mean_of_repeats(table: Floats) -> Floats:
 
 
 def pool(seeds: Sequence[Sequence[History]]) -> Band:
-    """At the steps of the trial that came furthest. Trials that repeat a seed count as one."""
+    """The band over seeds, at the furthest trial's steps. Repeats of a seed count as one."""
     histories = (history for repeats in seeds for history in repeats)
     steps = max(histories, key=lambda history: (history.steps[-1], len(history.steps))).steps
     rows = [_mean_of_repeats(np.array([_at(h, steps) for h in repeats])) for repeats in seeds]

@@ -50,7 +50,7 @@ def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
 
 
 def log_sweep(client: "MlflowClient", run_id: str) -> None:
-    """`run_id` is a sweep's parent, or the one run of a plain loop."""
+    """Draw the pictures of a sweep's parent, or of the one run of a plain loop."""
     run = client.get_run(run_id)
     runs = _best_children(client, run) if run.data.tags.get(KIND_TAG) == "sweep" else [run]
     # Of a large sweep we see only the luckiest seeds, and a mean over those would flatter.

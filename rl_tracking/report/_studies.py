@@ -24,14 +24,14 @@ def settings_of(trial: Trial) -> dict[str, str]:
 
 
 def _seed_of(trial: Trial) -> tuple[str, ...]:
-    """An unseeded trial is a seed of its own. A fixed env seed does not seed the learner."""
+    """What tells a trial's seed from others. An unseeded trial is a seed of its own."""
     seeds = {name: value for name, value in trial.params.items() if _SEED.search(name)}
     is_seeded = seeds.get("seed", "None") != "None" or seeds.keys() & set(trial.searched)
     return tuple(sorted(map(str, seeds.items()))) if is_seeded else (trial.run_id,)
 
 
 def short_value(text: str) -> str:
-    """A sampled float has 17 digits."""
+    """A param's text, with a sampled float's 17 digits cut to 4."""
     if re.fullmatch(r"-?\d+\.\d{5,}(e[+-]?\d+)?", text):
         return f"{float(text):.4g}"
     return text
@@ -39,6 +39,8 @@ def short_value(text: str) -> str:
 
 @dataclass
 class Configuration:
+    """Trials that differ only in their seed."""
+
     label: str
     settings: dict[str, str]  # Only those that vary in its study
     trials: list[Trial]  # Best first
@@ -57,7 +59,7 @@ class Configuration:
 
     @cached_property
     def finals(self) -> list[float]:
-        """One for each seed."""
+        """The final score of each seed."""
         seeds = self.by_seed(self.scores)
         return [float(np.mean([final_value(history) for history in seed])) for seed in seeds]
 
@@ -94,7 +96,7 @@ def studies_of(
     *,
     pool_seeds: bool = True,
 ) -> list[Study]:
-    """The largest first. `scores` are the trials' histories of `metric`."""
+    """The trials as studies, the largest first. `scores` are their histories of `metric`."""
 
     def objective_of(trial: Trial) -> Objective:
         own = trial.objective
@@ -123,7 +125,7 @@ def studies_of(
 
 
 def _varied(trials: Sequence[Trial]) -> list[str]:
-    """Searched params first. A param that a trial lacks had its default value."""
+    """The params that differ, the searched ones first. A missing one had its default value."""
     settings = [settings_of(trial) for trial in trials]
     searched = (name for trial in trials for name in trial.searched)
     names = dict.fromkeys([*searched, *sorted({name for each in settings for name in each})])

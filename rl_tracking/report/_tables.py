@@ -20,13 +20,15 @@ _MOST_PARAM_COLUMNS = 5
 
 @dataclass
 class Column:
+    """A table's column, as text."""
+
     heading: str
     cells: list[str]
     is_number: bool = False
 
 
 class Table:
-    """Empty columns are left out. `folded` are the rows that a click opens."""
+    """A table without its empty columns. `folded` are the rows that a click opens."""
 
     def __init__(self, *columns: Column, pinned: Sequence[int] = ()) -> None:
         self.columns = [column for column in columns if any(column.cells)]

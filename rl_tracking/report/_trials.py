@@ -36,6 +36,8 @@ class History(NamedTuple):
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial, as its run in MLflow shows it."""
+
     run_id: str
     name: str
     status: str
@@ -82,7 +84,7 @@ class Trial:
 
 
 def find_experiment(client: "MlflowClient", name: str) -> Any:
-    """By its name, else by its id."""
+    """The experiment with this name, else with this id."""
     if (experiment := client.get_experiment_by_name(name)) is not None:
         if experiment.lifecycle_stage == "active":
             return experiment
@@ -99,7 +101,7 @@ def find_experiment(client: "MlflowClient", name: str) -> Any:
 
 
 def read_trials(client: "MlflowClient", experiment: Any, sweep: str | None = None) -> list[Trial]:
-    """Oldest first. `sweep` is the name or the id of a parent run."""
+    """An experiment's trials, oldest first. `sweep` is the name or the id of a parent run."""
 
     def search(query: str, kind: str) -> list[Any]:
         found = every_page(client.search_runs, [experiment.experiment_id], query, max_results=500)
@@ -135,7 +137,7 @@ def children_of(run_id: str) -> str:
 
 
 def read_histories(client: "MlflowClient", trials: Sequence[Trial], key: str) -> dict[str, History]:
-    """By run id, for the trials that have a finite value. The client reads every page."""
+    """A metric's history by run id, for the trials that have a finite value."""
 
     def read(run_id: str) -> History:
         points = sorted(client.get_metric_history(run_id, key), key=lambda p: (p.step, p.timestamp))

@@ -20,7 +20,7 @@ def training_env(config: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
 
 
 def evaluation_env(config: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
-    """The same, after the overrides of `evaluation_config`, which may be an AlgorithmConfig."""
+    """The env and its config after `evaluation_config`, which may be an AlgorithmConfig."""
     overrides = config.get("evaluation_config")
     if not isinstance(overrides, Mapping):
         overrides = getattr(overrides, "__dict__", {})

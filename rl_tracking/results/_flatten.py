@@ -207,7 +207,7 @@ class Flattener:
                 self._leaves.append((child, float(number)))
 
     def _without_collisions(self) -> dict[str, float]:
-        """`{"a/b": 1, "a": {"b": 2}}`, or `0` beside `"0"`: one keeps the name, by a fixed rule."""
+        """The metrics, where two keys gave one name, as `0` and `"0"` do. A fixed rule picks."""
         flat: dict[str, float] = {}
         for key, value in sorted(self._leaves, key=lambda leaf: leaf[0].raw):
             while key.name in flat:

@@ -38,7 +38,7 @@ def _is_legal(text: str) -> bool:
 
 
 def safe_part(text: str) -> str:
-    """A legal key stays as it is. Another gets a hash of itself, so `a@1` and `a#1` differ."""
+    """A key that MLflow takes. An illegal one gets a hash of itself, so `a@1` and `a#1` differ."""
     return text if _is_legal(text) else f"{_readable(text)}-{digest(text)}"
 
 

@@ -53,7 +53,7 @@ def evaluated(result: Result) -> bool:
 
 
 def evaluated_offline(result: Result) -> bool:
-    """The same for an evaluation on recorded data, which has an interval of its own."""
+    """Whether this iteration evaluated on recorded data, which has an interval of its own."""
     return lookup(result, "evaluation/num_healthy_offline_eval_runners") is not None
 
 

@@ -8,7 +8,10 @@ from ._checks import why_saving_harms as why_saving_harms
 from ._instrument import instrument as instrument
 from ._options import MetricOptions as MetricOptions
 from ._options import instrument_options as instrument_options
-from ._remote import call_in_trial as call_in_trial
+from ._ray_internals import bare_inference_of as bare_inference_of
+from ._ray_internals import call_in_trial as call_in_trial
+from ._ray_internals import freeze_filter as freeze_filter
+from ._ray_internals import registered_env as registered_env
 from ._shaping import shape_rewards as shape_rewards
 from ._videos import encode_video as encode_video
 from ._videos import finish_videos as finish_videos

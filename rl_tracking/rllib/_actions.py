@@ -113,6 +113,8 @@ def tally_range(values: NDArray[Any], low: float, high: float) -> RangeTally:
 
 @dataclass
 class _Column:
+    """One scalar of an action."""
+
     path: Path
     index: int
     choices: range | None = None

@@ -8,7 +8,8 @@ from concurrent.futures import Future
 from typing import Any
 
 from rl_tracking._notices import Notices
-from rl_tracking.rllib._remote import Reply, call_in_trial, cannot_attach, portable
+from rl_tracking.rllib._ray_internals import call_in_trial
+from rl_tracking.rllib._remote import Reply, cannot_attach, portable
 
 
 def is_rllib_trial(trial: Any) -> bool:
@@ -19,7 +20,7 @@ def is_rllib_trial(trial: Any) -> bool:
 
 
 def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices) -> None:
-    """Call it in every `on_trial_start`. It returns at once, and takes effect before training."""
+    """Add the callback to a starting trial. It returns at once, and acts before training."""
 
     def report(reply: "Future[Reply]") -> None:
         # If the actor died, Tune reports why.

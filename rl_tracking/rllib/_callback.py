@@ -14,6 +14,7 @@ from rl_tracking.rllib._checks import (
     fatal_problems,
 )
 from rl_tracking.rllib._options import EpisodeMetrics, MetricOptions, checked_metric_options
+from rl_tracking.rllib._ray_internals import callbacks_of
 from rl_tracking.rllib._recorder import Recorder, recorder_of
 from rl_tracking.rllib._reporter import Reporter, reporter_of
 
@@ -46,7 +47,7 @@ class RLlibMetricsCallback(RLlibCallback):
 
     @classmethod
     def setup(cls, **info: Any) -> NoReturn:
-        """Tune calls this on its own callbacks. RLlib never does."""
+        """Refuse to be one of Tune's callbacks. Only Tune calls this."""
         raise ArgumentError(RLLIB_CALLBACK_IN_RUN_CONFIG.format(name=cls.__name__))
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
@@ -124,5 +125,5 @@ def equip(runner: Any, options: dict[str, Any]) -> None:
     """Add the callback to a built runner, unless it has it."""
     if recorder_of(runner) is None:
         callback = RLlibMetricsCallback(**options)
-        runner._callbacks.insert(0, callback)
+        callbacks_of(runner).insert(0, callback)
         callback.on_environment_created(env_runner=runner)

@@ -15,11 +15,15 @@ _MODE = "rgb_array"
 
 @dataclass
 class Frames:
+    """The images of one episode."""
+
     images: NDArray[np.uint8]
     fps: float
 
 
 class Camera:
+    """Renders one episode of a runner's first env."""
+
     def __init__(self, vector_env: Any, notice: Callable[[str, str], None]) -> None:
         self._vector_env = vector_env.unwrapped
         self._notice = notice

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rl_tracking.rllib._ray_internals import saves_with_msgpack
+
 TUNE_CALLBACK_IN_CONFIG = (
     "{name} is a Tune callback, but it was given to config.callbacks(...), which takes RLlib "
     "callbacks. Move it to tune.RunConfig(callbacks=[{name}()])."
@@ -109,7 +111,7 @@ def _required(function: Any) -> list[str]:
 
 def why_saving_harms(config: Mapping[str, Any]) -> str | None:
     """The reason, if a checkpoint that the user did not ask for would change the training."""
-    if config.get("_use_msgpack_checkpoints"):
+    if saves_with_msgpack(config):
         return (
             "With _use_msgpack_checkpoints, saving changes how the process encodes its results, "
             "which can crash training. So we ask for no checkpoint, and register only those that "

@@ -9,6 +9,8 @@ from typing import Any
 
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
+from rl_tracking.rllib._ray_internals import env_to_module_of, freeze_filter, syncs_runners_itself
+
 _COMPONENT = "env_to_module_connector"
 
 
@@ -17,12 +19,12 @@ def training_state(algorithm: Any) -> dict[str, Any]:
     if not algorithm.evaluation_config.broadcast_env_runner_states:
         return {}
     local, config = algorithm.env_runner, algorithm.config
-    pipeline = local._env_to_module if local else algorithm.env_to_module_connector
+    pipeline = env_to_module_of(local) if local else algorithm.env_to_module_connector
     state: dict[str, Any] = pipeline.get_state() if pipeline else {}
     # Synchronous algorithms merge their runners' states after evaluating, just before a save.
     # The others merge as they go, and a parallel evaluation describes the previous save.
     merges_later = config.merge_env_runner_states and not (
-        config._dont_auto_sync_env_runner_states or config.evaluation_parallel_to_training
+        syncs_runners_itself(config) or config.evaluation_parallel_to_training
     )
     if state and merges_later:
         states = algorithm.env_runner_group.foreach_env_runner(
@@ -38,6 +40,6 @@ def training_state(algorithm: Any) -> dict[str, Any]:
 def hold_state(runner: Any, state: dict[str, Any]) -> None:
     """Set the state on an evaluation runner, and keep evaluation from changing it."""
     runner.set_state({_COMPONENT: state})
-    for connector in runner._env_to_module.connectors:
+    for connector in env_to_module_of(runner).connectors:
         if isinstance(connector, MeanStdFilter):
-            connector._update_stats = False
+            freeze_filter(connector)

@@ -16,6 +16,7 @@ from rl_tracking.rllib._options import (
     MetricOptions,
     checked_metric_options,
 )
+from rl_tracking.rllib._ray_internals import is_frozen
 from rl_tracking.rllib._videos import require_encoder
 
 Config = TypeVar("Config", bound=AlgorithmConfig)
@@ -41,8 +42,8 @@ def instrument(
         info_keys: Keys of the env's `info`. An episode counts the last value of each.
         actions: Whether to report the distribution of actions.
         video_every: Record one episode of every Nth evaluation.
-        metric: The result key behind `checkpoint_score` and `latest_score`. The default is the
-            mean evaluation return, or without evaluation the mean training return.
+        metric: The result key behind `checkpoint_score` and `latest_score`, which also ranks the
+            checkpoints. The default is the mean return of evaluation, or else of training.
     """
     require_editable(config, "instrument")
     options = checked_metric_options(episode_metrics, info_keys, actions, video_every, metric)
@@ -65,7 +66,7 @@ def require_editable(config: object, caller: str) -> None:
             f"{caller} takes an AlgorithmConfig, such as PPOConfig(); got a "
             f"{type(config).__name__}. For a dict, pass PPOConfig().update_from_dict(the_dict)."
         )
-    if getattr(config, "_is_frozen", False):
+    if is_frozen(config):
         raise ArgumentError(
             f"This config belongs to a built algorithm and is frozen. Call {caller} before "
             "build_algo(), or on config.copy(copy_frozen=False)."

@@ -63,7 +63,7 @@ class ObservationLog:
         self._steps.append(copies)
 
     def share(self, chunks: Mapping[Any, Any]) -> None:
-        """Call it with each agent's chunk, once RLlib's connectors have seen the last step."""
+        """Drop the copies that each agent's chunk holds too, once connectors have seen the step."""
         # One step late, since some envs write each observation into the same array.
         for step, agent, place in self._candidates:
             if place.is_intact():

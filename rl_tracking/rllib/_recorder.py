@@ -38,6 +38,8 @@ def tally_in(metrics: Any) -> Tally | None:
 
 
 class Recorder:
+    """Measures one runner's episodes, and sends their tally along with RLlib's metrics."""
+
     def __init__(self, runner: Any, options: MetricOptions) -> None:
         self.camera: Camera | None = None
         self.outbox = Outbox()
@@ -173,7 +175,7 @@ class Recorder:
         return tally
 
     def _send_tallies_with_metrics(self, runner: Any) -> None:
-        """Use RLlib's own round trips, but not its logger, which averages and checkpoints."""
+        """Attach tallies to RLlib's own round trips. Its logger would average and save them."""
         get_metrics = runner.get_metrics
 
         def get_metrics_and_tally() -> Any:

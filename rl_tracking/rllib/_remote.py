@@ -1,7 +1,6 @@
 """Calls into trials and env runners, which may run on nodes that lack this package."""
 
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 Reply = tuple[Any, str | None]  # A value, or the reason why there is none.
@@ -27,12 +26,6 @@ def portable(module: str, name: str, *args: Any) -> Callable[[Any], Reply]:
             return None, f"{type(error).__name__}: {error}"
 
     return call
-
-
-def call_in_trial(trial: Any, function: Callable[[Any], Reply]) -> "Future[Reply]":
-    """Queue `function(algorithm)` on a trial's actor, ahead of whatever Tune asks of it next."""
-    future: Future[Reply] = trial.temporary_state.ray_actor.__ray_call__.remote(function).future()
-    return future
 
 
 def call_in_runners(

@@ -40,6 +40,8 @@ def take_frames(algorithm: Any) -> Frames | None:
 
 
 class Reporter:
+    """Writes the runners' tallies and the score into an algorithm's results."""
+
     def __init__(self, algorithm: Any, options: MetricOptions) -> None:
         self.callbacks = algorithm.callbacks
         self.outbox = Outbox()
@@ -179,7 +181,7 @@ class Reporter:
         metrics.aggregate = collect_and_aggregate
 
     def _finish_after_all_callbacks(self, algorithm: Any) -> None:
-        """Our callback goes first, so that the user's see its metrics. This part goes last."""
+        """Have `_finish` run last. Our callback goes first, so that the user's see its metrics."""
 
         def log_result(result: dict[str, Any]) -> None:
             type(algorithm).log_result(algorithm, result)

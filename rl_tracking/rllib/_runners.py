@@ -11,6 +11,8 @@ from rl_tracking.rllib._remote import Reply, call_in_runners, cannot_attach, por
 
 
 class Runners:
+    """An algorithm's env runners, as far as we call them."""
+
     def __init__(
         self, algorithm: Any, options: MetricOptions, notice: Callable[[str, str], None]
     ) -> None:
@@ -28,7 +30,7 @@ class Runners:
                 self._notice(cannot_attach(problem), "attach")
 
     def repair(self) -> None:
-        """Episodes went unrecorded: Ray can restart an idle runner without RLlib noticing."""
+        """Equip the runners again. Ray can restart an idle one without RLlib noticing."""
         if self._all_equipped:
             self.equip(self._algorithm.env_runner_group)
         if self._all_equipped:

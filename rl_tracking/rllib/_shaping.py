@@ -23,10 +23,9 @@ from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._checks import as_list
 from rl_tracking.rllib._instrument import Config, require_editable
+from rl_tracking.rllib._ray_internals import PHANTOM_STEP_FLAG, learner_connector_of
 
 Shaper = Callable[[Any], ArrayLike]
-# PPO, APPO and IMPALA append a step to each chunk to bootstrap from, and then set this flag.
-_PHANTOM_STEP_FLAG = "_added_loss_mask_for_valid_episode_ts"
 
 
 def shape_rewards(config: Config, func: Shaper) -> Config:
@@ -50,9 +49,9 @@ def shape_rewards(config: Config, func: Shaper) -> Config:
             "shape_rewards needs RLlib's default learner connectors. Remove "
             "add_default_connectors_to_learner_pipeline=False."
         )
-    if not hasattr(config, "_learner_connector"):
+    before, is_shown = learner_connector_of(config)
+    if not is_shown:
         Notices().warn("shape_rewards replaces any learner connector on this release of Ray.")
-    before = getattr(config, "_learner_connector", None)
     if isinstance(before, _ShapedPipeline):
         before = before.users_connectors
     moved = "learner_connector" in signature(config.learners).parameters  # It has not in Ray 2.52.
@@ -62,6 +61,8 @@ def shape_rewards(config: Config, func: Shaper) -> Config:
 
 @dataclass
 class _ShapedPipeline:
+    """Builds the user's learner connectors, and then ours."""
+
     func: Shaper
     users_connectors: Callable[..., Any] | None
 
@@ -78,6 +79,8 @@ class _ShapedPipeline:
 
 @dataclass
 class _Totals:
+    """One module's rewards in one batch."""
+
     raw: float = 0.0
     shaped: float = 0.0
     steps: int = 0
@@ -101,7 +104,7 @@ class ShapeRewards(ConnectorV2):
         metrics: Any = None,
         **kwargs: Any,
     ) -> dict[str, Any]:
-        phantom = bool((shared_data or {}).get(_PHANTOM_STEP_FLAG))
+        phantom = bool((shared_data or {}).get(PHANTOM_STEP_FLAG))
         earlier = _rewards_by_episode(batch.pop(Columns.REWARDS, {}))
         totals: dict[Any, _Totals] = defaultdict(_Totals)
         parts = self.single_agent_episode_iterator(episodes, agents_that_stepped_only=False)

@@ -14,6 +14,8 @@ AgentKey = tuple[str, bool]  # An id's text, and whether the id is a string: 1 i
 
 @dataclass
 class Tally:
+    """The episodes and actions of one iteration."""
+
     ended: int = 0  # Counts episodes whose start we missed, too.
     episodes: list[Outcome] = field(default_factory=list)
     agents: dict[AgentKey, list[Outcome]] = field(default_factory=lambda: defaultdict(list))

@@ -16,7 +16,7 @@ SOLE_AGENT = None
 
 
 class Trace:
-    """Steps arrive as the vector env's batches; a trace reads its own row of them."""
+    """One env's open episode. It reads its own row of the vector env's batches."""
 
     def __init__(self, first_chunk: Any, row: int, options: MetricOptions, reset: Any) -> None:
         self.first_chunk = first_chunk
@@ -46,7 +46,7 @@ class Trace:
         raise NotImplementedError
 
     def share_observations(self, chunk: Any) -> None:
-        """Call it once RLlib has put the last step into its own chunk of the episode."""
+        """Drop the copies that RLlib's chunk holds too, once that has the last step."""
         self._observations.share(getattr(chunk, "agent_episodes", None) or {SOLE_AGENT: chunk})
 
     def _by_agent(self, observations: Any) -> dict[Any, Any]:
@@ -71,6 +71,8 @@ class Trace:
 
 
 class SingleAgentTrace(Trace):
+    """The trace of an env with one agent."""
+
     @staticmethod
     def snapshot(actions: Any) -> Any:
         return actions.copy() if isinstance(actions, np.ndarray) else unbatch(deepcopy(actions))
@@ -111,6 +113,8 @@ class SingleAgentTrace(Trace):
 
 
 class MultiAgentTrace(Trace):
+    """The trace of an env whose values are dicts by agent."""
+
     @staticmethod
     def snapshot(actions: Any) -> Any:
         return [{agent: _copied(action) for agent, action in row.items()} for row in actions]

@@ -19,7 +19,7 @@ _MOST_FINAL_EPISODES = 200
 
 @dataclass(frozen=True)
 class Selection:
-    """`order` is best first, without the candidates that failed; it is empty if all did."""
+    """The candidates that did not fail, best first, and the winner's fresh scores."""
 
     order: list[int]
     final_scores: EpisodeScores | None

@@ -13,6 +13,8 @@ LOW_QUANTILE = 0.1
 
 
 class Estimate(NamedTuple):
+    """A mean with its interval."""
+
     mean: float
     low: float
     high: float

@@ -37,10 +37,12 @@ def delete_files(client: MlflowClient, source: str) -> None:
 
 
 class SelfContainedClient(MlflowClient):
+    """An MlflowClient that keeps artifacts in its own store."""
+
     _last_run: tuple[str, Any] = ("", None)
 
     def _raise_if_prompt(self, name: str) -> None:
-        """MLflow reads every version of a model before each call, to rule out a prompt."""
+        """Do nothing. MLflow would read every version of a model, to rule out a prompt."""
 
     def _files(self, run_id: str) -> Any:
         known, files = self._last_run

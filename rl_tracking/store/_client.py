@@ -65,7 +65,8 @@ def _create_sqlite_store(file: Path) -> None:
         draft = Path(folder).absolute() / file.name
         client = MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}")
         client.search_experiments(max_results=1)
-        client._tracking_client.store.engine.dispose()  # Windows deletes no file that is open.
+        # Windows deletes no file that is open.
+        client._tracking_client.store.engine.dispose()  # noqa: SLF001
         # Another process was first, or there are no hard links and MLflow makes the file itself.
         with suppress(OSError):
             os.link(draft, file)

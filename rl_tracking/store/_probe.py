@@ -37,7 +37,7 @@ def _timeout() -> int:
     reraise=True,
 )
 def probe_server(uri: str) -> None:
-    """Any answer in MLflow's own form will do: the real request explains a refusal better."""
+    """Raise unless an MLflow server answers. Any answer will do, even a refusal."""
     try:
         reply = http_request(
             get_default_host_creds(uri),

@@ -80,7 +80,7 @@ class TrackingOptions:
 
     @classmethod
     def from_pickle(cls, stored: dict[str, Any]) -> "TrackingOptions":
-        """Before there was `task`, a mode that the user did not give was stored as "max"."""
+        """Stored options. Those without `task` have "max" for a mode that was not given."""
         was_default = "task" not in stored and stored.get("mode") == DEFAULT_MODE
         return cls(**stored | {"mode": None} if was_default else stored)
 
@@ -91,7 +91,7 @@ class TrackingOptions:
 
     @property
     def has_lost_its_secrets(self) -> bool:
-        """Whether they stayed behind in the process that built the callback."""
+        """Whether the secrets stayed behind in the process that built the callback."""
         return self.secrets_handle is not None and not self.secrets
 
 

@@ -32,11 +32,11 @@ class Pairing:
         return 1 if self.parallel_interval else 0
 
     def forget_result(self) -> None:
-        """The weights have moved on. If the new result cannot be read, they have no score."""
+        """Forget the last score, so that an unreadable result leaves its weights without one."""
         self._latest = None
 
     def on_result(self, checkpoint: CheckpointRef, score: Score | None) -> bool:
-        """Whether a checkpoint of these weights is wanted."""
+        """Note a result's score, and say whether a checkpoint of its weights is wanted."""
         if self._held:
             earlier = self._held[0]
             follows = (earlier.exploits, earlier.iteration + 1) == (
@@ -64,7 +64,7 @@ class Pairing:
         *,
         even_unscored: bool,
     ) -> None:
-        """A checkpoint of `iteration`, else of the last result. A second one of it is ignored."""
+        """Take a checkpoint of `iteration`, else of the last result. A second one is ignored."""
         iteration = self._latest if iteration is None else iteration
         current = None if iteration is None else self._recent.pop(iteration, None)
         if current is None or self._keep == 0:
@@ -75,9 +75,11 @@ class Pairing:
             self._held = checkpoint, self._sink.stage(write), name
             return
 
+        top = self.top  # It may have changed by the time that there is space.
+
         def put() -> None:
             if self._could_enter(checkpoint, score) or self._keep is None or even_unscored:
-                self.top.put(checkpoint, score, self._sink.stage(write))
+                top.put(checkpoint, score, self._sink.stage(write))
 
         if self._note_if_best(score, name):  # It stays in Tune's storage, so it can wait for space.
             self._sink.now_or_later(

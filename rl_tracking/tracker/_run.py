@@ -145,7 +145,7 @@ class TrialRun:
         return max(grown, 0)
 
     def _begin_series_of_changed_params(self, time_ms: int) -> None:
-        """A param cannot change in MLflow, so one that does becomes a metric, from its start."""
+        """Log a changed param as a metric, from its start, since MLflow cannot change a param."""
         state = self.state
         for name, old in self._before_change.items():
             if name not in state.mutated:
@@ -188,7 +188,7 @@ class TrialRun:
         self._sink.append(Upload(self.state.run, self._sink.stage(fill).name))
 
     def add_folder(self, source: Path) -> None:
-        """Tune's files repeat the config, so secrets are masked, or their file is left out."""
+        """Upload a trial's folder. Secrets in its files are masked, or their file is left out."""
 
         def copy(path: str, target: str) -> None:
             if not self.secrets:

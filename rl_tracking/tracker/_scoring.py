@@ -68,7 +68,7 @@ class Scorer:
         state.mode = choose_mode(self._options, self._tunes, state.metric)
 
     def task_of(self, trial: TrialInfo) -> Task:
-        """A score from training episodes says nothing about the evaluation's env."""
+        """The task of the episodes that a trial's scores come from."""
         if self._metric in (None, *OUR_SCORES):
             of_training = not self._evaluates
         else:
@@ -95,7 +95,7 @@ class Scorer:
 
     @property
     def has_nothing_to_rank_by(self) -> bool:
-        """A plain trainable, no `metric`, and no return among its results."""
+        """Whether this is a plain trainable with no metric, and no return among its results."""
         return self._metric is None and not (self.has_scored or self._from_rllib)
 
     def _note_unexpected_evaluation(self, result: Result, is_fresh: bool) -> None:
@@ -139,7 +139,7 @@ class Scorer:
         )
 
     def explain_no_score(self) -> None:
-        """Call it at the end of a sweep in which nothing was scored."""
+        """Say why nothing was scored, at the end of the sweep."""
         if self._metric is not None and self._keys and not self._key_exists:
             self._warn_missing()
         elif self._metric is not None:

@@ -77,7 +77,7 @@ _ADAPTER = TypeAdapter(SweepState)
 
 
 def _upgraded(saved: dict[str, Any], options: TrackingOptions) -> dict[str, Any]:
-    """Version 1 took its objective from the options alone, and ranked all envs as one."""
+    """A state of version 1, which took its objective from the options and had one ranking."""
     has_begun, mode = bool(saved["curves"]), options.mode or DEFAULT_MODE
     # Its top k was a list of [merit or None, key, staged folder], best first.
     scored = [(merit(each[0], mode), *each[1:]) for each in saved["shelf"] if each[0] is not None]

@@ -219,7 +219,7 @@ class Tracker:
         return wanted
 
     def _announce_best(self, run: TrialRun, score: Score, iteration: int, time_ms: int) -> None:
-        """The parent's best score is the first env's. Its description has every env's."""
+        """Describe an env's new best on the parent, whose own best score is the first env's."""
         top, state = run.pairing.top, self._state
         top.ranking.best = score.value
         name, searched = run.state.name, run.searched_values()

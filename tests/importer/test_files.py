@@ -16,7 +16,7 @@ from tests.support.tune_folders import scored, write_trial
 
 def read(folder):
     notices = Notices()
-    return [result for _, result in survey(folder, notices).stream(notices)]
+    return [result for _, result, _ in survey(folder, notices).stream(notices)]
 
 
 @pytest.fixture
@@ -143,3 +143,11 @@ def test_json_that_a_windows_editor_saved(lines, encoding):
 def test_an_empty_result_json_gives_way_to_the_csv(table):
     table.with_name("result.json").touch()
     assert len(read(table.parent)) == 3
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("tail", [b"", b"\0" * 4096], ids=["whole", "zeros"])
+def test_one_accent_is_read_in_each_encoding(tmp_path, encoding, tail):
+    text = "training_iteration,durée\n" + "".join(f"{n},1.5\n" for n in range(1, 4))
+    (tmp_path / "progress.csv").write_bytes(text.encode(encoding) + tail)
+    assert [result["durée"] for result in read(tmp_path)] == [1.5] * 3

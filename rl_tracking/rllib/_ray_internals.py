@@ -1,0 +1,65 @@
+"""Every private name of RLlib that we rely on. A new release of Ray may move them.
+
+It is used in trials, runners and evaluation workers, and imports neither RLlib nor torch.
+"""
+
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from typing import Any
+
+# PPO, APPO and IMPALA append a step to each chunk to bootstrap from, and then set this flag.
+PHANTOM_STEP_FLAG = "_added_loss_mask_for_valid_episode_ts"
+
+
+def call_in_trial(trial: Any, function: Callable[[Any], Any]) -> "Future[Any]":
+    """Queue `function(algorithm)` on a trial's actor, ahead of whatever Tune asks of it next."""
+    future: Future[Any] = trial.temporary_state.ray_actor.__ray_call__.remote(function).future()
+    return future
+
+
+def callbacks_of(runner: Any) -> Any:
+    return runner._callbacks
+
+
+def env_to_module_of(runner: Any) -> Any:
+    return runner._env_to_module
+
+
+def freeze_filter(connector: Any) -> bool:
+    """Keep a MeanStdFilter from adapting, and say whether this release of Ray allows that."""
+    is_known = hasattr(connector, "_update_stats")
+    connector._update_stats = False
+    return is_known
+
+
+def syncs_runners_itself(config: Any) -> bool:
+    """Whether an algorithm merges its runners' states as it goes, as asynchronous ones do."""
+    return bool(config._dont_auto_sync_env_runner_states)
+
+
+def is_frozen(config: Any) -> bool:
+    return bool(getattr(config, "_is_frozen", False))
+
+
+def saves_with_msgpack(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("_use_msgpack_checkpoints"))
+
+
+def learner_connector_of(config: Any) -> tuple[Any, bool]:
+    """A config's learner connector, and whether this release of Ray shows it."""
+    return getattr(config, "_learner_connector", None), hasattr(config, "_learner_connector")
+
+
+def bare_inference_of(module: Any) -> Any:
+    """A module's inference, without the wrapper that sets eval mode at every call."""
+    return getattr(module, "_forward_inference", module.forward_inference)
+
+
+def registered_env(name: str) -> tuple[Any, bool]:
+    """The factory that `tune.register_env` has for a name, and whether Ray shows its registry."""
+    registry = sys.modules.get("ray.tune.registry")  # Without it, nothing was registered.
+    if (envs := getattr(registry, "_global_registry", None)) is None or registry is None:
+        return None, registry is None
+    is_there = envs.contains(registry.ENV_CREATOR, name)
+    return envs.get(registry.ENV_CREATOR, name) if is_there else None, True
