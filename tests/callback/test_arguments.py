@@ -1,6 +1,8 @@
 import inspect
 import pickle
+from pathlib import Path
 
+import numpy as np
 import pytest
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 
@@ -12,6 +14,7 @@ from rl_tracking.tracker._options import checked_options
     ("options", "fix"),
     [
         ({"mode": "maximum"}, "'max' or 'min'"),
+        ({"task": 3}, "give text"),
         ({"keep_top_k": -1}, "whole number"),
         ({"keep_top_k": 2.5}, "whole number"),
         ({"keep_top_k": True}, "whole number"),
@@ -54,3 +57,20 @@ def test_building_opens_nothing_and_the_pickle_holds_no_secret(tmp_path):
     assert b"hunter" not in pickled
     assert pickle.loads(pickled)._options.secrets["MLFLOW_TRACKING_TOKEN"] == "hunter3"
     assert not list(tmp_path.iterdir())
+
+
+def test_numpy_numbers_paths_and_sets_are_taken(tmp_path):
+    options = checked_options(
+        keep_top_k=np.int64(3),
+        drain_timeout=np.float32(2),
+        offline=np.True_,
+        instrument=0,
+        include={"a/*"},
+        exclude="b/*",
+        journal_dir=tmp_path,
+        experiment_name=Path("runs"),
+    )
+    assert (options.keep_top_k, options.drain_timeout) == (3, 2)
+    assert (options.offline, options.instrument) == (True, False)
+    assert (options.include, options.exclude) == (("a/*",), ("b/*",))
+    assert (options.journal_dir, options.experiment_name) == (str(tmp_path), "runs")

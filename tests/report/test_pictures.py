@@ -5,20 +5,26 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.registry._cards import model_card
+from rl_tracking.registry._cards import add_remeasurement, model_card
+from rl_tracking.registry._versions import read_versions
 from rl_tracking.report import _run_pictures, illustrate
 from rl_tracking.report._histograms import read_distributions
+from rl_tracking.scores import Remeasurement
 from rl_tracking.store._client import connect
 from rl_tracking.tracker._options import checked_options
-from tests.support.journals import send
+from tests.support.journals import drain, following, send
+from tests.support.proxy import Reply
+from tests.support.servers import wait_for
 from tests.support.sweeps import (
     Recorded,
     files_under,
     finish,
     open_tracker,
+    report,
     report_scores,
     runs,
     trial,
+    write_sweep,
 )
 
 
@@ -128,3 +134,62 @@ def test_a_model_card_leads_with_the_score():
     ]
     card = model_card("maze", 4, {}, acts=False)
     assert card.startswith("No score") and "load_checkpoint('models:/maze/4')" in card
+
+
+def with_actions(uri, name):
+    tracker = open_tracker(uri, metric="score", experiment_name=name, keep_top_k=0)
+    histograms = {"env_runners/actions": {"labels": ["0", "1"], "counts": [3, 1]}}
+    result = {"training_iteration": 1, "score": 1, "rl_tracking": {"action_histograms": histograms}}
+    report(tracker, result)
+    finish(tracker)
+    return tracker.journal
+
+
+def test_a_picture_waits_for_an_upload_that_fails_at_first(proxy, remote, name):
+    failures = iter(range(6))
+
+    def rule(request):
+        is_data = request.method == "PUT" and "histograms" in request.path
+        return Reply(503) if is_data and next(failures, None) is not None else None
+
+    proxy.rule = rule
+    assert drain(with_actions(proxy.url, name), draw=True).delivered
+    assert list(pictures(remote, runs(remote, name)[0])) == ["actions/actions.png"]
+
+
+def test_pictures_that_an_outage_prevents_are_drawn_by_the_next_sync(proxy, remote, name):
+    journal = with_actions(proxy.url, name)
+    proxy.rule = lambda request: Reply(503) if request.path.endswith(".png") else None
+    assert not drain(journal, draw=True, stall_timeout=0.1).delivered
+    proxy.rule = lambda request: None
+    assert drain(journal, draw=True).delivered and not journal.exists()
+    (run,), (parent,) = runs(remote, name), runs(remote, name, "sweep")
+    assert [*pictures(remote, run), *pictures(remote, parent)] == [
+        "actions/actions.png",
+        "learning_curves.png",
+    ]
+
+
+def test_actions_are_drawn_while_other_trials_go_on(store, client):
+    tracker = open_tracker(store, keep_top_k=0)
+    tracker.start_trial(trial("b"))
+    histograms = {"env_runners/actions": {"labels": ["0"], "counts": [3]}}
+    report(tracker, {"training_iteration": 1, "rl_tracking": {"action_histograms": histograms}})
+    tracker.end_trial("a", "FINISHED")
+    with following(tracker.journal, draw=True):
+        wait_for(lambda: tracker.journal.is_delivered("files"))
+        assert list(pictures(client, runs(client)[0])) == ["actions/actions.png"]
+        finish(tracker)
+
+
+def test_a_new_measurement_replaces_the_last_and_spares_the_users_text(store, client):
+    drain(write_sweep(store, [3]))
+    (version,) = read_versions(client, "toy")
+    card = client.get_model_version("toy", "1").description
+    client.update_model_version("toy", "1", f"- Ship this one\n\n{card}\n- Tested on the robot")
+    for mean in (2.5, 2.75):
+        add_remeasurement(client, version, Remeasurement(mean, 2, 3, 20, "return", "Maze"))
+    line = "- Evaluated again: 2.75 [2, 3], 20 episodes (return on Maze)"
+    expected = card.replace("\n\nLoad it", f"\n{line}\n\nLoad it")
+    written = client.get_model_version("toy", "1").description
+    assert written == f"- Ship this one\n\n{expected}\n- Tested on the robot"

@@ -151,3 +151,9 @@ class Signs(gym.Env):
         if action == DIE_ONCE and not (died := Path(self._config["resets_in"], "died")).exists():
             died.touch()
             os._exit(1)
+
+
+class Guesses(Signs):
+    """Signs without the actions that misbehave, so that it can be trained on."""
+
+    action_space = spaces.Discrete(2)

@@ -1,0 +1,109 @@
+"""What a task is, which scores compare, and the one top-k rule."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl_tracking.scores import Objective, Remeasurement, Score, Task, comparable_groups, top_k
+
+MAZE = {"size": 8, "rewards": {"goal": 1}}
+RETURN = "evaluation/env_runners/episode_return_mean"
+
+
+def task(**more):
+    return Task.of("Maze", MAZE | more)
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"seed": 3, "env_seed": 4, "randomSeed": 5},
+        {"port": 5005, "base_port": "6000", "host": "node-3"},
+        {"log_dir": "/a", "logdir": "/b", "output_path": "/c", "video_folder": "/d"},
+        {"simulator": {"port": 2000, "seed": 1}},
+        {"run_id": "x", "worker_id": 2, "render_mode": "rgb_array"},
+        {"size": 8.0},
+        {"size": np.int64(8)},
+    ],
+)
+def test_what_only_names_a_run_leaves_the_task_as_it_is(more):
+    assert task(**more) == task()
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"size": 4},
+        {"size": "8"},
+        {"rewards": {"goal": 2}},
+        {"num_seeds": 3},
+        {"map_seed": 3},
+        {"port": "Rotterdam"},
+        {"num_ports": 4},
+        {"support": 1},
+        {"data_path": "/prices/2020.csv"},
+        {"log_returns": True},
+    ],
+)
+def test_any_other_setting_makes_another_task(more):
+    assert task(**more) != task()
+    assert next(iter(more)) in task().difference(task(**more))
+
+
+def test_long_values_differ_in_their_middle_and_fit_a_tag():
+    walls, door = np.zeros(10_000), np.zeros(10_000)
+    door[5000] = 1
+    assert task(walls=walls) == task(walls=walls.copy()) != task(walls=door)
+    assert task(walls=list(walls)) != task(walls=list(door))
+    wide = task(**{f"key_{n}": n for n in range(2000)})
+    assert len(wide.to_tag()) < 5000 and Task.from_tag(wide.to_tag()) == wide
+
+
+def test_a_name_unites_tasks_or_parts_them_and_no_secret_is_stored():
+    assert Task.of("Maze", {"size": 4}, task().name) == task()
+    assert Task.of("Maze", MAZE, "new reward") != task()
+    assert "hunter2" not in task(api_key="hunter2").to_tag()
+
+
+def test_scores_come_back_from_their_tags():
+    score = Score(-0.1, Objective("loss", "min", task(), "Maze"), "evaluation", 3, "abc")
+    assert Score.from_tags(score.to_tags()) == score
+    again = Remeasurement(1.5, 1.0, 2.0, 20, "return", "Maze", "run")
+    assert Remeasurement.from_tags(again.to_tags()) == again
+
+
+@pytest.mark.parametrize("text", ["", "nan", "inf", "high"])
+def test_an_edited_tag_is_no_score(text):
+    assert Score.from_tags({"score": text}) is None
+
+
+@pytest.mark.parametrize("text", ["mine", "[]", "3", '{"name": 1}', "null"])
+def test_an_edited_task_tag_is_a_name(text):
+    assert Objective.from_tags({"rl_tracking_task": text}).task == Task(text)
+
+
+def test_a_score_without_a_task_compares_by_metric_mode_and_env():
+    old = Objective("evaluation/episode_reward_mean", "max", None, "Maze")
+    assert old.why_incomparable(Objective(RETURN, "max", task(size=4), "Maze")) is None
+    assert "env differs" in old.why_incomparable(Objective(RETURN, "max", task(), "Cave"))
+    assert "score_mode" in old.why_incomparable(Objective(RETURN, "min", task(), "Maze"))
+
+
+def test_a_score_without_a_task_joins_no_two_tasks():
+    sweeps = [None, task(), task(size=4), task()]
+    groups = comparable_groups(range(4), lambda n: Objective(RETURN, "max", sweeps[n]), lambda n: n)
+    assert groups == [[0, 1, 3], [2]]
+
+
+@given(st.lists(st.none() | st.integers(0, 4), max_size=12), st.integers(1, 5))
+def test_a_top_k_is_the_same_in_one_go_and_one_by_one(merits, keep):
+    kept = []
+    for index in range(len(merits)):
+        kept = sorted(top_k([*kept, index], keep, merits.__getitem__))
+    best = top_k(range(len(merits)), keep, merits.__getitem__)
+    assert sorted(best) == kept
+    if scored := [merit for merit in merits if merit is not None]:
+        assert best[0] == merits.index(max(scored))
+    elif merits:
+        assert best[0] == len(merits) - 1
