@@ -1,7 +1,7 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
 
 from rl_tracking.delivery._destination import Destination, with_password
-from rl_tracking.delivery._drain import Drain, Outcome, environment, request_timeout
+from rl_tracking.delivery._drain import Drain, Outcome
 from rl_tracking.delivery._events import (
     Annotate,
     Best,
@@ -22,6 +22,7 @@ from rl_tracking.delivery._journal import (
     find_journals,
     ranking_key,
 )
+from rl_tracking.delivery._mlflow_settings import environment, request_timeout
 from rl_tracking.delivery._picture_requests import PictureRequest
 from rl_tracking.delivery._rejected import has_damaged_lines
 from rl_tracking.delivery._session import Session

@@ -1,50 +1,34 @@
 """Sending a journal to MLflow. The sender process, `rl-tracking sync` and `import` all use this."""
 
-import gc
 import math
-import os
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from rl_tracking._notices import Notices
+from rl_tracking.delivery._abandoned import end_abandoned_runs
 from rl_tracking.delivery._destination import Destination
-from rl_tracking.delivery._events import End, Log, Start
 from rl_tracking.delivery._faults import (
     Fault,
     classify,
     explain,
     is_about_credentials,
-    watching_replies,
 )
 from rl_tracking.delivery._file_lane import FileLane
-from rl_tracking.delivery._journal import Cursor, DamagedHeaderError, Journal, header_for
+from rl_tracking.delivery._journal import DamagedHeaderError, Journal, header_for
 from rl_tracking.delivery._lane import Delivery, Lane
+from rl_tracking.delivery._mlflow_settings import mlflow_settings
 from rl_tracking.delivery._picture_requests import PictureRequest, due
 from rl_tracking.delivery._rejected import Rejected, has_damaged_lines
 from rl_tracking.delivery._retries import Retries, Schedule
 from rl_tracking.delivery._run_lane import RunLane
 from rl_tracking.delivery._runs import Runs
 from rl_tracking.delivery._store import Store
-from rl_tracking.delivery._writer import JournalWriter
 
-# MLflow's own retries would block for minutes and repeat a create; the lanes retry instead.
-_FORCED = {
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-}
-_TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 _SILENCE_S = 120  # A request to a database or a cloud's storage may have no timeout.
 _CHECK_THE_ADDRESS = "Check the address, and that it is running."
-
-
-def request_timeout(stall_timeout: float) -> dict[str, str]:
-    """The variable that keeps one hung request from outlasting `stall_timeout` by much."""
-    return {_TIMEOUT: os.environ.get(_TIMEOUT) or str(math.ceil(max(5, min(30, stall_timeout))))}
 
 
 @dataclass(frozen=True)
@@ -55,36 +39,6 @@ class Outcome:
     rejected: int = 0
     in_use: bool = False  # A running sweep's own sender has the journal.
     never_answered: bool = False
-
-
-@contextmanager
-def environment(settings: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in settings if name in os.environ}
-    os.environ.update(settings)
-    try:
-        yield
-    finally:
-        for name in settings:
-            os.environ.pop(name)
-        os.environ.update(before)
-
-
-@contextmanager
-def _mlflow_settings(folder: Path, stall_timeout: float) -> Iterator[None]:
-    """Apply the sender's settings. They are process-wide, so it has a process of its own."""
-    previous_folder = Path.cwd()
-    os.chdir(folder)
-    # Importing MLflow and building its batches make objects by the million, and few are garbage.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(100_000, *thresholds[1:])
-    try:
-        with environment(request_timeout(stall_timeout) | _FORCED), watching_replies():
-            import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
-
-            yield
-    finally:
-        gc.set_threshold(*thresholds)
-        os.chdir(previous_folder)
 
 
 def _already_set() -> threading.Event:
@@ -167,36 +121,6 @@ def _empty_if_unused(journal: Journal, is_finished: Callable[[], bool]) -> None:
                 lock.release()
 
 
-def _last_seen_ms(journal: Journal) -> int:
-    """When the writer last wrote. A copy's files have the time of the copying, so events lead."""
-    for number in reversed(journal.segments("runs")):
-        events = journal.events("runs", Cursor(number), Start, Log, End)
-        if latest := max((event.time_ms for event, _ in events), default=0):
-            return int(latest)
-    return int(time.time() * 1000)
-
-
-def _end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> None:
-    """End the runs that a writer left open as killed, if that writer is gone."""
-    writer = JournalWriter(journal, None, notices)
-    try:
-        writer.open(timeout=0.5)
-    except OSError:
-        return
-    try:
-        with lane.reading:
-            open_runs = dict.fromkeys(lane.cursor.memory)
-            for event, _ in journal.events("runs", lane.cursor, Start, End):
-                open_runs[event.run] = None
-                if isinstance(event, End):
-                    del open_runs[event.run]
-            last_seen = _last_seen_ms(journal) if open_runs else 0
-        for run in reversed(open_runs):
-            writer.append(End(run, last_seen, "KILLED"))
-    finally:
-        journal.overflow.segments = writer.close().segments | journal.overflow.segments
-
-
 class _Sender:
     """Runs both lanes of a journal whose lock is held."""
 
@@ -252,12 +176,12 @@ class _Sender:
             )
 
         try:
-            with _mlflow_settings(self._destination.working_folder, self._drain.stall_timeout):
+            with mlflow_settings(self._destination.working_folder, self._drain.stall_timeout):
                 for thread in threads:
                     thread.start()
                 try:
                     yield from self._while_training(files)
-                    _end_abandoned_runs(self._journal, runs, self._notices)
+                    end_abandoned_runs(self._journal, runs, self._notices)
                     self._delivery.complete.set()
                     self._wait([runs, files])
                     if runs.is_delivered and files.is_delivered:
