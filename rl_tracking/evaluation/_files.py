@@ -1,9 +1,8 @@
 """The files that a worker needs to play a checkpoint. Workers share no disk with the driver."""
 
-import glob
 import hashlib
-import os
 from pathlib import Path
+from typing import Any
 
 from rl_tracking.flavor import CHECKPOINT_FOLDER, CODE_FOLDER, MLMODEL
 from rl_tracking.policy import needed_to_act
@@ -19,7 +18,10 @@ def is_needed(name: str) -> bool:
 
 
 def read_files(folder: Path) -> Files:
-    return {name: (folder / name).read_bytes() for name in _names(folder) if is_needed(name)}
+    from pyarrow.fs import LocalFileSystem
+
+    names = files_under(LocalFileSystem(), folder.absolute().as_posix())
+    return {name: (folder / name).read_bytes() for name in names if is_needed(name)}
 
 
 def write_files(files: Files, folder: Path) -> None:
@@ -37,7 +39,9 @@ def content_hash(files: Files) -> str:
     return total.hexdigest()
 
 
-def _names(folder: Path) -> list[str]:
-    # Unlike Path.rglob, this follows links to folders.
-    found = glob.glob("**", root_dir=folder, recursive=True)  # noqa: PTH207
-    return [name.replace(os.sep, "/") for name in found if (folder / name).is_file()]
+def files_under(filesystem: Any, root: str) -> list[str]:
+    """The files in a folder of a PyArrow filesystem, by their paths within it."""
+    from pyarrow.fs import FileSelector
+
+    listing = filesystem.get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
+    return [entry.path[len(root) :].lstrip("/") for entry in listing if entry.is_file]

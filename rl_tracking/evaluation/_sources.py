@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.evaluation._files import is_needed
+from rl_tracking.evaluation._files import files_under, is_needed
 from rl_tracking.flavor import MLMODEL
 from rl_tracking.policy import MARKER
 from rl_tracking.registry import Version, download_version, fetch, read_versions, resolve
@@ -46,7 +46,7 @@ class Remote(Candidate):
     path: str
 
     def fetch(self, scratch: Path) -> Path:
-        for name in _files_under(self.filesystem, self.path):
+        for name in files_under(self.filesystem, self.path):
             if is_needed(name) and ".." not in name.split("/"):
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 with self.filesystem.open_input_stream(f"{self.path}/{name}", None) as stream:
@@ -196,20 +196,13 @@ def _at_uri(uri: str) -> list[Candidate]:
 
 def _remote_checkpoints(filesystem: Any, root: str) -> list[str]:
     found = set()
-    for name in _files_under(filesystem, root):
+    for name in files_under(filesystem, root):
         file = PurePosixPath(root, name)
         for folder in file.parents[: name.count("/") + 1]:
             if _is_checkpoint(folder.name, [file.name] if folder == file.parent else []):
                 found.add(folder)
     outermost = (folder for folder in found if found.isdisjoint(folder.parents))
     return sorted(map(str, outermost), key=_natural)
-
-
-def _files_under(filesystem: Any, root: str) -> list[str]:
-    from pyarrow.fs import FileSelector
-
-    listing = filesystem.get_file_info(FileSelector(root, allow_not_found=True, recursive=True))
-    return [entry.path[len(root) :].lstrip("/") for entry in listing if entry.is_file]
 
 
 def _natural(text: str) -> list[Any]:
