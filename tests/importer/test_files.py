@@ -145,7 +145,9 @@ def test_an_empty_result_json_gives_way_to_the_csv(table):
     assert len(read(table.parent)) == 3
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+)
 @pytest.mark.parametrize("tail", [b"", b"\0" * 4096], ids=["whole", "zeros"])
 def test_one_accent_is_read_in_each_encoding(tmp_path, encoding, tail):
     text = "training_iteration,durée\n" + "".join(f"{n},1.5\n" for n in range(1, 4))
