@@ -36,12 +36,15 @@ class Tag:
 
 # Keys of an env_config, in snake case, that tell runs apart and leave the problem as it is.
 _NAMES_A_RUN = re.compile(
-    # A seed that draws the map is part of the problem.
-    r"(?!.*(?:map|maze|level|layout|track|terrain|world|task|scenario)_)(?:\w+_)?seeds?(?:_offset)?"
+    # Any other seed, such as `map_seed`, may draw the problem itself.
+    r"(?:(?:env|environment|game|sim|simulator|random|rng|np|numpy|torch|base|global|master|start"
+    r"|initial|reset|episode|run|trial|worker|train|training|eval|evaluation|test)_)*"
+    r"seeds?(?:_offset)?|random_state"
     r"|(?:\w+_)?(?:logs?|logging|out|output|results?|save|videos?|record|recording|monitor"
     r"|tensorboard|tmp|temp|cache|work|run|trial|experiment)_?(?:dir|directory|folder|path|file)"
-    r"|(?:run|trial|worker|job|experiment)_(?:id|name|index)"
-    r"|(?:\w+_)?(?:host|hostname|ip)|random_state|render_mode|log_level|verbose|device"
+    r"|checkpoint_dir|(?:\w+_)?(?:run|trial|worker|job|exp|experiment)_(?:id|name|index)"
+    r"|(?:\w+_)?(?:host|hostname|ip)|server_(?:address|url)"
+    r"|render|render_mode|headless|no_graphics|log_level|verbose|device"
 )
 _PORT = re.compile(r"(?:\w+_)?ports?")
 _COUNT = re.compile(r"(?:n|num|min|max)_")
@@ -63,7 +66,7 @@ class Task:
 
     @classmethod
     def of(cls, env: str | None, env_config: Mapping[Any, Any], name: str | None = None) -> "Task":
-        plain = _essence(PlainConfig(env_config, whole_arrays=True).data)
+        plain = _essence(PlainConfig(env_config, in_full=True).data)
         settings = {
             path: shortened(json.dumps(value, sort_keys=True, ensure_ascii=False), 60)
             for path, value in sorted(leaves(plain), key=lambda leaf: leaf[0])

@@ -1,6 +1,11 @@
 """What a task is, which scores compare, and the one top-k rule."""
 
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -39,6 +44,7 @@ def test_what_only_names_a_run_leaves_the_task_as_it_is(more):
         {"rewards": {"goal": 2}},
         {"num_seeds": 3},
         {"map_seed": 3},
+        {"dungeon_seed": 3},
         {"port": "Rotterdam"},
         {"num_ports": 4},
         {"support": 1},
@@ -49,6 +55,41 @@ def test_what_only_names_a_run_leaves_the_task_as_it_is(more):
 def test_any_other_setting_makes_another_task(more):
     assert task(**more) != task()
     assert next(iter(more)) in task().difference(task(**more))
+
+
+@dataclass
+class Easy:
+    size: int = 4
+
+
+@dataclass
+class Hard:
+    size: int = 4
+
+
+class Level:
+    def __init__(self, size):
+        self.size, self.itself = size, self
+
+
+def scaled(factor):
+    return lambda reward: factor * reward
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda n: (Easy, Hard)[n](),
+        Easy,
+        Level,
+        scaled,
+        lambda n: partial(round, ndigits=n),
+        lambda n: pd.DataFrame({"price": [0] * 1000 + [n] + [0] * 1000, "day": "x"}),
+        lambda n: Path(f"/maps/{n}"),
+    ],
+)
+def test_an_object_counts_by_what_it_holds(make):
+    assert task(level=make(0)) == task(level=make(0)) != task(level=make(1))
 
 
 def test_long_values_differ_in_their_middle_and_fit_a_tag():

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from itertools import islice
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -48,15 +50,40 @@ def _changed_fields(instance: Any) -> dict[str, Any]:
     }
 
 
+def _contents(value: Any) -> Any:
+    """What an object holds, where its name or its repr would leave that out."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if hasattr(value, "__array__") and not isinstance(value, type):  # Also tensors and DataFrames
+        array = np.asarray(value)
+        if array.size <= _LONGEST_ARRAY:
+            return array.tolist() if array.ndim else str(array)
+        data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()
+        return hashlib.sha256(data).hexdigest()
+    if isinstance(value, functools.partial):
+        return {"function": value.func, "arguments": value.args, **value.keywords}
+    if isinstance(value, FunctionType) and value.__closure__:
+        cells = (cell.cell_contents for cell in value.__closure__)
+        closure = dict(zip(value.__code__.co_freevars, cells, strict=True))
+        return {"function": object_text(value), **closure}
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        held = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
+    elif type(value).__repr__ is object.__repr__:  # type: ignore[comparison-overlap]
+        held = getattr(value, "__dict__", {})
+    else:
+        return value
+    return {"class": type(value).__qualname__, **held}
+
+
 class PlainConfig:
     """A config as JSON values, in `data`, with the values in `secrets` masked.
 
-    An array becomes its repr, which leaves out the middle of a long one. With `whole_arrays` it
-    becomes a list, or if it is long a hash of all of its numbers.
+    Objects become text for people to read. With `in_full` they become all that they hold, so that
+    different ones give different data.
     """
 
-    def __init__(self, config: Mapping[Any, Any], *, whole_arrays: bool = False) -> None:
-        self._whole_arrays = whole_arrays
+    def __init__(self, config: Mapping[Any, Any], *, in_full: bool = False) -> None:
+        self._in_full = in_full
         self.secrets: set[str] = set()
         self._budget = 5 * MAX_KEYS
         self.data: dict[str, Any] = self._plain(config, ())
@@ -71,14 +98,12 @@ class PlainConfig:
         self._budget -= 1
         if isinstance(value, np.generic):
             value = value.item()
-        elif self._whole_arrays and isinstance(value, np.ndarray):
-            is_long = value.size > _LONGEST_ARRAY and value.dtype != object
-            value = hashlib.sha256(value.tobytes()).hexdigest() if is_long else value.tolist()
         if value is None or (isinstance(value, int | float) and not isinstance(value, Enum)):
             return value
         if id(value) in ancestors or len(ancestors) > MAX_DEPTH or self._budget < 0:
             return _LEFT_OUT
         inside = (*ancestors, id(value))
+        value = _contents(value) if self._in_full else value
         if any(kind.__name__ == "AlgorithmConfig" for kind in type(value).__mro__):
             value = value.to_dict()  # As `evaluation_config` may be.
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):
