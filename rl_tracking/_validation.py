@@ -2,7 +2,7 @@
 
 import difflib
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from numbers import Real
 from typing import Annotated, Any, get_type_hints
@@ -29,11 +29,16 @@ def checked(name: str, value: Any, kind: Any) -> Any:
         raise ArgumentError(f"{name}={masked(repr(value))} is not valid: {fix}.") from None
 
 
-def checked_fields(options: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """The given values for the fields of a dataclass, each checked if its type is Annotated."""
+def checked_fields(
+    options: type, given: Mapping[str, Any], others: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The given values for the fields of a dataclass, each checked if its type is Annotated.
+
+    `others` are options that the caller takes itself, and that a typo may have meant.
+    """
     kinds = _fields(options)
     for name in sorted(given.keys() - kinds.keys()):
-        (nearest,) = difflib.get_close_matches(name, kinds, n=1, cutoff=0)
+        (nearest,) = difflib.get_close_matches(name, [*kinds, *others], n=1, cutoff=0)
         raise ArgumentError(f"Unknown option {name!r}. Did you mean {nearest!r}?")
     return {
         name: checked(name, value, kinds[name]) if hasattr(kinds[name], "__metadata__") else value

@@ -13,6 +13,7 @@ from rl_tracking.importer._folders import TrialFolder, steady
 from rl_tracking.importer._pbt_sources import PbtSources
 from rl_tracking.importer._previous_import import RANKING_TAG, PreviousImport, ranking
 from rl_tracking.importer._results import is_restart
+from rl_tracking.scores import DEFAULT_MODE
 from rl_tracking.tracker import SweepState, Tracker, TrackingOptions
 
 
@@ -93,6 +94,12 @@ def replay(
             _replay_trial(tracker, trial, times[trial.info.id], sources, notices, on_result)
     finally:
         recording.close(status, time_ms=ended, quiet=True)
+    if state.metric != options.metric and options.mode == DEFAULT_MODE:
+        notices.warn(
+            f"{name} is ranked by {state.metric}, which the training gave to instrument(), and "
+            "higher is taken as better. If lower is, import it into another experiment with "
+            "--mode min."
+        )
     return recording.journal
 
 

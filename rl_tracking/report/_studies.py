@@ -75,7 +75,7 @@ class Study:
     """Trials whose scores can be compared, and whose steps count the same thing."""
 
     env: str
-    task: str  # In words; the env, if the trials have no one task
+    task: str  # In words, with the env
     metric: str
     mode: str
     step_unit: str
@@ -106,16 +106,23 @@ def studies_of(
 
     # A trial that failed before its first result joins those of its sweep that did not.
     units = {trial.sweep: trial.step_unit for trial in trials if trial.latest}
-    by_unit: dict[str, list[Trial]] = {}
+    # A sweep's envs stay apart, even if the user gave them one name as their task.
+    envs_of: dict[str, set[str]] = {}
     for trial in trials:
-        by_unit.setdefault(units.get(trial.sweep, "step"), []).append(trial)
+        envs_of.setdefault(trial.sweep, set()).add(trial.objective.env)
+    swept = {env for own in envs_of.values() if len(own) > 1 for env in own}
+    parts: dict[tuple[str, str], list[Trial]] = {}
+    for trial in trials:
+        env = trial.objective.env if trial.objective.env in swept else ""
+        parts.setdefault((units.get(trial.sweep, "step"), env), []).append(trial)
     studies = []
-    for unit, alike in by_unit.items():
+    for (unit, _), alike in parts.items():
         for members in comparable_groups(alike, objective_of, lambda t: (t.sweep, t.objective.env)):
             objectives = [objective_of(trial) for trial in members]
             envs = ", ".join(dict.fromkeys(each.env for each in objectives if each.env))
             tasks = dict.fromkeys(each.task for each in objectives if each.task)
             task = str(next(iter(tasks))) if len(tasks) == 1 else envs
+            task = task if task.startswith(envs) else f"{envs}, {task}"
             first, varied = objectives[0], _varied(members)
             ranked = _configurations(members, varied, scores, first.mode, pool_seeds)
             studies.append(

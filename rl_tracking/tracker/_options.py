@@ -99,7 +99,7 @@ def checked_options(
     *, tracking_token: Any = None, tags: Any = None, **given: Any
 ) -> TrackingOptions:
     """The options that a user gave. A wrong one raises an error that names the fix."""
-    values = vars(TrackingOptions()) | checked_fields(TrackingOptions, given)
+    values = vars(TrackingOptions()) | checked_fields(TrackingOptions, given, ["tracking_token"])
     check_uri(values["tracking_uri"])
     check_uri(values["registry_uri"])
     if values["model_name"] is not None:

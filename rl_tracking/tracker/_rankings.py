@@ -13,7 +13,7 @@ from rl_tracking.tracker._trial import TrialInfo
 
 
 class Rankings:
-    """A top k for each of a sweep's envs. With `task`, the user says that all are one."""
+    """A top k for each of a sweep's envs."""
 
     def __init__(
         self,
@@ -29,7 +29,6 @@ class Rankings:
         state.rankings = state.rankings or [RankingState(first.env_id)]
         self._by_env = {ranking.env: self._new(ranking) for ranking in state.rankings}
         self._first = self._by_env[state.rankings[0].env]
-        self._is_default_model = not options.model_name and bool(state.default_experiment)
         self._tasks: dict[str, Task] = {}  # The first of each ranking
 
     def __iter__(self) -> Iterator[TopK]:
@@ -39,15 +38,6 @@ class Rankings:
         env, state = trial.env_id, self._state
         if env is None or env in self._by_env or not state.splits_by_env:
             return self._by_env.get(env, self._first)
-        if state.task:
-            if self._is_default_model:
-                self._notices.warn(
-                    f"task={state.task!r} ranks all of this sweep's envs as one, so the model "
-                    f"named after {state.default_experiment} may hold a policy for {env}. Pass "
-                    "model_name=..., or leave task out to get a model for each env.",
-                    "envs ranked as one",
-                )
-            return self._first
         state.rankings.append(RankingState(env))
         self._by_env[env] = self._new(state.rankings[-1])
         return self._by_env[env]

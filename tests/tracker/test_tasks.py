@@ -100,11 +100,27 @@ def test_a_restored_sweep_keeps_each_env_in_its_model(store, client):
     assert (staged(store), staged(store, "toy-b")) == (2, 60)
 
 
-def test_a_named_task_ranks_envs_as_one_and_says_so_if_the_model_is_an_envs(store, client, caplog):
-    drain(over_envs(store, task="suite", experiment_name=None))
-    assert [model.name for model in client.search_registered_models()] == ["Acrobot-v1"]
+def test_a_named_task_keeps_a_sweeps_envs_apart_and_unites_sweeps(store, caplog):
+    drain(over_envs(store, task="new reward"))
+    assert (staged(store), staged(store, "toy-ALE-Pong-v5")) == (-90, 500)
+    assert set(learning_curves("toy", tracking_uri=store).env) == set(ENVS)
+    drain(sweep(store, ({"env": "Acrobot-v2"}, [-80]), task="new reward"))
+    assert (staged(store), warnings(caplog)) == (-80, [])
+
+
+def test_no_warning_suggests_uniting_two_envs(store, caplog):
+    drain(sweep(store, ({"env": "a"}, [1])))
+    drain(sweep(store, ({"env": "b"}, [2])))
     (message,) = warnings(caplog)
-    assert "may hold a policy for ALE/Pong-v5" in message
+    assert "env differs ('a' and 'b')" in message and "task=" not in message
+
+
+def test_an_import_says_that_it_maximises_instruments_metric(store):
+    results = [result | {"rl_tracking": {"metric": "score"}} for result in scored([1, 2])]
+    write_trial(Path("old/train_abcde_00000_0"), results)
+    assert "--mode min" in run_import("old", store)
+    assert "--mode min" not in run_import("old", store, "--mode", "min", experiment="low")
+    assert (staged(store), staged(store, "low")) == (2, 1)
 
 
 def test_an_imported_sweep_over_envs_is_split_too_and_only_once(store, client):
