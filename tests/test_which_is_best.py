@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from ray import tune
+from ray.tune.schedulers import ASHAScheduler
 
 from rl_tracking import (
     ArgumentError,
@@ -24,6 +25,17 @@ from tests.support.sweeps import tuner, warnings, weights
 from tests.support.trainables import Scripted, scripted_function
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_session")]
+
+
+class OneGuess(tune.search.Searcher):
+    def suggest(self, trial_id):
+        return {}
+
+    def on_trial_complete(self, *args, **kwargs):
+        pass
+
+    def save(self, path):
+        Path(path).touch()
 
 
 def evaluated(config):
@@ -76,6 +88,23 @@ def test_tunes_metric_and_mode_rank_results_without_a_return(store, caplog, trai
     assert warnings(caplog) == []
 
 
+@pytest.mark.oldest
+@pytest.mark.parametrize("holder", ["scheduler", "search_alg"])
+def test_a_schedulers_or_searchers_mode_counts_as_tunes(store, holder):
+    kind = {"scheduler": ASHAScheduler, "search_alg": OneGuess}[holder]
+    tune_config = tune.TuneConfig(**{holder: kind(metric="eval/score", mode="min")})
+    callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric="eval/score")
+    tuner(Scripted, {"scores": [5, 1, 4]}, callback, tune_config).fit()
+    assert weights("models:/toy/Staging", store)["score"] == 1
+
+
+def test_checkpoint_score_stands_for_instruments_metric(store):
+    metric = "env_runners/custom_metrics/debt_mean"
+    config = instrument(tiny("PPO", Guesses), episode_metrics={"debt": lambda _: -7}, metric=metric)
+    train(config, store, metric="checkpoint_score")
+    assert list(list_models("Guesses", tracking_uri=store).score) == [-7]
+
+
 def test_instruments_metric_ranks_the_sweep_and_its_gate(store):
     metric = "evaluation/env_runners/custom_metrics/mistakes_mean"
     config = instrument(
@@ -118,11 +147,15 @@ def gate(players, store):  # noqa: F811
     return challenge
 
 
-def test_the_gate_minimises_for_versions_that_do(gate):
+def test_the_gate_minimises_for_versions_that_do(gate, store):
     lowest = "evaluation/env_runners/episodes/return_mean", "min"
     outcome = gate(*lowest)
     assert outcome.verdict == "promoted" and "return (lower is better)" in str(outcome)
     assert gate(*lowest, mode="max").verdict == "worse"
+
+    line = "evaluate models:/signs --episodes 5 --promote low --gate-episodes 10 --max-concurrent 1"
+    said = CliRunner().invoke(main, [*line.split(), "--tracking-uri", store]).output
+    assert "lower is better" in said and "Version 2 of signs now holds low" in said
 
 
 def test_the_gate_never_swaps_a_metric_that_it_cannot_measure_for_the_return(gate):

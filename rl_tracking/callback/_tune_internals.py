@@ -6,6 +6,7 @@ from typing import Any
 
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
+from ray.tune.result import DEFAULT_METRIC
 from ray.tune.schedulers import PopulationBasedTraining, TrialScheduler
 
 from rl_tracking.tracker import TuneObjective
@@ -28,9 +29,19 @@ def _controller() -> Any:
 
 
 def tune_objective() -> TuneObjective:
-    """The metric and mode of `TuneConfig`, which a Tuner passes to `tune.run`."""
-    given = _caller_locals("ray.tune.tune", "run")
-    return TuneObjective(given.get("metric"), given.get("mode"))
+    """The metric and mode of `TuneConfig`, else of its scheduler or its searcher."""
+    given = _caller_locals("ray.tune.tune", "run")  # A Tuner passes them on to `tune.run`.
+    search = given.get("search_alg")
+    holders = scheduler(), getattr(search, "searcher", search)
+    own = [(getattr(each, "metric", None), getattr(each, "_mode", None)) for each in holders]
+    # Tune fills in a placeholder where no metric is given.
+    pairs = [
+        (None if key == DEFAULT_METRIC else key, mode)
+        for key, mode in [(given.get("metric"), given.get("mode")), *own]
+    ]
+    metric = next((metric for metric, _ in pairs if isinstance(metric, str)), None)
+    modes = (mode for key, mode in pairs if key in (metric, None) and isinstance(mode, str))
+    return TuneObjective(metric, next(modes, None))
 
 
 def scheduler() -> Any:

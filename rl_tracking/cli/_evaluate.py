@@ -63,9 +63,11 @@ def command(
         raise click.UsageError("--margin and --gate-episodes need --promote STAGE.")
     _check_destination(sources, register, stage, margin, gate_episodes)
 
-    from rl_tracking.evaluation import evaluate_checkpoints, promote, select_best
+    from rl_tracking.evaluation import evaluate_checkpoints, own_ranking, promote, select_best
 
     import_from_working_folder()
+    if stage and not register:  # The winner is chosen by what its gate will measure.
+        options |= own_ranking(list(sources), options)
     if budget is None:
         quota = {} if episodes is None else {"episodes": episodes}
         board = evaluate_checkpoints(list(sources), seed=seed, **{**quota, **options})

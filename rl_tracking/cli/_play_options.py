@@ -54,7 +54,7 @@ def ranking_options(command: Command) -> Command:
         click.option(
             "--metric",
             help="What to rank by: return, length or agents/ID/return. A gate also takes a custom "
-            "metric of the training. Default: return; for a gate, the version's own.",
+            "metric of the training. Default: return; for promoting, the version's own.",
         ),
         click.option("--mode", type=click.Choice(["max", "min"]), help="Which is better."),
     )

@@ -2,6 +2,7 @@ from ._jobs import evaluate_checkpoints as evaluate_checkpoints
 from ._jobs import select_best as select_best
 from ._leaderboard import Leaderboard as Leaderboard
 from ._options import EvaluationOptions as EvaluationOptions
+from ._own_objective import own_ranking as own_ranking
 from ._playing import CompressedFrames as CompressedFrames
 from ._playing import play as play
 from ._promotion import checked_terms as checked_terms

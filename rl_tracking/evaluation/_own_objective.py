@@ -16,9 +16,10 @@ from rl_tracking.evaluation._options import (
     EvaluationOptions,
     is_built_in,
 )
+from rl_tracking.evaluation._sources import Finder, Registered
 from rl_tracking.flavor import prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
-from rl_tracking.registry import Version, download_version
+from rl_tracking.registry import Version, best_first, download_version
 from rl_tracking.results import OUR_SCORES, RETURN_KEYS
 from rl_tracking.rllib import MetricOptions, instrument_options
 from rl_tracking.scores import DEFAULT_MODE
@@ -59,6 +60,16 @@ def gate_options(
     mode = given.get("mode") or (own_mode if metric == own else DEFAULT_MODE)
     chosen = {"metric": metric, "mode": mode, "episode_metrics": functions}
     return EvaluationOptions.of(**{**given, **chosen})
+
+
+def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that rank the registered versions in `source` as their gate would."""
+    found = Finder(given.get("tracking_uri"), given.get("registry_uri")).find(source)
+    registered = [candidate for candidate in found if isinstance(candidate, Registered)]
+    versions = best_first(candidate.version for candidate in registered)
+    options = {name: value for name, value in given.items() if name != "env"}
+    chosen = gate_options(registered[0].client, versions, options)
+    return {"metric": chosen.metric, "mode": chosen.mode, "episode_metrics": chosen.episode_metrics}
 
 
 def _played_as(key: str, functions: Mapping[str, Any]) -> str | None:

@@ -7,6 +7,7 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
+from rl_tracking.results import OUR_SCORES
 from rl_tracking.rllib._checks import (
     OLD_STACK,
     RLLIB_CALLBACK_IN_RUN_CONFIG,
@@ -116,7 +117,8 @@ def attach(algorithm: Any, metric: str | None, log: Notices | None = None) -> st
         callback._reporter = reporter = Reporter(algorithm, callback._options)
         algorithm.callbacks.insert(0, callback)
     reporter.log = log
-    reporter.metric = metric or reporter.metric
+    if metric and metric not in OUR_SCORES:  # Those stand for the metric that it has.
+        reporter.metric = metric
     reporter.runners.equip(algorithm.env_runner_group)
     return None
 
