@@ -127,10 +127,10 @@ def _why_it_stays(stage: str, holder: Version, challenger: Version) -> str | Non
         is_own = held.ranking == offered.ranking
         beaten = f"{stays}, whose score of {held.value:g} this sweep has not beaten so far."
         return None if is_own else beaten
-    elif (task := held.objective.task) and not replace(held.objective, task=None).why_incomparable(
-        offered.objective
-    ):  # Only the env's config or the task's name differs.
-        fix += f" If both are the same problem, train with task={task.name!r}."
+    elif task := held.objective.task:
+        differs_otherwise = replace(held.objective, task=None).why_incomparable(offered.objective)
+        if not differs_otherwise:
+            fix += f" If both are the same problem, train with task={task.name!r}."
     return f"{stays}: its score cannot be compared with this sweep's, because {reason}. {fix}"
 
 

@@ -104,19 +104,8 @@ def studies_of(
             own = replace(own, metric=metric, mode=DEFAULT_MODE)
         return replace(own, mode=mode or own.mode)
 
-    # A trial that failed before its first result joins those of its sweep that did not.
-    units = {trial.sweep: trial.step_unit for trial in trials if trial.latest}
-    # A sweep's envs stay apart, even if the user gave them one name as their task.
-    envs_of: dict[str, set[str]] = {}
-    for trial in trials:
-        envs_of.setdefault(trial.sweep, set()).add(trial.objective.env)
-    swept = {env for own in envs_of.values() if len(own) > 1 for env in own}
-    parts: dict[tuple[str, str], list[Trial]] = {}
-    for trial in trials:
-        env = trial.objective.env if trial.objective.env in swept else ""
-        parts.setdefault((units.get(trial.sweep, "step"), env), []).append(trial)
     studies = []
-    for (unit, _), alike in parts.items():
+    for (unit, _), alike in _by_unit_and_env(trials).items():
         for members in comparable_groups(alike, objective_of, lambda t: (t.sweep, t.objective.env)):
             objectives = [objective_of(trial) for trial in members]
             envs = ", ".join(dict.fromkeys(each.env for each in objectives if each.env))
@@ -129,6 +118,22 @@ def studies_of(
                 Study(envs, task, first.metric, first.mode, unit, members, varied, ranked)
             )
     return sorted(studies, key=lambda study: -len(study.scored))
+
+
+def _by_unit_and_env(trials: Sequence[Trial]) -> dict[tuple[str, str], list[Trial]]:
+    """The trials in parts that never share a study, whatever their objectives."""
+    # A trial that failed before its first result joins those of its sweep that did not.
+    units = {trial.sweep: trial.step_unit for trial in trials if trial.latest}
+    # A sweep's envs stay apart, even if the user gave them one name as their task.
+    envs_of: dict[str, set[str]] = {}
+    for trial in trials:
+        envs_of.setdefault(trial.sweep, set()).add(trial.objective.env)
+    swept = {env for own in envs_of.values() if len(own) > 1 for env in own}
+    parts: dict[tuple[str, str], list[Trial]] = {}
+    for trial in trials:
+        env = trial.objective.env if trial.objective.env in swept else ""
+        parts.setdefault((units.get(trial.sweep, "step"), env), []).append(trial)
+    return parts
 
 
 def _varied(trials: Sequence[Trial]) -> list[str]:
