@@ -156,6 +156,9 @@ def test_the_gate_minimises_for_versions_that_do(gate, store):
     line = "evaluate models:/signs --episodes 5 --promote low --gate-episodes 10 --max-concurrent 1"
     said = CliRunner().invoke(main, [*line.split(), "--tracking-uri", store]).output
     assert "lower is better" in said and "Version 2 of signs now holds low" in said
+    as_released = line.replace("low", "high") + " --metric return --mode max"
+    said = CliRunner().invoke(main, [*as_released.split(), "--tracking-uri", store]).output
+    assert "Version 1 of signs now holds high" in said
 
 
 def test_the_gate_never_swaps_a_metric_that_it_cannot_measure_for_the_return(gate):

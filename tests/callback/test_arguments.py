@@ -41,6 +41,8 @@ def test_start_run_checks_its_arguments():
         start_run({})
     with pytest.raises(ArgumentError, match="Did you mean 'keep_top_k'"):
         checked_options(keep_topk=3)
+    with pytest.raises(ArgumentError, match="Did you mean 'tracking_token'"):
+        checked_options(tracking_tokn="abc")
 
 
 def test_every_argument_of_rays_logger_works_the_same_way():

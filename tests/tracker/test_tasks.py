@@ -108,6 +108,13 @@ def test_a_named_task_keeps_a_sweeps_envs_apart_and_unites_sweeps(store, caplog)
     assert (staged(store), warnings(caplog)) == (-80, [])
 
 
+def test_envs_behind_one_env_and_a_named_task_rank_as_one(store, client, caplog):
+    trials = [({"env": "suite", "env_config": {"id": env}}, own) for env, own in ENVS.items()]
+    drain(sweep(store, *trials, task="suite"))
+    assert [model.name for model in client.search_registered_models()] == ["toy"]
+    assert (staged(store), warnings(caplog)) == (500, [])
+
+
 def test_no_warning_suggests_uniting_two_envs(store, caplog):
     drain(sweep(store, ({"env": "a"}, [1])))
     drain(sweep(store, ({"env": "b"}, [2])))
