@@ -5,6 +5,7 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._episode import Episode
 from rl_tracking.evaluation._options import Rules
 from rl_tracking.policy import Inference, Step, conform, leaves
+from rl_tracking.rllib import copied
 
 
 def play_episodes(
@@ -31,11 +33,14 @@ def play_episodes(
     `on_step` gets the envs that are still playing, before each step.
     """
     with ExitStack() as cleanup:
-        games = []
+        games: list[_Game] = []
         for seed in seeds:
             on_step([])
             _seed_global_generators(seed)  # For envs that ignore the seed that `reset` is given.
             env = make_env()
+            if games and _core(env) is _core(games[0].env):  # A factory that has only one env
+                play = partial(play_episodes, inference, make_env, rules=rules, on_step=on_step)
+                return [episode for alone in seeds for episode in play([alone])]
             cleanup.callback(getattr(env, "close", lambda: None))
             games.append(
                 (_MultiAgentGame if inference.multi_agent else _Game)(inference, env, seed, rules)
@@ -58,6 +63,14 @@ def _seed_global_generators(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
 
 
+def _core(env: Any) -> Any:
+    return getattr(env, "unwrapped", env)
+
+
+def _as_it_is(value: Any) -> Any:
+    return value
+
+
 class _Game:
     """One episode that is being played."""
 
@@ -69,21 +82,24 @@ class _Game:
         self._check_fit()
         observation, info = env.reset(seed=seed)
         self.history = inference.begin(
-            self._conform(observation), info, f"seed{seed}", in_full=bool(rules.episode_metrics)
+            self._conform(observation), copied(info), f"seed{seed}", bool(rules.episode_metrics)
         )
+        self._keeps_steps = inference.remembers or bool(rules.episode_metrics)
         # As in training, metrics see what the env gave and took, not what connectors made of it.
         self._record = None
         if rules.episode_metrics:
-            self._record = self.history.twin(self._conform(observation), info)
+            self._record = self.history.twin(self._conform(observation), copied(info))
 
     def step(self, action: Any) -> None:
-        observation, reward, *rest = self.env.step(action)
+        # An env may change its action in place, and write each step into the same arrays and dicts.
+        keep = copied if self._keeps_steps else _as_it_is
+        observation, reward, *rest = self.env.step(keep(action))
         self._length += 1
-        self._add(reward)
-        self.history.observe(Step(self._conform(observation), reward, *rest))
+        outcome = self._add(reward), *rest
+        self.history.observe(Step(self._conform(observation), *keep(outcome)))
         if self._record is not None:
             self._record.choose(action, self.history.outputs)
-            self._record.observe(Step(self._conform(observation), reward, *rest))
+            self._record.observe(Step(self._conform(observation), *copied(outcome)))
         self._capped = not self.history.done and self._length >= self._rules.max_episode_steps
         self.over = self.history.done or self._capped
 
@@ -101,8 +117,10 @@ class _Game:
         except Exception as error:
             raise ArgumentError(f"episode_metrics[{name!r}] failed: {error!r}") from error
 
-    def _add(self, reward: Any) -> None:
-        self._total += float(reward)
+    def _add(self, reward: Any) -> Any:
+        """Count a reward, and return it as training would record it."""
+        self._total += (value := float(reward))
+        return value
 
     def _conform(self, observation: Any) -> Any:
         return conform(self._inference.observation_space, observation)
@@ -120,10 +138,11 @@ class _Game:
 class _MultiAgentGame(_Game):
     """An episode whose observations and rewards are dicts by agent."""
 
-    def _add(self, reward: Any) -> None:
+    def _add(self, reward: Any) -> Any:
         for agent, value in reward.items():
             self._by_agent[str(agent)] += float(value)
             self._total += float(value)
+        return reward
 
     def _conform(self, observation: Any) -> Any:
         known = self._inference.observation_space.spaces
@@ -134,7 +153,7 @@ class _MultiAgentGame(_Game):
     def _check_fit(self) -> None:
         from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-        if not isinstance(getattr(self.env, "unwrapped", self.env), MultiAgentEnv):
+        if not isinstance(_core(self.env), MultiAgentEnv):
             raise ArgumentError(
                 "This checkpoint is multi-agent, so the env must be a MultiAgentEnv. "
                 "RLlib's ParallelPettingZooEnv and PettingZooEnv wrap PettingZoo's."

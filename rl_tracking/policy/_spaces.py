@@ -1,6 +1,7 @@
 """Values of nested Gymnasium spaces: checking them, and going between one and a batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,8 @@ def _column(space: Any, given: Any, route: Route) -> tuple[Any, int | None]:
         value = follow(given, route)
     except (LookupError, TypeError):
         raise ArgumentError(f"The policy needs {name}, which is missing.") from None
-    if space.shape is None or space.dtype is None:  # Text, graphs and the like pass as they are.
-        return value, None
+    if space.shape is None or space.dtype is None:  # Text, graphs and the like have no array.
+        return deepcopy(value), None
     try:
         array = np.array(value, dtype=space.dtype)
     except (TypeError, ValueError):

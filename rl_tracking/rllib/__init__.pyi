@@ -5,6 +5,7 @@ from ._callback import RLlibMetricsCallback as RLlibMetricsCallback
 from ._checks import TUNE_CALLBACK_IN_CONFIG as TUNE_CALLBACK_IN_CONFIG
 from ._checks import config_problems as config_problems
 from ._checks import why_saving_harms as why_saving_harms
+from ._copies import copied as copied
 from ._instrument import instrument as instrument
 from ._options import MetricOptions as MetricOptions
 from ._options import instrument_options as instrument_options

@@ -1,7 +1,7 @@
 """One episode as the env played it, from reset to end, however RLlib cuts it into chunks."""
 
 from collections import defaultdict
-from copy import copy, deepcopy
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rl_tracking.rllib._copies import copied
 from rl_tracking.rllib._observations import ObservationLog
 from rl_tracking.rllib._options import MetricOptions
 
@@ -65,7 +66,7 @@ class Trace:
 
     def _keep_step(self, action: Any, stepped: Any) -> None:
         observations, *outcomes, infos = stepped
-        rows = (copy(outcome[self._row]) for outcome in outcomes)
+        rows = (copied(outcome[self._row]) for outcome in outcomes)
         self._observations.append(self._by_agent(observations))
         self._steps.append((action, *rows, self._info(infos)))
 
@@ -109,7 +110,7 @@ class SingleAgentTrace(Trace):
         return {SOLE_AGENT: deepcopy(rows[self._row])}
 
     def _info(self, infos: Any) -> Any:
-        return infos[self._row]  # The vector env builds new ones at each step.
+        return copied(infos[self._row])
 
 
 class MultiAgentTrace(Trace):
@@ -117,7 +118,7 @@ class MultiAgentTrace(Trace):
 
     @staticmethod
     def snapshot(actions: Any) -> Any:
-        return [{agent: _copied(action) for agent, action in row.items()} for row in actions]
+        return [{agent: copied(action) for agent, action in row.items()} for row in actions]
 
     def add(self, actions: Any, stepped: Any) -> None:
         row, options = self._row, self._options
@@ -152,13 +153,7 @@ class MultiAgentTrace(Trace):
         return episode
 
     def _by_agent(self, observations: Any) -> dict[Any, Any]:
-        return {agent: _copied(value) for agent, value in observations[self._row].items()}
+        return {agent: copied(value) for agent, value in observations[self._row].items()}
 
     def _info(self, infos: Any) -> Any:
-        return {agent: copy(info) for agent, info in (infos[self._row] or {}).items()}
-
-
-def _copied(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    return deepcopy(value) if isinstance(value, dict | tuple | list) else value
+        return copied(infos[self._row] or {})

@@ -13,15 +13,19 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from ray import tune
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rl_tracking import ArgumentError
+from rl_tracking import ArgumentError, instrument
 from rl_tracking.evaluation._envs import EnvChooser
 from rl_tracking.evaluation._fingerprint import fingerprint
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._playing import play
+from rl_tracking.evaluation._rollout import play_episodes
+from rl_tracking.policy import load_inference
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import ppo, save, team
 from tests.support.acting_envs import STEPS, Diary, Signs
+from tests.support.known_envs import sharing_a_module
 
 
 @pytest.fixture
@@ -170,3 +174,80 @@ print(fingerprint(Env))
     assert run(program, "1") == run(program, "2")
     edits = [program, program.replace("moon", "mars"), program.replace("return 1", "return 2")]
     assert len({run(text, "1") for text in edits}) == 3
+
+
+class Thrifty(gym.Env):
+    """Reuses its observation, reward and info, and spoils its action and its config."""
+
+    observation_space = spaces.Box(0, 9, (1,), np.float32)
+    action_space = spaces.Box(1, 2, (1,), np.float32)
+
+    def __init__(self, config):
+        self.tip = config["tips"].pop() if config.get("pops") else 5
+        self.now, self.pay, self.info = np.zeros(1, "f"), np.zeros(()), {"trail": []}
+
+    def reset(self, *, seed=None, options=None):
+        self.now[0] = self.info["time"] = 0
+        self.info["trail"].clear()
+        return self.now, self.info
+
+    def step(self, action):
+        action *= -1
+        self.now += 1
+        self.pay[()] = self.now[0] + self.tip
+        self.info["time"] += 1
+        self.info["trail"].append(0)
+        return self.now, self.pay, self.now[0] == 3, False, self.info
+
+
+class ThriftyTeam(MultiAgentEnv):
+    def __init__(self, config):
+        super().__init__()
+        self.agents = self.possible_agents = ["solo"]
+        self.inner, self.dicts = Thrifty(config), [{} for _ in range(5)]
+        self.observation_spaces = {"solo": Thrifty.observation_space}
+        self.action_spaces = {"solo": Thrifty.action_space}
+
+    def reset(self, *, seed=None, options=None):
+        return tuple({"solo": value} for value in self.inner.reset())
+
+    def step(self, actions):
+        observation, pay, *rest = self.inner.step(actions["solo"])
+        for reused, value in zip(self.dicts, (observation, float(pay), *rest), strict=True):
+            reused["solo"] = value
+        self.dicts[2]["__all__"], self.dicts[3]["__all__"] = rest[:2]
+        return tuple(self.dicts)
+
+
+def own(episode):
+    return getattr(episode, "agent_episodes", {"solo": episode})["solo"]
+
+
+WITNESSES = {
+    "seen": lambda episode: np.sum(own(episode).get_observations()),
+    "paid": lambda episode: own(episode).get_return(),
+    "forwards": lambda episode: np.min(own(episode).get_actions()) >= 1,
+    "times": lambda episode: sum(info["time"] for info in own(episode).get_infos()),
+    "trails": lambda episode: sum(len(info["trail"]) for info in own(episode).get_infos()),
+}
+
+
+@pytest.mark.parametrize("env", [Thrifty, ThriftyTeam])
+def test_metrics_see_what_training_sees_whatever_the_env_reuses(ray_session, tmp_path, env):
+    config = instrument(ppo(env), episode_metrics=WITNESSES)
+    algo = (sharing_a_module(config) if env is ThriftyTeam else config).build_algo()
+    trained = algo.train()["env_runners"]["custom_metrics"]
+    algo.save_to_path(tmp_path / "checkpoint")
+    algo.stop()
+    truth = {"seen": 6, "paid": 21, "forwards": 1, "times": 6, "trails": 6}
+    assert {name: trained[f"{name}_mean"] for name in truth} == truth
+    config = {"pops": True, "tips": [1, 5]}
+    played = episodes(tmp_path / "checkpoint", episode_metrics=WITNESSES, env_config=config)
+    assert [episode.metrics for episode in played] == [truth] * 3
+
+
+def test_a_factory_with_only_one_env_plays_its_episodes_in_turn(players, tmp_path):
+    checkpoint, only = players.skilled(tmp_path / "fair", 0.7), Signs({})
+    rules = EvaluationOptions().rules
+    played = play_episodes(load_inference(checkpoint), lambda: only, range(3), rules, len)
+    assert played == episodes(checkpoint)
