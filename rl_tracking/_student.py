@@ -1,4 +1,4 @@
-"""Student's interval, which the leaderboard and the learning curves share."""
+"""What a number of episodes can show. Leaderboards, cards and learning curves share it."""
 
 from typing import Any
 
@@ -10,3 +10,14 @@ def student_margin(count: Any, confidence: float = CONFIDENCE) -> Any:
     from scipy.special import stdtrit  # The quantile of `scipy.stats.t`, a second sooner.
 
     return stdtrit(count - 1, (1 + confidence) / 2) / count**0.5
+
+
+def unseen_rate(count: float, confidence: float = CONFIDENCE) -> float:
+    """How often an outcome may occur although none of `count` episodes had it."""
+    return float(1 - ((1 - confidence) / 2) ** (1 / count))
+
+
+def what_is_unseen(count: float, confidence: float = CONFIDENCE) -> str:
+    """The same as a part of a sentence."""
+    percent = 100 * unseen_rate(count, confidence)
+    return f"cannot rule out a failure in up to {percent:.2g}% of episodes"

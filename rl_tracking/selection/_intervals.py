@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_tracking._student import CONFIDENCE, student_margin
+from rl_tracking._student import CONFIDENCE, student_margin, unseen_rate
 
 EpisodeScores = np.ndarray[Any, np.dtype[np.float64]]
 
 LOW_QUANTILE = 0.1
+# Fewer scores than this often take two values by chance.
+_FEWEST_FOR_TWO_OUTCOMES = 5
 
 
 class Estimate(NamedTuple):
@@ -21,23 +23,29 @@ class Estimate(NamedTuple):
 
 
 def estimate(scores: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
-    """The mean and its interval, which is NaN for one episode and a point for constant scores.
+    """The mean and its interval, which is NaN for one episode.
 
-    Returns are usually skewed, by rare failures or rare jackpots, and Student's interval is then
-    too short on the side of the tail. So each end is the wider of Student's and of Hall's, which
-    corrects for skewness (P. Hall, "On the removal of skewness by transformation", 1992).
+    Win-or-lose scores get the exact interval of Clopper and Pearson. Other constant scores get a
+    point, which is no certainty: `unseen_rate` says what they cannot rule out.
     """
-    count = len(scores)
-    if count < 2:
-        return Estimate(float(scores[0]), math.nan, math.nan)
-    if np.ptp(scores) == 0:
-        return Estimate(*[float(scores[0])] * 3)
-    mean, std = float(np.mean(scores)), float(np.std(scores, ddof=1))
-    skewness = float(np.mean(((scores - mean) / std) ** 3))
-    student = float(student_margin(count, confidence))
-    below = max(student, _undo_hall(student, skewness, count))
-    above = max(student, -_undo_hall(-student, skewness, count))
-    return Estimate(mean, mean - below * std, mean + above * std)
+    if not (outcomes := _outcomes(scores)):
+        return _continuous(scores, confidence)
+    loss, win = outcomes
+    _, low, high = _share(scores == win, confidence)
+    return Estimate(float(np.mean(scores)), loss + low * (win - loss), loss + high * (win - loss))
+
+
+def estimate_again(fresh: EpisodeScores, earlier: EpisodeScores) -> Estimate:
+    """The mean of a winner's `fresh` scores, with an interval that also heeds its `earlier` ones.
+
+    Those chose it, so their mean is lucky. But they may hold a rare failure that the fresh lack.
+    """
+    own, every = estimate(fresh), np.concatenate([earlier, fresh])
+    if len(fresh) < 2 or np.ptp(every) == 0 or _outcomes(every) == _outcomes(fresh) is not None:
+        return own
+    below, above = _margins(every, len(fresh), CONFIDENCE)
+    low, high = np.clip([own.mean - below, own.mean + above], every.min(), every.max())
+    return Estimate(own.mean, min(own.low, float(low)), max(own.high, float(high)))
 
 
 def paired_difference(
@@ -45,7 +53,74 @@ def paired_difference(
 ) -> Estimate:
     """`scores` minus `others`, over the leading episodes that both have played."""
     shared = min(len(scores), len(others))
-    return estimate(scores[:shared] - others[:shared], confidence)
+    scores, others = scores[:shared], others[:shared]
+    gaps = scores - others
+    # Two steady policies also give two values, and those are no wins and losses.
+    is_steady = np.ptp(scores) == np.ptp(others) == 0 and not {scores[0], others[0]} <= {0, 1}
+    if shared < 2 or is_steady or not (outcomes := _outcomes(np.concatenate([scores, others]))):
+        return _continuous(gaps, confidence)
+    # The exact intervals of the two kinds of split seeds, joined by Newcombe's square-and-add.
+    won, lost = _share(gaps > 0, confidence), _share(gaps < 0, confidence)
+    # They are opposed, by an amount for which each count gets two more, as in Agresti and Coull.
+    up, down = ((shared * share.mean + 2) / (shared + 4) for share in (won, lost))
+    opposed = math.sqrt(up * down / ((1 - up) * (1 - down)))
+
+    def reach(first: float, second: float) -> float:
+        return math.sqrt(first**2 + second**2 + 2 * opposed * first * second)
+
+    stake, lead = outcomes[1] - outcomes[0], won.mean - lost.mean
+    return Estimate(
+        float(np.mean(gaps)),
+        stake * (lead - reach(won.mean - won.low, lost.high - lost.mean)),
+        stake * (lead + reach(won.high - won.mean, lost.mean - lost.low)),
+    )
+
+
+def _outcomes(scores: EpisodeScores) -> tuple[float, float] | None:
+    """The score of a loss and of a win, if there are no others."""
+    low, high = float(scores.min()), float(scores.max())
+    if len(scores) < 2 or not np.all((scores == low) | (scores == high)):
+        return None
+    if {low, high} <= {0, 1}:
+        return 0.0, 1.0
+    is_enough = len(scores) >= _FEWEST_FOR_TWO_OUTCOMES or (low, high) == (-1, 1)
+    return (low, high) if low < high and is_enough else None
+
+
+def _share(hits: Any, confidence: float) -> Estimate:
+    """The share of true values, with its exact interval."""
+    from scipy.special import betaincinv  # The quantile of `scipy.stats.beta`, a second sooner.
+
+    count, yes, tail = len(hits), int(np.sum(hits)), (1 - confidence) / 2
+    if yes in (0, count):
+        unseen = unseen_rate(count, confidence)
+        return Estimate(1.0, 1 - unseen, 1.0) if yes else Estimate(0.0, 0.0, unseen)
+    low, high = betaincinv([yes, yes + 1], [count - yes + 1, count - yes], [tail, 1 - tail])
+    return Estimate(yes / count, float(low), float(high))
+
+
+def _continuous(scores: EpisodeScores, confidence: float) -> Estimate:
+    if len(scores) < 2:
+        return Estimate(float(scores[0]), math.nan, math.nan)
+    if np.ptp(scores) == 0:
+        return Estimate(*[float(scores[0])] * 3)
+    mean, (below, above) = float(np.mean(scores)), _margins(scores, len(scores), confidence)
+    return Estimate(mean, mean - below, mean + above)
+
+
+def _margins(scores: EpisodeScores, count: int, confidence: float) -> tuple[float, float]:
+    """How far the truth may lie below and above the mean of `count` scores like these.
+
+    Returns are usually skewed, by rare failures or rare jackpots, and Student's interval is then
+    too short on the side of the tail. So each end is the wider of Student's and of Hall's, which
+    corrects for skewness (P. Hall, "On the removal of skewness by transformation", 1992).
+    """
+    std = float(np.std(scores, ddof=1))
+    skewness = float(np.mean(((scores - np.mean(scores)) / std) ** 3))
+    student = float(student_margin(count, confidence))
+    below = max(student, _undo_hall(student, skewness, count))
+    above = max(student, -_undo_hall(-student, skewness, count))
+    return below * std, above * std
 
 
 def _undo_hall(quantile: float, skewness: float, count: int) -> float:

@@ -8,9 +8,10 @@ import pytest
 from scipy import stats
 
 from rl_tracking import ArgumentError
+from rl_tracking.selection._betting import betting_estimate
 from rl_tracking.selection._gate import judge
 from rl_tracking.selection._halving import select, split_budget
-from rl_tracking.selection._intervals import Estimate, estimate, paired_difference
+from rl_tracking.selection._intervals import Estimate, estimate, estimate_again, paired_difference
 
 # Greedy returns of 100 checkpoints of one PPO run (rows) on 400 seeds (columns).
 ACROBOT = np.loadtxt(Path(__file__).parent.parent / "data/acrobot_returns.csv", delimiter=",")
@@ -68,7 +69,7 @@ def test_the_winner_of_100_equals_gets_an_interval_that_covers_the_truth(name):
         ours.append(covers(estimate(final), truth))
         naive.append(covers(estimate(max(draw(random, (100, 10)), key=np.mean)), truth))
     assert np.mean(ours) >= 0.93
-    assert np.mean(naive) < 0.9
+    assert np.mean(naive) < 0.9 or name == "win or lose"  # The exact interval of 10 wins holds 0.8.
 
 
 @pytest.mark.parametrize("name", RETURNS)
@@ -144,3 +145,69 @@ def test_a_budget_that_is_too_small_names_one_that_works():
     with pytest.raises(ArgumentError, match="budget=221 or more"):
         split_budget(100, 100, None)
     assert split_budget(221, 100, None) == (201, 20)
+
+
+def wins(count, of=10, loss=0.0, win=1.0):
+    return np.array([win] * count + [loss] * (of - count))
+
+
+@pytest.mark.parametrize("count", [10, 9, 4, 0])
+def test_wins_and_losses_get_the_exact_interval(count):
+    exact = stats.binomtest(count, 10).proportion_ci(method="exact")
+    assert estimate(wins(count)) == pytest.approx((count / 10, *exact))
+
+
+@pytest.mark.parametrize(("loss", "win"), [(-1, 1), (0, 100), (-99, 1)])
+def test_other_stakes_scale_the_exact_interval(loss, win):
+    scaled = loss + (win - loss) * np.array(estimate(wins(9)))
+    assert estimate(wins(9, 10, loss, win)) == pytest.approx(tuple(scaled))
+
+
+def test_two_episodes_are_not_taken_for_a_win_and_a_loss():
+    assert estimate(np.array([100.0, 110.0])).high > 150
+
+
+def test_the_gap_between_two_win_rates_is_covered_at_ten_episodes():
+    """Exactly: over every count of seeds that only the one wins, and only the other."""
+    counts = [(ahead, behind) for ahead in range(11) for behind in range(11 - ahead)]
+    intervals = [paired_difference(wins(a), wins(b)[::-1]) for a, b in counts]
+    assert all(-1 <= low < high <= 1 for _, low, high in intervals)
+    for up in np.arange(0.02, 0.98, 0.06):
+        for down in np.arange(0.01, 0.99 - up, 0.06):
+            chances = stats.multinomial(10, [up, down, 1 - up - down]).pmf(
+                [(a, b, 10 - a - b) for a, b in counts]
+            )
+            assert chances[[covers(each, up - down) for each in intervals]].sum() >= 0.95
+
+
+def test_a_winners_interval_heeds_a_failure_from_its_selection():
+    fresh = np.full(60, 500.0)
+    mean, low, high = estimate_again(fresh, np.array([500.0] * 40 + [20, 150]))
+    assert low < 490 and mean == high == 500
+    assert estimate_again(fresh, fresh) == (500, 500, 500)
+    assert estimate_again(wins(9), wins(2)) == estimate(wins(9))
+
+
+def test_bounds_hold_the_stated_rate_under_a_rare_costly_failure():
+    """The challenger earns 1, or -99 on 1% of episodes, so it is no better than a steady 0."""
+    gaps = np.where(np.random.default_rng(0).random((600, 500)) < 0.01, -99.0, 1.0)
+    plain = [judge(paired_difference(row[:100], np.zeros(100)), 0) for row in gaps]
+    betting = [judge(betting_estimate(row, -100, 100, 0.95), 0) for row in gaps]
+    assert plain.count("promoted") > 0.3 * len(gaps)
+    assert betting.count("promoted") <= 0.025 * len(gaps)
+
+
+@pytest.mark.parametrize("rate", [0.02, 0.5, 0.9])
+def test_the_betting_interval_holds_however_often_it_is_looked_at(rate):
+    samples = 1.0 * (np.random.default_rng(0).random((300, 100)) < rate)
+    always = [
+        all(covers(betting_estimate(row[:count], 0, 1, 0.95), rate) for count in (10, 30, 100))
+        for row in samples
+    ]
+    assert np.mean(always) >= 0.95
+
+
+def test_betting_decides_a_clear_gap_in_few_episodes_and_a_small_one_in_many():
+    assert judge(betting_estimate(np.ones(10), -1, 1, 0.95), 0) == "promoted"
+    assert judge(betting_estimate(-np.ones(10), -1, 1, 0.95), 0) == "worse"
+    assert judge(betting_estimate(np.ones(700), -100, 100, 0.95), 0) == "promoted"
