@@ -1,13 +1,22 @@
 """Reporting trouble where nothing may be raised."""
 
 import logging
+import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from rl_tracking._secrets import masked
+from rl_tracking._text import printable_line
 
 logger = logging.getLogger("rl_tracking")
+
+
+def say(line: str) -> None:
+    """Tell the user something that is no trouble. Python's logging would hide that by default."""
+    if logger.level <= logging.INFO and not logger.disabled and sys.stderr:
+        with suppress(OSError, ValueError):
+            print(f"rl_tracking: {printable_line(masked(line))}", file=sys.stderr, flush=True)
 
 
 class Notices:

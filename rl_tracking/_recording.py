@@ -5,13 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
-from rl_tracking._notices import Notices
+from rl_tracking._notices import Notices, say
 from rl_tracking._secrets import masked
-from rl_tracking._text import storable
-from rl_tracking.delivery import Journal, Session, Sweep, default_root
+from rl_tracking._text import printable_line, storable
+from rl_tracking.delivery import Journal, Session, Sweep, default_root, no_playoff_cause
+from rl_tracking.playoff import (
+    Ending,
+    Plan,
+    closing_lines,
+    hold_playoffs,
+    opening_line,
+    why_no_playoff,
+)
 from rl_tracking.store import PARENT_TAG
 from rl_tracking.tracker import (
     SweepState,
+    TopK,
     Tracker,
     TrackingOptions,
     TrialInfo,
@@ -27,7 +36,10 @@ _NO_OBJECTIVE = TuneObjective()
 
 
 class Recording:
-    """A sweep that is being recorded. With `sweep_name=None`, it is one trial without a parent."""
+    """A sweep that is being recorded. With `sweep_name=None`, it is one trial without a parent.
+
+    One that `is_live` says where its runs go and how it ended, and may end with a playoff.
+    """
 
     _open: ClassVar[dict[str, "Recording"]] = {}
 
@@ -43,8 +55,9 @@ class Recording:
         time_ms: int | None = None,
         tags: dict[str, str] | None = None,
         tunes: TuneObjective = _NO_OBJECTIVE,
+        is_live: bool = False,
     ) -> None:
-        self._key, self._notices = state.key, notices
+        self._key, self._notices, self._options = state.key, notices, options
         tags = provenance() if tags is None else tags
         # A second Ctrl-C skips Tune's last hook, so in a notebook the earlier fit may be open.
         if earlier := self._open.get(self._key):
@@ -60,16 +73,25 @@ class Recording:
             notices.warn(warning)
         time_ms, name = time_ms or now_ms(), sweep_name and run_name(sweep_name)
         registering = options.model_name, options.keep_top_k, options.stage
+        self._sweep = Sweep(self._key, name, time_ms, *registering, state.default_experiment)
+        self._destination = destination
         self._session = Session(
             _journal_folder(options, state),
             destination,
-            Sweep(self._key, name, time_ms, *registering, state.default_experiment),
+            self._sweep,
             secrets=options.secrets,
             offline=options.offline,
             drain_timeout=options.drain_timeout,
             notices=notices,
         )
         state.journal = str(self.journal.folder)
+        self._plan: Plan | None = None
+        if is_live:
+            with notices.guard("planning the playoff"):
+                say(opening_line(destination, self.journal.folder, offline=options.offline))
+                self._plan = Plan(
+                    options, first, self.journal.folder, notices, is_plain_loop=name is None
+                )
         self.tracker = Tracker(
             options,
             first,
@@ -80,6 +102,7 @@ class Recording:
             nesting={PARENT_TAG: user_run} if user_run else {},
             resumed=resumed,
             tunes=tunes,
+            shortlists=self._plan.shortlists if self._plan else None,
         )
         self._open[self._key] = self
         atexit.register(self.close, "KILLED")
@@ -103,8 +126,43 @@ class Recording:
             self._session.save_postponed()
             if not self._session.writer.postponed:
                 self.tracker.explain_the_registry(quiet)
-        with self._notices.guard("delivering to MLflow"):
-            self._session.close(quiet=quiet)
+        endings = [Ending(top, self._model_of(top)) for top in self.tracker.scored_rankings()]
+        try:
+            with self._notices.guard("holding the playoff"):
+                self._play_off(endings, status)
+        finally:
+            with self._notices.guard("delivering to MLflow"):
+                self._session.close(quiet=quiet)
+        with self._notices.guard("summing up"):
+            self._sum_up(endings)
+
+    def _model_of(self, top: TopK) -> str | None:
+        experiment = self._destination.experiment_name
+        is_known = experiment or self._sweep.model
+        return self._sweep.model_for(experiment or "", top.other_env) if is_known else None
+
+    def _play_off(self, endings: list[Ending], status: str) -> None:
+        if (plan := self._plan) is None or plan.shortlists is None:
+            return
+        try:
+            if status == "FINISHED":
+                hold_playoffs(endings, plan, self.tracker, self._session, self._notices)
+        finally:
+            if status == "FINISHED" or not plan.can_be_restored:
+                plan.remove_shortlists()
+        for ending in endings:
+            if line := why_no_playoff(ending, status, plan, self._options):
+                line = printable_line(masked(line, self._notices.secrets))
+                self._notices.warn(line, no_playoff_cause(ending.top.key))
+
+    def _sum_up(self, endings: list[Ending]) -> None:
+        holdings = {holding.other_env: holding for holding in self._session.holdings}
+        for ending in endings:
+            holding = holdings.get(ending.top.other_env)
+            for line in (
+                closing_lines(ending, holding, self._plan, self._options) if self._plan else ()
+            ):
+                say(masked(line, self._notices.secrets))
 
 
 def _journal_folder(options: TrackingOptions, state: SweepState) -> Path:

@@ -7,18 +7,31 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from queue import SimpleQueue
 
 from rl_tracking._notices import Notices
 from rl_tracking._sending import send_and_draw
-from rl_tracking.delivery import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX, Drain, Journal, Overflow
+from rl_tracking.delivery import (
+    GAVE_UP,
+    HOLDING_PREFIX,
+    NOTICE_PREFIX,
+    PROGRESS_PREFIX,
+    RIVAL_PREFIX,
+    Drain,
+    Journal,
+    Overflow,
+    Rival,
+    RivalRequest,
+)
 
 _STALL_S = 60
+_TELLING = threading.Lock()  # A pipe may mix long lines.
 
 
 def _tell_the_driver(line: str) -> None:
-    with suppress(OSError):  # The driver may be dead.
+    with _TELLING, suppress(OSError):  # The driver may be dead.
         os.write(1, f"\n{line}\n".encode())
 
 
@@ -36,11 +49,21 @@ def _take_stdin() -> int:
     return pipe
 
 
-def _read_last_line(pipe: int, journal: Journal, driver_done: threading.Event) -> None:
-    """Wait for the driver's last line, which has the events that it had no space for."""
+def _listen_to_the_driver(pipe: int, drain: Drain) -> None:
+    """Answer requests until the driver's last line, which has the events it had no space for."""
     with os.fdopen(pipe, "rb") as lines, suppress(ValueError):
-        journal.overflow = Overflow(**json.loads(lines.readline()))
-    driver_done.set()
+        while (line := lines.readline().decode()).startswith(RIVAL_PREFIX):
+            request = RivalRequest(**json.loads(line.removeprefix(RIVAL_PREFIX)))
+            threading.Thread(target=_answer, args=(drain, request), daemon=True).start()
+        drain.journal.overflow = Overflow(**json.loads(line))
+    drain.writer_done.set()
+
+
+def _answer(drain: Drain, request: RivalRequest) -> None:
+    rival = Rival(None)
+    with suppress(Exception):  # The lanes meet the same fault, and report it.
+        rival = drain.fetch_rival(request)
+    _tell_the_driver(RIVAL_PREFIX + json.dumps([request.folder, asdict(rival)]))
 
 
 def _end_after_the_driver(
@@ -61,11 +84,6 @@ def main() -> None:
     journal, driver_done = Journal(Path(sys.argv[1])), threading.Event()
     timeout = math.inf if sys.argv[2] == "None" else float(sys.argv[2])
     sent: SimpleQueue[int] = SimpleQueue()
-    for target, arguments in (
-        (_read_last_line, (_take_stdin(), journal, driver_done)),
-        (_end_after_the_driver, (driver_done, timeout, sent)),
-    ):
-        threading.Thread(target=target, args=arguments, daemon=True).start()
     drain = Drain(
         journal,
         stall_timeout=_STALL_S if sys.argv[2] == "None" else max(timeout, _STALL_S),
@@ -74,7 +92,14 @@ def main() -> None:
         notices=_DriverNotices(),
         progress=sent.put,
     )
+    for target, arguments in (
+        (_listen_to_the_driver, (_take_stdin(), drain)),
+        (_end_after_the_driver, (driver_done, timeout, sent)),
+    ):
+        threading.Thread(target=target, args=arguments, daemon=True).start()
     outcome = send_and_draw(drain)
+    for holding in outcome.holdings:
+        _tell_the_driver(HOLDING_PREFIX + json.dumps(asdict(holding)))
     os._exit(0 if outcome.delivered else GAVE_UP)  # Tearing down MLflow's modules takes a second.
 
 

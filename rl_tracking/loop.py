@@ -11,10 +11,12 @@ from typing import Any
 from rl_tracking._notices import Notices
 from rl_tracking._recording import Recording
 from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation import PlayoffTerms
 from rl_tracking.rllib import (
     attach_to_algorithm,
     config_problems,
     finish_videos,
+    has_lost_its_learners,
     take_videos,
     why_saving_harms,
 )
@@ -45,13 +47,15 @@ class Run:
                 defaults=algo.get_default_config().to_dict(),
                 is_rllib=True,
             )
-            self._recording = Recording(options, info, None, SweepState(), self._notices)
+            self._recording = Recording(
+                options, info, None, SweepState(), self._notices, is_live=True
+            )
             self._recording.tracker.start_trial(info)
 
     def log(self, result: Mapping[str, Any]) -> Mapping[str, Any]:
         """Log the result of the last `algo.train()`, and return it.
 
-        If its score enters the top k, this saves a checkpoint, so call it before training on.
+        This saves a checkpoint if its weights may be the best, so call it before training on.
         """
         if self._recording is None:
             self._notices.warn("run.log() was called with no open run, and logs nothing.")
@@ -69,9 +73,11 @@ class Run:
                 self._notices.warn(harm)
             elif wanted:
                 with self._notices.guard("saving a checkpoint"):
-                    save = self._algo.save_checkpoint
-                    tracker.add_checkpoint(self._id, lambda folder: save(str(folder)))
+                    tracker.add_checkpoint(self._id, self._save)
         return result
+
+    def _save(self, folder: Path) -> None:
+        self._algo.save_checkpoint(str(folder))
 
     def _close(self, error: BaseException | None) -> None:
         recording, self._recording = self._recording, None
@@ -88,6 +94,12 @@ class Run:
                 tracker.add_videos(self._id, finish_videos(self._algo))
                 if self._options.save_artifact and self._algo.logdir:
                     run.add_folder(Path(self._algo.logdir))
+        with self._notices.guard("saving the last weights"):
+            is_safe = not (
+                why_saving_harms(vars(self._algo.config)) or has_lost_its_learners(self._algo)
+            )
+            if status == "FINISHED" and is_safe:
+                tracker.add_last_weights(self._id, self._save, self._algo.iteration)
         with self._notices.guard("ending a run"):
             tracker.end_trial(self._id, status)
         recording.close(status)
@@ -107,7 +119,9 @@ def start_run(
             f"start_run takes a built RLlib algorithm, not {type(algo).__name__}. Pass "
             "config.build_algo(); for Tune, use MLflowRLCallback."
         )
-    return _running(algo, checked_options(tracking_uri=tracking_uri, **options))
+    checked = checked_options(tracking_uri=tracking_uri, **options)
+    PlayoffTerms.of(checked.confirm)
+    return _running(algo, checked)
 
 
 @contextmanager

@@ -51,7 +51,9 @@ def tiny_ppo():
 def test_one_line_then_the_best_policy_by_stage(ray_session, caplog):
     config = tiny_ppo().training(lr=tune.grid_search([0.01]))
     config.evaluation(evaluation_interval=2, evaluation_duration=3)
-    (result,) = tuner("PPO", config, MLflowRLCallback(), stop={"training_iteration": 5}).fit()
+    saves = tune.CheckpointConfig(checkpoint_frequency=1)  # To compare with, whichever wins
+    options = {"stop": {"training_iteration": 5}, "checkpoint_config": saves}
+    (result,) = tuner("PPO", config, MLflowRLCallback(), **options).fit()
     assert not warnings(caplog)
 
     store = mlflow.get_tracking_uri()  # What a bare `mlflow ui` shows.
@@ -68,8 +70,11 @@ def test_one_line_then_the_best_policy_by_stage(ray_session, caplog):
     assert [step for step, _ in evaluations] == [200, 400]
     assert history(client, run, "checkpoint_score") == evaluations
     versions = list_models("CartPole-v1", tracking_uri=store)
-    assert sorted(zip(versions.env_steps, versions.score, strict=True)) == evaluations
-    assert parent.data.metrics["best_score"] == versions.score[0]
+    scored = versions.dropna(subset="score")  # The playoff's winner may have no training score.
+    assert sorted(zip(scored.env_steps, scored.score, strict=True)) == evaluations
+    assert parent.data.metrics["best_score"] == scored.score.max()
+    assert (versions.stage[0], versions.eval_actions[0]) == ("Staging", "greedy")
+    assert set(scored.score_actions) == {"sampled"}
 
     best = next(
         checkpoint

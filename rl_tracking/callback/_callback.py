@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ray.tune import Callback, Checkpoint
 from ray.tune.experiment import Trial
@@ -18,6 +18,7 @@ from rl_tracking.callback._footprint import Footprint, name_of
 from rl_tracking.callback._saver import Saver
 from rl_tracking.callback._tune_internals import tune_objective
 from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation import PlayoffTerms
 from rl_tracking.rllib import (
     TUNE_CALLBACK_IN_CONFIG,
     attach_to_trial,
@@ -60,6 +61,9 @@ class MLflowRLCallback(Callback):
         keep_top_k: How many of this sweep's checkpoints stay registered. None registers every
             checkpoint, and 0 none.
         stage: Where the best goes, unless the holder is better. None moves no stage.
+        confirm: Whether the best checkpoints play off when training ends, so that the stage goes to
+            the one that is really best. "auto" does so if RLlib evaluates and a stage is to move.
+            A dict has keywords of `select_best`, and `timeout` in seconds.
         include: Glob patterns. If given, only the metrics that match are logged.
         exclude: Glob patterns of metrics to leave out.
         instrument: Add exact episode, agent and action metrics to RLlib trials.
@@ -85,6 +89,7 @@ class MLflowRLCallback(Callback):
         model_name: str | None = None,
         keep_top_k: int | None = 5,
         stage: str | None = "Staging",
+        confirm: bool | Literal["auto"] | Mapping[str, Any] = "auto",
         include: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
         instrument: bool = True,
@@ -106,6 +111,7 @@ class MLflowRLCallback(Callback):
             model_name=model_name,
             keep_top_k=keep_top_k,
             stage=stage,
+            confirm=confirm,
             include=include,
             exclude=exclude,
             instrument=instrument,
@@ -113,6 +119,7 @@ class MLflowRLCallback(Callback):
             offline=offline,
             drain_timeout=drain_timeout,
         )
+        PlayoffTerms.of(self._options.confirm)
         self._reset()
 
     def _reset(self, restored: dict[str, Any] | None = None) -> None:
@@ -174,6 +181,7 @@ class MLflowRLCallback(Callback):
                 self._notices,
                 resumed=self._resumed,
                 tunes=tune_objective(),
+                is_live=True,
             )
         self._trials[trial.trial_id] = trial
         self._recording.tracker.start_trial(info)

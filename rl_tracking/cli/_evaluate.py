@@ -10,6 +10,7 @@ import click
 from rl_tracking.cli._common import json_option, store_options
 from rl_tracking.cli._play_options import (
     NOT_PROMOTED,
+    bounds_option,
     env_options,
     import_from_working_folder,
     ranking_options,
@@ -34,6 +35,7 @@ from rl_tracking.cli._play_options import (
 @click.option("--promote", "stage", metavar="STAGE", help="Let the winner challenge the holder.")
 @click.option("--margin", type=float, help="By how much it must beat the holder. Default: 0.")
 @click.option("--gate-episodes", type=int, help="Episodes for each of the two. Default: 100.")
+@bounds_option
 @json_option
 @store_options
 def command(
@@ -48,6 +50,7 @@ def command(
     stage: str | None,
     margin: float | None,
     gate_episodes: int | None,
+    bounds: tuple[float, float] | None,
     as_json: bool,
     **options: Any,
 ) -> None:
@@ -59,9 +62,10 @@ def command(
     """
     if episodes is not None and budget is not None:
         raise click.UsageError("Give --episodes or --budget, not both.")
-    if stage is None and (margin is not None or gate_episodes is not None):
-        raise click.UsageError("--margin and --gate-episodes need --promote STAGE.")
-    _check_destination(sources, register, stage, margin, gate_episodes)
+    terms: dict[str, Any] = {"margin": margin, "episodes": gate_episodes, "bounds": bounds}
+    if stage is None and any(term is not None for term in terms.values()):
+        raise click.UsageError("--margin, --gate-episodes and --bounds need --promote STAGE.")
+    _check_destination(sources, register, stage, terms)
 
     from rl_tracking.evaluation import evaluate_checkpoints, own_ranking, promote, select_best
 
@@ -87,26 +91,14 @@ def command(
             click.echo(f"The winner is {winner}.")
     if stage:
         _, name, version = winner.split("/")
-        promotion = promote(
-            name,
-            stage,
-            version=version,
-            gate=True,
-            margin=margin,
-            episodes=gate_episodes,
-            **options,
-        )
+        promotion = promote(name, stage, version=version, gate=True, **terms, **options)
         click.echo(str(promotion), err=as_json)
         if not promotion:
             raise SystemExit(NOT_PROMOTED)
 
 
 def _check_destination(
-    sources: tuple[str, ...],
-    register: str | None,
-    stage: str | None,
-    margin: float | None,
-    gate_episodes: int | None,
+    sources: tuple[str, ...], register: str | None, stage: str | None, terms: dict[str, Any]
 ) -> None:
     """Check where the winner is to go, before any episode is played."""
     from rl_tracking.evaluation import checked_terms
@@ -116,7 +108,7 @@ def _check_destination(
         check_model_name(register)
     if stage is not None:
         alias_for(stage)
-        checked_terms(margin, gate_episodes)
+        checked_terms(**terms)
         if register is None and not all(source.startswith("models:/") for source in sources):
             raise click.UsageError(
                 "Only a registered version can hold a stage: evaluate models:/NAME, "

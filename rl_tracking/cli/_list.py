@@ -1,8 +1,13 @@
 """rl-tracking list"""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from rl_tracking.cli._common import json_option, print_table, store_options
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _ORIGIN = ("training_iteration", "env_steps", "trial_id")
 
@@ -21,7 +26,6 @@ def command(
 ) -> None:
     """List a model's versions, best first. Without NAME, list the models."""
     from rl_tracking.registry import list_models, registered_models, stage_history
-    from rl_tracking.scores import Tag
 
     if name is None:
         table = registered_models(tracking_uri, registry_uri)
@@ -32,8 +36,21 @@ def command(
     else:
         table = list_models(name, tracking_uri=tracking_uri, registry_uri=registry_uri)
         if not as_json:
-            shown = ["version", "stage", Tag.SCORE, Tag.EPISODES, *_ORIGIN]
-            shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
-            names = {Tag.EPISODES: "episodes", "training_iteration": "iteration"}
-            table = table[shown].rename(columns=names)
+            table = _for_people(table)
     print_table(table, as_json)
+
+
+def _for_people(table: "pd.DataFrame") -> "pd.DataFrame":
+    """The columns of `list_models` that say something about this model."""
+    from rl_tracking.scores import Tag
+
+    table.loc[table["provisional"] & (table["stage"] != ""), "stage"] += " (provisional)"
+    shown = ["version", "stage"]
+    if table["eval_mean"].notna().any():
+        shown += ["eval_mean", "eval_ci_low", "eval_ci_high", "eval_episodes", "eval_actions"]
+        shown += [] if table["eval_ranks"][table["eval_mean"].notna()].all() else ["eval_ranks"]
+    shown += [Tag.SCORE, Tag.EPISODES, *([Tag.ACTIONS] if table[Tag.ACTIONS].any() else [])]
+    shown += _ORIGIN
+    shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
+    names = {Tag.EPISODES: "episodes", Tag.ACTIONS: "actions", "training_iteration": "iteration"}
+    return table[shown].rename(columns=names)

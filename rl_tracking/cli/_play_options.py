@@ -13,6 +13,15 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 NOT_PROMOTED = 3  # 1 is an error, and 2 is wrong usage.
 
 
+bounds_option = click.option(
+    "--bounds",
+    nargs=2,
+    type=float,
+    metavar="LOW HIGH",
+    help="The range of an episode's score. The gate then holds under rare, costly failures.",
+)
+
+
 def _json_object(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
     if text is None:
         return None

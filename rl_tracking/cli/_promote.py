@@ -7,6 +7,7 @@ import click
 from rl_tracking.cli._common import store_options
 from rl_tracking.cli._play_options import (
     NOT_PROMOTED,
+    bounds_option,
     env_options,
     import_from_working_folder,
     ranking_options,
@@ -23,6 +24,7 @@ from rl_tracking.cli._play_options import (
 @click.option("--episodes", type=int, help="Episodes for each of the two. Default: 100.")
 @click.option("--confidence", type=float, help="Of the two-sided interval. Default: 0.95.")
 @click.option("--seed", type=int, help="Repeat the seeds of an earlier gate.")
+@bounds_option
 @ranking_options
 @env_options
 @worker_options

@@ -1,10 +1,12 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
 
+from rl_tracking.delivery._commands import shell_command
 from rl_tracking.delivery._destination import Destination, with_password
 from rl_tracking.delivery._drain import Drain, Outcome
 from rl_tracking.delivery._events import (
     Annotate,
     Best,
+    Confirm,
     End,
     Event,
     Illustrate,
@@ -21,25 +23,37 @@ from rl_tracking.delivery._journal import (
     default_root,
     find_journals,
     ranking_key,
+    write_atomically,
 )
 from rl_tracking.delivery._mlflow_settings import environment, request_timeout
 from rl_tracking.delivery._picture_requests import PictureRequest
+from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest, no_playoff_cause
 from rl_tracking.delivery._rejected import has_damaged_lines
 from rl_tracking.delivery._session import Session
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
-from rl_tracking.delivery._supervisor import GAVE_UP, NOTICE_PREFIX, PROGRESS_PREFIX
+from rl_tracking.delivery._supervisor import (
+    GAVE_UP,
+    HOLDING_PREFIX,
+    NOTICE_PREFIX,
+    PROGRESS_PREFIX,
+    RIVAL_PREFIX,
+)
 
 __all__ = [
     "GAVE_UP",
+    "HOLDING_PREFIX",
     "NOTICE_PREFIX",
     "PROGRESS_PREFIX",
+    "RIVAL_PREFIX",
     "Annotate",
     "Best",
+    "Confirm",
     "DamagedHeaderError",
     "Destination",
     "Drain",
     "End",
     "Event",
+    "Holding",
     "Illustrate",
     "Journal",
     "Log",
@@ -47,6 +61,8 @@ __all__ = [
     "Overflow",
     "PictureRequest",
     "Register",
+    "Rival",
+    "RivalRequest",
     "Session",
     "Staged",
     "Start",
@@ -58,7 +74,10 @@ __all__ = [
     "find_journals",
     "has_damaged_lines",
     "link_tree",
+    "no_playoff_cause",
     "ranking_key",
     "request_timeout",
+    "shell_command",
     "with_password",
+    "write_atomically",
 ]

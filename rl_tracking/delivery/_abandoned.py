@@ -18,13 +18,13 @@ def _last_seen_ms(journal: Journal) -> int:
     return int(time.time() * 1000)
 
 
-def end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> None:
-    """End the runs that a writer left open as killed, if that writer is gone."""
+def end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> bool:
+    """End the runs that a writer left open as killed. False if that writer is still at work."""
     writer = JournalWriter(journal, None, notices)
     try:
         writer.open(timeout=0.5)
-    except OSError:
-        return
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
     try:
         with lane.reading:
             open_runs = dict.fromkeys(lane.cursor.memory)
@@ -37,3 +37,4 @@ def end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> Non
             writer.append(End(run, last_seen, "KILLED"))
     finally:
         journal.overflow.segments = writer.close().segments | journal.overflow.segments
+    return True

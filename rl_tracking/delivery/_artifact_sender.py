@@ -2,6 +2,7 @@
 
 from rl_tracking.delivery._events import Register, Upload
 from rl_tracking.delivery._lane import Delivery
+from rl_tracking.delivery._playoffs import Holding
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._registrar import Registrar
 from rl_tracking.delivery._staging import Staged
@@ -35,6 +36,5 @@ class ArtifactSender:
         for registrar in self._registrars.values():
             registrar.watch()
 
-    def tidy(self) -> None:
-        for registrar in self._registrars.values():
-            registrar.tidy()
+    def tidy(self) -> list[Holding]:
+        return list(filter(None, (registrar.tidy() for registrar in self._registrars.values())))

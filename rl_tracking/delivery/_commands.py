@@ -6,6 +6,10 @@ import sys
 from pathlib import Path
 
 
-def sync_command(folder: Path) -> str:
+def shell_command(*arguments: str) -> str:
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    return join(["rl-tracking", "sync", str(folder)])
+    return join(["rl-tracking", *arguments])
+
+
+def sync_command(folder: Path) -> str:
+    return shell_command("sync", str(folder))

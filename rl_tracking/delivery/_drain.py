@@ -3,7 +3,8 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 
@@ -21,6 +22,7 @@ from rl_tracking.delivery._journal import DamagedHeaderError, Journal, header_fo
 from rl_tracking.delivery._lane import Delivery, Lane
 from rl_tracking.delivery._mlflow_settings import mlflow_settings
 from rl_tracking.delivery._picture_requests import PictureRequest, due
+from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest, fetch_rival
 from rl_tracking.delivery._rejected import Rejected, has_damaged_lines
 from rl_tracking.delivery._retries import Retries, Schedule
 from rl_tracking.delivery._run_lane import RunLane
@@ -39,6 +41,7 @@ class Outcome:
     rejected: int = 0
     in_use: bool = False  # A running sweep's own sender has the journal.
     never_answered: bool = False
+    holdings: Sequence[Holding] = field(default=(), compare=False)
 
 
 def _already_set() -> threading.Event:
@@ -70,6 +73,11 @@ class Drain:
     notices: Notices = field(default_factory=Notices)
     progress: Callable[[int], None] = lambda count: None
     outcome: Outcome = field(default=Outcome(delivered=False), init=False)
+    delivery: Future[Delivery] = field(default_factory=Future, init=False)  # Once it has begun
+
+    def fetch_rival(self, request: RivalRequest) -> Rival:
+        """Answer the driver's request. Another thread may, while this drain runs."""
+        return fetch_rival(self.delivery.result(), request)
 
     def __iter__(self) -> Generator[PictureRequest, None, None]:
         try:
@@ -141,6 +149,7 @@ class _Sender:
             rejected=Rejected(journal, header_for(destination, sweep), notices),
             notices=notices,
             complete=threading.Event(),
+            is_training=threading.Event(),
             report_fault=self._report,
         )
 
@@ -177,11 +186,13 @@ class _Sender:
 
         try:
             with mlflow_settings(self._destination.working_folder, self._drain.stall_timeout):
+                self._drain.delivery.set_result(self._delivery)
                 for thread in threads:
                     thread.start()
                 try:
                     yield from self._while_training(files)
-                    end_abandoned_runs(self._journal, runs, self._notices)
+                    if not end_abandoned_runs(self._journal, runs, self._notices):
+                        self._delivery.is_training.set()
                     self._delivery.complete.set()
                     self._wait([runs, files])
                     if runs.is_delivered and files.is_delivered:
@@ -200,7 +211,7 @@ class _Sender:
         finally:
             rejected = self._delivery.rejected.close()
         never_answered = self._has_reported_outage and not self._delivery.store.is_connected
-        return Outcome(delivered, rejected, never_answered=never_answered)
+        return Outcome(delivered, rejected, never_answered=never_answered, holdings=files.holdings)
 
     def _while_training(self, files: FileLane) -> Iterator[PictureRequest]:
         training_done = self._retries.training_done

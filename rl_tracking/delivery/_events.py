@@ -93,6 +93,19 @@ class Register:
 
 
 @dataclass
+class Confirm(Register):
+    """A playoff's verdict. It registers the best of the sweep's own, and the winner takes `stage`.
+
+    It is an event of its own, so an older release sets it aside with its files, and says so.
+    """
+
+    # By a checkpoint's key, the tags of its score and its place. `rival_key` gives the rival's.
+    standings: dict[str, dict[str, str]] = field(default_factory=dict)
+    rival: int | None = None  # The number of a registered version that also played
+    sweeps_best: float | None = None  # The sweep's best score from training
+
+
+@dataclass
 class Illustrate:
     """A request for pictures of what a run holds. The drain hands it on, and draws nothing."""
 
@@ -101,7 +114,7 @@ class Illustrate:
 
 
 RunEvent = Start | Log | Annotate | Best | End
-FileEvent = Upload | Register | Illustrate
+FileEvent = Upload | Register | Confirm | Illustrate
 Event = RunEvent | FileEvent
 
 # Each lane has its own files, cursor and thread, so that uploads never hold metrics up.
@@ -128,7 +141,7 @@ def decode_if(line: bytes, *kinds: type) -> Event | None:
     """The event on a line if it is one of these kinds, else None."""
     with suppress(ValueError, KeyError, TypeError):
         record = json.loads(line)
-        if _TYPES[record["event"]] in kinds:
+        if issubclass(_TYPES[record["event"]], kinds):
             return _event_from(record)
     return None
 

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from rl_tracking.delivery._artifact_sender import ArtifactSender
-from rl_tracking.delivery._events import Event, Illustrate, Register, Upload
+from rl_tracking.delivery._events import Confirm, Event, Illustrate, Register, Upload
 from rl_tracking.delivery._faults import Fault, classify, explain, retry_after
 from rl_tracking.delivery._journal import Cursor
 from rl_tracking.delivery._lane import Delivery, Lane, read_lines
 from rl_tracking.delivery._picture_requests import PictureRequest
+from rl_tracking.delivery._playoffs import Holding, with_standing
 from rl_tracking.delivery._rejected import event_text
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.delivery._staging import Staged, bytes_in
@@ -64,6 +65,7 @@ class FileLane(Lane):
     def __init__(self, delivery: Delivery, best_first: bool) -> None:
         super().__init__(delivery)
         self.cursor = self._read_to = delivery.journal.cursor("files")
+        self.holdings: list[Holding] = []
         self._sender = ArtifactSender(delivery)
         self._best_first = best_first
         self._paces: dict[str | None, _Pace] = {}  # By env
@@ -83,7 +85,7 @@ class FileLane(Lane):
             self.is_idle = False
             self._attempt(entry)
         elif is_complete and not self._waiting:
-            self._sender.tidy()
+            self.holdings = self._sender.tidy()
             self.is_delivered = True
         elif not any(isinstance(waiting.event, Register) for waiting in self._waiting):
             self._sender.watch()
@@ -104,6 +106,10 @@ class FileLane(Lane):
         assert isinstance(event, Upload | Register)
         if isinstance(event, Register):
             self._paces.setdefault(event.other_env, _Pace(self._best_first))
+        if isinstance(event, Confirm):
+            for earlier in self._waiting:
+                if type(earlier.event) is Register and earlier.event.sweep == event.sweep:
+                    earlier.event = with_standing(earlier.event, event)
         self._waiting.append(entry := _Entry(event, Staged(self._delivery.journal, event.staged)))
         return entry
 
@@ -115,6 +121,10 @@ class FileLane(Lane):
 
     def _choose(self) -> _Entry | None:
         is_over = self._delivery.store.retries.training_done.is_set()
+        for entry in self._waiting:
+            if isinstance(entry.event, Confirm) and entry.next_try.is_due():
+                self._paces[entry.event.other_env].wants_best = False  # This is the best.
+                return entry
         for env, pace in self._paces.items():
             if pace.wants_best if is_over else pace.is_spaced:
                 best = self._best_checkpoint(env)

@@ -30,6 +30,7 @@ class Delivery:
     rejected: Rejected
     notices: Notices
     complete: threading.Event  # Set once the journal has its last event.
+    is_training: threading.Event  # Set if that is only the last so far, as a `sync` may find.
     report_fault: Callable[[BaseException, int], None]  # Also takes the failures in a row.
 
 

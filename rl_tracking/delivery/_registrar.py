@@ -3,16 +3,18 @@
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rl_tracking import flavor
-from rl_tracking.delivery._events import Register
+from rl_tracking.delivery._events import Confirm, Register
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._journal import ranking_key
 from rl_tracking.delivery._lane import Delivery
+from rl_tracking.delivery._playoffs import Holding, no_playoff_cause, record_verdict
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._runs import RunAddress
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
@@ -29,7 +31,7 @@ from rl_tracking.registry import (
     would_stay,
     write_card,
 )
-from rl_tracking.scores import Tag, top_k
+from rl_tracking.scores import Tag, sweep_top_k
 from rl_tracking.store import KEY_TAG
 
 _WATCH_S = 10
@@ -40,8 +42,8 @@ class _RewrittenError(Exception):
 
 
 def _best(versions: list[Version]) -> Version | None:
-    scored = sorted((v for v in versions if v.score is not None), key=lambda v: v.number)
-    return next(iter(top_k(scored, 1, lambda version: version.merit)), None)
+    scored = sorted((v for v in versions if v.evidence.score), key=lambda v: v.number)
+    return next(iter(sweep_top_k(scored, 1, lambda version: version.evidence)), None)
 
 
 class Registrar:
@@ -73,7 +75,7 @@ class Registrar:
         )
         client, name = self._delivery.store.client, self._name
         leading, self._leading = self._leading, []
-        if event.keep is None and leading:
+        if event.keep is None and leading and not isinstance(event, Confirm):
             ours = search_versions(client, name, (KEY_TAG, event.key))
             ours += [known for known in leading if known.tags.get(KEY_TAG) != event.key]
         else:
@@ -86,10 +88,19 @@ class Registrar:
             if (version := self._create(event, ours, card_errors.append)) is None:
                 return False
             ours.append(version)
+        # A verdict adds to the description of a version that the user may have edited.
+        is_repeat = not is_new and (not isinstance(event, Confirm) or version.evidence.own_playoff)
         try:
-            if stage and (best := _best(ours)) and best.number == version.number:
-                self._offer(stage, version)
-            if card_errors or not is_new:  # A description that fails must not hold the stage up.
+            if isinstance(event, Confirm):
+                ours, rival = record_verdict(self._delivery, event, ours)
+                version = next(each for each in ours if each.number == version.number)
+                if stage:
+                    self._offer(
+                        stage, rival or version, sweeps_best=None if rival else event.sweeps_best
+                    )
+            elif stage and (best := _best(ours)) and best.number == version.number:
+                self._offer(stage, version, awaits_playoff=version.evidence.is_provisional)
+            if card_errors or is_repeat:  # A description that fails must not hold the stage up.
                 self._write_card_again(event, version)
         finally:
             self._pruner.prune(ours, event.keep)
@@ -164,17 +175,27 @@ class Registrar:
             )
         return not was_rewritten
 
-    def _offer(self, stage: str, version: Version) -> None:
+    def _offer(self, stage: str, version: Version, **terms: Any) -> None:
         try:
-            reason = offer_stage(self._delivery.store.client, stage, version)
+            offer = offer_stage(self._delivery.store.client, stage, version, **terms)
         except Exception as error:
             if classify(error) is Fault.BLOCKED:
                 raise
             raise RLTrackingError(
                 f"it is registered as {version.uri}, but {stage} could not be moved to it: {error}"
             ) from error
-        if reason:
-            self._delivery.notices.warn(reason, f"stage stays {version.name}")
+        notices, holder = self._delivery.notices, offer.judged_by_training
+        was_to_play = version.evidence.own_playoff or version.evidence.is_provisional
+        if holder and was_to_play and not terms.get("awaits_playoff"):
+            keeper = holder if offer.why_it_stays else version
+            notices.warn(
+                f"Version {holder.number} of {holder.name!r} held {stage}, and met this sweep's "
+                "checkpoints in no playoff, so training scores decide: the stage is with version "
+                f"{keeper.number}.",
+                no_playoff_cause(self._sweep.key or ""),
+            )
+        elif offer.why_it_stays and not (holder and was_to_play):
+            notices.warn(offer.why_it_stays, f"stage stays {version.name}")
 
     def _write_card_again(self, event: Register, version: Version) -> None:
         client, kind = self._delivery.store.client, event.description["kind"]
@@ -193,15 +214,39 @@ class Registrar:
             self._watched_at = time.monotonic()
             self._fill_the_stage()
 
-    def tidy(self) -> None:
+    def tidy(self) -> Holding | None:
         """At the end, make up for what others did to the registry, and for what failed."""
-        if self._sweep.keep != 0 and self._sweep.key:
-            self._fill_the_stage()
-            self._pruner.prune_at_last(self._ours, self._sweep.keep)
+        if self._sweep.keep == 0 or not self._sweep.key:
+            return None
+        self._fill_the_stage()
+        holder = None
+        with self._minding_the_stage():
+            holder = self._final_holder()
+        self._pruner.prune_at_last(self._ours, self._sweep.keep)
+        if holder is None:
+            return None
+        return Holding(self._other_env, holder.name, holder.number, dict(holder.tags))
+
+    def _final_holder(self) -> Version | None:
+        """The stage's holder, once a best that waited in vain for its playoff has had its turn."""
+        client, stage = self._delivery.store.client, self._sweep.stage
+        if not stage:
+            return next(iter(self._leading), None)
+        holder = holder_of(client, self._name, stage)
+        if holder and holder.evidence.measurements and not self._delivery.is_training.is_set():
+            best = _best(self._ours())
+            if (
+                best
+                and best.evidence.is_provisional
+                and offer_tag(alias_for(stage)) not in best.tags
+            ):
+                self._offer(stage, best)
+                return holder_of(client, self._name, stage)
+        return holder
 
     def _fill_the_stage(self) -> None:
         stage, notices = self._sweep.stage, self._delivery.notices
-        try:
+        with self._minding_the_stage():
             if not stage or holder_of(self._delivery.store.client, self._name, stage):
                 return
             ours, leading = self._ours(), [version.number for version in self._leading]
@@ -216,6 +261,12 @@ class Registrar:
                     f"No version of {best.name!r} held {stage}, as after a deletion, so the best "
                     f"that this sweep has left takes it: version {best.number}."
                 )
+
+    @contextmanager
+    def _minding_the_stage(self) -> Iterator[None]:
+        stage, notices = self._sweep.stage, self._delivery.notices
+        try:
+            yield
         except NotFoundError:  # The model is gone too, until the next checkpoint.
             if self._leading:
                 self._warn_that_none_is_left()

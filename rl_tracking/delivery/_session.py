@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from rl_tracking.delivery._commands import sync_command
 from rl_tracking.delivery._destination import Destination
 from rl_tracking.delivery._events import Register
 from rl_tracking.delivery._journal import Journal, Overflow, Sweep, header_for
+from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest
 from rl_tracking.delivery._staging import Staged
 from rl_tracking.delivery._supervisor import Supervisor
 from rl_tracking.delivery._writer import JournalWriter
@@ -78,6 +80,15 @@ class Session:
         if not offline:
             with notices.guard("starting the sender"):
                 self._supervisor = Supervisor(self.writer.journal, secrets, drain_timeout, notices)
+
+    def ask_for_rival(self, request: RivalRequest) -> Future[Rival] | None:
+        """The version that a playoff must include. None where there is no sender to ask."""
+        return self._supervisor.ask_for_rival(request) if self._supervisor else None
+
+    @property
+    def holdings(self) -> list[Holding]:
+        """Who holds the stages. It is known once the session is closed, if all files were sent."""
+        return self._supervisor.holdings if self._supervisor else []
 
     def save_postponed(self) -> None:
         """Try once more to save what waits for space: in the journal, else in a spare folder."""

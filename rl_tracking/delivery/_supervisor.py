@@ -3,54 +3,36 @@
 import json
 import math
 import os
-import signal
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from tenacity import RetryCallState, Retrying, retry_if_result, wait_incrementing
 
+from rl_tracking._interrupts import interruptible, own_process_group
 from rl_tracking._notices import Notices
 from rl_tracking.delivery._journal import Journal, Overflow
+from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest
 
 NOTICE_PREFIX = "rl_tracking notice "
 PROGRESS_PREFIX = "rl_tracking sent "
+RIVAL_PREFIX = "rl_tracking rival "  # The driver's request, and the answer to it
+HOLDING_PREFIX = "rl_tracking holding "
 GAVE_UP = 3  # The sender's exit code when it stops with events left.
 _SILENCE_S = 120  # At the end, a sender that lives reports several times a second.
 _FINAL_DEATHS = 5
 
 
-def _own_process_group() -> dict[str, Any]:
-    """Options for a child that Ctrl-C does not reach. The driver then waits for it."""
-    if sys.platform == "win32":
-        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-    return {"start_new_session": True}
-
-
-@contextmanager
-def _interruptible() -> Iterator[None]:
-    """Let one Ctrl-C end the block, and no more. Tune's own handler would only take note of it."""
-    previous = None
-    with suppress(ValueError):  # Only the main thread gets signals.
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with suppress(KeyboardInterrupt):
-            yield
-    finally:
-        if previous is not None:
-            signal.signal(signal.SIGINT, previous)
-
-
 class Supervisor:
     """Runs the sender process, and restarts it if it dies.
 
-    The sender follows the journal until a line comes on its stdin, or the driver dies.
+    The sender follows the journal until the last line comes on its stdin, or the driver dies.
     """
 
     def __init__(
@@ -66,6 +48,8 @@ class Supervisor:
         self._closing = threading.Event()
         self._last_line = b"\n"
         self._stopped = False
+        self.holdings: list[Holding] = []
+        self._rivals: dict[str, Future[Rival]] = {}  # By the request's folder
         self._sent = 0
         self._heard_at = 0.0
         self._final_deaths = 0  # In a row, since the sweep's end and without progress
@@ -82,7 +66,7 @@ class Supervisor:
             # `-m` imports from the working folder, where a user's file could shadow a library.
             cwd=Path(__file__).parents[2],
             env=self._environment,
-            **_own_process_group(),
+            **own_process_group(),
         )
 
     def _watch(self) -> None:
@@ -116,6 +100,13 @@ class Supervisor:
                 with suppress(ValueError):
                     if line.startswith(NOTICE_PREFIX):
                         self._notices.warn(*json.loads(line.removeprefix(NOTICE_PREFIX)))
+                    elif line.startswith(HOLDING_PREFIX):
+                        self.holdings.append(
+                            Holding(**json.loads(line.removeprefix(HOLDING_PREFIX)))
+                        )
+                    elif line.startswith(RIVAL_PREFIX):
+                        folder, rival = json.loads(line.removeprefix(RIVAL_PREFIX))
+                        self._rivals[folder].set_result(Rival(**rival))
                     elif not line.startswith(PROGRESS_PREFIX):
                         last_line = line or last_line
                     elif count := int(line.removeprefix(PROGRESS_PREFIX)):
@@ -129,13 +120,21 @@ class Supervisor:
         )
         return True
 
+    def ask_for_rival(self, request: RivalRequest) -> Future[Rival]:
+        """Have the sender fetch a playoff's rival. If MLflow is down, no answer comes."""
+        self._rivals[request.folder] = answer = Future[Rival]()
+        self._say(f"{RIVAL_PREFIX}{json.dumps(asdict(request))}\n".encode())
+        return answer
+
     def _say_done(self) -> None:
         """Send the last line. Closing is not enough: a forked child holds the pipe open too."""
+        self._say(self._last_line)
 
+    def _say(self, line: bytes) -> None:
         def write(process: "subprocess.Popen[bytes]") -> None:
             with suppress(OSError, ValueError):
                 if process.stdin:
-                    process.stdin.write(self._last_line)
+                    process.stdin.write(line)
                     process.stdin.flush()
 
         # A long line fills the pipe, and a sender that hangs must not hold the driver.
@@ -149,7 +148,7 @@ class Supervisor:
         self._heard_at = time.monotonic()
         deadline, shown = self._heard_at + self._timeout, 0
         try:
-            with _interruptible():
+            with interruptible():
                 with self._lock:
                     self._last_line = json.dumps(asdict(overflow)).encode() + b"\n"
                     self._closing.set()

@@ -1,3 +1,4 @@
+from ._crew import Crew as Crew
 from ._jobs import evaluate_checkpoints as evaluate_checkpoints
 from ._jobs import select_best as select_best
 from ._leaderboard import Leaderboard as Leaderboard
@@ -5,6 +6,12 @@ from ._options import EvaluationOptions as EvaluationOptions
 from ._own_objective import own_ranking as own_ranking
 from ._playing import CompressedFrames as CompressedFrames
 from ._playing import play as play
+from ._playoff import Entrant as Entrant
+from ._playoff import PlayoffError as PlayoffError
+from ._playoff import Referee as Referee
+from ._playoff import Verdict as Verdict
+from ._playoff import rules_for as rules_for
+from ._playoff_terms import PlayoffTerms as PlayoffTerms
 from ._promotion import checked_terms as checked_terms
 from ._promotion import promote as promote
 from ._sources import Finder as Finder

@@ -14,9 +14,10 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from rl_tracking._student import what_is_unseen
 from rl_tracking._text import interval_text, number_text, printable_line
 from rl_tracking.evaluation._standings import Row
-from rl_tracking.scores import direction
+from rl_tracking.scores import actions_word, direction
 
 _ROWS_SHOWN = 20
 _NARROWEST_COLUMN = 12
@@ -87,7 +88,11 @@ def _layout(
 
 def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[str]:
     better = direction(settings["mode"])
-    notes = [f"Ranked by {settings['metric']} ({better} is better) on {settings['env']}."]
+    actions = actions_word(sampled=not settings["deterministic"])
+    notes = [
+        f"Ranked by {settings['metric']} ({better} is better) on {settings['env']}, "
+        f"with {actions} actions."
+    ]
     if rows[0].selection_episodes:
         notes.append(
             f"The winner's score is from {rows[0].episodes} seeds unused in selection, where it "
@@ -97,6 +102,11 @@ def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[
         notes.append(
             f"{ties} other(s) cannot be told from the first, whose score is partly luck. "
             "select_best() or --budget measures the winner again."
+        )
+    if steady := [row.episodes for row in rows if not row.std > 1e-12 * abs(row.mean)]:
+        notes.append(
+            f"{len(steady)} checkpoint(s) scored the same in every episode. That is no certainty: "
+            f"{steady[0]} episode(s) {what_is_unseen(steady[0])}."
         )
     if capped := sum(row.capped for row in rows):
         notes.append(f"{capped} episode(s) were cut at {settings['max_episode_steps']} steps.")

@@ -17,7 +17,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._fingerprint import fingerprint
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
 from rl_tracking.results import PlainConfig, evaluation_env, merged
-from rl_tracking.rllib import registered_env
+from rl_tracking.rllib import copied, registered_env
 from rl_tracking.scores import Task
 
 _notices = Notices()
@@ -43,7 +43,8 @@ class EnvChoice:
 class EnvChooser:
     """Finds each checkpoint's env in the driver, since only that has the user's registrations."""
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, *, inherits_config: bool = True) -> None:
+        self._inherits_config = inherits_config
         self._looked_up: dict[str, tuple[Any, str]] = {}
         self._name = None if env is None else _name_of(env)
         if isinstance(env, gymnasium.Env) or not (
@@ -61,7 +62,8 @@ class EnvChooser:
         stored, _ = evaluation_env(read_settings(checkpoint, read_spaces_only))
         name = stored if isinstance(stored, str) else absent_name(stored, classes_only=True)
         if self._name is not None:
-            return EnvChoice(self._name, self._given[0], self._name == name, self._given[1])
+            inherits = self._inherits_config and self._name == name
+            return EnvChoice(self._name, self._given[0], inherits, self._given[1])
         if name is None:  # Pickled by value, so the checkpoint's own digest covers its code.
             return EnvChoice("", None, True, "")
         maker, mark = self._look_up(name)
@@ -74,11 +76,25 @@ class EnvChooser:
         return self._looked_up[name]
 
 
+def env_of(
+    checkpoint: Path, env: Any, env_config: Mapping[str, Any] | None
+) -> tuple[Any, dict[Any, Any]]:
+    """The env and the whole config that a checkpoint would play, for others to play as well."""
+    stored, config = evaluation_env(read_settings(checkpoint))
+    if env is not None and (stored is None or _name_of(env) != _name_of(stored)):
+        return env, dict(env_config or {})
+    return env or absent_name(stored) or stored, merged(config, env_config or {})
+
+
 def env_factory(
     choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any] | None
-) -> tuple[Callable[[], Any], str, Task]:
-    """A function that makes one env, words for that env and its config, and its task."""
+) -> tuple[Callable[[], Any], str, Task, bool]:
+    """A function that makes one env, words for that env and its config, and its task.
+
+    The last value says whether that task is the one that the checkpoint evaluates on.
+    """
     maker, name, config = choice.maker, choice.name, dict(env_config or {})
+    stored_config = None
     if choice.inherits_config:
         stored, stored_config = evaluation_env(read_settings(checkpoint))
         config = merged(stored_config, config)
@@ -95,13 +111,14 @@ def env_factory(
         lambda: _make(maker, config),
         f"{name} {words}" if config else name,
         Task.of(name, config),
+        stored_config is not None and Task.of(name, stored_config) == Task.of(name, config),
     )
 
 
 def _make(maker: Any, config: dict[str, Any]) -> Any:
     from ray.rllib.env.env_context import EnvContext
 
-    config = dict(config)  # An env may pop its options.
+    config = copied(config)  # An env may pop or change its options.
     if isinstance(maker, EnvSpec):
         return gymnasium.make(maker, disable_env_checker=True, **config)
     if _takes_keywords(maker, config):

@@ -1,10 +1,14 @@
 """Finished batches on disk, so that an interrupted job goes on where it stopped."""
 
 import json
+from functools import cache
 from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking.evaluation._episode import Episode, Played
+from rl_tracking.evaluation._loaded_code import is_unchanged
+
+_STORED = ("env", "task", "is_own_task", "episodes", "code")
 
 
 class EpisodeCache:
@@ -13,6 +17,7 @@ class EpisodeCache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._notices = Notices()
+        self._is_unchanged = cache(is_unchanged)
 
     def read(self, key: str) -> dict[range, Played]:
         try:
@@ -25,13 +30,16 @@ class EpisodeCache:
                 record = json.loads(line)
                 episodes = [Episode(*fields) for fields in record["episodes"]]
                 seeds = range(episodes[0].seed, episodes[-1].seed + 1)
-                batches[seeds] = Played(episodes, record["env"], record["task"])
+                if all(self._is_unchanged(name, *was) for name, was in record["code"].items()):
+                    batches[seeds] = Played(
+                        episodes, record["env"], record["task"], record["is_own_task"]
+                    )
             except (ValueError, LookupError, TypeError):
                 continue  # Torn by a kill; that batch is played again.
         return batches
 
     def add(self, key: str, played: Played) -> None:
-        record = json.dumps({"env": played.env, "task": played.task, "episodes": played.episodes})
+        record = json.dumps({name: getattr(played, name) for name in _STORED})
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             with (self.folder / f"{key}.jsonl").open("a", encoding="utf-8") as file:

@@ -116,7 +116,7 @@ def _source_of(module: ModuleType) -> Any:
         return Path(file).stat().st_mtime_ns
     text = Path(file).read_bytes()
     imported = (sys.modules.get(name) for name in sorted(set(_imports(text, module.__package__))))
-    return text, [other for other in imported if _is_users(other)]
+    return text, [other for other in imported if is_users(getattr(other, "__file__", None))]
 
 
 def _imports(text: bytes, package: str | None) -> Iterator[str]:
@@ -128,8 +128,8 @@ def _imports(text: bytes, package: str | None) -> Iterator[str]:
             yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
 
 
-def _is_users(module: ModuleType | None) -> bool:
-    file = getattr(module, "__file__", None)
+def is_users(file: str | None) -> bool:
+    """Whether a module's file is the user's own: neither installed nor ours."""
     return bool(file and not _is_installed(file) and not file.startswith(_THIS_PACKAGE))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from rl_tracking._notices import logger
 from rl_tracking._validation import checked
+from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._leaderboard import Leaderboard
 from rl_tracking.evaluation._options import (
@@ -129,8 +130,27 @@ def settings_of(evaluator: Evaluator) -> dict[str, Any]:
 def _leaderboard(
     evaluator: Evaluator, order: Sequence[int], settings: dict[str, int], final: int = 0
 ) -> Leaderboard:
-    """The leaderboard. The winner's last `final` episodes measure it, and the others chose it."""
-    options, labels = evaluator.options, [candidate.label for candidate in evaluator.candidates]
+    if evaluator.errors:
+        logger.warning(
+            "rl_tracking: %d of %d checkpoints failed; the leaderboard's error column says why",
+            *(len(evaluator.errors), len(evaluator.candidates)),
+        )
+    if len(set(evaluator.tasks.values())) > 1:
+        logger.warning(
+            "rl_tracking: these checkpoints were trained on different envs or env configs, and "
+            "each played its own. Pass env and env_config to compare them on one."
+        )
+    return leaderboard_of(evaluator, *rows_of(evaluator, order, final), settings)
+
+
+def rows_of(
+    evaluator: Evaluator, order: Sequence[int], final: int
+) -> tuple[list[Row], list[dict[str, Any]]]:
+    """A row for each candidate, and a record for each episode.
+
+    The winner's last `final` episodes measure it, and the others chose it.
+    """
+    metric, labels = evaluator.options.metric, [each.label for each in evaluator.candidates]
     rows, records, best = [], [], None
     for index in order:
         episodes = evaluator.episodes[index]
@@ -138,26 +158,23 @@ def _leaderboard(
         compared, fresh = episodes[:split], episodes[split:]
         best = compared if best is None else best
         rows.append(
-            measured_row(
-                labels[index], options.metric, fresh or compared, compared, best, bool(final)
-            )
+            measured_row(labels[index], metric, fresh or compared, compared, best, bool(final))
         )
         for position, episode in enumerate(episodes):
             phase = {"phase": "selection" if position < split else "final"} if final else {}
             records.append({"checkpoint": labels[index], **phase, **episode_record(episode)})
     rows += [Row(labels[index], error=error) for index, error in sorted(evaluator.errors.items())]
+    return rows, records
 
-    if evaluator.errors:
-        logger.warning(
-            "rl_tracking: %d of %d checkpoints failed; the leaderboard's error column says why",
-            *(len(evaluator.errors), len(labels)),
-        )
-    if len(set(evaluator.tasks.values())) > 1:
-        logger.warning(
-            "rl_tracking: these checkpoints were trained on different envs or env configs, and "
-            "each played its own. Pass env and env_config to compare them on one."
-        )
+
+def leaderboard_of(
+    evaluator: Evaluator, rows: list[Row], records: list[dict[str, Any]], settings: dict[str, int]
+) -> Leaderboard:
+    options, candidates = evaluator.options, evaluator.candidates
     described = {**settings_of(evaluator), **{key: int(value) for key, value in settings.items()}}
+    tasks = {
+        candidates[index].label: PlayedTask(task, index in evaluator.on_own_task)
+        for index, task in evaluator.tasks.items()
+    }
     uris = options.tracking_uri, options.registry_uri
-    task = evaluator.tasks[order[0]] if order else None
-    return Leaderboard(rows, records, described, evaluator.candidates, uris, task)
+    return Leaderboard(rows, records, described, candidates, uris, tasks)

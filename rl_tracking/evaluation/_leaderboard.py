@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._display import as_html, as_text
+from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._publishing import publish, register_winner
 from rl_tracking.evaluation._sources import Candidate
 from rl_tracking.evaluation._spreadsheets import spreadsheet_text
 from rl_tracking.evaluation._standings import Row
-from rl_tracking.scores import Task
 from rl_tracking.store import connect
 
 if TYPE_CHECKING:
@@ -33,12 +33,12 @@ class Leaderboard:
         settings: Mapping[str, Any],
         candidates: Sequence[Candidate],
         uris: tuple[str | None, str | None],
-        task: Task | None = None,
+        tasks: Mapping[str, PlayedTask] | None = None,
     ) -> None:
         self._rows, self._episodes, self._settings = list(rows), episodes, settings
         self._candidates = {candidate.label: candidate for candidate in candidates}
         self._uris = uris
-        self._task = task  # The best checkpoint's
+        self._tasks = tasks or {}  # What each checkpoint played
 
     @property
     def best(self) -> Row:
@@ -86,16 +86,20 @@ class Leaderboard:
     ) -> str:
         """Store the table and every episode in a new MLflow run, and return the run's id.
 
-        Registered versions get `eval_*` tags; their `score` from training stays as it is.
+        Registered versions get `eval_*` tags; their `score` from training stays as it is. If they
+        played their own task and objective, the result ranks them from now on. Nothing is deleted.
         """
-        files = {
-            "leaderboard.csv": self.to_csv(),
-            "leaderboard.json": self.to_json(),
-            "episodes.csv": spreadsheet_text(self.episodes_to_pandas()),
-        }
+        files = files_of(self)
         client = connect(*self._store(tracking_uri, registry_uri), create=True)
         return publish(
-            client, self._rows, self._candidates, self._settings, files, experiment_name, run_name
+            client,
+            self._rows,
+            self._candidates,
+            self._tasks,
+            self._settings,
+            files,
+            experiment_name,
+            run_name,
         )
 
     def register_best(
@@ -104,7 +108,8 @@ class Leaderboard:
         """Make the best checkpoint a version of the model `name`, and return its number."""
         best, uris = self.best, self._store(tracking_uri, registry_uri)
         candidate = self._candidates[best.checkpoint]
-        return register_winner(candidate, best, self._settings, self._task, name, *uris)
+        task = self._tasks[best.checkpoint].task if self._tasks else None
+        return register_winner(candidate, best, self._settings, task, name, *uris)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -125,6 +130,15 @@ class Leaderboard:
         if "budget" not in self._settings:
             del names["selection_mean"], names["selection_episodes"]
         return [{name: row.get(name, math.nan) for name in (*names, "error")} for row in rows]
+
+
+def files_of(board: Leaderboard) -> dict[str, str]:
+    """A leaderboard as the artifacts of a run, by name."""
+    return {
+        "leaderboard.csv": board.to_csv(),
+        "leaderboard.json": board.to_json(),
+        "episodes.csv": spreadsheet_text(board.episodes_to_pandas()),
+    }
 
 
 def _is_not_finite(value: Any) -> bool:

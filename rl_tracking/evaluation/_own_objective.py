@@ -2,13 +2,15 @@
 
 import re
 import tempfile
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from rl_tracking._notices import logger
-from rl_tracking.errors import ArgumentError
+from rl_tracking.errors import ArgumentError, RLTrackingError
+from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._options import (
     LENGTH,
     PLAYED_PREFIX,
@@ -22,7 +24,7 @@ from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
 from rl_tracking.results import OUR_SCORES, RETURN_KEYS
 from rl_tracking.rllib import MetricOptions, instrument_options
-from rl_tracking.scores import DEFAULT_MODE
+from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups
 
 # What a result's key, less its phase, is called where episodes are played.
 _PLAYED_AS = {
@@ -38,28 +40,80 @@ def gate_options(
     client: Any, versions: list[Version], given: Mapping[str, Any]
 ) -> EvaluationOptions:
     """The options that the caller gave, and else the metric and mode of the first with a score."""
-    scored = [(version, version.tagged_score) for version in versions if version.tagged_score]
+    scored = [(version, score) for version in versions if (score := version.evidence.score)]
     if not scored:
         return EvaluationOptions.of(**given)
     version, score = scored[0]
-    key, own_mode = score.objective.metric, score.objective.mode or DEFAULT_MODE
-    functions = dict(given.get("episode_metrics") or {})
     trained = cache(lambda: _trained_with(client, version))
-    if key in OUR_SCORES:
-        key = trained().metric or ""
-    own = _played_as(key, functions)
+    if options := own_options(score.objective, trained, given):
+        return options
+    key = score.objective.metric
+    is_ours = bool(score.source) or score.objective.mode not in ("", DEFAULT_MODE)
+    return EvaluationOptions.of(**{**given, "metric": _instead(version, key, is_ours=is_ours)})
+
+
+def own_options(
+    objective: Objective, trained: Callable[[], MetricOptions], given: Mapping[str, Any]
+) -> EvaluationOptions | None:
+    """The given options, and else the objective's. None if episodes cannot give its metric.
+
+    `trained` gives what `instrument` was told, and is called only if that is needed.
+    """
+    functions = dict(given.get("episode_metrics") or {})
+    own = _own_metric(objective, trained, functions)
     metric = given.get("metric") or own
     if metric and metric not in functions and not is_built_in(metric):
         function = trained().function_for(metric)
         if function and not absent_name(function):
             functions[metric] = function
         elif metric == own:
-            metric = None
+            return None
     if metric is None:
-        metric = _instead(version, key, is_ours=bool(score.source) or own_mode != DEFAULT_MODE)
-    mode = given.get("mode") or (own_mode if metric == own else DEFAULT_MODE)
+        return None
+    mode = given.get("mode") or (objective.mode if metric == own else None) or DEFAULT_MODE
     chosen = {"metric": metric, "mode": mode, "episode_metrics": functions}
     return EvaluationOptions.of(**{**given, **chosen})
+
+
+def measured_as_scored(
+    played: Sequence[Registered], tasks: Mapping[str, PlayedTask], settings: Mapping[str, Any]
+) -> set[str]:
+    """The labels of the versions whose own objective and task an evaluation has measured."""
+
+    def has_own_objective(candidate: Registered, objective: Objective) -> bool:
+        trained = partial(_trained_with, candidate.client, candidate.version)
+        with suppress(RLTrackingError):  # It may have been pruned since.
+            metric = _own_metric(objective, trained, [settings["metric"]])
+            return (metric, objective.mode or DEFAULT_MODE) == (
+                settings["metric"],
+                settings["mode"],
+            )
+        return False
+
+    def has_own_task(candidate: Registered, objective: Objective) -> bool:
+        task, is_in_checkpoint = tasks[candidate.label]
+        is_own = objective.task.is_played_as(task) if objective.task else None
+        return is_in_checkpoint if is_own is None else is_own
+
+    scored = [(each, score) for each in played if (score := each.version.evidence.score)]
+    # Versions that compare have one task, even if their configs differ.
+    groups = comparable_groups(
+        scored, lambda pair: pair[1].objective, lambda pair: pair[1].ranking or pair[0].label
+    )
+    return {
+        candidate.label
+        for group in groups
+        if any(has_own_task(candidate, score.objective) for candidate, score in group)
+        for candidate, score in group
+        if has_own_objective(candidate, score.objective)
+    }
+
+
+def _own_metric(
+    objective: Objective, trained: Callable[[], MetricOptions], functions: Collection[str]
+) -> str | None:
+    key = objective.metric
+    return _played_as((trained().metric or "") if key in OUR_SCORES else key, functions)
 
 
 def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,7 +126,7 @@ def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     return {"metric": chosen.metric, "mode": chosen.mode, "episode_metrics": chosen.episode_metrics}
 
 
-def _played_as(key: str, functions: Mapping[str, Any]) -> str | None:
+def _played_as(key: str, functions: Collection[str]) -> str | None:
     if not key or key in OUR_SCORES:
         return RETURN
     for pattern, name in _PLAYED_AS.items():

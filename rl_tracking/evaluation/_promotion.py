@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from rl_tracking._student import what_is_unseen
 from rl_tracking._validation import Number, checked
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._options import (
@@ -21,13 +22,25 @@ from rl_tracking.registry import (
     read_versions,
     sole_best,
 )
-from rl_tracking.scores import direction
+from rl_tracking.scores import actions_word, direction
 from rl_tracking.store import connect
+
+
+def _in_order(bounds: Any) -> Any:
+    if bounds[0] >= bounds[1]:
+        raise ValueError(bounds)
+    return bounds
+
 
 # With fewer, a few lucky episodes in a row give an interval of no width.
 _FEWEST_EPISODES = 10
 _Margin = Annotated[Number, Field(allow_inf_nan=False), "give a finite number"]
 _Confidence = Annotated[Number, Field(gt=0.5, lt=1), "give a number between 0.5 and 1"]
+_Bounds = Annotated[
+    tuple[_Margin, _Margin],
+    AfterValidator(_in_order),
+    "give the lowest and the highest score that an episode can have, such as (-100, 1)",
+]
 
 
 @dataclass(frozen=True)
@@ -56,16 +69,27 @@ class Promotion:
             outcome = f"{version} is {relation} version {self.previous}, which keeps {self.stage}."
         if not self.evidence or "advantage" not in self.evidence:
             return outcome
-        return outcome + (
-            "\nOn {episodes} fresh seeds: {challenger_mean:.4g} against {holder_mean:.4g}, in "
-            "{metric} ({better} is better). "
+        evidence = self.evidence
+        numbers = (
+            "On {episodes} fresh seeds, with {actions} actions: {challenger_mean:.4g} against "
+            "{holder_mean:.4g}, in {metric} ({better} is better). "
             "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
             "{advantage_high:.4g}]; the margin to clear is {margin:g}."
         ).format(
-            **self.evidence,
-            percent=100 * self.evidence["confidence"],
-            better=direction(self.evidence["mode"]),
+            **evidence,
+            actions=actions_word(sampled=not evidence["deterministic"]),
+            percent=100 * evidence["confidence"],
+            better=direction(evidence["mode"]),
         )
+        if "bounds" not in evidence:
+            unseen = what_is_unseen(evidence["episodes"], evidence["confidence"])
+            limit = f"This {unseen}, however costly. bounds=(low, high) (--bounds) allows for that."
+        else:
+            limit = "The interval allows for any score from {:g} to {:g}, however rare.".format(
+                *evidence["bounds"]
+            )
+            limit += " More episodes may decide." * (self.verdict == "not distinguishable")
+        return f"{outcome}\n{numbers}\n{limit}"
 
 
 def promote(
@@ -78,6 +102,7 @@ def promote(
     episodes: int | None = None,
     confidence: float | None = None,
     seed: int | None = None,
+    bounds: tuple[float, float] | None = None,
     env: Any = None,
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
@@ -101,6 +126,8 @@ def promote(
         confidence: Of the two-sided interval. Default: 0.95, which lets through about 2.5% of
             challengers that are no better.
         seed: Repeats the seeds of an earlier gate. Default: new ones.
+        bounds: The lowest and the highest score that an episode can have. The gate then uses a
+            betting test, which holds under rare, costly failures, and stops once it has a verdict.
         env: As for `evaluate_checkpoints`.
         tracking_uri: The MLflow store.
         registry_uri: The registry, if it is elsewhere.
@@ -108,7 +135,13 @@ def promote(
     """
     alias = alias_for(stage)
     EvaluationOptions.of(**options | {"metric": None})  # The version may bring that metric.
-    given = {"margin": margin, "episodes": episodes, "confidence": confidence, "seed": seed}
+    given = {
+        "margin": margin,
+        "episodes": episodes,
+        "confidence": confidence,
+        "seed": seed,
+        "bounds": bounds,
+    }
     asked = [key for key, value in {**given, "env": env, **options}.items() if value is not None]
     if gate is False and asked:
         raise ArgumentError(f"{asked[0]} belongs to the gate; leave it out, or pass gate=True.")
@@ -143,7 +176,11 @@ def promote(
 
 
 def checked_terms(
-    margin: Any = None, episodes: Any = None, confidence: Any = None, seed: Any = None
+    margin: Any = None,
+    episodes: Any = None,
+    confidence: Any = None,
+    seed: Any = None,
+    bounds: Any = None,
 ) -> dict[str, Any]:
     """The gate's own keywords, with their defaults."""
     terms = {
@@ -151,6 +188,7 @@ def checked_terms(
         "episodes": 100 if episodes is None else episodes,
         "confidence": 0.95 if confidence is None else confidence,
         "seed": seed,
+        "bounds": None if bounds is None else checked("bounds", bounds, _Bounds),
     }
     checked("margin", terms["margin"], _Margin)
     checked("episodes", terms["episodes"], whole(_FEWEST_EPISODES))

@@ -7,17 +7,20 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._notices import logger
 from rl_tracking._text import shortened, storable
+from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._options import PLAYED_PREFIX
+from rl_tracking.evaluation._own_objective import measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
 from rl_tracking.evaluation._standings import Row
 from rl_tracking.registry import add_remeasurement, is_deleted, log_model
 from rl_tracking.results import safe_key
-from rl_tracking.scores import Objective, Remeasurement, Score, Task
+from rl_tracking.scores import Objective, Placing, Remeasurement, Score, Task, actions_word
 from rl_tracking.store import KIND_TAG, experiment_id
 
 if TYPE_CHECKING:
@@ -30,6 +33,7 @@ def publish(
     client: "MlflowClient",
     rows: Sequence[Row],
     candidates: Mapping[str, Candidate],
+    tasks: Mapping[str, PlayedTask],
     settings: Mapping[str, Any],
     files: Mapping[str, str],
     experiment_name: str | None,
@@ -63,11 +67,13 @@ def publish(
             for name, text in files.items():
                 Path(folder, name).write_text(text, "utf-8", "backslashreplace")
             client.log_artifacts(run_id, folder)
+        placings = _placings(rows, versions, tasks, settings, run_id)
         for row in rows:
             if (candidate := versions.get(row.checkpoint)) and not row.error:
                 # In the registry that the version came from, wherever the run goes.
                 with _unless_deleted(candidate):
-                    again = _remeasurement(row, settings, run_id)
+                    placing = placings.get(row.checkpoint)
+                    again = replace(remeasurement_of(row, settings), run_id=run_id, placing=placing)
                     add_remeasurement(candidate.client, candidate.version, again)
         status = "FINISHED"
     finally:
@@ -90,8 +96,9 @@ def register_winner(
     metric = f"{PLAYED_PREFIX}{settings['metric']}_mean"
     objective = Objective(metric, settings["mode"], task, _text(settings["env"]))
     source = "select_best" if "budget" in settings else "evaluate_checkpoints"
-    score = Score(row.mean, objective, source, row.episodes)
-    tags = score.to_tags() | _remeasurement(row, settings).to_tags()
+    again = remeasurement_of(row, settings)
+    score = Score(row.mean, objective, source, row.episodes, actions=again.actions)
+    tags = score.to_tags() | again.to_tags()
     with tempfile.TemporaryDirectory() as scratch:
         logged = log_model(
             candidate.whole(Path(scratch)),
@@ -119,9 +126,36 @@ def _metrics(rows: Sequence[Row], labels: list[str]) -> list[Any]:
     return [Metric(safe_key(key), v, now, step) for key, v, step in points if math.isfinite(v)]
 
 
-def _remeasurement(row: Row, settings: Mapping[str, Any], run_id: str = "") -> Remeasurement:
-    metric, env = _text(settings["metric"]), _text(settings["env"])
-    return Remeasurement(row.mean, row.ci_low, row.ci_high, row.episodes, metric, env, run_id)
+def _placings(
+    rows: Sequence[Row],
+    versions: Mapping[str, Registered],
+    tasks: Mapping[str, PlayedTask],
+    settings: Mapping[str, Any],
+    run_id: str,
+) -> dict[str, Placing]:
+    """The places of the versions that played their own task, and were ranked by their objective."""
+    now = int(time.time() * 1000)
+    by_task: dict[Task, list[tuple[Registered, int]]] = {}
+    place = 0
+    for before, row in zip([None, *rows], rows, strict=False):
+        # In a selection the order counts, since the rows have played different seeds.
+        place += "budget" in settings or before is None or before.mean != row.mean
+        if (candidate := versions.get(row.checkpoint)) and not row.error:
+            by_task.setdefault(tasks[row.checkpoint].task, []).append((candidate, place))
+    placings = {}
+    for number, played in enumerate(by_task.values()):
+        own = measured_as_scored([candidate for candidate, _ in played], tasks, settings)
+        for candidate, place in played:
+            if candidate.label in own:
+                placings[candidate.label] = Placing(f"{run_id}-{number}", now, place)
+    return placings
+
+
+def remeasurement_of(row: Row, settings: Mapping[str, Any]) -> Remeasurement:
+    """A row's score, with how it was measured."""
+    texts = _text(settings["metric"]), _text(settings["env"])
+    actions = actions_word(sampled=not settings["deterministic"])
+    return Remeasurement(row.mean, row.ci_low, row.ci_high, row.episodes, *texts, actions=actions)
 
 
 @contextmanager

@@ -39,7 +39,7 @@ class Watchdog:
             signal.setitimer(signal.ITIMER_REAL, 0)
         faulthandler.cancel_dump_traceback_later()
 
-    def feed(self, *_: Any) -> None:
+    def feed(self) -> None:
         if time.monotonic() - self._armed_at > self._slack:
             self._arm()
 

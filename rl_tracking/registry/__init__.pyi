@@ -1,4 +1,5 @@
 from ._cards import add_remeasurement as add_remeasurement
+from ._cards import end_provisional as end_provisional
 from ._cards import write_card as write_card
 from ._history import offer_tag as offer_tag
 from ._holders import alias_for as alias_for
@@ -14,6 +15,9 @@ from ._logging import log_model as log_model
 from ._names import check_model_name as check_model_name
 from ._names import model_for_env as model_for_env
 from ._names import safe_model_name as safe_model_name
+from ._offers import Offer as Offer
+from ._offers import displaced_by as displaced_by
+from ._offers import offer_stage as offer_stage
 from ._ranking import best_first as best_first
 from ._ranking import sole_best as sole_best
 from ._registering import ModelUpload as ModelUpload
@@ -23,12 +27,12 @@ from ._retention import files_are_shared as files_are_shared
 from ._retention import surplus as surplus
 from ._retention import would_stay as would_stay
 from ._stages import move_stage as move_stage
-from ._stages import offer_stage as offer_stage
 from ._stages import rollback as rollback
 from ._tables import list_models as list_models
 from ._tables import registered_models as registered_models
 from ._tables import stage_history as stage_history
 from ._versions import Version as Version
+from ._versions import find_version as find_version
 from ._versions import is_deleted as is_deleted
 from ._versions import read_versions as read_versions
 from ._versions import search_versions as search_versions

@@ -1,20 +1,33 @@
 """A version's description: a short model card, in Markdown."""
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import re
+from collections.abc import Mapping, Set
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
-from rl_tracking._text import interval_text, markdown_text, number_text
+from rl_tracking._text import markdown_text, number_text
 from rl_tracking.registry._versions import Version, version_from
-from rl_tracking.scores import Remeasurement, Score, Tag, Task, direction
+from rl_tracking.scores import (
+    Evidence,
+    Objective,
+    Remeasurement,
+    Tag,
+    Task,
+    direction,
+    sample_text,
+)
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+
+_LOAD_IT = "\n\nLoad it:\n"
 
 
 def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> str:
     variable, function = ("policy", "load_model") if acts else ("checkpoint", "load_checkpoint")
     uri = f"models:/{name}/{number}"
-    return f"{_facts(tags)}\n\nLoad it:\n\n    {variable} = rl_tracking.{function}({uri!r})"
+    facts = "\n".join(f"- {label}: {text}" for label, text in _facts(tags).items())
+    return f"{_title(tags)}\n\n{facts}{_LOAD_IT}\n    {variable} = rl_tracking.{function}({uri!r})"
 
 
 def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
@@ -23,49 +36,82 @@ def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
     client.update_model_version(version.name, str(version.number), card)
 
 
-def add_remeasurement(client: "MlflowClient", version: Version, again: Remeasurement) -> None:
+def add_remeasurement(
+    client: "MlflowClient", version: Version, again: Remeasurement, *, is_shown: bool = True
+) -> None:
     """Tag a version with its score as measured again, and say so in its description.
 
-    The user may have edited that, so it is not written anew. The tags give our own lines back.
+    Without `is_shown` it only ranks, and the `eval_*` tags stay as they are.
     """
-    name, number = version.name, str(version.number)
-    entity = client.get_model_version(name, number)
-    tags, card, line = version_from(entity).tags, entity.description or "", _line_for(again)
-    for tag, value in again.to_tags().items():
-        client.set_model_version_tag(name, number, tag, value)
-    if (earlier := Remeasurement.from_tags(tags)) and _line_for(earlier) in card:
-        card = card.replace(_line_for(earlier), line)
-    elif (facts := _facts(tags)) in card:
-        card = card.replace(facts, f"{facts}\n{line}", 1)
-    else:
-        card = f"{card}\n\n{line}".lstrip()
-    client.update_model_version(name, number, card)
+    entity = client.get_model_version(version.name, str(version.number))
+    earlier = version_from(entity).tags
+    tags = again.to_tags(earlier) if is_shown else again.placing_tags(earlier)
+    gone = Remeasurement.columns({}).keys() - tags.keys() if is_shown else set()
+    _retag(client, entity, tags, gone | {Tag.PROVISIONAL} if again.placing else gone)
 
 
-def _line_for(again: Remeasurement) -> str:
-    result = f"{number_text(again.mean)} {interval_text(again.ci_low, again.ci_high)}"
-    what = markdown_text(f"{again.metric} on {again.env}")
-    return f"- Evaluated again: {result}, {again.episodes:.0f} episodes ({what})"
+def end_provisional(client: "MlflowClient", version: Version) -> None:
+    """Take the mark off a version that a playoff has passed over."""
+    entity = client.get_model_version(version.name, str(version.number))
+    _retag(client, entity, {}, {Tag.PROVISIONAL})
 
 
-def _facts(tags: Mapping[str, str]) -> str:
+def _retag(client: "MlflowClient", entity: Any, tags: Mapping[str, str], gone: Set[str]) -> None:
+    before = version_from(entity)
+    name, number, after = before.name, str(before.number), {**before.tags, **tags}
+    gone &= after.keys()
+    card = _edited(
+        entity.description or "", before.tags, {t: after[t] for t in after.keys() - gone}
+    )
+    try:  # It goes first: once the tags are there, no retry knows which lines are outdated.
+        client.update_model_version(name, number, card)
+    finally:
+        for tag, value in tags.items():
+            if before.tags.get(tag) != value:
+                client.set_model_version_tag(name, number, tag, value)
+        for tag in gone:
+            client.delete_model_version_tag(name, number, tag)
+
+
+def _edited(card: str, before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    """The card with the lines that new tags change. The user may have written the rest."""
+    card = card.replace(_title(before), _title(after), 1)
+    old, new = _facts(before), _facts(after)
+    for label in old | new:
+        if old.get(label) != new.get(label):
+            card = re.sub(rf"(?m)\n?^- {label}: .*$", "", card, count=1)
+            if label in new:
+                facts, *rest = card.partition(_LOAD_IT)
+                card = "".join([f"{facts}\n- {label}: {new[label]}".lstrip(), *rest])
+    return card
+
+
+def _title(tags: Mapping[str, str]) -> str:
+    """The registry's table shows the first few characters as they are, so those are the score."""
+    env = f" on {markdown_text(tags[Tag.ENV])}" if Tag.ENV in tags else ""
+    what = markdown_text(tags.get("algorithm", "Checkpoint")) + env
+    evidence = Evidence(tags)
+    if evidence.measurements:
+        return f"Score {number_text(evidence.measurements[0].mean)}, measured again: {what}"
+    return f"Score {evidence.trained.value:g}: {what}" if evidence.trained else f"No score: {what}"
+
+
+def _facts(tags: Mapping[str, str]) -> dict[str, str]:
     text = {tag: markdown_text(value) for tag, value in tags.items()}
-    env = f" on {text[Tag.ENV]}" if Tag.ENV in text else ""
-    title = text.get("algorithm", "Checkpoint") + env
-    # The registry's table shows the first few characters as they are, so those are the score.
-    if (score := Score.from_tags(tags)) is None:
-        lines = [f"No score: {title}", "", "- No score was measured for these weights"]
-    else:
-        objective = score.objective
-        lines = [f"Score {score.value:g}: {title}", ""]
-        if objective.metric:
-            lines.append(f"- Metric: {text[Tag.METRIC]} ({direction(objective.mode)} is better)")
-        if objective.task and objective.task != Task.of(objective.env, {}):
-            lines.append(f"- Task: {markdown_text(str(objective.task))}")
-        if score.source:
-            count = score.episodes
-            sample = "one result" if count is None else f"{count} episode{'s' * (count != 1)}"
-            lines.append(f"- Evidence: {sample} from {text[Tag.SOURCE]}")
+    evidence, objective, facts = Evidence(tags), Objective.from_tags(tags), {}
+    if evidence.score and objective.metric:
+        facts["Metric"] = f"{text[Tag.METRIC]} ({direction(objective.mode)} is better)"
+    if evidence.score and objective.task and objective.task != Task.of(objective.env, {}):
+        facts["Task"] = markdown_text(str(objective.task))
+    if (score := evidence.trained) is None:
+        facts["Evidence"] = "No score was measured for these weights in training"
+    elif evidence.measurements or score.source:
+        sample = sample_text(score.episodes, "") + f" from {text.get(Tag.SOURCE, 'training')}"
+        sample += f", with {text[Tag.ACTIONS]} actions" if score.actions else ""
+        if evidence.measurements:
+            facts["First score"] = f"{score.value:g}, {sample}"
+        else:
+            facts["Evidence"] = sample
     origin = [
         template.format(text[tag])
         for tag, template in (
@@ -76,5 +122,25 @@ def _facts(tags: Mapping[str, str]) -> str:
         if tag in text
     ]
     if origin:
-        lines.append(f"- From: {', '.join(origin)}")
-    return "\n".join(lines)
+        facts["From"] = ", ".join(origin)
+    if evidence.is_provisional:
+        facts["Provisional"] = "ranked by its score from training, which is partly luck"
+    return facts | _measurements(tags, evidence)
+
+
+def _measurements(tags: Mapping[str, str], evidence: Evidence) -> dict[str, str]:
+    facts, shown = {}, Remeasurement.from_tags(tags)
+    if shown:
+        ranks = "" if shown.placing else "; it does not rank"
+        what = markdown_text(f"{shown.metric} on {shown.env}")
+        facts["Evaluated again"] = f"{_line(shown)} ({what}{ranks})"
+    for latest in evidence.measurements[:1]:
+        assert latest.placing
+        contest = "a playoff" if latest.placing.playoff_of else "a published evaluation"
+        result = "" if shown and shown.placing == latest.placing else f", with {_line(latest)}"
+        facts["Ranked by"] = f"place {latest.placing.place} in {contest}{result}"
+    return facts
+
+
+def _line(again: Remeasurement) -> str:
+    return str(replace(again, actions=markdown_text(again.actions)))

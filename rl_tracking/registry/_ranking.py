@@ -6,7 +6,7 @@ from rl_tracking._notices import logger
 from rl_tracking._text import printable_line
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.registry._versions import Version
-from rl_tracking.scores import Score, comparable_groups, top_k
+from rl_tracking.scores import Score, by_evidence, comparable_groups, top_k
 
 _MOST_GROUPS_LISTED = 10
 
@@ -14,7 +14,7 @@ _MOST_GROUPS_LISTED = 10
 def best_first(versions: Iterable[Version]) -> list[Version]:
     """Every version: group by group, as `_groups` orders them, and then those without a score."""
     versions = sorted(versions, key=lambda version: -version.number)
-    unscored = [version for version in versions if version.score is None]
+    unscored = [version for version in versions if version.evidence.score is None]
     return [version for group in _groups(versions) for version in group] + unscored
 
 
@@ -43,8 +43,8 @@ def leading_best(versions: list[Version], name: str) -> Version:
 
 
 def _score(version: Version) -> Score:
-    assert version.tagged_score
-    return version.tagged_score
+    assert version.evidence.score
+    return version.evidence.score
 
 
 def _groups(versions: Iterable[Version]) -> list[list[Version]]:
@@ -53,20 +53,21 @@ def _groups(versions: Iterable[Version]) -> list[list[Version]]:
     A smoke test is often the newest, and must not lead for that. So groups that were evaluated
     come first, among those the ones that hold a stage, and only then the newer.
     """
-    scored = sorted((v for v in versions if v.score is not None), key=lambda v: -v.number)
+    scored = sorted((v for v in versions if v.evidence.score), key=lambda v: -v.number)
     groups = comparable_groups(
         scored, lambda v: _score(v).objective, lambda v: _score(v).ranking or v.number
     )
     groups.sort(
         key=lambda group: (
-            all(_score(version).source == "training" for version in group),
+            all(_score(v).source == "training" and not v.evidence.measurements for v in group),
             not any(
                 version.aliases or version.stage not in (None, "Archived") for version in group
             ),
         )
     )
     oldest_first = (sorted(group, key=lambda version: version.number) for group in groups)
-    return [top_k(group, None, lambda version: version.merit) for group in oldest_first]
+    by_score = (top_k(group, None, lambda v: _score(v).merit) for group in oldest_first)
+    return [by_evidence(group, lambda version: version.evidence) for group in by_score]
 
 
 def _required_groups(versions: list[Version], name: str) -> list[list[Version]]:
@@ -83,8 +84,10 @@ def _listed(groups: list[list[Version]]) -> str:
     lines = []
     for best, *rest in groups[:_MOST_GROUPS_LISTED]:
         held = ", ".join(f"{a} is version {v.number}" for v in (best, *rest) for a in v.aliases)
+        again = best.evidence.measurements
+        value = again[0].mean if again else _score(best).value
         lines.append(
-            f"version {best.number} has {best.score:g}, the best of {len(rest) + 1} by "
+            f"version {best.number} has {value:g}, the best of {len(rest) + 1} by "
             f"{_score(best).objective}{f'; {held}' if held else ''}"
         )
     if more := len(groups) - len(lines):

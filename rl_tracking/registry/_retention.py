@@ -13,7 +13,7 @@ from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._history import MOVE_TAG
 from rl_tracking.registry._registering import create_version
 from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, search_entities
-from rl_tracking.scores import Score, top_k
+from rl_tracking.scores import Evidence, sweep_top_k
 from rl_tracking.store import KEY_TAG, Feature, error_code, is_unsupported
 
 if TYPE_CHECKING:
@@ -25,9 +25,8 @@ _LONGEST_DELETION_S = 300
 
 def would_stay(tags: Mapping[str, str], versions: list[Version], keep: int) -> bool:
     """Whether a new version with these tags would be among the best `keep`."""
-    score = Score.from_tags(tags)
-    merits = [*(version.merit for version in versions), score.merit if score else None]
-    return len(versions) in top_k(range(len(merits)), keep, lambda place: merits[place])
+    every = [*(version.evidence for version in versions), newcomer := Evidence(tags)]
+    return newcomer in sweep_top_k(every, keep, lambda evidence: evidence)
 
 
 def surplus(versions: list[Version], keep: int | None) -> list[Version]:
@@ -37,7 +36,7 @@ def surplus(versions: list[Version], keep: int | None) -> list[Version]:
     for version in sorted(versions, key=lambda version: (not _in_use(version), version.number)):
         by_key.setdefault(version.tags.get(KEY_TAG, str(version.number)), version)
     oldest_first = sorted(by_key.values(), key=lambda version: version.number)
-    staying = {version.number for version in top_k(oldest_first, keep, lambda v: v.merit)}
+    staying = {version.number for version in sweep_top_k(oldest_first, keep, lambda v: v.evidence)}
     return [v for v in versions if v.number not in staying and not _in_use(v)]
 
 

@@ -13,18 +13,13 @@ from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, re
 from rl_tracking.registry._retention import pin, pinned
 from rl_tracking.registry._versions import (
     Version,
-    newest_with_tag,
     numbered,
     read_versions,
 )
-from rl_tracking.scores import top_k
 from rl_tracking.store import connect
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-
-# An older offer is no race: someone may have moved the alias off it with other tools.
-_RACE_MS = 600_000
 
 
 def move_stage(
@@ -42,13 +37,13 @@ def move_stage(
         target = pinned(client, target)
         if holder and holder.number != target.number:
             pin(client, holder)
-    move = _move_alias(client, alias, target, holder, action, evidence)
+    move = move_alias(client, alias, target, holder, action, evidence)
     moved = {move.version, move.previous or move.version}
     follow_alias(client, name, alias, moved, "None" if action == "sweep" else "Archived")
     return move
 
 
-def _move_alias(
+def move_alias(
     client: "MlflowClient",
     alias: str,
     target: Version,
@@ -93,57 +88,6 @@ def _user() -> str:
         return getpass.getuser()
     except (ImportError, KeyError, OSError):
         return "unknown"
-
-
-def offer_stage(client: "MlflowClient", stage: str, challenger: Version) -> str | None:
-    """Give the stage to a sweep's best unless the holder should keep it; if so, say why."""
-    name, alias = challenger.name, alias_for(stage)
-    holder = holder_of(client, name, stage)
-    if holder and holder.number != challenger.number:
-        held, offered = holder.tagged_score, challenger.tagged_score
-        if not (held and offered and offered.beats(held)):
-            return _why_it_stays(stage, holder, challenger)
-    # A person's move overrules the offers before it.
-    by_person = [m for m in moves_of([holder] if holder else [], alias)[-1:] if m.action != "sweep"]
-    since = max([_now_ms() - _RACE_MS, *(move.time_ms for move in by_person)])
-    moved = {holder.number} if holder else set()
-    best: Version | None = challenger
-    while best:  # We may have overwritten another sweep's better move, which then gets it back.
-        _move_alias(client, alias, best, holder, "sweep")
-        moved.add(best.number)
-        holder, best = best, _better_offer(client, alias, best, since)
-    follow_alias(client, name, alias, moved, "None")
-    return None
-
-
-def _why_it_stays(stage: str, holder: Version, challenger: Version) -> str | None:
-    """None if the holder is the sweep's own, which is no news."""
-    stays = f"{stage} of {holder.name!r} stays with version {holder.number}"
-    held, offered = holder.tagged_score, challenger.tagged_score
-    fix = "Use another model_name, or move the stage with `rl-tracking promote --version`."
-    if held is None or offered is None:
-        reason: str | None = f"version {(challenger if held else holder).number} has no score"
-    elif (reason := held.why_incomparable(offered)) is None:
-        is_own = held.ranking == offered.ranking
-        beaten = f"{stays}, whose score of {held.value:g} this sweep has not beaten so far."
-        return None if is_own else beaten
-    elif task := held.objective.task:
-        differs_otherwise = replace(held.objective, task=None).why_incomparable(offered.objective)
-        if not differs_otherwise:
-            fix += f" If both are the same problem, train with task={task.name!r}."
-    return f"{stays}: its score cannot be compared with this sweep's, because {reason}. {fix}"
-
-
-def _better_offer(client: "MlflowClient", alias: str, ours: Version, since: int) -> Version | None:
-    rivals = [
-        version
-        for version in newest_with_tag(client, ours.name, offer_tag(alias))
-        if version.tagged_score
-        and ours.tagged_score
-        and version.tagged_score.beats(ours.tagged_score)
-        and any(m.action == "sweep" and m.time_ms > since for m in moves_of([version], alias))
-    ]
-    return next(iter(top_k(rivals, 1, lambda version: version.merit)), None)
 
 
 def rollback(

@@ -7,7 +7,7 @@ import pandas as pd
 from rl_tracking.registry._history import Move, moves_of
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._versions import Version, read_versions
-from rl_tracking.scores import Objective, Tag
+from rl_tracking.scores import Objective, Remeasurement, Tag
 from rl_tracking.store import connect, every_page
 
 _COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
@@ -30,7 +30,8 @@ def list_models(
 ) -> pd.DataFrame:
     """One row per version of a registered model, best first.
 
-    Versions are ranked only against others with the same metric, mode and task.
+    Versions are ranked only against others with the same metric, mode and task. Among those that
+    were measured again together, by a playoff or by `publish`, that result decides.
     """
     rows = [
         {
@@ -42,12 +43,16 @@ def list_models(
             "run_id": version.run_id,
             "uri": version.uri,
             "task": _task(version),
+            Tag.ACTIONS: version.tags.get(Tag.ACTIONS),
+            "provisional": version.evidence.is_provisional,
+            **Remeasurement.columns(version.tags),
         }
         for version in best_first(read_versions(connect(tracking_uri, registry_uri), name))
     ]
     columns = ["version", "stage", Tag.SCORE, *_COUNTS, *_TEXTS, "aliases", "run_id", "uri", "task"]
+    columns += [Tag.ACTIONS, "provisional", *Remeasurement.columns({})]
     table = pd.DataFrame(rows, columns=columns).astype({Tag.SCORE: float})
-    for column in _COUNTS:
+    for column in (*_COUNTS, "eval_episodes"):
         table[column] = pd.to_numeric(table[column], errors="coerce").round().astype("Int64")
     return table
 

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.scores import Score
+from rl_tracking.scores import Evidence, Score
 from rl_tracking.store import Feature, attempting, error_code, every_page, supports
 
 if TYPE_CHECKING:
@@ -43,16 +43,16 @@ class Version:
         return f"models:/{self.name}/{self.number}"
 
     @cached_property
+    def evidence(self) -> Evidence:
+        return Evidence(self.tags)
+
+    @property
     def tagged_score(self) -> Score | None:
-        return Score.from_tags(self.tags)
+        return self.evidence.trained
 
     @property
     def score(self) -> float | None:
         return self.tagged_score.value if self.tagged_score else None
-
-    @property
-    def merit(self) -> float | None:
-        return self.tagged_score.merit if self.tagged_score else None
 
 
 def registered_model(client: "MlflowClient", name: str) -> Any:

@@ -190,7 +190,7 @@ def _checkpoint_sections(client: "MlflowClient", trials: Sequence[Trial]) -> Ite
         yield Section(
             "Checkpoints" if len(models) == 1 else f"Checkpoints of {name}",
             f"Versions of the model {name}, best first. A score that won a comparison tends to be "
-            "too high; rl-tracking evaluate measures it again.",
+            "too high, so among versions that were evaluated again together, that result decides.",
             table=tables.leaderboard(versions),
         )
 

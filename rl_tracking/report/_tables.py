@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_tracking._secrets import masked
+from rl_tracking._student import what_is_unseen
 from rl_tracking._text import number_text
 from rl_tracking.registry import Version
 from rl_tracking.report._ancestry import Stretch
@@ -105,14 +106,26 @@ def leaderboard(versions: Sequence[Version]) -> Table:
         column("Task", objectives, "task", varied=True),
         column("From", scores, "source"),
         column("Episodes", scores, "episodes"),
+        column("Actions", scores, "actions"),
         column("Evaluated again", again, "mean"),
         Column("95% interval", [_interval(a.ci_low, a.ci_high) if a else "" for a in again], True),
         column("Over episodes", again, "episodes"),
+        column("With actions", again, "actions"),
+        Column("Note", list(map(_note, versions, again))),
         counts("Iteration", "training_iteration"),
         counts("Env steps", "env_steps"),
         Column("Trial", [version.tags.get("trial_id", "") for version in versions]),
         pinned=[place for place, stage in enumerate(stages) if stage],
     )
+
+
+def _note(version: Version, again: Remeasurement | None) -> str:
+    notes = ["provisional"] if version.evidence.is_provisional else []
+    if again and not again.placing:
+        notes.append(f"{brief(f'{again.metric} on {again.env}', 80)} does not rank")
+    if again and again.is_constant:
+        notes.append(f"equal scores {what_is_unseen(again.episodes)}")
+    return "; ".join(notes)
 
 
 def lineage(stretches: Sequence[Stretch]) -> Table:

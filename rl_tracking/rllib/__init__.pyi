@@ -4,6 +4,8 @@ from ._attach import is_rllib_trial as is_rllib_trial
 from ._callback import RLlibMetricsCallback as RLlibMetricsCallback
 from ._checks import TUNE_CALLBACK_IN_CONFIG as TUNE_CALLBACK_IN_CONFIG
 from ._checks import config_problems as config_problems
+from ._checks import is_external as is_external
+from ._checks import on_new_stack as on_new_stack
 from ._checks import why_saving_harms as why_saving_harms
 from ._copies import copied as copied
 from ._instrument import instrument as instrument
@@ -12,6 +14,7 @@ from ._options import instrument_options as instrument_options
 from ._ray_internals import bare_inference_of as bare_inference_of
 from ._ray_internals import call_in_trial as call_in_trial
 from ._ray_internals import freeze_filter as freeze_filter
+from ._ray_internals import has_lost_its_learners as has_lost_its_learners
 from ._ray_internals import registered_env as registered_env
 from ._shaping import shape_rewards as shape_rewards
 from ._videos import encode_video as encode_video

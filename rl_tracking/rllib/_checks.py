@@ -1,9 +1,11 @@
 """Mistakes in an RLlib config that stay silent, or fail far from their cause."""
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rl_tracking.results import evaluation_env
 from rl_tracking.rllib._ray_internals import saves_with_msgpack
 
 TUNE_CALLBACK_IN_CONFIG = (
@@ -39,7 +41,7 @@ _OLD_STACK_ARGUMENTS = {"worker": "env_runner", "base_env": "env", "policies": "
 def config_problems(config: Mapping[str, Any], *, metric: str | None) -> list[str]:
     """One message for each mistake, with its fix."""
     problems = fatal_problems(config)
-    if _on_new_stack(config):
+    if on_new_stack(config):
         problems += [
             f"{cls.__name__}.{hook} is never called on RLlib's new API stack. {fix}"
             for cls in _callback_classes(config)
@@ -62,7 +64,7 @@ def fatal_problems(config: Mapping[str, Any]) -> list[str]:
         for cls in _callback_classes(config)
         if any(ancestor.__module__ == "ray.tune.callback" for ancestor in cls.__mro__)
     ]
-    for name, function in _runner_hooks(config) if _on_new_stack(config) else ():
+    for name, function in _runner_hooks(config) if on_new_stack(config) else ():
         if old := [found for found in _required(function) if found in _OLD_STACK_ARGUMENTS]:
             new = ", ".join(_OLD_STACK_ARGUMENTS[found] for found in old)
             problems.append(
@@ -72,8 +74,19 @@ def fatal_problems(config: Mapping[str, Any]) -> list[str]:
     return problems
 
 
-def _on_new_stack(config: Mapping[str, Any]) -> bool:
+def on_new_stack(config: Mapping[str, Any]) -> bool:
     return bool(config.get("enable_env_runner_and_connector_v2", True))
+
+
+def is_external(config: Mapping[str, Any]) -> bool:
+    """Whether episodes come from outside, so that we cannot start any. They may be a robot's."""
+    env, _ = evaluation_env(config)
+    classes = (getattr(each, "__mro__", ()) for each in (env, config.get("env_runner_cls")))
+    return env is None or any(
+        cls.__module__.startswith("ray.rllib.") and re.search("External|Tcp", cls.__name__)
+        for ancestors in classes
+        for cls in ancestors
+    )
 
 
 def as_list(value: Any) -> list[Any]:

@@ -38,6 +38,12 @@ def syncs_runners_itself(config: Any) -> bool:
     return bool(config._dont_auto_sync_env_runner_states)
 
 
+def has_lost_its_learners(algorithm: Any) -> bool:
+    """Whether `stop()` has ended the remote learners, which had the weights."""
+    group = getattr(algorithm, "learner_group", None)
+    return not getattr(group, "is_local", True) and bool(getattr(group, "_is_shut_down", False))
+
+
 def is_frozen(config: Any) -> bool:
     return bool(getattr(config, "_is_frozen", False))
 

@@ -67,6 +67,11 @@ class TrackingOptions:
         Whole | None, Field(ge=0), "give a whole number; None registers every checkpoint, 0 none"
     ] = 5
     stage: str | None = "Staging"
+    confirm: Annotated[
+        Literal["auto"] | dict[StrictStr, Any] | _Flag,
+        Field(union_mode="left_to_right"),
+        "give True, False, 'auto', or a dict such as {'budget': 1000, 'timeout': 120}",
+    ] = "auto"
     include: _Patterns = None
     exclude: _Patterns = None
     instrument: _Flag = True

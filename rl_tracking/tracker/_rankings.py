@@ -1,11 +1,12 @@
 """Which of a sweep's trials are ranked together: those of one env."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from rl_tracking._notices import Notices
 from rl_tracking.scores import Task, is_better
 from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._shortlist import Shortlist
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import RankingState, SweepState
 from rl_tracking.tracker._top_k import TopK
@@ -22,10 +23,11 @@ class Rankings:
         options: TrackingOptions,
         sink: EventSink,
         notices: Notices,
+        shortlist_for: Callable[[str], Shortlist] | None,
     ) -> None:
         self._state = state
         self._notices = notices
-        self._new = partial(TopK, state, options=options, sink=sink)
+        self._new = partial(TopK, state, options=options, sink=sink, shortlist_for=shortlist_for)
         state.rankings = state.rankings or [RankingState(first.env_id)]
         self._by_env = {ranking.env: self._new(ranking) for ranking in state.rankings}
         self._first = self._by_env[state.rankings[0].env]

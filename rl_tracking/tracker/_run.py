@@ -24,8 +24,7 @@ from rl_tracking.results import (
 from rl_tracking.scores import Objective, Tag, Task
 from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._sink import CheckpointWriter, EventSink
-from rl_tracking.tracker._top_k import CheckpointRef
-from rl_tracking.tracker._trial import Counters, TrialInfo, TrialState, iteration_of
+from rl_tracking.tracker._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
 
 _MAX_TAG_LENGTH = 5000
 _MAX_WAITING_FILE = 2**18  # On a full disk, a larger one is lost rather than held in memory.
@@ -216,5 +215,5 @@ class TrialRun:
 
     def end(self, status: str, time_ms: int) -> None:
         self._sink.append(End(self.state.run, time_ms, status))
-        self.pairing.release()
+        self.pairing.end()
         self._sink.send_histograms(self.state.run)

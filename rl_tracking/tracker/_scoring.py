@@ -69,13 +69,17 @@ class Scorer:
 
     def task_of(self, trial: TrialInfo) -> Task:
         """The task of the episodes that a trial's scores come from."""
-        if self._metric in (None, *OUR_SCORES):
-            of_training = not self._evaluates
-        else:
-            of_training = str(self._metric).startswith(("env_runners/", *RETURN_KEYS))
-        return trial.task(self._state.task, of_training=of_training)
+        return trial.task(self._state.task, of_training=self._is_of_training)
 
-    def read(self, result: Result, task: Task, is_fresh: bool | None) -> Score | None:
+    @property
+    def _is_of_training(self) -> bool:
+        if self._metric in (None, *OUR_SCORES):
+            return not self._evaluates
+        return str(self._metric).startswith(("env_runners/", *RETURN_KEYS))
+
+    def read(
+        self, result: Result, trial: TrialInfo, task: Task, is_fresh: bool | None
+    ) -> Score | None:
         """The result's score on a trial's task. `is_fresh` is as for `read_score`."""
         is_fresh = evaluated(result) if is_fresh is None else is_fresh
         reading = read_score(result, self._metric, self._evaluates, is_fresh)
@@ -87,7 +91,9 @@ class Scorer:
             return None
         self.has_scored = True
         objective = Objective(reading.metric, self.mode, task)
-        return Score(reading.value, objective, reading.source, reading.episodes)
+        is_of_episodes = "env_runners/" in reading.metric or reading.metric in OUR_SCORES
+        actions = trial.actions(of_training=self._is_of_training) if is_of_episodes else ""
+        return Score(reading.value, objective, reading.source, reading.episodes, actions=actions)
 
     @property
     def is_from_evaluation(self) -> bool:

@@ -53,6 +53,7 @@ class SweepState:
     rankings: list[RankingState] = field(default_factory=list)  # The first env's leads.
     trials: dict[str, TrialState] = field(default_factory=dict)
     steps: int = 0
+    seconds: float = 0  # How long it has trained, over all restores
     destination: Destination | None = None
     default_experiment: str | None = None  # The experiment's name, unless the user chose one
     journal: str | None = None

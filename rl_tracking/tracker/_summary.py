@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_tracking._text import markdown_text
 from rl_tracking.results import param_text
-from rl_tracking.scores import BEST_SCORE, Score, Tag
+from rl_tracking.scores import BEST_SCORE, Score, Tag, sample_text
 from rl_tracking.store import DESCRIPTION_TAG
 from rl_tracking.tracker._state import RankingState
 
@@ -21,9 +21,7 @@ def best_trial_summary(
     score: Score, trial_name: str, iteration: int, searched: Mapping[str, Any]
 ) -> str:
     """The trial with the best score, in Markdown."""
-    sample = (
-        f" over {score.episodes} episode{'s' * (score.episodes != 1)}" if score.episodes else ""
-    )
+    sample = f" over {sample_text(score.episodes, score.actions)}" if score.episodes else ""
     settings = ", ".join(f"{name} = {_brief(value)}" for name, value in searched.items())
     lines = [
         f"**Best trial: {markdown_text(trial_name)}**",

@@ -1,30 +1,16 @@
 """The top k checkpoints of one of a sweep's envs, and their Register events."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 from rl_tracking import flavor
-from rl_tracking._text import digest
-from rl_tracking.delivery import Register, Staged, bytes_in, ranking_key
-from rl_tracking.scores import Score, merit, top_k
+from rl_tracking.delivery import Confirm, Register, Staged, bytes_in, link_tree, ranking_key
+from rl_tracking.scores import Objective, Score, Tag, merit, top_k
 from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._shortlist import Shortlist, Shortlisted
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import KeptCheckpoint, RankingState, SweepState
-
-
-@dataclass(frozen=True)
-class CheckpointRef:
-    """Names a trial's weights after one iteration."""
-
-    run: str
-    exploits: int  # After PBT copies another trial, iteration numbers come round again.
-    iteration: int
-    tags: dict[str, str]
-
-    def key(self, score: Score | None) -> str:
-        # A retry that repeats an iteration with the same score adds no version.
-        value = score and score.value
-        return digest(f"{self.run} {self.exploits} {self.iteration} {value!r}", 24)
+from rl_tracking.tracker._trial import CheckpointRef
 
 
 class TopK:
@@ -34,11 +20,18 @@ class TopK:
     """
 
     def __init__(
-        self, sweep: SweepState, ranking: RankingState, options: TrackingOptions, sink: EventSink
+        self,
+        sweep: SweepState,
+        ranking: RankingState,
+        options: TrackingOptions,
+        sink: EventSink,
+        shortlist_for: Callable[[str], Shortlist] | None,
     ) -> None:
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
         self.key = ranking_key(sweep.key, self.other_env)
+        self.shortlist = shortlist_for(self.key) if shortlist_for else None
+        self.best: Score | None = None  # Of those that were put since the last restore
         self._sweep = sweep
         self._options = options
         self._sink = sink
@@ -65,32 +58,62 @@ class TopK:
         if any(kept.key == key for kept in self.ranking.kept):
             staged.remove()
             return
-        if checkpoint.run not in self._descriptions:
-            self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
         newcomer = KeptCheckpoint(score.value if score else None, key, staged.name)
-        self._sink.append(
-            Register(
-                run=checkpoint.run,
-                staged=staged.name,
-                key=key,
-                sweep=self.key,
-                model=options.model_name,
-                path=f"checkpoints/iteration_{checkpoint.iteration:06d}_{key[:6]}",
-                tags=(score.to_tags() if score else {}) | checkpoint.tags,
-                description=self._descriptions[checkpoint.run],
-                keep=options.keep_top_k,
-                stage=options.stage if score and self._best(newcomer)[0] is newcomer else None,
-                seal=staged.seal(),
-                size=bytes_in(staged.folder),
-                other_env=self.other_env,
-            )
-        )
+        is_best = bool(score) and self._best(newcomer)[0] is newcomer
+        self.best = score if is_best else self.best
+        event = self._event(checkpoint, score, staged, options.stage if is_best else None)
+        # Without a top k the versions are many, and a playoff would have to retag them all.
+        if (
+            self.shortlist
+            and self.shortlist.is_playable
+            and score
+            and (options.keep_top_k or is_best)
+        ):
+            event.tags[Tag.PROVISIONAL] = "true"
+        self._sink.append(event)
         staying = {kept.key for kept in self._best(newcomer)}
         every = [*self.ranking.kept, newcomer]
         self.ranking.kept = [kept for kept in every if kept.key in staying]
         for kept in every:
             if kept.key not in staying and kept.staged and self._options.keep_top_k:
                 self._sink.discard(kept.staged)
+
+    def confirm(
+        self,
+        best: Shortlisted,
+        objective: Objective,
+        standings: dict[str, dict[str, str]],
+        rival: int | None,
+    ) -> None:
+        """Record a playoff's verdict. `best` is the best of the sweep's own; see `Confirm`."""
+        staged = self._sink.stage(lambda folder: link_tree(best.folder, folder))
+        event = self._event(best.checkpoint, best.score, staged, self._options.stage)
+        event.tags = objective.to_tags() | event.tags | standings[best.key]
+        self._sink.append(
+            Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=self.best_score)
+        )
+
+    def _event(
+        self, checkpoint: CheckpointRef, score: Score | None, staged: Staged, stage: str | None
+    ) -> Register:
+        key = checkpoint.key(score)
+        if checkpoint.run not in self._descriptions:
+            self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
+        return Register(
+            run=checkpoint.run,
+            staged=staged.name,
+            key=key,
+            sweep=self.key,
+            model=self._options.model_name,
+            path=f"checkpoints/iteration_{checkpoint.iteration:06d}_{key[:6]}",
+            tags=(score.to_tags() if score else {}) | checkpoint.tags,
+            description=self._descriptions[checkpoint.run],
+            keep=self._options.keep_top_k,
+            stage=stage,
+            seal=staged.seal(),
+            size=bytes_in(staged.folder),
+            other_env=self.other_env,
+        )
 
     def forget(self, run: str) -> None:
         self._descriptions.pop(run, None)

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from functools import partial
+from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking._secrets import masked
 from rl_tracking._text import digest, storable
-from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
+from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start, Upload
 from rl_tracking.registry import Version
 from rl_tracking.results import (
     CHECKPOINT_SCORE,
@@ -17,6 +19,7 @@ from rl_tracking.results import (
     fresh_metrics,
     is_searched,
     leaves,
+    safe_part,
 )
 from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
 from rl_tracking.store import DESCRIPTION_TAG, KEY_TAG, KIND_TAG
@@ -26,6 +29,7 @@ from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._rankings import Rankings
 from rl_tracking.tracker._run import TrialRun
 from rl_tracking.tracker._scoring import Scorer
+from rl_tracking.tracker._shortlist import Shortlist, ShortlistPlace
 from rl_tracking.tracker._sink import CheckpointWriter, EventSink
 from rl_tracking.tracker._state import KeptCheckpoint, SweepState
 from rl_tracking.tracker._summary import best_tags, best_trial_summary, sweep_description
@@ -47,7 +51,8 @@ class Tracker:
     """Decides what to record of a sweep. The Tune callback, plain loops and `import` drive it.
 
     `tags` go on every run. Until `start_sweep` is called there is no parent run, and the one trial
-    takes its place. `nesting` puts that outermost run under one of the user's.
+    takes its place. `nesting` puts that outermost run under one of the user's. With `shortlists`,
+    a playoff is to come.
     """
 
     def __init__(
@@ -62,6 +67,7 @@ class Tracker:
         nesting: Mapping[str, str],
         resumed: bool,
         tunes: TuneObjective,
+        shortlists: ShortlistPlace | None = None,
     ) -> None:
         self._options = options
         self._state = state
@@ -76,7 +82,45 @@ class Tracker:
         self._flatten = Flattener(options.include, options.exclude, notices.warn)
         state.evaluates = first.evaluates if state.evaluates is None else state.evaluates
         self._scorer = Scorer(state, options, tunes, notices)
-        self._rankings = Rankings(state, first, options, sink, notices)
+        self._began = time.monotonic() - state.seconds
+        shortlist_for = (
+            None
+            if shortlists is None
+            else partial(
+                Shortlist,
+                shortlists,
+                keep_top_k=options.keep_top_k,
+                elapsed=self.elapsed,
+                notices=notices,
+            )
+        )
+        self._rankings = Rankings(state, first, options, sink, notices, shortlist_for)
+
+    def elapsed(self) -> float:
+        """The seconds that the sweep has trained."""
+        return time.monotonic() - self._began
+
+    def scored_rankings(self) -> list[TopK]:
+        """The top k of each env that has a score."""
+        return [top for top in self._rankings if top.ranking.best is not None]
+
+    def describe_playoff(self, top: TopK, summary: str, files: Mapping[str, str]) -> None:
+        """Put a playoff's outcome, in Markdown, and its tables on the sweep's run."""
+
+        def write(folder: Path) -> None:
+            tables = (
+                folder
+                / "playoff"
+                / (safe_part(top.other_env).replace("/", "_") if top.other_env else "")
+            )
+            tables.mkdir(parents=True)
+            for name, text in files.items():
+                (tables / name).write_text(text, "utf-8", "backslashreplace")
+
+        top.ranking.summary = f"{summary}\n\n{top.ranking.summary}"
+        key, description = self._state.key, sweep_description(self._state.rankings)
+        self._sink.append(Annotate(key, {DESCRIPTION_TAG: description}))
+        self._sink.append(Upload(key, self._sink.stage(write).name))
 
     def start_sweep(self, name: str, first: TrialInfo, time_ms: int) -> None:
         """Open the parent run, before any trial."""
@@ -191,12 +235,12 @@ class Tracker:
         run, time_ms = self._runs[trial_id], time_ms or now_ms()
         run.pairing.forget_result()
         self._sink.retry_postponed()
-        self._saw_result = True
+        self._saw_result, self._state.seconds = True, self.elapsed()
         score, metrics = None, {}
         with self._notices.guard("reading a score"):
             if not self._state.is_settled:
                 self._settle_objective(run, result)
-            score = self._scorer.read(result, run.task, is_fresh)
+            score = self._scorer.read(result, run.info, run.task, is_fresh)
         with self._notices.guard("reading metrics"):
             metrics = fresh_metrics(result, self._flatten, is_fresh)
         if score:
@@ -209,7 +253,7 @@ class Tracker:
         checkpoint = run.checkpoint_ref(result)
         if score and is_better(score.value, run.pairing.top.ranking.best, self._state.mode):
             self._announce_best(run, score, checkpoint.iteration - run.pairing.lag, time_ms)
-        wanted = run.pairing.on_result(checkpoint, score)
+        wanted = run.pairing.on_result(checkpoint, score, result.get("done") is True)
         if payload := result.get(PAYLOAD):
             with self._notices.guard("saving action histograms"):
                 for notice in payload.get("notices", ()) if with_advice else ():
@@ -253,6 +297,10 @@ class Tracker:
         if run := self._runs.get(trial_id):
             run.pairing.on_checkpoint(write, iteration, name, even_unscored=unranked)
 
+    def add_last_weights(self, trial_id: str, write: CheckpointWriter, iteration: int) -> None:
+        """Offer the playoff the weights that a trial ends with, if they had no checkpoint."""
+        self._runs[trial_id].pairing.save_last_weights(write, iteration)
+
     def best_checkpoint(self, trial_id: str) -> str | None:
         """The name of the trial's best checkpoint in Tune's storage."""
         state = self._state.trials.get(trial_id)
@@ -280,13 +328,13 @@ class Tracker:
                 tags = {"error": masked(storable(error), self._notices.secrets)[-5000:]}
                 self._sink.append(Annotate(key, tags))
             self._sink.append(End(key, time_ms or now_ms(), status))
-        if any(top.ranking.best is not None for top in self._rankings):
+        if self.scored_rankings():
             self._sink.append(Illustrate(key, "sweep"))
 
     def explain_the_registry(self, quiet: bool) -> None:
         """At the end, say why the registry lacks what the user may expect of it."""
         if self._options.keep_top_k != 0 and self._saw_result:
-            if any(top.ranking.best is not None for top in self._rankings):
+            if self.scored_rankings():
                 self._rankings.explain_gaps(quiet)
             else:
                 self._scorer.explain_no_score()

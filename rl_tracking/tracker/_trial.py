@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rl_tracking._secrets import masked
-from rl_tracking._text import storable
+from rl_tracking._text import digest, storable
 from rl_tracking.results import Result, as_number, env_name, env_steps, evaluation_env, training_env
-from rl_tracking.scores import Task
+from rl_tracking.scores import Score, Task, actions_word
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,17 @@ class TrialInfo:
             env, env_config = None, {"env": env, **env_config}
         return Task.of(storable(masked(env_name(env) or "")), env_config, name)
 
+    def actions(self, *, of_training: bool) -> str:
+        """How the training episodes choose actions, or else those of evaluation; "" if unknown."""
+        layers: list[Any] = [self.defaults, self.config]
+        if not of_training:
+            layers += [layer.get("evaluation_config") for layer in layers]
+        settings = (
+            each if isinstance(each, Mapping) else getattr(each, "__dict__", {}) for each in layers
+        )
+        explores = [each["explore"] for each in settings if each.get("explore") is not None]
+        return actions_word(sampled=bool(explores[-1])) if explores else ""
+
     @property
     def learns_offline(self) -> bool:
         """Whether RLlib learns from recorded data, and so plays no training episode."""
@@ -56,6 +67,26 @@ class TrialInfo:
         """How often an evaluation runs beside training; 0 if none does."""
         in_parallel = self.evaluates and self.config.get("evaluation_parallel_to_training")
         return int(self.config["evaluation_interval"]) if in_parallel else 0
+
+
+@dataclass(frozen=True)
+class CheckpointRef:
+    """Names a trial's weights after one iteration."""
+
+    run: str
+    exploits: int  # After PBT copies another trial, iteration numbers come round again.
+    iteration: int
+    tags: dict[str, str]
+
+    @property
+    def lineage(self) -> str:
+        """Shared by the weights that one stretch of training gave."""
+        return f"{self.run} {self.exploits}"
+
+    def key(self, score: Score | None) -> str:
+        # A retry that repeats an iteration with the same score adds no version.
+        value = score and score.value
+        return digest(f"{self.run} {self.exploits} {self.iteration} {value!r}", 24)
 
 
 def iteration_of(result: Result) -> int | None:

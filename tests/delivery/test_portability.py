@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from rl_tracking._interrupts import own_process_group
 from rl_tracking.delivery._commands import sync_command
-from rl_tracking.delivery._supervisor import _own_process_group
 
 # Windows deletes and renames nothing that is open, and its `select` takes only sockets.
 AS_ON_WINDOWS = """
@@ -82,5 +82,5 @@ def test_windows_gets_its_own_quotes_and_process_group(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         patch.setattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 512, raising=False)
-        on_windows = sync_command(folder), _own_process_group()
+        on_windows = sync_command(folder), own_process_group()
     assert on_windows == (r'rl-tracking sync "C:\My Runs\journal"', {"creationflags": 512})

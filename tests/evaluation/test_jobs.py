@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import math
+import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -78,6 +79,11 @@ def test_scores_are_those_of_the_loaded_policy_on_the_evaluation_config(board, f
     )
     assert fair["ci_low"] < fair["mean"] < fair["ci_high"]
     assert fair["diff_low"] < fair["diff"] < fair["diff_high"] < 0
+
+
+def test_a_constant_sample_says_what_it_cannot_rule_out(board):
+    assert "12 episode(s) cannot rule out a failure in up to 26% of episodes" in repr(board)
+    assert "with greedy actions" in repr(board)
 
 
 def test_episode_metrics_see_the_same_whole_episodes_for_every_checkpoint(board):
@@ -247,3 +253,40 @@ def test_an_env_that_always_takes_its_worker_down_gets_a_row(players, action, mo
     board = evaluate_checkpoints(source, max_concurrent=1, step_timeout=1)
     assert board.best.mean == 10
     assert "The worker died" in rows(board)["fatal"]["error"]
+
+
+LAZY_ENV = """
+import importlib
+from tests.support.acting_envs import Signs
+class Lazy(Signs):
+    def step(self, action):
+        from lazy_rules import pay
+        observation, reward, *rest = super().step(action)
+        return observation, reward * pay.PAY + importlib.import_module("lazy_" + "tip").TIP, *rest
+"""
+
+
+@pytest.mark.slow
+def test_editing_a_module_that_the_env_imports_late_plays_again(players, tmp_path, monkeypatch):
+    Path("lazy_rules").mkdir()
+    files = {"lazy_env.py": LAZY_ENV, "lazy_rules/pay.py": "PAY = 1", "lazy_tip.py": "TIP = 0"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def make(config):
+        sys.path.append(str(tmp_path))
+        return __import__("lazy_env").Lazy(config)
+
+    def evaluate():
+        Path("resets").write_text("")
+        config = {"resets_in": str(tmp_path)}
+        board = evaluate_checkpoints(source, make, env_config=config, episodes=2, max_concurrent=1)
+        return board.best.mean, len(Path("resets").read_text().splitlines())
+
+    source = players.skilled(tmp_path / "perfect", 1.0)
+    assert [evaluate(), evaluate()] == [(10, 2), (10, 0)]
+    Path("lazy_rules/pay.py").write_text("PAY = 20")
+    assert evaluate() == (200, 2)
+    Path("lazy_tip.py").write_text("TIP = 100")
+    assert evaluate() == (1200, 2)

@@ -138,9 +138,24 @@ def test_an_equal_challenger_is_not_distinguishable(register, run, client, store
     )
     assert result.exit_code == 3
     assert "Version 2 of signs is not distinguishable from version 1" in result.output
+    assert "cannot rule out a failure in up to 31% of episodes" in result.output
     assert holder(client) == 1
     seeds = [int(line.split()[0]) for line in (tmp_path / "resets").read_text().splitlines()]
     assert seeds[:10] == seeds[10:] and min(seeds) >= SEED_LIMIT
+
+
+@pytest.mark.slow
+def test_a_gate_with_bounds_stops_once_it_knows_and_checks_them(register, run, client, store):
+    register(0.1, 1.0)
+    promote("signs", "Production", version=1, tracking_uri=store)
+    refused = run("promote signs Production --version 2 --bounds -1 5 --max-concurrent 1")
+    assert refused.exit_code == 1 and "return of 10, outside bounds=(-1.0, 5.0)" in refused.output
+    assert holder(client) == 1
+
+    options = {"bounds": (0, 10), "episodes": 1000, "max_concurrent": 1, "tracking_uri": store}
+    outcome = promote("signs", "Production", version=2, **options)
+    assert outcome.verdict == "promoted" and outcome.evidence["episodes"] == 10
+    assert "any score from 0 to 10" in str(outcome)
 
 
 def test_a_challenger_that_cannot_play_gets_no_stage_even_an_empty_one(players, store, client):
@@ -183,6 +198,9 @@ print({{"ray", "torch"}} & sys.modules.keys())
         ({"episodes": 3}, "at least 10"),
         ({"confidence": 95}, "between 0.5 and 1"),
         ({"margin": float("nan")}, "finite"),
+        ({"bounds": (1, 0)}, "lowest and the highest"),
+        ({"bounds": 5}, "lowest and the highest"),
+        ({"bounds": (0, float("inf"))}, "lowest and the highest"),
         ({"gate": False, "margin": 1}, "belongs to the gate"),
     ],
 )

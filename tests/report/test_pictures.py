@@ -189,7 +189,7 @@ def test_a_new_measurement_replaces_the_last_and_spares_the_users_text(store, cl
     client.update_model_version("toy", "1", f"- Ship this one\n\n{card}\n- Tested on the robot")
     for mean in (2.5, 2.75):
         add_remeasurement(client, version, Remeasurement(mean, 2, 3, 20, "return", "Maze"))
-    line = "- Evaluated again: 2.75 [2, 3], 20 episodes (return on Maze)"
+    line = "- Evaluated again: 2.75 [2, 3] over 20 episodes (return on Maze; it does not rank)"
     expected = card.replace("\n\nLoad it", f"\n{line}\n\nLoad it")
     written = client.get_model_version("toy", "1").description
     assert written == f"- Ship this one\n\n{expected}\n- Tested on the robot"

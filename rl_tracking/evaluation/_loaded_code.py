@@ -1,0 +1,59 @@
+"""The user's code that a worker had loaded when it played, and whether that has changed since.
+
+An env may import a module inside a method, or by a name that it computes. Only playing shows it.
+"""
+
+import hashlib
+import sys
+from contextlib import suppress
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+
+from rl_tracking.evaluation._fingerprint import is_users
+
+LoadedCode = dict[str, list[str]]  # By module: its file, and that file's hash
+
+_hashes: dict[str, str] = {}  # A worker plays on with what it has imported, whatever is edited.
+
+
+def loaded_code(except_under: str) -> LoadedCode:
+    """The user's modules in this process."""
+    found = {}
+    for name, module in list(sys.modules.items()):
+        # Not `getattr`, which makes a lazy module import itself.
+        file = getattr(module, "__dict__", {}).get("__file__")
+        if isinstance(file, str) and is_users(file) and not file.startswith(except_under):
+            if file not in _hashes:
+                _hashes[file] = _hash(file)
+            if _hashes[file] and name != "__main__":
+                found[name] = [file, _hashes[file]]
+    return found
+
+
+def is_unchanged(name: str, file: str, hashed: str) -> bool:
+    """Whether a module is as it was. A node may have had its file in another place."""
+    return _hash(_file_of(name) or file) == hashed
+
+
+def installed_packages() -> list[str]:
+    """Each installed package with its release."""
+    folders = (Path(entry) for entry in sys.path if "-packages" in entry)
+    return sorted({path.name for folder in folders for path in folder.glob("*.dist-info")})
+
+
+def _hash(file: str) -> str:
+    with suppress(OSError):
+        return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
+    return ""
+
+
+def _file_of(name: str) -> str | None:
+    """Where an import would find a module. Nothing is imported."""
+    first, *rest = name.split(".")
+    with suppress(ImportError, ValueError, KeyError):
+        spec = find_spec(first)
+        for part in rest:
+            spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+        return spec.origin if spec else None
+    return None

@@ -1,0 +1,54 @@
+"""What `confirm` asks of a playoff, checked when the callback is built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from rl_tracking._validation import Number, Whole, checked, checked_fields
+from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
+from rl_tracking.selection import DEFAULT_BUDGET, SMALLEST_BUDGET
+
+_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP = 20, 0.05
+_ELSEWHERE = {
+    "register_as": "the playoff registers its winner under model_name",
+    "episodes": "give budget, the number of episodes in all",
+}
+
+
+@dataclass(frozen=True)
+class PlayoffTerms:
+    """The keywords of `select_best`, a limit on time, and one on the shortlist's files."""
+
+    budget: Annotated[
+        Whole,
+        Field(ge=SMALLEST_BUDGET, le=SEED_LIMIT // 4),
+        f"give a whole number of episodes, at least {SMALLEST_BUDGET}",
+    ] = DEFAULT_BUDGET
+    final_episodes: int | None = None
+    seed: int | None = None
+    timeout: Annotated[Number | None, Field(gt=0), "give a number of seconds above 0"] = None
+    shortlist_bytes: Annotated[Number, Field(ge=0), "give a number of bytes, such as 10e9"] = 2e9
+    env: Any = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # Those of EvaluationOptions
+
+    @classmethod
+    def of(cls, confirm: Any) -> "PlayoffTerms":
+        given = dict(confirm) if isinstance(confirm, Mapping) else {}
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in sorted(given.keys() & _ELSEWHERE.keys()):
+            raise ArgumentError(f"confirm takes no {name!r}: {_ELSEWHERE[name]}.")
+        shared = [each.name for each in fields(EvaluationOptions)]
+        options = {name: given.pop(name) for name in shared if name in given}
+        terms = cls(**checked_fields(cls, given | {"options": options}, shared))
+        EvaluationOptions.of(**options | {"metric": None})  # `instrument` may bring that metric.
+        if terms.final_episodes is not None:
+            checked("final_episodes", terms.final_episodes, whole(2, terms.budget - 4))
+        if terms.seed is not None:
+            checked("seed", terms.seed, whole(0, SEED_LIMIT - 2 * terms.budget))
+        return terms
+
+    def seconds_for(self, sweep_seconds: float) -> float:
+        return self.timeout or max(_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds)

@@ -1,0 +1,135 @@
+"""What a live sweep says as it starts and as it ends."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rl_tracking._secrets import MASK, masked
+from rl_tracking.delivery import Destination, Holding, shell_command
+from rl_tracking.playoff._plan import Plan
+from rl_tracking.playoff._running import Ending
+from rl_tracking.scores import Evidence, Tag, sample_text
+from rl_tracking.tracker import TrackingOptions
+
+if TYPE_CHECKING:
+    from rl_tracking.evaluation import Verdict
+
+_MOST_TIES_NAMED = 4
+
+
+def opening_line(destination: Destination, journal: Path, *, offline: bool) -> str:
+    number, name = destination.experiment_id, destination.experiment_name
+    experiment = f"the experiment {name!r}" if name else f"experiment {number}"
+    if offline:
+        return (
+            f"Offline: runs go to {journal}, and from there to {experiment} by `rl-tracking sync`."
+        )
+    uri = masked(destination.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", ""))
+    if uri.startswith(("http://", "https://")):
+        server = re.sub(r"//[^/]*@", "//", uri).partition("?")[0].rstrip("/")
+        return f"Runs go to {experiment} at {server}/#/experiments{f'/{number}' if number else ''}"
+    return f"Runs go to {experiment} in {destination}."
+
+
+def why_no_playoff(ending: Ending, status: str, plan: Plan, options: TrackingOptions) -> str | None:
+    """For a playoff that was planned and has no verdict: why, and how to finish it later."""
+    is_playable = ending.top.shortlist and ending.top.shortlist.is_playable
+    if ending.verdict or not (is_playable or plan.is_asked_for):
+        return None
+    reason = {"KILLED": "training was interrupted", "FAILED": "training failed"}.get(status)
+    line = (
+        f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no verdict: "
+        f"{reason or ending.failure}. Training scores decide, so the provisional choice stands."
+    )
+    if not is_playable:
+        return line
+    if reason and plan.can_be_restored and plan.shortlists:
+        line += f" Tuner.restore goes on with the shortlist in {plan.shortlists.folder}."
+    flags = ["--budget", str(plan.terms.budget), *ending.advice, "--publish"]
+    flags += ["--promote", options.stage] if options.stage else []
+    for name, uri in _stores(options).items():
+        flags += [f"--{name.replace('_', '-')}", uri]
+    command = shell_command("evaluate", f"models:/{ending.model or 'NAME'}", *flags)
+    return f"{line} To finish it later with the registered versions, run: {command}"
+
+
+def closing_lines(
+    ending: Ending, holding: Holding | None, plan: Plan, options: TrackingOptions
+) -> Iterator[str]:
+    """Which version is staged, how good it is, and how to load it."""
+    if holding:
+        yield _about_the_holder(holding, ending.top.key, options.stage)
+    elif ending.verdict is None and ending.top.best_score is None:
+        return  # A warning has said why nothing is registered.
+    elif ending.verdict is None:
+        score = ending.top.best  # A restore remembers its value alone.
+        sample = f", from {sample_text(score.episodes, score.actions)}" if score else ""
+        yield f"The best training score is {ending.top.best_score:g}{sample}. It is not sent yet."
+    if ending.verdict:
+        yield from _about_the_playoff(ending.verdict, ending, holding)
+    elif plan.is_worth_suggesting:
+        yield (
+            "The highest of many training scores is partly luck. Pass confirm=True to have the "
+            "best checkpoints play off at the end, and to see the winner's true score."
+        )
+    if model := holding.model if holding else ending.model:
+        when = "Load it" if holding else "Once it is sent, load the best"
+        yield f"{when}: {_loading_line(model, holding, plan.acts or bool(ending.verdict), options)}"
+
+
+def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
+    tags, evidence = holding.tags, Evidence(holding.tags)
+    origin = "not of this sweep"
+    if tags.get(Tag.RANKING) == ranking:
+        origin = f"trial {tags.get('trial_id')} at iteration {tags.get('training_iteration')}"
+    line = f"{stage or 'The best'} of {holding.model!r} is version {holding.number} ({origin})."
+    if evidence.measurements:
+        line += f" It scores {evidence.measurements[0]}."
+    if score := evidence.trained:
+        line += f" Its training score was {score.value:g}, from "
+        line += f"{sample_text(score.episodes, score.actions)}."
+    return line
+
+
+def _about_the_playoff(
+    verdict: "Verdict", ending: Ending, holding: Holding | None
+) -> Iterator[str]:
+    winner, score = next(iter(verdict.scores.items()))
+    measured = Evidence(holding.tags).measurements if holding else []
+    is_holder = any((each.mean, each.episodes) == (score.mean, score.episodes) for each in measured)
+    who = "It" if is_holder else f"The checkpoint of {ending.labels[winner]}"
+    cost = f"{verdict.episodes} episodes in {ending.seconds:.0f} s"
+    cost += ", shortened to fit confirm's timeout" if verdict.was_shortened else ""
+    line = (
+        f"{who} won a playoff of {len(verdict.scores)} by {score.metric} on {score.env} ({cost})."
+    )
+    line += "" if is_holder else f" It scores {score}."
+    if not verdict.is_fresh:
+        line += " No time was left to measure it on unused seeds, so that may be too high."
+    yield line
+    if names := [ending.labels[index] for index in verdict.tied]:
+        more = len(names) - _MOST_TIES_NAMED
+        listed = "; ".join(names[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
+        yield f"These could not be told from it: {listed}."
+    if verdict.is_better_sampled:
+        yield (
+            f"It plays clearly better when it samples: {verdict.sampled}. For that, call "
+            "policy.predict(..., deterministic=False)."
+        )
+
+
+def _stores(options: TrackingOptions) -> dict[str, str]:
+    """The URIs that the user gave, and that have no secret in them."""
+    uris = {"tracking_uri": options.tracking_uri, "registry_uri": options.registry_uri}
+    return {name: uri for name, uri in uris.items() if uri and MASK not in uri}
+
+
+def _loading_line(model: str, holding: Holding | None, acts: bool, options: TrackingOptions) -> str:
+    store = "".join(f", {name}={uri!r}" for name, uri in _stores(options).items())
+    if acts:
+        stage = f", stage={options.stage!r}" if options.stage else ""
+        return f"policy = rl_tracking.load_best_model({model!r}{stage}{store})"
+    which = options.stage or (holding.number if holding else "NUMBER")
+    return f"checkpoint = rl_tracking.load_checkpoint({f'models:/{model}/{which}'!r}{store})"

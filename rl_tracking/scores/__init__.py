@@ -1,0 +1,44 @@
+"""Internal: what is measured, which of two scores is better, which compare, and their tags.
+
+No other package spells a score's tag or decides between two scores.
+"""
+
+from rl_tracking.scores._evidence import Evidence, Placing, Remeasurement, by_evidence, sweep_top_k
+from rl_tracking.scores._score import (
+    BEST_SCORE,
+    DEFAULT_MODE,
+    Objective,
+    Score,
+    Tag,
+    actions_word,
+    comparable_groups,
+    direction,
+    is_better,
+    merit,
+    same_metric,
+    sample_text,
+    top_k,
+)
+from rl_tracking.scores._task import Task
+
+__all__ = [
+    "BEST_SCORE",
+    "DEFAULT_MODE",
+    "Evidence",
+    "Objective",
+    "Placing",
+    "Remeasurement",
+    "Score",
+    "Tag",
+    "Task",
+    "actions_word",
+    "by_evidence",
+    "comparable_groups",
+    "direction",
+    "is_better",
+    "merit",
+    "same_metric",
+    "sample_text",
+    "sweep_top_k",
+    "top_k",
+]

@@ -1,0 +1,1 @@
+from tests.support.acting_checkpoints import players  # noqa: F401
