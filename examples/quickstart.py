@@ -1,4 +1,4 @@
-"""Track a PPO sweep with one line, then load its best policy by stage and watch it act.
+"""Track a PPO sweep with one line, then load the winner of its playoff by stage and let it act.
 
 Afterwards, `mlflow ui` in the same folder shows the runs.
 """
@@ -36,7 +36,10 @@ tune.Tuner(
 ).fit()
 
 # The rest works in any later process. The model is named after the env.
-print(list_models("CartPole-v1")[["version", "stage", "score", "env_steps", "trial_id"]])
+versions = list_models("CartPole-v1")  # `score` is from training, and `eval_mean` from the playoff.
+print(
+    versions[["version", "stage", "eval_mean", "eval_episodes", "score", "env_steps", "trial_id"]]
+)
 policy = load_best_model("CartPole-v1", stage="Staging")
 
 env = gym.make("CartPole-v1")
@@ -48,3 +51,11 @@ while not done:
     episode_return += reward
     done = terminated or truncated
 print(f"The staged policy scored {episode_return:.0f}.")
+
+winner = versions.iloc[0]
+if winner.eval_ranks:
+    print(
+        f"The confirmed winner is version {winner.version}: {winner.eval_mean:.0f} on average "
+        f"(95% interval {winner.eval_ci_low:.0f} to {winner.eval_ci_high:.0f}), over "
+        f"{winner.eval_episodes} new episodes with {winner.eval_actions} actions."
+    )

@@ -1,0 +1,100 @@
+"""How far the staged policy falls short of a sweep's truly best checkpoint.
+
+Usage: python benchmarks/selection.py TABLE.csv
+
+The table has a row for each checkpoint: `trial`, `iteration`, and then its return on each env
+seed. A row's mean is its truth. Each resampling scores every checkpoint on 5 seeds, as training
+would, and passes those scores through the product's own shortlist and playoff.
+"""
+
+import json
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from rl_tracking.selection import DEFAULT_BUDGET, Estimate, play_off
+from rl_tracking.tracker import SHORTLIST_SIZE, Candidates, TrackingOptions
+
+RESAMPLINGS = 2000
+TRAINING_EPISODES = 5
+RULES = ("Highest score (released)", "Last checkpoint", "Shortlist and playoff")
+
+
+def read(path: str) -> tuple[list[str], np.ndarray]:
+    """Each checkpoint's trial and returns, in the order in which parallel trials report them."""
+    try:
+        table = pd.read_csv(path, dtype={"trial": str}).dropna(how="all")
+        table = table.sort_values("iteration", kind="stable", key=pd.to_numeric)
+        returns = table.drop(columns=["trial", "iteration"]).to_numpy(float)
+        if not returns.size or not np.isfinite(returns).all() or table["trial"].isna().any():
+            raise ValueError("a cell is empty, or there are no returns")
+    except (OSError, KeyError, ValueError) as error:
+        sys.exit(
+            f"Cannot read {path} ({type(error).__name__}: {error}). Give comma-separated UTF-8 "
+            "with the columns trial, iteration, and a number for each seed."
+        )
+    return list(table["trial"]), returns
+
+
+def confirmed(trials: list[str], scores: list[float], seen: Callable) -> tuple[int, Estimate]:
+    """The winner's row and its score. `seen` gives a row's returns in some episodes."""
+    candidates = Candidates(SHORTLIST_SIZE, TrackingOptions().keep_top_k)
+    for row, (trial, score) in enumerate(zip(trials, scores, strict=True)):
+        candidates.note_score(trial, score)
+        candidates.trim(SHORTLIST_SIZE, candidates.new(str(row), trial, score))
+    field = candidates.by_promise()
+    rows = [int(candidate.key) for candidate in field]
+
+    def play(indexes, episodes, is_final):
+        return {index: seen(rows[index], episodes) for index in indexes}
+
+    standings = play_off(play, list(map(field.index, candidates.by_need())), DEFAULT_BUDGET)
+    winner = rows[standings.order[0]]
+    return winner, standings.score
+
+
+def resample(trials: list[str], returns: np.ndarray, seed: int) -> list[float]:
+    """For each rule its shortfall and the error of the score that it shows; then the coverage."""
+    random, truth = np.random.default_rng(seed), returns.mean(axis=1)
+    drawn = random.integers(returns.shape[1], size=(len(returns), TRAINING_EPISODES))
+    scores = np.take_along_axis(returns, drawn, axis=1).mean(axis=1)
+    shared = random.integers(returns.shape[1], size=2 * DEFAULT_BUDGET)
+
+    highest = int(scores.argmax())
+    last = max({trial: row for row, trial in enumerate(trials)}.values(), key=scores.__getitem__)
+    winner, shown = confirmed(
+        trials, scores.tolist(), lambda row, numbers: returns[row, shared[numbers]]
+    )
+    picks = (highest, scores[highest]), (last, scores[last]), (winner, shown.mean)
+    slack = 1e-9 * abs(truth[winner])  # A constant row's mean is rounded.
+    return [
+        *(
+            value
+            for row, score in picks
+            for value in (truth.max() - truth[row], score - truth[row])
+        ),
+        shown.low - slack <= truth[winner] <= shown.high + slack,
+    ]
+
+
+def main(path: str) -> None:
+    with ProcessPoolExecutor() as pool:
+        one = partial(resample, *read(path))
+        results = np.array(list(pool.map(one, range(RESAMPLINGS), chunksize=100)))
+    means, errors = results.mean(axis=0), results.std(axis=0, ddof=1) / RESAMPLINGS**0.5
+    cells = [f"{mean:.2f} +- {error:.2f}" for mean, error in zip(means, errors, strict=True)]
+    print(f"{RESAMPLINGS} resamplings, with standard errors")
+    print(f"{'':26}{'Shortfall':>18}{'Score too high by':>20}")
+    for place, rule in enumerate(RULES):
+        print(f"{rule:26}{cells[2 * place]:>18}{cells[2 * place + 1]:>20}")
+    print(f"The winner's 95% interval held its mean in {means[6]:.1%} +- {errors[6]:.1%}")
+    figures = {"shortfall": means[4], "shortfall_se": errors[4], "coverage": means[6]}
+    print(json.dumps(figures | {"released": means[0], "last": means[2]}))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)

@@ -1,0 +1,115 @@
+"""The playoff's rule, on scores that are made up."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rl_tracking.selection import OutOfTimeError, play_off
+
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
+
+
+class Table:
+    """Plays a table of scores, and has time for `limit` episodes."""
+
+    def __init__(self, scores, limit=10**6, broken=()):
+        self.scores, self.limit, self.broken = np.asarray(scores, float), limit, broken
+        self.played = []
+
+    def play(self, indexes, episodes, is_final):
+        if len(indexes) * len(episodes) > self.affordable():
+            raise OutOfTimeError
+        self.played += [(index, number, is_final) for index in indexes for number in episodes]
+        return {i: self.scores[i, episodes] for i in indexes if (i, is_final) not in self.broken}
+
+    def affordable(self):
+        return self.limit - len(self.played)
+
+    def hold(self, budget=400, by_need=None, **options):
+        options.setdefault("affordable", self.affordable)
+        return play_off(self.play, by_need or range(len(self.scores)), budget, **options)
+
+
+def noisy(means, noise=1.0, seed=0):
+    return np.array(means)[:, None] + np.random.default_rng(seed).normal(
+        0, noise, (len(means), 2000)
+    )
+
+
+@given(st.integers(1, 17), st.integers(10, 1000), st.integers(10, 1200), st.integers(0, 99))
+def test_it_keeps_to_its_budget_and_time_and_ends_on_unused_seeds(count, budget, limit, seed):
+    table = Table(noisy([0] * count, seed=seed), limit)
+    standings = table.hold(budget)
+    assert len(table.played) + standings.spare <= min(budget, limit)
+    assert len(set(table.played)) == len(table.played)
+    final = [(index, number) for index, number, is_final in table.played if is_final]
+    assert final == [(standings.order[0], number) for number in standings.final_episodes]
+    assert len(final) >= 2
+    assert max(n for _, n, is_final in table.played if not is_final) < standings.final_episodes[0]
+    assert standings.was_shortened == (limit < budget)
+
+
+def test_a_close_field_uses_the_budget_and_a_clear_one_does_not():
+    close, clear, equal = Table(noisy([0] * 16)), Table(noisy([0, 9])), Table(np.ones((2, 999)))
+    assert close.hold().spare + len(close.played) > 390
+    assert clear.hold().order == [1, 0] and len(clear.played) == 2 * 15 + 60
+    assert equal.hold().order == [0, 1] and len(equal.played) == 2 * 30 + 60
+
+
+def test_copies_of_a_lucky_policy_do_not_crowd_out_a_steady_one():
+    for seed in range(200):
+        lottery = 100.0 * (np.random.default_rng(seed).random(999) < 0.4)
+        assert Table([*[lottery] * 15, np.full(999, 70)]).hold().order[0] == 15
+
+
+def test_training_breaks_near_ties_but_overrules_no_clear_episodes():
+    firsts = [Table(noisy([0] * 16, seed=seed)).hold().order[0] for seed in range(200)]
+    assert np.mean(firsts) < 6
+    assert Table(noisy([*[70] * 15, 70.01], noise=0)).hold().order[0] == 15
+
+
+def test_a_defender_survives_a_bad_start():
+    scores = noisy([1, *[0] * 15])
+    scores[0, :2] = -9
+    assert Table(scores).hold(defender=0).order[0] == 0 != Table(scores).hold().order[0]
+
+
+def test_little_time_shrinks_the_field_to_those_most_needed():
+    standings = Table(noisy(range(16)), limit=30).hold(
+        by_need=[3, 15, 7, *range(3), 4, 5, 6, *range(8, 15)]
+    )
+    assert standings.order[0] == 15 and {3, 7} < set(standings.order) and len(standings.order) < 7
+
+
+def test_a_sudden_timeout_leaves_the_finished_rounds():
+    table = Table(noisy(range(0, 48, 3)), limit=40)
+    standings = table.hold(affordable=lambda: 1e9)
+    assert standings.order[:2] == [15, 14] and standings.was_shortened
+    assert standings.score is None and not standings.final_episodes
+
+
+@pytest.mark.parametrize("limit", [0, 3, 9])
+def test_too_few_episodes_are_no_verdict(limit):
+    with pytest.raises(OutOfTimeError):
+        Table(noisy([0, 1, 2]), limit).hold()
+
+
+def test_one_that_fails_is_out_even_as_the_winner():
+    assert Table(noisy([0, 5, 10, 15]), broken={(3, False), (2, True)}).hold().order == [1, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("table", "target"), [("acrobot_ppo", 2.1), ("pendulum_ppo", 4.2), ("cartpole_dqn", 0.5)]
+)
+def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, target):
+    command = [sys.executable, BENCHMARKS / "selection.py", BENCHMARKS / f"sweeps/{table}.csv"]
+    figures = json.loads(subprocess.check_output(command).splitlines()[-1])
+    assert figures["shortfall"] <= min(target, figures["released"], figures["last"])
+    assert figures["coverage"] >= 0.93
