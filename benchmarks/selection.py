@@ -16,12 +16,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rl_tracking.selection import DEFAULT_BUDGET, Estimate, play_off
+from rl_tracking.selection import DEFAULT_BUDGET, Estimate, play_off, select, split_budget
 from rl_tracking.tracker import SHORTLIST_SIZE, Candidates, TrackingOptions
 
 RESAMPLINGS = 2000
 TRAINING_EPISODES = 5
-RULES = ("Highest score (released)", "Last checkpoint", "Shortlist and playoff")
+RULES = (
+    "Highest score (released)",
+    "Last checkpoint",
+    "16 highest, then halving",
+    "Shortlist and playoff",
+)
 
 
 def read(path: str) -> tuple[list[str], np.ndarray]:
@@ -57,6 +62,17 @@ def confirmed(trials: list[str], scores: list[float], seen: Callable) -> tuple[i
     return winner, standings.score
 
 
+def halved(scores: np.ndarray, seen: Callable) -> tuple[int, float]:
+    """The peer: `select_best` on the highest scores, with the same budget."""
+    rows = np.argsort(-scores, kind="stable")[:SHORTLIST_SIZE]
+
+    def play(indexes, episodes):
+        return {index: seen(rows[index], episodes) for index in indexes}
+
+    selection = select(play, len(rows), *split_budget(DEFAULT_BUDGET, len(rows), None))
+    return rows[selection.order[0]], selection.final_scores.mean()
+
+
 def resample(trials: list[str], returns: np.ndarray, seed: int) -> list[float]:
     """For each rule its shortfall and the error of the score that it shows; then the coverage."""
     random, truth = np.random.default_rng(seed), returns.mean(axis=1)
@@ -66,10 +82,13 @@ def resample(trials: list[str], returns: np.ndarray, seed: int) -> list[float]:
 
     highest = int(scores.argmax())
     last = max({trial: row for row, trial in enumerate(trials)}.values(), key=scores.__getitem__)
-    winner, shown = confirmed(
-        trials, scores.tolist(), lambda row, numbers: returns[row, shared[numbers]]
-    )
-    picks = (highest, scores[highest]), (last, scores[last]), (winner, shown.mean)
+
+    def seen(row, numbers):
+        return returns[row, shared[numbers]]
+
+    winner, shown = confirmed(trials, scores.tolist(), seen)
+    picks = [(row, scores[row]) for row in (highest, last)]
+    picks += [halved(scores, seen), (winner, shown.mean)]
     slack = 1e-9 * abs(truth[winner])  # A constant row's mean is rounded.
     return [
         *(
@@ -91,9 +110,10 @@ def main(path: str) -> None:
     print(f"{'':26}{'Shortfall':>18}{'Score too high by':>20}")
     for place, rule in enumerate(RULES):
         print(f"{rule:26}{cells[2 * place]:>18}{cells[2 * place + 1]:>20}")
-    print(f"The winner's 95% interval held its mean in {means[6]:.1%} +- {errors[6]:.1%}")
-    figures = {"shortfall": means[4], "shortfall_se": errors[4], "coverage": means[6]}
-    print(json.dumps(figures | {"released": means[0], "last": means[2]}))
+    print(f"The winner's 95% interval held its mean in {means[-1]:.1%} +- {errors[-1]:.1%}")
+    released, last, halving, ours = means[:-1:2]
+    figures = {"shortfall": ours, "shortfall_se": errors[-3], "coverage": means[-1]}
+    print(json.dumps(figures | {"released": released, "last": last, "halving": halving}))
 
 
 if __name__ == "__main__":

@@ -146,7 +146,7 @@ class Recording:
             return
         try:
             if status == "FINISHED":
-                hold_playoffs(endings, plan, self.tracker, self._session, self._notices)
+                hold_playoffs(endings, plan, self.tracker.elapsed(), self._session, self._notices)
         finally:
             if status == "FINISHED" or not plan.can_be_restored:
                 plan.remove_shortlists()

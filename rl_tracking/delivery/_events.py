@@ -96,7 +96,7 @@ class Register:
 class Confirm(Register):
     """A playoff's verdict. It registers the best of the sweep's own, and the winner takes `stage`.
 
-    It is an event of its own, so an older release sets it aside with its files, and says so.
+    It is an event of its own, so an older release reports it instead of misreading it.
     """
 
     # By a checkpoint's key, the tags of its score and its place. `rival_key` gives the rival's.

@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking.delivery._events import Confirm, Register
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._journal import ranking_key
 from rl_tracking.delivery._lane import Delivery
-from rl_tracking.delivery._playoffs import Holding, no_playoff_cause, record_verdict
+from rl_tracking.delivery._playoffs import Holding, record_verdict
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._runs import RunAddress
+from rl_tracking.delivery._stage_offers import StageOffers
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
-from rl_tracking.errors import NotFoundError, RLTrackingError
+from rl_tracking.errors import NotFoundError
 from rl_tracking.registry import (
     ModelUpload,
     Version,
@@ -63,6 +63,10 @@ class Registrar:
     def _name(self) -> str:
         return self._sweep.model_for(self._delivery.store.experiment.name, self._other_env)
 
+    def _stage(self) -> StageOffers | None:
+        stage, key = self._sweep.stage, self._sweep.key or ""
+        return StageOffers(self._delivery, stage, key) if stage else None
+
     def _ours(self) -> list[Version]:
         client, key = self._delivery.store.client, self._sweep.key
         return search_versions(client, self._name, (Tag.RANKING, key)) if key else []
@@ -91,15 +95,14 @@ class Registrar:
         # A verdict adds to the description of a version that the user may have edited.
         is_repeat = not is_new and (not isinstance(event, Confirm) or version.evidence.own_playoff)
         try:
+            offers = self._stage()
             if isinstance(event, Confirm):
                 ours, rival = record_verdict(self._delivery, event, ours)
                 version = next(each for each in ours if each.number == version.number)
-                if stage:
-                    self._offer(
-                        stage, rival or version, sweeps_best=None if rival else event.sweeps_best
-                    )
-            elif stage and (best := _best(ours)) and best.number == version.number:
-                self._offer(stage, version, awaits_playoff=version.evidence.is_provisional)
+                if offers:
+                    offers.settle(rival or version, None if rival else event.sweeps_best)
+            elif offers and (best := _best(ours)) and best.number == version.number:
+                offers.offer(version)
             if card_errors or is_repeat:  # A description that fails must not hold the stage up.
                 self._write_card_again(event, version)
         finally:
@@ -175,28 +178,6 @@ class Registrar:
             )
         return not was_rewritten
 
-    def _offer(self, stage: str, version: Version, **terms: Any) -> None:
-        try:
-            offer = offer_stage(self._delivery.store.client, stage, version, **terms)
-        except Exception as error:
-            if classify(error) is Fault.BLOCKED:
-                raise
-            raise RLTrackingError(
-                f"it is registered as {version.uri}, but {stage} could not be moved to it: {error}"
-            ) from error
-        notices, holder = self._delivery.notices, offer.judged_by_training
-        was_to_play = version.evidence.own_playoff or version.evidence.is_provisional
-        if holder and was_to_play and not terms.get("awaits_playoff"):
-            keeper = holder if offer.why_it_stays else version
-            notices.warn(
-                f"Version {holder.number} of {holder.name!r} held {stage}, and met this sweep's "
-                "checkpoints in no playoff, so training scores decide: the stage is with version "
-                f"{keeper.number}.",
-                no_playoff_cause(self._sweep.key or ""),
-            )
-        elif offer.why_it_stays and not (holder and was_to_play):
-            notices.warn(offer.why_it_stays, f"stage stays {version.name}")
-
     def _write_card_again(self, event: Register, version: Version) -> None:
         client, kind = self._delivery.store.client, event.description["kind"]
         try:
@@ -219,30 +200,15 @@ class Registrar:
         if self._sweep.keep == 0 or not self._sweep.key:
             return None
         self._fill_the_stage()
-        holder = None
-        with self._minding_the_stage():
-            holder = self._final_holder()
+        holder = next(iter(self._leading), None)
+        if stage := self._stage():
+            holder = None
+            with self._minding_the_stage():
+                holder = stage.final_holder(self._name, lambda: _best(self._ours()))
         self._pruner.prune_at_last(self._ours, self._sweep.keep)
         if holder is None:
             return None
         return Holding(self._other_env, holder.name, holder.number, dict(holder.tags))
-
-    def _final_holder(self) -> Version | None:
-        """The stage's holder, once a best that waited in vain for its playoff has had its turn."""
-        client, stage = self._delivery.store.client, self._sweep.stage
-        if not stage:
-            return next(iter(self._leading), None)
-        holder = holder_of(client, self._name, stage)
-        if holder and holder.evidence.measurements and not self._delivery.is_training.is_set():
-            best = _best(self._ours())
-            if (
-                best
-                and best.evidence.is_provisional
-                and offer_tag(alias_for(stage)) not in best.tags
-            ):
-                self._offer(stage, best)
-                return holder_of(client, self._name, stage)
-        return holder
 
     def _fill_the_stage(self) -> None:
         stage, notices = self._sweep.stage, self._delivery.notices

@@ -15,7 +15,6 @@ from rl_tracking.registry import Version
 from rl_tracking.scores import merit
 from rl_tracking.selection import (
     PROMOTED,
-    UNDECIDED,
     EpisodeScores,
     betting_estimate,
     estimate,
@@ -53,7 +52,7 @@ def contest(
                 advantage = betting_estimate(scores[0] - scores[1], -widest, widest, confidence)
             else:
                 advantage = paired_difference(scores[0], scores[1], confidence)
-            if judge(advantage, margin) != UNDECIDED:
+            if not advantage.low <= margin <= advantage.high:
                 break
 
     settings = settings_of(evaluator)

@@ -12,6 +12,7 @@ from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
 from rl_tracking.selection import DEFAULT_BUDGET, SMALLEST_BUDGET
 
 _FEWEST_SECONDS, _SHARE_OF_THE_SWEEP = 20, 0.05
+_AS_GOOD_AS_NO_LIMIT_S = 4e6  # Windows cannot wait longer.
 _ELSEWHERE = {
     "register_as": "the playoff registers its winner under model_name",
     "episodes": "give budget, the number of episodes in all",
@@ -51,4 +52,5 @@ class PlayoffTerms:
         return terms
 
     def seconds_for(self, sweep_seconds: float) -> float:
-        return self.timeout or max(_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds)
+        seconds = self.timeout or max(_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds)
+        return min(seconds, _AS_GOOD_AS_NO_LIMIT_S)

@@ -88,7 +88,8 @@ class Promotion:
             limit = "The interval allows for any score from {:g} to {:g}, however rare.".format(
                 *evidence["bounds"]
             )
-            limit += " More episodes may decide." * (self.verdict == "not distinguishable")
+            if evidence["advantage_low"] <= evidence["margin"] <= evidence["advantage_high"]:
+                limit += " More episodes may decide."
         return f"{outcome}\n{numbers}\n{limit}"
 
 

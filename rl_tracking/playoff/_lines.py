@@ -97,8 +97,8 @@ def _about_the_playoff(
     verdict: "Verdict", ending: Ending, holding: Holding | None
 ) -> Iterator[str]:
     winner, score = next(iter(verdict.scores.items()))
-    measured = Evidence(holding.tags).measurements if holding else []
-    is_holder = any((each.mean, each.episodes) == (score.mean, score.episodes) for each in measured)
+    placing = Evidence(holding.tags).playoff_of(ending.top.key) if holding else None
+    is_holder = placing and (placing.contest, placing.place) == (ending.contest, 1)
     who = "It" if is_holder else f"The checkpoint of {ending.labels[winner]}"
     cost = f"{verdict.episodes} episodes in {ending.seconds:.0f} s"
     cost += ", shortened to fit confirm's timeout" if verdict.was_shortened else ""

@@ -23,7 +23,7 @@ from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.results import PlainConfig
 from rl_tracking.scores import Placing, Score, top_k
-from rl_tracking.tracker import Shortlisted, TopK, Tracker, now_ms
+from rl_tracking.tracker import Shortlisted, TopK, now_ms
 
 if TYPE_CHECKING:
     from rl_tracking.evaluation import Crew, Verdict
@@ -42,16 +42,17 @@ class Ending:
     model: str | None  # None while only MLflow knows the experiment's name
     verdict: "Verdict | None" = None
     labels: list[str] = field(default_factory=list)  # Of the entrants
+    contest: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     seconds: float = 0
     failure: str = "it was interrupted"
     advice: list[str] = field(default_factory=list)  # Flags for playing the same rules later
 
 
 def hold_playoffs(
-    endings: list[Ending], plan: Plan, tracker: Tracker, session: Session, notices: Notices
+    endings: list[Ending], plan: Plan, trained_s: float, session: Session, notices: Notices
 ) -> None:
     """Give each ending its verdict, or the reason why it has none. Ctrl-C ends this."""
-    limit = plan.terms.seconds_for(tracker.elapsed())
+    limit = plan.terms.seconds_for(trained_s)
     end = time.monotonic() + _PLAYING * limit
     with interruptible(), ExitStack() as cleanup:
         workers = plan.terms.options.get("max_concurrent")
@@ -60,7 +61,7 @@ def hold_playoffs(
         for number, ending in enumerate(endings, 1):
             deadline = end - (len(endings) - number) * _KEPT_FOR_EACH_ENV * limit / len(endings)
             try:
-                _Playoff(ending, plan, session, notices).hold(tracker, crew, deadline)
+                _Playoff(ending, plan, session, notices).hold(crew, deadline)
             except (Exception, SystemExit) as error:
                 logger.debug("%s", masked(traceback.format_exc(), notices.secrets))
                 kind = "" if isinstance(error, RLTrackingError) else f"{type(error).__name__}: "
@@ -74,7 +75,7 @@ class _Playoff:
         self._ending, self._terms = ending, plan.terms
         self._session, self._notices = session, notices
 
-    def hold(self, tracker: Tracker, crew: Callable[[], "Crew"], deadline: float) -> None:
+    def hold(self, crew: Callable[[], "Crew"], deadline: float) -> None:
         ending, began = self._ending, time.monotonic()
         shortlist = ending.top.shortlist
         if not (shortlist and shortlist.is_playable):
@@ -112,12 +113,12 @@ class _Playoff:
         with self._notices.guard("describing the playoff"):
             winner, score = next(iter(verdict.scores.items()))
             summary = f"**Playoff winner: {markdown_text(labels[winner])}**\n\n- Score: {score}"
-            tracker.describe_playoff(ending.top, summary, verdict.files)
+            ending.top.describe_playoff(summary, verdict.files)
 
     def _ask(self, request: RivalRequest, seconds: float) -> Rival:
         """The stage's holder. If no answer comes, the sender says later what that has meant."""
         answer = self._session.ask_for_rival(request)
-        if not (answer and wait([answer], min(seconds, 3600)).done):
+        if not (answer and wait([answer], seconds).done):
             return Rival(None)
         self._ending.model = answer.result().model or self._ending.model
         return answer.result()
@@ -127,7 +128,7 @@ class _Playoff:
     ) -> None:
         top, first = self._ending.top, bool(rival.folder)
         keys = [rival.key] * first + [each.key for each in own]
-        contest, time_ms = uuid.uuid4().hex[:12], now_ms()
+        contest, time_ms = self._ending.contest, now_ms()
         standings = {
             keys[index]: replace(score, placing=Placing(contest, time_ms, place, top.key)).to_tags()
             for place, (index, score) in enumerate(verdict.scores.items(), 1)

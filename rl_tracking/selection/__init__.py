@@ -1,7 +1,7 @@
 """Internal: choosing by episode scores. It is pure, and plays no episode."""
 
 from rl_tracking.selection._betting import betting_estimate
-from rl_tracking.selection._gate import PROMOTED, UNDECIDED, judge
+from rl_tracking.selection._gate import PROMOTED, judge
 from rl_tracking.selection._halving import select, split_budget
 from rl_tracking.selection._intervals import (
     LOW_QUANTILE,
@@ -24,7 +24,6 @@ __all__ = [
     "LOW_QUANTILE",
     "PROMOTED",
     "SMALLEST_BUDGET",
-    "UNDECIDED",
     "EpisodeScores",
     "Estimate",
     "OutOfTimeError",

@@ -2,10 +2,10 @@
 
 from rl_tracking.selection._intervals import Estimate
 
-PROMOTED, UNDECIDED = "promoted", "not distinguishable"
+PROMOTED = "promoted"
 
 
 def judge(advantage: Estimate, margin: float) -> str:
     if advantage.low > margin:
         return PROMOTED
-    return "worse" if advantage.high < min(margin, 0) else UNDECIDED
+    return "worse" if advantage.high < min(margin, 0) else "not distinguishable"

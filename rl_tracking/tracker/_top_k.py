@@ -1,15 +1,28 @@
-"""The top k checkpoints of one of a sweep's envs, and their Register events."""
+"""The top k checkpoints of one of a sweep's envs, and the events that register or confirm them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rl_tracking import flavor
-from rl_tracking.delivery import Confirm, Register, Staged, bytes_in, link_tree, ranking_key
+from rl_tracking.delivery import (
+    Annotate,
+    Confirm,
+    Register,
+    Staged,
+    Upload,
+    bytes_in,
+    link_tree,
+    ranking_key,
+)
+from rl_tracking.registry import safe_model_name
 from rl_tracking.scores import Objective, Score, Tag, merit, top_k
+from rl_tracking.store import DESCRIPTION_TAG
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._shortlist import Shortlist, Shortlisted
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import KeptCheckpoint, RankingState, SweepState
+from rl_tracking.tracker._summary import sweep_description
 from rl_tracking.tracker._trial import CheckpointRef
 
 
@@ -92,6 +105,22 @@ class TopK:
         self._sink.append(
             Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=self.best_score)
         )
+
+    def describe_playoff(self, summary: str, tables: Mapping[str, str]) -> None:
+        """Put a playoff's outcome, in Markdown, and its tables on the sweep's run."""
+
+        def write(folder: Path) -> None:
+            folder = (
+                folder / "playoff" / (safe_model_name(self.other_env) if self.other_env else "")
+            )
+            folder.mkdir(parents=True)
+            for name, text in tables.items():
+                (folder / name).write_text(text, "utf-8", "backslashreplace")
+
+        self.ranking.summary = f"{summary}\n\n{self.ranking.summary}"
+        run, description = self._sweep.key, sweep_description(self._sweep.rankings)
+        self._sink.append(Annotate(run, {DESCRIPTION_TAG: description}))
+        self._sink.append(Upload(run, self._sink.stage(write).name))
 
     def _event(
         self, checkpoint: CheckpointRef, score: Score | None, staged: Staged, stage: str | None

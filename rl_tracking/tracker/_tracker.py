@@ -3,12 +3,11 @@
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
-from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking._secrets import masked
 from rl_tracking._text import digest, storable
-from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start, Upload
+from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
 from rl_tracking.registry import Version
 from rl_tracking.results import (
     CHECKPOINT_SCORE,
@@ -19,7 +18,6 @@ from rl_tracking.results import (
     fresh_metrics,
     is_searched,
     leaves,
-    safe_part,
 )
 from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
 from rl_tracking.store import DESCRIPTION_TAG, KEY_TAG, KIND_TAG
@@ -103,24 +101,6 @@ class Tracker:
     def scored_rankings(self) -> list[TopK]:
         """The top k of each env that has a score."""
         return [top for top in self._rankings if top.ranking.best is not None]
-
-    def describe_playoff(self, top: TopK, summary: str, files: Mapping[str, str]) -> None:
-        """Put a playoff's outcome, in Markdown, and its tables on the sweep's run."""
-
-        def write(folder: Path) -> None:
-            tables = (
-                folder
-                / "playoff"
-                / (safe_part(top.other_env).replace("/", "_") if top.other_env else "")
-            )
-            tables.mkdir(parents=True)
-            for name, text in files.items():
-                (tables / name).write_text(text, "utf-8", "backslashreplace")
-
-        top.ranking.summary = f"{summary}\n\n{top.ranking.summary}"
-        key, description = self._state.key, sweep_description(self._state.rankings)
-        self._sink.append(Annotate(key, {DESCRIPTION_TAG: description}))
-        self._sink.append(Upload(key, self._sink.stage(write).name))
 
     def start_sweep(self, name: str, first: TrialInfo, time_ms: int) -> None:
         """Open the parent run, before any trial."""

@@ -111,5 +111,5 @@ def test_one_that_fails_is_out_even_as_the_winner():
 def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, target):
     command = [sys.executable, BENCHMARKS / "selection.py", BENCHMARKS / f"sweeps/{table}.csv"]
     figures = json.loads(subprocess.check_output(command).splitlines()[-1])
-    assert figures["shortfall"] <= min(target, figures["released"], figures["last"])
+    assert figures["shortfall"] <= min(target, *map(figures.get, ["released", "last", "halving"]))
     assert figures["coverage"] >= 0.93
