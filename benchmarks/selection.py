@@ -7,6 +7,7 @@ seed. A row's mean is its truth. Each resampling scores every checkpoint on 5 se
 would, and passes those scores through the product's own shortlist and playoff.
 """
 
+import csv
 import json
 import sys
 from collections.abc import Callable
@@ -32,15 +33,17 @@ RULES = (
 def read(path: str) -> tuple[list[str], np.ndarray]:
     """Each checkpoint's trial and returns, in the order in which parallel trials report them."""
     try:
-        table = pd.read_csv(path, dtype={"trial": str}).dropna(how="all")
+        table = pd.read_csv(path, sep=None, engine="python", dtype=str, encoding="utf-8-sig")
+        table = table.dropna(how="all").dropna(how="all", axis="columns")
+        table.columns = table.columns.str.strip().str.lower()
         table = table.sort_values("iteration", kind="stable", key=pd.to_numeric)
         returns = table.drop(columns=["trial", "iteration"]).to_numpy(float)
         if not returns.size or not np.isfinite(returns).all() or table["trial"].isna().any():
             raise ValueError("a cell is empty, or there are no returns")
-    except (OSError, KeyError, ValueError) as error:
+    except (OSError, KeyError, ValueError, csv.Error) as error:
         sys.exit(
-            f"Cannot read {path} ({type(error).__name__}: {error}). Give comma-separated UTF-8 "
-            "with the columns trial, iteration, and a number for each seed."
+            f"Cannot read {path} ({type(error).__name__}: {error}). Give a UTF-8 table whose "
+            "first line names trial, iteration and each seed, with plain numbers such as -12.5."
         )
     return list(table["trial"]), returns
 
