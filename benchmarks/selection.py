@@ -60,7 +60,8 @@ def confirmed(trials: list[str], scores: list[float], seen: Callable) -> tuple[i
     def play(indexes, episodes, is_final):
         return {index: seen(rows[index], episodes) for index in indexes}
 
-    standings = play_off(play, list(map(field.index, candidates.by_need())), DEFAULT_BUDGET)
+    by_need = list(map(field.index, candidates.by_need()))
+    standings = play_off(play, by_need, DEFAULT_BUDGET, worst=candidates.worst)
     winner = rows[standings.order[0]]
     return winner, standings.score
 

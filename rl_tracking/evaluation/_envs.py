@@ -86,6 +86,12 @@ def env_of(
     return env or absent_name(stored) or stored, merged(config, env_config or {})
 
 
+def is_registered_here(name: str) -> bool:
+    """Whether this program has registered an env's name, which another would then not know."""
+    spec = gymnasium.registry.get(name)
+    return bool(_from_tune(name) or (spec and not str(spec.entry_point).startswith("gymnasium.")))
+
+
 def env_factory(
     choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any] | None
 ) -> tuple[Callable[[], Any], str, Task, bool]:

@@ -103,9 +103,10 @@ class Referee:
         self._seed = drawn if terms.seed is None else int(terms.seed)
         self._cost: float | None = None  # A worker's seconds for an episode
 
-    def hold(self, by_need: Sequence[int], defender: int | None) -> Verdict:
+    def hold(self, by_need: Sequence[int], defender: int | None, worst: float) -> Verdict:
         """Play until there is a verdict, or raise PlayoffError."""
         terms = self._terms
+        is_training_scale = terms.env is None and not terms.options.keys() & {"metric", "mode"}
         try:
             with self._evaluator:
                 standings = play_off(
@@ -115,6 +116,7 @@ class Referee:
                     terms.final_episodes,
                     defender=defender,
                     affordable=self._affordable,
+                    worst=worst if is_training_scale else math.inf,
                 )
         except OutOfTimeError:
             raise PlayoffError(self._why_late()) from None

@@ -1,6 +1,6 @@
 """What `confirm` asks of a playoff, checked when the callback is built."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any
 
@@ -8,7 +8,13 @@ from pydantic import Field
 
 from rl_tracking._validation import Number, Whole, checked, checked_fields
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
+from rl_tracking.evaluation._options import (
+    RETURN,
+    SEED_LIMIT,
+    EvaluationOptions,
+    is_built_in,
+    whole,
+)
 from rl_tracking.selection import DEFAULT_BUDGET, SMALLEST_BUDGET
 
 _FEWEST_SECONDS, _SHARE_OF_THE_SWEEP = 20, 0.05
@@ -32,7 +38,7 @@ class PlayoffTerms:
     seed: int | None = None
     timeout: Annotated[Number | None, Field(gt=0), "give a number of seconds above 0"] = None
     shortlist_bytes: Annotated[Number, Field(ge=0), "give a number of bytes, such as 10e9"] = 2e9
-    env: Any = None
+    env: Annotated[str | Callable[..., Any] | None, "give an id, a class or a factory"] = None
     options: Mapping[str, Any] = field(default_factory=dict)  # Those of EvaluationOptions
 
     @classmethod
@@ -44,12 +50,20 @@ class PlayoffTerms:
         shared = [each.name for each in fields(EvaluationOptions)]
         options = {name: given.pop(name) for name in shared if name in given}
         terms = cls(**checked_fields(cls, given | {"options": options}, shared))
-        EvaluationOptions.of(**options | {"metric": None})  # `instrument` may bring that metric.
+        is_name = isinstance(options.get("metric"), str)  # `instrument` may bring that metric.
+        EvaluationOptions.of(**options | ({"metric": None} if is_name else {}))
         if terms.final_episodes is not None:
             checked("final_episodes", terms.final_episodes, whole(2, terms.budget - 4))
         if terms.seed is not None:
             checked("seed", terms.seed, whole(0, SEED_LIMIT - 2 * terms.budget))
         return terms
+
+    @property
+    def borrowed_metric(self) -> str | None:
+        """The metric that it names, if only `instrument` can have the function for it."""
+        metric: str = self.options.get("metric", RETURN)
+        is_known = is_built_in(metric) or metric in self.options.get("episode_metrics", ())
+        return None if is_known else metric
 
     def seconds_for(self, sweep_seconds: float) -> float:
         seconds = self.timeout or max(_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds)

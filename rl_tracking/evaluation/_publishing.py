@@ -75,6 +75,7 @@ def publish(
                     placing = placings.get(row.checkpoint)
                     again = replace(remeasurement_of(row, settings), run_id=run_id, placing=placing)
                     add_remeasurement(candidate.client, candidate.version, again)
+        _say_what_does_not_rank(rows, versions, placings)
         status = "FINISHED"
     finally:
         client.set_terminated(run_id, status)
@@ -149,6 +150,20 @@ def _placings(
             if candidate.label in own:
                 placings[candidate.label] = Placing(f"{run_id}-{number}", now, place)
     return placings
+
+
+def _say_what_does_not_rank(
+    rows: Sequence[Row], versions: Mapping[str, Registered], placings: Mapping[str, Placing]
+) -> None:
+    unplaced = [row.checkpoint for row in rows if not (row.error or row.checkpoint in placings)]
+    scored = [name for name in unplaced if name in versions and versions[name].version.tagged_score]
+    if scored:
+        logger.warning(
+            "rl_tracking: %d version(s), such as %s, were not played on their own env and config, "
+            "or not ranked by their own metric and mode. So they keep their order.",
+            len(scored),
+            scored[0],
+        )
 
 
 def remeasurement_of(row: Row, settings: Mapping[str, Any]) -> Remeasurement:

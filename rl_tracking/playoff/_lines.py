@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_tracking._secrets import MASK, masked
-from rl_tracking.delivery import Destination, Holding, shell_command
+from rl_tracking._text import number_text
+from rl_tracking.delivery import Destination, Holding
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.scores import Evidence, Tag, sample_text
@@ -31,28 +32,6 @@ def opening_line(destination: Destination, journal: Path, *, offline: bool) -> s
         server = re.sub(r"//[^/]*@", "//", uri).partition("?")[0].rstrip("/")
         return f"Runs go to {experiment} at {server}/#/experiments{f'/{number}' if number else ''}"
     return f"Runs go to {experiment} in {destination}."
-
-
-def why_no_playoff(ending: Ending, status: str, plan: Plan, options: TrackingOptions) -> str | None:
-    """For a playoff that was planned and has no verdict: why, and how to finish it later."""
-    is_playable = ending.top.shortlist and ending.top.shortlist.is_playable
-    if ending.verdict or not (is_playable or plan.is_asked_for):
-        return None
-    reason = {"KILLED": "training was interrupted", "FAILED": "training failed"}.get(status)
-    line = (
-        f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no verdict: "
-        f"{reason or ending.failure}. Training scores decide, so the provisional choice stands."
-    )
-    if not is_playable:
-        return line
-    if reason and plan.can_be_restored and plan.shortlists:
-        line += f" Tuner.restore goes on with the shortlist in {plan.shortlists.folder}."
-    flags = ["--budget", str(plan.terms.budget), *ending.advice, "--publish"]
-    flags += ["--promote", options.stage] if options.stage else []
-    for name, uri in _stores(options).items():
-        flags += [f"--{name.replace('_', '-')}", uri]
-    command = shell_command("evaluate", f"models:/{ending.model or 'NAME'}", *flags)
-    return f"{line} To finish it later with the registered versions, run: {command}"
 
 
 def closing_lines(
@@ -109,9 +88,15 @@ def _about_the_playoff(
     if not verdict.is_fresh:
         line += " No time was left to measure it on unused seeds, so that may be too high."
     yield line
-    if names := [ending.labels[index] for index in verdict.tied]:
-        more = len(names) - _MOST_TIES_NAMED
-        listed = "; ".join(names[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
+    # One that left after a few episodes may be among them, so each says how many it played.
+    ties = [
+        f"{ending.labels[index]} ({number_text(tie.mean)} over {tie.episodes:g} episodes)"
+        for index, tie in verdict.scores.items()
+        if index in verdict.tied
+    ]
+    if ties:
+        more = len(ties) - _MOST_TIES_NAMED
+        listed = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
         yield f"These could not be told from it: {listed}."
     if verdict.is_better_sampled:
         yield (
@@ -120,14 +105,14 @@ def _about_the_playoff(
         )
 
 
-def _stores(options: TrackingOptions) -> dict[str, str]:
+def stores_of(options: TrackingOptions) -> dict[str, str]:
     """The URIs that the user gave, and that have no secret in them."""
     uris = {"tracking_uri": options.tracking_uri, "registry_uri": options.registry_uri}
     return {name: uri for name, uri in uris.items() if uri and MASK not in uri}
 
 
 def _loading_line(model: str, holding: Holding | None, acts: bool, options: TrackingOptions) -> str:
-    store = "".join(f", {name}={uri!r}" for name, uri in _stores(options).items())
+    store = "".join(f", {name}={uri!r}" for name, uri in stores_of(options).items())
     if acts:
         stage = f", stage={options.stage!r}" if options.stage else ""
         return f"policy = rl_tracking.load_best_model({model!r}{stage}{store})"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking.evaluation import PlayoffTerms
-from rl_tracking.rllib import is_external, on_new_stack
+from rl_tracking.rllib import instrument_options, is_external, on_new_stack
 from rl_tracking.tracker import ShortlistPlace, TrackingOptions, TrialInfo
 
 _SUFFIX = ".shortlist"
@@ -55,6 +55,12 @@ class Plan:
             return "only checkpoints of RLlib's new API stack can play"
         if self.acts and self.terms.env is None and is_external(first.config):
             return "the env is external or absent (confirm={'env': ...} names one to play)"
+        metric = self.terms.borrowed_metric
+        if metric and first.is_rllib and not instrument_options(first.config).function_for(metric):
+            return (
+                f"confirm's metric {metric!r} is not 'return', 'length', 'agents/ID/return', or a "
+                "name in its episode_metrics or in instrument()"
+            )
         return None
 
     def remove_shortlists(self) -> None:

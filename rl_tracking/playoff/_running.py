@@ -1,6 +1,5 @@
 """From a sweep's shortlists to verdicts in its journal. Nothing here raises into training."""
 
-import json
 import tempfile
 import time
 import traceback
@@ -16,12 +15,11 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking import evaluation
 from rl_tracking._interrupts import interruptible
 from rl_tracking._notices import Notices, logger
-from rl_tracking._secrets import MASK, masked
+from rl_tracking._secrets import masked
 from rl_tracking._text import markdown_text, printable_line
 from rl_tracking.delivery import Rival, RivalRequest, Session, no_playoff_cause
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._plan import Plan
-from rl_tracking.results import PlainConfig
 from rl_tracking.scores import Placing, Score, top_k
 from rl_tracking.tracker import Shortlisted, TopK, now_ms
 
@@ -45,7 +43,8 @@ class Ending:
     contest: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     seconds: float = 0
     failure: str = "it was interrupted"
-    advice: list[str] = field(default_factory=list)  # Flags for playing the same rules later
+    env_config: Mapping[Any, Any] | None = None  # What all were to play
+    lacks_a_metric: bool = False  # Whether episodes cannot give the score
 
 
 def hold_playoffs(
@@ -86,9 +85,12 @@ class _Playoff:
         )
         if not (newest and best and best.score):
             raise RLTrackingError("no checkpoint with a score could be kept on the local disk")
-        ending.advice = ["--metric", "return"]  # Unless the next line shows that it is needless
-        rules = evaluation.rules_for(newest.folder, best.score.objective, self._terms)
-        ending.advice = _flags_for(rules[1].env_config)
+        try:
+            rules = evaluation.rules_for(newest.folder, best.score.objective, self._terms)
+        except evaluation.PlayoffError:
+            ending.lacks_a_metric = True
+            raise
+        ending.env_config = rules[1].env_config
 
         with tempfile.TemporaryDirectory(
             prefix="rl-tracking-", ignore_cleanup_errors=True
@@ -104,7 +106,7 @@ class _Playoff:
                 )
                 by_need = [0, *(index + 1 for index in by_need)]
             referee = evaluation.Referee(entrants, rules, self._terms, workers, deadline)
-            verdict = referee.hold(by_need, 0 if rival.folder else None)
+            verdict = referee.hold(by_need, 0 if rival.folder else None, shortlist.worst_merit)
 
         labels = [entrant.label for entrant in entrants]
         self._record(verdict, own, rival, best.score)
@@ -156,11 +158,3 @@ def _label(entrant: Shortlisted) -> str:
     checkpoint = entrant.checkpoint
     copies = f" after {checkpoint.exploits} PBT copies" if checkpoint.exploits else ""
     return f"trial {checkpoint.tags.get('trial_id')} at iteration {checkpoint.iteration}{copies}"
-
-
-def _flags_for(env_config: Mapping[Any, Any] | None) -> list[str]:
-    """The flag that has every version play this config, if a command line can hold it."""
-    plain = PlainConfig(env_config or {}).data
-    text = json.dumps(plain)
-    is_exact = plain and MASK not in text and len(text) < 300 and repr(plain) == repr(env_config)
-    return ["--env-config", text] if is_exact else []

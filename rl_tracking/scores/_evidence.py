@@ -65,7 +65,8 @@ class Remeasurement:
 
     @property
     def is_constant(self) -> bool:
-        return self.ci_low == self.ci_high and self.episodes > 1
+        """Only equal scores have their mean at an end of their interval."""
+        return self.mean in (self.ci_low, self.ci_high) and self.episodes > 1
 
     def __str__(self) -> str:
         interval = interval_text(self.ci_low, self.ci_high)

@@ -12,6 +12,8 @@ EpisodeScores = np.ndarray[Any, np.dtype[np.float64]]
 LOW_QUANTILE = 0.1
 # Fewer scores than this often take two values by chance.
 _FEWEST_FOR_TWO_OUTCOMES = 5
+# Fewer exceptions from one usual score than this do not show what a failure can cost.
+_FEWEST_EXCEPTIONS = 5
 
 
 class Estimate(NamedTuple):
@@ -35,17 +37,23 @@ def estimate(scores: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
     return Estimate(float(np.mean(scores)), loss + low * (win - loss), loss + high * (win - loss))
 
 
-def estimate_again(fresh: EpisodeScores, earlier: EpisodeScores) -> Estimate:
+def estimate_again(fresh: EpisodeScores, earlier: EpisodeScores, worst: float) -> Estimate:
     """The mean of a winner's `fresh` scores, with an interval that also heeds its `earlier` ones.
 
     Those chose it, so their mean is lucky. But they may hold a rare failure that the fresh lack.
+    If it nearly always scores the same, an unseen failure may score the `worst` of any policy.
     """
-    own, every = estimate(fresh), np.concatenate([earlier, fresh])
-    if len(fresh) < 2 or np.ptp(every) == 0 or _outcomes(every) == _outcomes(fresh) is not None:
-        return own
-    below, above = _margins(every, len(fresh), CONFIDENCE)
-    low, high = np.clip([own.mean - below, own.mean + above], every.min(), every.max())
-    return Estimate(own.mean, min(own.low, float(low)), max(own.high, float(high)))
+    (mean, low, high), every = estimate(fresh), np.concatenate([earlier, fresh])
+    if len(fresh) < 2:
+        return Estimate(mean, low, high)
+    outcomes = _outcomes(fresh)
+    if np.ptp(every) and not (outcomes and outcomes == _outcomes(every)):
+        below, above = _margins(every, len(fresh), CONFIDENCE)
+        ends = np.clip([mean - below, mean + above], every.min(), every.max())
+        low, high = min(low, float(ends[0])), max(high, float(ends[1]))
+    if np.sum(every != np.median(every)) < min(_FEWEST_EXCEPTIONS, len(every) / 2):
+        low = min(low, mean - unseen_rate(len(fresh)) * (mean - worst))
+    return Estimate(mean, low, high)
 
 
 def paired_difference(

@@ -56,16 +56,18 @@ def play_off(
     *,
     defender: int | None = None,
     affordable: Callable[[], float] = lambda: math.inf,
+    worst: float = math.inf,
 ) -> Standings:
     """Drop the worst third round by round, then measure the winner on episodes not yet played.
 
     Candidates are numbered from the one that training favours most. If there is no room for all,
     the first of `by_need` play. The `defender` reaches the last round unless it is clearly worse.
-    `affordable` says how many more episodes the time allows.
+    `affordable` says how many more episodes the time allows. `worst` is the lowest score
+    that training saw, which hints at the cost of a failure.
     """
     playoff = _Playoff(play, len(by_need), budget, final_episodes, affordable)
     playoff.choose(by_need, defender)
-    return playoff.measure()
+    return playoff.measure(worst)
 
 
 def _next_size(size: int) -> int:
@@ -180,7 +182,13 @@ class _Playoff:
             return len(scores) >= 2 * _FEWEST_FOR_CLEAR
         return paired_difference(scores, self._scores[leader], _CLEAR_CONFIDENCE).high < 0
 
-    def measure(self) -> Standings:
+    def _failure(self, worst: float) -> float:
+        """What an unseen failure may score. There is none if weights matter and seeds do not."""
+        lows = {float(scores.min()) for scores in self._scores.values()}
+        is_deterministic = len(lows) > 1 and not any(map(np.ptp, self._scores.values()))
+        return math.inf if is_deterministic else min(worst, *lows)
+
+    def measure(self, worst: float) -> Standings:
         """Measure the winner. If it fails now, the runner-up takes its place."""
         order, (_, wanted, spare) = self._alive + self._dropped, self._shares()
         is_short = self._has_timed_out or self._spent + self._affordable() < self._budget
@@ -197,7 +205,9 @@ class _Playoff:
         return Standings(
             order,
             range(first, first + len(fresh)),
-            estimate_again(fresh, self._scores[order[0]]) if len(fresh) else None,
+            estimate_again(fresh, self._scores[order[0]], self._failure(worst))
+            if len(fresh)
+            else None,
             min(spare, len(fresh), self._budget - self._spent),
             is_short or len(fresh) < wanted,
         )

@@ -34,6 +34,7 @@ class Candidates:
 
     def __init__(self, size: int, keep_top_k: int | None) -> None:
         self.kept: list[Candidate] = []  # Oldest first
+        self.worst = math.inf  # Of all merits that were noted
         self._top = min(keep_top_k or size, size // 2)  # These are the registered versions.
         self._lasts = max(1, size // 4)
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_NEIGHBOURS + 1))
@@ -41,6 +42,7 @@ class Candidates:
     def note_score(self, lineage: str, merit: float) -> None:
         """Note each score, whether or not it has a checkpoint, and before that is offered."""
         self._recent[lineage].append(merit)
+        self.worst = min(self.worst, merit)
         for candidate in self.kept:
             if candidate.awaited and candidate.lineage == lineage:
                 candidate.nearby.append(merit)

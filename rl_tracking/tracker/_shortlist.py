@@ -99,6 +99,10 @@ class Shortlist:
     def note_score(self, checkpoint: CheckpointRef, score: Score) -> None:
         self._candidates.note_score(checkpoint.lineage, score.merit)
 
+    @property
+    def worst_merit(self) -> float:
+        return self._candidates.worst
+
     def forget(self, checkpoint: CheckpointRef) -> None:
         """Drop what is known of a trial that has ended with this checkpoint."""
         self._candidates.forget(checkpoint.lineage)

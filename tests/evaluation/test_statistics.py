@@ -182,10 +182,10 @@ def test_the_gap_between_two_win_rates_is_covered_at_ten_episodes():
 
 def test_a_winners_interval_heeds_a_failure_from_its_selection():
     fresh = np.full(60, 500.0)
-    mean, low, high = estimate_again(fresh, np.array([500.0] * 40 + [20, 150]))
+    mean, low, high = estimate_again(fresh, np.array([500.0] * 40 + [20, 150]), 500)
     assert low < 490 and mean == high == 500
-    assert estimate_again(fresh, fresh) == (500, 500, 500)
-    assert estimate_again(wins(9), wins(2)) == estimate(wins(9))
+    assert estimate_again(fresh, fresh, 500) == (500, 500, 500)
+    assert estimate_again(wins(9), wins(2), 0) == estimate(wins(9))
 
 
 def test_bounds_hold_the_stated_rate_under_a_rare_costly_failure():

@@ -91,7 +91,9 @@ def test_the_truly_best_is_staged_and_leads_everywhere(sweep, store, client, cap
 
     said = capsys.readouterr().err
     assert "Offline: runs go to" in said and "iteration 2 won a playoff of 5" in said
-    assert "10 [10, 10] over 60 episodes with greedy actions" in said
+    assert re.search(
+        r"10 \[9\.\d+, 10\] over 60 episodes with greedy actions; all scored the", said
+    )
     assert "could not be told" not in said and "when it samples" not in said
 
 
@@ -102,7 +104,7 @@ def test_unscored_last_weights_win_offline_and_load_by_the_printed_line(sweep, s
     assert (best.stage, best.training_iteration, best.eval_mean) == ("Staging", 4, 10)
     assert table(store).score.isna()[0] and other.score == 88
     said = capsys.readouterr().err
-    assert "could not be told from it: trial a at iteration 3." in said
+    assert re.search(r"told from it: trial a at iteration 3 \(10 over \d+ episodes\)\.", said)
     scope = {"rl_tracking": __import__("rl_tracking")}
     exec(re.search(r"policy = .*", said)[0], scope)
     assert scope["policy"].predict([1e-2, -1])[0] == 1
@@ -272,7 +274,9 @@ def test_each_env_has_a_playoff_of_its_own(players, store):
 
 
 @slow
-def test_a_published_score_ranks_only_on_the_versions_own_objective_and_task(sweep, store, client):
+def test_a_published_score_ranks_only_on_the_versions_own_objective_and_task(
+    sweep, store, client, caplog
+):
     def publish(source="models:/toy", **options):
         evaluate_checkpoints(source, max_concurrent=1, tracking_uri=store, **options).publish()
         return list(table(store).score)
@@ -286,6 +290,7 @@ def test_a_published_score_ranks_only_on_the_versions_own_objective_and_task(swe
     assert not table(store).eval_ranks.any()
 
     assert publish() == [61, 88, 70] and table(store).eval_ranks.all()
+    assert sum("keep their order" in line for line in warnings(caplog)) == 2
     assert promote("toy", "Production", tracking_uri=store).version == 2
     assert publish("models:/toy/2") == publish(mode="min") == [61, 88, 70]
     assert "place 1 in a published evaluation" in client.get_model_version("toy", "2").description

@@ -68,6 +68,23 @@ def test_copies_of_a_lucky_policy_do_not_crowd_out_a_steady_one():
         assert Table([*[lottery] * 15, np.full(999, 70)]).hold().order[0] == 15
 
 
+@pytest.mark.parametrize(("rivals", "worst"), [(300, np.inf), (500, 20)])
+def test_the_interval_holds_for_a_winner_that_rarely_fails(rivals, worst):
+    """Most of these playoffs never see it fail. A rival or training shows what that may cost."""
+    scores = []
+    for seed in range(100):
+        random = np.random.default_rng(seed)
+        rarely = np.where(random.random((2, 999)) < 0.005, random.uniform(100, 500, 999), 500)
+        rarely[1] -= (500 - rivals) * random.random(999)
+        scores.append(Table(rarely).hold(worst=worst).score)
+    assert np.mean([score.low <= 499 <= score.high for score in scores]) >= 0.93
+    assert np.median([score.low for score in scores]) > 460
+
+
+def test_an_env_that_ignores_its_seed_gives_a_point():
+    assert Table(noisy([-13, -200], noise=0)).hold(worst=-5000).score == (-13, -13, -13)
+
+
 def test_training_breaks_near_ties_but_overrules_no_clear_episodes():
     firsts = [Table(noisy([0] * 16, seed=seed)).hold().order[0] for seed in range(200)]
     assert np.mean(firsts) < 6

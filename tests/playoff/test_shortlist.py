@@ -174,6 +174,8 @@ def external_runner():
         (lambda: {"env": None}, {"confirm": {"env": "CartPole-v1"}}, True, None),
         (external_runner, {}, False, None),
         (external_runner, {"confirm": True}, False, "external"),
+        (dict, {"confirm": {"metric": "retrun"}}, False, "metric 'retrun' is not"),
+        (dict, {"confirm": {"metric": "steps", "episode_metrics": {"steps": len}}}, True, None),
     ],
 )
 def test_when_a_playoff_is_planned(sweep, caplog, config, options, is_planned, said):
@@ -206,6 +208,8 @@ def test_checkpoints_that_cannot_act_are_not_kept_or_marked(sweep, client, caplo
         ({"final_episodes": 400}, "from 2 to 396"),
         ({"seed": -1}, "seed must be"),
         ({"mode": "best"}, "'max' or 'min'"),
+        ({"metric": 3}, "the name of an episode metric"),
+        ({"env": 3}, "an id, a class or a factory"),
         ({"episodes": 10}, "give budget"),
         ({"register_as": "x"}, "model_name"),
     ],

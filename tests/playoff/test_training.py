@@ -9,7 +9,16 @@ import pytest
 from ray import tune
 
 from rl_tracking import MLflowRLCallback, list_models, start_run
-from tests.support.playoffs import QUICK, Pulling, live_sweep, pulling, staged_arm, stand_in, train
+from tests.support.playoffs import (
+    QUICK,
+    Arms,
+    Pulling,
+    live_sweep,
+    pulling,
+    staged_arm,
+    stand_in,
+    train,
+)
 from tests.support.sweeps import tuner, warnings
 
 slow = pytest.mark.slow
@@ -111,6 +120,19 @@ def test_without_ray_or_with_its_cpus_in_own_runners_a_plain_loop_uses_a_child(s
     assert "is version 2 (trial" in done.stderr and "It scores 70 [70, 70]" in done.stderr
     assert staged_arm(store, "Chatty") == 1
     assert not Path(".rl_tracking").exists() and not list(Path("journals").iterdir())
+
+
+@slow
+def test_the_advice_for_a_registered_env_finishes_it_in_a_new_process(store, caplog, ray_session):
+    tune.register_env("Arms", Arms)
+    config = pulling([2, 1], level=1).environment("Arms")
+    loop(config, store, 2, confirm={"timeout": 0.1, "budget": 60, "env_config": {"level": 9}})
+    assert staged_arm(store) == 2
+    advice = warnings(caplog)[-1].partition("register 'Arms' and then run: ")[2]
+    registering = "from ray import tune; from tests.support.playoffs import Arms; "
+    registering += "tune.register_env('Arms', Arms); "
+    subprocess.run([sys.executable, "-c", registering + advice], check=True)
+    assert staged_arm(store) == 1
 
 
 def test_it_speaks_twice_with_a_link_and_suggests_a_playoff(server, name, capsys, ray_session):
