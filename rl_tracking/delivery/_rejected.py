@@ -70,8 +70,10 @@ class Rejected:
                 self._keep_files(Staged(self._source, event.staged))
             if isinstance(event, Register) and event.seal:
                 with suppress(FileNotFoundError):
+                    # The files of a journal's copy have new times, and nobody else's links.
+                    is_copy = Staged(self._source, event.staged).seal()[0] != event.seal[0]
                     identity = Staged(self.journal, event.staged).seal()[0]
-                    event = replace(event, seal=[identity, event.seal[-1]])
+                    event = replace(event, seal=None if is_copy else [identity, event.seal[-1]])
             # A write that fails may tear its line, so the next then starts a new segment.
             number = self._segments.pop(lane, None) or self.journal.next_segment(lane)
             self._append(self.journal.segment_path(lane, number).name, encode(event))

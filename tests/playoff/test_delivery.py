@@ -17,7 +17,9 @@ from tests.support.sweeps import DATA, warnings, weights
 @pytest.fixture
 def journal():
     """Its training scores are 88, 70 and none, and its playoff ended in the opposite order."""
-    return Journal(Path(shutil.copytree(DATA / "journal_v1_playoff", "copy/sweep")))
+    # As with `cp` or `scp`, the files get new times.
+    copy = shutil.copytree(DATA / "journal_v1_playoff", "copy/sweep", copy_function=shutil.copy)
+    return Journal(Path(copy))
 
 
 def send_to(journal, uri, name):
