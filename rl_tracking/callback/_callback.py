@@ -271,6 +271,9 @@ class MLflowRLCallback(Callback):
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
         if (recording := self._recording) is None:
             return
+        # A trial whose actor could not be reused fails with no hook.
+        for trial in [t for t in self._trials.values() if t.status == Trial.ERROR]:
+            self.on_trial_error(0, trials, trial)
         interrupted = bool(self._trials) or not all(trial.is_finished() for trial in trials)
         for trial in list(self._trials.values()):
             self._end(trial, trials, "KILLED")

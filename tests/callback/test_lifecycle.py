@@ -130,6 +130,20 @@ def test_trials_that_are_paused_or_stopped_early_finish(callback, fit, client, s
     assert statuses(client) == ["FINISHED"] * 7
 
 
+def test_a_trial_that_fails_with_no_hook_is_no_interruption(callback, fit, client):
+    class Stubborn(Climber):
+        def reset_config(self, config):
+            return config["lr"] == 1 and super().reset_config(config)  # The first cannot go on.
+
+    scheduler = population("synch")
+    settings = tune.TuneConfig(metric="height", mode="max", scheduler=scheduler, reuse_actors=True)
+    space, stop = {"lr": tune.grid_search([2, 1])}, {"training_iteration": 4}
+    trainable = tune.with_resources(Stubborn, {"cpu": 6})
+    results = fit(trainable, space, callback(metric="height"), settings, stop=stop)
+    assert len(results.errors) == 1
+    assert sorted(statuses(client)) == ["FAILED", "FINISHED", "FINISHED"]
+
+
 def test_stop_all_finishes_runs_and_a_callback_serves_twice(callback, fit, client):
     class StopAll(tune.Stopper):
         seen = 0
