@@ -52,6 +52,7 @@ class Holding:
     model: str
     number: int
     tags: dict[str, str] = field(default_factory=dict)
+    displaced: str | None = None  # Words for a confirmed holder that lost to it without playing
 
 
 def no_playoff_cause(ranking: str) -> str:

@@ -200,15 +200,16 @@ class Registrar:
         if self._sweep.keep == 0 or not self._sweep.key:
             return None
         self._fill_the_stage()
-        holder = next(iter(self._leading), None)
+        holder, displaced = next(iter(self._leading), None), None
         if stage := self._stage():
             holder = None
             with self._minding_the_stage():
                 holder = stage.final_holder(self._name, lambda: _best(self._ours()))
+                displaced = stage.displaced_unmet(holder) if holder else None
         self._pruner.prune_at_last(self._ours, self._sweep.keep)
         if holder is None:
             return None
-        return Holding(self._other_env, holder.name, holder.number, dict(holder.tags))
+        return Holding(self._other_env, holder.name, holder.number, dict(holder.tags), displaced)
 
     def _fill_the_stage(self) -> None:
         stage, notices = self._sweep.stage, self._delivery.notices

@@ -4,11 +4,22 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from rl_tracking.delivery._commands import shell_command
 from rl_tracking.delivery._faults import Fault, classify
 from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._playoffs import no_playoff_cause
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.registry import Offer, Version, alias_for, holder_of, offer_stage, offer_tag
+from rl_tracking.registry import (
+    Offer,
+    Version,
+    alias_for,
+    find_version,
+    holder_of,
+    moves_of,
+    offer_stage,
+    offer_tag,
+)
+from rl_tracking.scores import Tag
 
 
 @dataclass(frozen=True)
@@ -33,10 +44,12 @@ class StageOffers:
         """Offer the best, now that the playoff is over or will not come."""
         offer = self._make(best, sweeps_best=sweeps_best)
         if holder := offer.judged_by_training:
+            flags = "--episodes", "100", "--publish", "--promote", self.stage
             self.delivery.notices.warn(
                 f"Version {holder.number} of {holder.name!r} held {self.stage}, and met this "
-                "sweep's checkpoints in no playoff, so training scores decide: the stage is with "
-                f"version {(holder if offer.why_it_stays else best).number}.",
+                f"sweep's checkpoints in no playoff, so training scores decide ({offer.scores}): "
+                f"the stage is with version {(holder if offer.why_it_stays else best).number}. To "
+                f"have them play, run: {shell_command('evaluate', holder.uri, best.uri, *flags)}",
                 no_playoff_cause(self.ranking),
             )
         else:
@@ -52,6 +65,18 @@ class StageOffers:
                 self.settle(best)
                 return holder_of(client, name, self.stage)
         return holder
+
+    def displaced_unmet(self, holder: Version) -> str | None:
+        """Words for the confirmed version that lost the stage to this sweep's training scores."""
+        moves = moves_of([holder], alias_for(self.stage))
+        if holder.tags.get(Tag.RANKING) != self.ranking or not (moves and moves[-1].previous):
+            return None
+        former = find_version(self.delivery.store.client, holder.name, moves[-1].previous)
+        if not (former and former.evidence.measurements) or former.evidence.playoff_of(
+            self.ranking
+        ):
+            return None
+        return f"version {former.number}, which scores {former.evidence.measurements[0]}"
 
     def _make(self, best: Version, **terms: Any) -> Offer:
         try:

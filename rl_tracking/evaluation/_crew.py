@@ -32,6 +32,12 @@ class Crew:
         """The workers that are up, or sure to come."""
         return max(self._hired, self.pool.workers_up)
 
+    def end_of_turn(self, deadline: float, turns: int) -> float:
+        """When the next of some playoffs must end. They share the time that starting leaves."""
+        if turns > 1 and isinstance(self.pool, Pool):
+            self.pool.wait_for_a_worker(deadline - time.monotonic())
+        return deadline - (deadline - time.monotonic()) * (turns - 1) / turns
+
     def hire_more(self, deadline: float) -> None:
         """Take the free CPUs too, unless the time would be up before they are of use."""
         now = time.monotonic()

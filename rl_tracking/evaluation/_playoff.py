@@ -22,6 +22,7 @@ from rl_tracking.evaluation._own_objective import own_options
 from rl_tracking.evaluation._playoff_terms import PlayoffTerms
 from rl_tracking.evaluation._publishing import remeasurement_of
 from rl_tracking.evaluation._sources import Candidate
+from rl_tracking.evaluation._standings import Row
 from rl_tracking.policy import read_settings
 from rl_tracking.rllib import instrument_options
 from rl_tracking.scores import Objective, Remeasurement, actions_word, merit
@@ -79,6 +80,12 @@ def rules_for(
         )
     env, config = env_of(last, terms.env, options.env_config)
     return env, replace(options, env_config=config)
+
+
+def _is_tied(row: Row, winner: Row) -> bool:
+    """Whether neither test tells them apart. For one that left early, the unpaired is sharper."""
+    is_apart = row.ci_high < winner.ci_low or row.ci_low > winner.ci_high
+    return not (is_apart or row.diff_high < 0 or row.diff_low > 0)
 
 
 class Referee:
@@ -184,7 +191,7 @@ class Referee:
         return Verdict(
             scores,
             bool(final),
-            [index for index, row in placed[1:] if not (row.diff_high < 0 or row.diff_low > 0)],
+            [index for index, row in placed[1:] if _is_tied(row, rows[0])],
             evaluator.errors,
             other_way,
             is_better,

@@ -98,6 +98,10 @@ class Pool:
         """Start `max_workers` ahead of their jobs."""
         self._grow(self.max_workers or 1)
 
+    def wait_for_a_worker(self, seconds: float) -> None:
+        if not self._up:
+            ray.wait(list(self._busy), timeout=min(max(0, seconds), _WARN_AFTER_S))
+
     @property
     def workers_up(self) -> int:
         return len(self._up)

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import quote
 
 from rl_tracking._secrets import MASK, masked
 from rl_tracking._text import number_text
-from rl_tracking.delivery import Destination, Holding
+from rl_tracking.delivery import Destination, Holding, shell_command
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.scores import Evidence, Tag, sample_text
@@ -30,7 +31,8 @@ def opening_line(destination: Destination, journal: Path, *, offline: bool) -> s
     uri = masked(destination.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", ""))
     if uri.startswith(("http://", "https://")):
         server = re.sub(r"//[^/]*@", "//", uri).partition("?")[0].rstrip("/")
-        return f"Runs go to {experiment} at {server}/#/experiments{f'/{number}' if number else ''}"
+        page = f"/{number}" if number else f"?experimentSearchFilter={quote(name or '', safe='')}"
+        return f"Runs go to {experiment} at {server}/#/experiments{page}"
     return f"Runs go to {experiment} in {destination}."
 
 
@@ -40,6 +42,10 @@ def closing_lines(
     """Which version is staged, how good it is, and how to load it."""
     if holding:
         yield _about_the_holder(holding, ending.top.key, options.stage)
+        if former := holding.displaced:
+            store = flags_of(stores_of(options))
+            undo = shell_command("rollback", holding.model, options.stage or "", *store)
+            yield f"It has not played the former holder, {former}. To go back to that, run: {undo}"
     elif ending.verdict is None and ending.top.best_score is None:
         return  # A warning has said why nothing is registered.
     elif ending.verdict is None:
@@ -80,24 +86,30 @@ def _about_the_playoff(
     is_holder = placing and (placing.contest, placing.place) == (ending.contest, 1)
     who = "It" if is_holder else f"The checkpoint of {ending.labels[winner]}"
     cost = f"{verdict.episodes} episodes in {ending.seconds:.0f} s"
-    cost += ", shortened to fit confirm's timeout" if verdict.was_shortened else ""
     line = (
         f"{who} won a playoff of {len(verdict.scores)} by {score.metric} on {score.env} ({cost})."
     )
     line += "" if is_holder else f" It scores {score}."
+    if verdict.was_shortened:
+        line += (
+            f" The playoff was shortened to fit the time, and {len(verdict.scores)} of "
+            f"{len(ending.labels)} candidates played. confirm={{'timeout': SECONDS}} allows more."
+        )
     if not verdict.is_fresh:
         line += " No time was left to measure it on unused seeds, so that may be too high."
     yield line
-    # One that left after a few episodes may be among them, so each says how many it played.
-    ties = [
-        f"{ending.labels[index]} ({number_text(tie.mean)} over {tie.episodes:g} episodes)"
-        for index, tie in verdict.scores.items()
-        if index in verdict.tied
-    ]
-    if ties:
+    # Some left after a few episodes, so each says how many it played.
+    others = {
+        index: f"{ending.labels[index]} ({number_text(its.mean)} over {its.episodes:g} episodes)"
+        for index, its in verdict.scores.items()
+        if index != winner
+    }
+    if ties := [others[index] for index in verdict.tied]:
         more = len(ties) - _MOST_TIES_NAMED
         listed = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
         yield f"These could not be told from it: {listed}."
+    elif others:
+        yield f"The runner-up was {next(iter(others.values()))}."
     if verdict.is_better_sampled:
         yield (
             f"It plays clearly better when it samples: {verdict.sampled}. For that, call "
@@ -109,6 +121,12 @@ def stores_of(options: TrackingOptions) -> dict[str, str]:
     """The URIs that the user gave, and that have no secret in them."""
     uris = {"tracking_uri": options.tracking_uri, "registry_uri": options.registry_uri}
     return {name: uri for name, uri in uris.items() if uri and MASK not in uri}
+
+
+def flags_of(values: Mapping[str, object]) -> list[str]:
+    """The command line's words for the keywords that have a value."""
+    given = ((f"--{name.replace('_', '-')}", str(value)) for name, value in values.items() if value)
+    return [word for pair in given for word in pair]
 
 
 def _loading_line(model: str, holding: Holding | None, acts: bool, options: TrackingOptions) -> str:

@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 # Shares of the time limit
 _PLAYING = 0.97
 _WAITING_FOR_THE_HOLDER = 0.4  # The workers start meanwhile.
-_KEPT_FOR_EACH_ENV = 0.7  # The first env also pays for their start.
 
 
 @dataclass
@@ -57,10 +56,9 @@ def hold_playoffs(
         workers = plan.terms.options.get("max_concurrent")
         start_crew = partial(evaluation.Crew, workers, holds_idle_cpus=plan.holds_idle_cpus)
         crew = cache(lambda: cleanup.enter_context(closing(start_crew())))
-        for number, ending in enumerate(endings, 1):
-            deadline = end - (len(endings) - number) * _KEPT_FOR_EACH_ENV * limit / len(endings)
+        for done, ending in enumerate(endings):
             try:
-                _Playoff(ending, plan, session, notices).hold(crew, deadline)
+                _Playoff(ending, plan, session, notices).hold(crew, end, len(endings) - done)
             except (Exception, SystemExit) as error:
                 logger.debug("%s", masked(traceback.format_exc(), notices.secrets))
                 kind = "" if isinstance(error, RLTrackingError) else f"{type(error).__name__}: "
@@ -74,7 +72,8 @@ class _Playoff:
         self._ending, self._terms = ending, plan.terms
         self._session, self._notices = session, notices
 
-    def hold(self, crew: Callable[[], "Crew"], deadline: float) -> None:
+    def hold(self, crew: Callable[[], "Crew"], end: float, turns: int) -> None:
+        """Play in the first of the `turns` that are left until the `end`."""
         ending, began = self._ending, time.monotonic()
         shortlist = ending.top.shortlist
         if not (shortlist and shortlist.is_playable):
@@ -98,13 +97,14 @@ class _Playoff:
             tags = best.score.to_tags() | best.checkpoint.tags
             request = RivalRequest(ending.top.other_env, tags, [each.key for each in own], folder)
             workers = crew()
-            rival = self._ask(request, _WAITING_FOR_THE_HOLDER * (deadline - began))
+            rival = self._ask(request, _WAITING_FOR_THE_HOLDER * (end - began) / turns)
             entrants = [evaluation.Entrant(_label(each), each.folder) for each in own]
             if rival.folder:  # It goes first, so it wins a tie.
                 entrants.insert(
                     0, evaluation.Entrant(f"version {rival.number}", Path(rival.folder))
                 )
                 by_need = [0, *(index + 1 for index in by_need)]
+            deadline = workers.end_of_turn(end, turns)
             referee = evaluation.Referee(entrants, rules, self._terms, workers, deadline)
             verdict = referee.hold(by_need, 0 if rival.folder else None, shortlist.worst_merit)
 

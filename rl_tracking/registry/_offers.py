@@ -26,6 +26,7 @@ class Offer:
     why_it_stays: str | None = None  # None if the stage moved, or its staying is no news
     # The other sweep's holder, if the two compare and their scores from training decided
     judged_by_training: Version | None = None
+    scores: str = ""  # Words for those two
 
 
 def offer_stage(
@@ -56,7 +57,8 @@ def offer_stage(
             moves = offered.beats(held)
             if held.ranking != offered.ranking:
                 beaten = f"{_stays(stage, holder)}, whose score of {held.value:g} this sweep has "
-                outcome = Offer(None if moves else f"{beaten}not beaten so far.", holder)
+                scores = f"its {held.value:g} against the sweep's best, {offered.value:g}"
+                outcome = Offer(None if moves else f"{beaten}not beaten so far.", holder, scores)
                 if moves and awaits_playoff:
                     number = str(holder.number)
                     client.set_model_version_tag(

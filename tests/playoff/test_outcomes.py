@@ -152,7 +152,36 @@ def test_training_scores_decide_against_a_holder_that_does_not_play(sweep, store
 
     sweep(LUCKY)  # Offline, it cannot be fetched. The sweep's 88 beats it, and the winner has 61.
     (line,) = warnings(caplog)
-    assert "training scores decide" in line and staged(store).score == 61
+    assert "decide (its 80 against the sweep's best, 88)" in line and staged(store).score == 61
+
+
+@slow
+def test_a_confirmed_holder_that_loses_unplayed_is_named_with_the_way_back(
+    sweep, store, caplog, capsys
+):
+    def run(advice):
+        arguments = [*shlex.split(advice.partition(" rl-tracking ")[2]), "--tracking-uri", store]
+        done = CliRunner().invoke(main, arguments)
+        assert done.exit_code == 0, done.output
+
+    sweep([(5, 1.0)])
+    sweep([(88, 0.2)], "KILLED", offline=False)
+    (line,) = re.findall(".*former holder.*", capsys.readouterr().err)
+    assert "version 1, which scores 10 " in line and staged(store).version == 2
+    run(line)
+    assert staged(store).version == 1
+
+    sweep([(99, 0.2)])
+    assert staged(store).version == 3
+    run(warnings(caplog)[0])
+    assert staged(store).version == 1
+
+
+@slow
+def test_one_that_left_after_a_few_bad_episodes_is_no_tie(sweep, capsys):
+    sweep([(9, 0.0)] * 15 + [(1, 0.7)], confirm=QUICK | {"budget": 120, "seed": 0})
+    said = capsys.readouterr().err
+    assert "iteration 16 won" in said and "The runner-up was" in said
 
 
 @slow

@@ -143,7 +143,7 @@ def test_it_speaks_twice_with_a_link_and_suggests_a_playoff(server, name, capsys
     algo.stop()
     said = [line for line in capsys.readouterr().err.splitlines() if "rl_tracking: " in line]
     first, staged, advice, load = said
-    assert first.endswith(f"{name!r} at {server}/#/experiments")
+    assert first.endswith(f"{name!r} at {server}/#/experiments?experimentSearchFilter={name}")
     assert f"Staging of {name!r} is version 1" in staged and "with sampled actions" in staged
     assert "confirm=True" in advice
     assert load.endswith(f"load_best_model({name!r}, stage='Staging')")
