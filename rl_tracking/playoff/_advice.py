@@ -21,6 +21,8 @@ def why_no_playoff(ending: Ending, status: str, plan: Plan, options: TrackingOpt
     is_playable = ending.top.shortlist and ending.top.shortlist.is_playable
     if ending.verdict or not (is_playable or plan.is_asked_for):
         return None
+    if ending.top.best_score is None:
+        return None  # A warning has said why nothing is registered.
     reason = {"KILLED": "training was interrupted", "FAILED": "training failed"}.get(status)
     line = (
         f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no verdict: "

@@ -123,7 +123,8 @@ def test_one_that_fails_is_out_even_as_the_winner():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "target"), [("acrobot_ppo", 2.1), ("pendulum_ppo", 4.2), ("cartpole_dqn", 0.5)]
+    ("table", "target"),
+    [("acrobot_ppo", 2.1), ("pendulum_ppo", 4.2), ("cartpole_dqn", 0.5), ("cartpole_ppo", 0.5)],
 )
 def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, target):
     command = [sys.executable, BENCHMARKS / "selection.py", BENCHMARKS / f"sweeps/{table}.csv"]

@@ -184,6 +184,14 @@ def test_when_a_playoff_is_planned(sweep, caplog, config, options, is_planned, s
     assert [said in line for line in warnings(caplog)] == [True] * bool(said)
 
 
+def test_without_a_version_nothing_is_said_of_a_playoff(sweep, caplog):
+    live = sweep()
+    live.log_result("a", result_of(1, 5))  # Its checkpoint never comes.
+    live.close("KILLED", quiet=True)
+    (line,) = warnings(caplog)
+    assert "nothing is staged" in line
+
+
 def test_checkpoints_that_cannot_act_are_not_kept_or_marked(sweep, client, caplog):
     live = sweep(trial(), metric="evaluation/env_runners/crashes", confirm=True)
     train(live, numbered(1, 2), lambda folder, _: (folder / "weights.json").write_text("1"))
