@@ -83,7 +83,7 @@ def test_the_shortlist_lasts_through_a_restore(ray_session, store, caplog):
 
 
 WITHOUT_RAY = """
-import sys, psutil, ray, rl_tracking
+import os, sys, psutil, ray, rl_tracking
 from tests.support.playoffs import Arms, pulling
 
 class Chatty(Arms):
@@ -104,7 +104,8 @@ with rl_tracking.start_run(algo, sys.argv[1], journal_dir="journals", confirm=co
         ray.shutdown()
 assert ray.is_initialized() == bool(runners) and "mlflow" not in sys.modules
 ray.shutdown()
-assert not [child for child in psutil.Process().children() if "serve" in str(child.cmdline())]
+everyone = [process.info for process in psutil.process_iter(["ppid", "cmdline"])]  # Zombies too.
+assert not [p for p in everyone if p["ppid"] == os.getpid() and "import serve" in str(p["cmdline"])]
 """
 
 
