@@ -9,6 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.journals import senders
 from tests.support.servers import wait_for
 from tests.support.sweeps import history, runs, scores
 
@@ -55,8 +56,7 @@ def test_an_interrupted_sweep_is_killed_and_leaves_no_process(
     with subprocess.Popen(command) as driver:
         try:
             wait_for(lambda: len(client.search_model_versions()) == 3)
-            children = psutil.Process(driver.pid).children()
-            (sender,) = [child for child in children if "rl_tracking._sender" in child.cmdline()]
+            (sender,) = senders(driver.pid)
         finally:
             driver.send_signal(kill)
     wait_for(lambda: is_gone(sender))

@@ -1,6 +1,7 @@
 """`mlflow server` with basic auth on PostgreSQL, S3 for artifacts and for Tune, and two nodes."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -112,13 +113,20 @@ def test_ppo_on_two_nodes_with_everything_remote(uri, s3):
     command = [sys.executable, "-c", DRIVER, uri]
     done = subprocess.run(command, env=os.environ | s3.environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
-    assert "rl_tracking:" not in done.stderr
+    opening, staged, playoff, *remarks, loading = re.findall("rl_tracking: (.*)", done.stderr)
+    assert opening.startswith("Runs go to") and loading.startswith("Load it")
+    assert "greedy actions" in staged and playoff.startswith("It won a playoff of 4")
+    assert all(line.startswith(("These could", "The runner-up", "It plays")) for line in remarks)
     assert PASSWORD not in done.stdout + done.stderr
     assert done.stdout.count("ACTED") == 2
     client = MlflowClient(uri, uri)
     (run,) = runs(client, "CartPole-v1")
     evaluations = history(client, run, "evaluation/env_runners/episodes/return_mean")
-    assert sorted(scores(client, "CartPole-v1")) == sorted(value for _, value in evaluations)[2:]
+    versions = read_versions(client, "CartPole-v1")
+    iterations = [int(version.tags["training_iteration"]) for version in versions]
+    assert [version.score for version in versions] == [evaluations[i - 1][1] for i in iterations]
+    winner = client.get_model_version_by_alias("CartPole-v1", "staging")
+    assert f"is version {winner.version} " in staged and "eval_mean" in winner.tags
     stored = [path for path in s3_files(s3, "artifacts") if run.info.run_id in path]
     assert sum(path.endswith("MLmodel") for path in stored) == 2
     for path in s3_files(s3, "tune/two-nodes"):
