@@ -35,6 +35,12 @@ def ray_session():
     ray.shutdown()
 
 
+@pytest.fixture
+def unhurried_playoff(monkeypatch):
+    """Beside other tests, starting workers can take all of the default 20 s."""
+    monkeypatch.setattr("rl_tracking.evaluation._playoff_terms._FEWEST_SECONDS", 120)
+
+
 @pytest.fixture(scope="session")
 def _empty_database(tmp_path_factory):
     """MLflow's migrations take seconds, so they run once and each test gets a copy."""

@@ -48,7 +48,7 @@ def tiny_ppo():
 
 
 @pytest.mark.oldest
-def test_one_line_then_the_best_policy_by_stage(ray_session, caplog):
+def test_one_line_then_the_best_policy_by_stage(ray_session, unhurried_playoff, caplog):
     config = tiny_ppo().training(lr=tune.grid_search([0.01]))
     config.evaluation(evaluation_interval=2, evaluation_duration=3)
     saves = tune.CheckpointConfig(checkpoint_frequency=1)  # To compare with, whichever wins

@@ -51,8 +51,8 @@ class Crew:
     def why_idle(self) -> str:
         """For a playoff in which no worker came up."""
         late = f"no worker started within {time.monotonic() - self.began:.0f} s"
-        cause = ", as when Ray has no free CPU" if isinstance(self.pool, Pool) else ""
-        return f"{late}{cause} (confirm takes a longer 'timeout')"
+        on_ray = " or Ray has no free CPU" if isinstance(self.pool, Pool) else ""
+        return f"{late}, as when the machine is busy{on_ray} (confirm takes a longer 'timeout')"
 
     def close(self) -> None:
         self.pool.close()

@@ -261,7 +261,7 @@ def test_a_slow_env_shrinks_the_playoff_and_a_broken_candidate_is_named(
     sweep, store, caplog, capsys
 ):
     script = [(88, 0.3), (70, RAISE), *[(20, 0.1)] * 12, (None, 1.0)]
-    sweep(script, confirm={"timeout": 25, "max_concurrent": 1, "env_config": {"delay": 0.03}})
+    sweep(script, confirm={"timeout": 40, "max_concurrent": 1, "env_config": {"delay": 0.05}})
     assert (staged(store).training_iteration, staged(store).eval_mean) == (15, 10)
     assert 2 <= staged(store).eval_episodes < 30
     assert "shortened to fit" in capsys.readouterr().err

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl_tracking.evaluation import PlayoffTerms
 from rl_tracking.selection import OutOfTimeError, play_off
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -131,3 +132,11 @@ def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, targ
     figures = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert figures["shortfall"] <= min(target, *map(figures.get, ["released", "last", "halving"]))
     assert figures["coverage"] >= 0.93
+
+
+@pytest.mark.parametrize(
+    ("confirm", "trained_s", "limit"),
+    [("auto", 60, 20), (True, 3600, 180), ({"budget": 50}, 400, 20), ({"timeout": 5}, 3600, 5)],
+)
+def test_it_gets_20_seconds_or_a_twentieth_of_the_sweep(confirm, trained_s, limit):
+    assert PlayoffTerms.of(confirm).seconds_for(trained_s) == limit

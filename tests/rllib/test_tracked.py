@@ -11,7 +11,7 @@ from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from rl_tracking import MLflowRLCallback, instrument, list_models, shape_rewards, start_run
 from tests.support.known_envs import Bandit, CrashesOnce, Ledger, ReusablePPO, scheduled, tiny
 
-pytestmark = pytest.mark.usefixtures("ray_session")
+pytestmark = pytest.mark.usefixtures("ray_session", "unhurried_playoff")
 COUNT, RETURN = "env_runners/episodes/count", "env_runners/episodes/return_mean"
 
 

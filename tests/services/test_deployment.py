@@ -45,12 +45,13 @@ cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": Fals
 try:
     cluster.add_node(num_cpus=1, **small)
     ray.init(cluster.address)
+    patient = {"drain_timeout": 300, "confirm": {"timeout": 120}}
     run_config = tune.RunConfig(
         name="two-nodes",
         storage_path="s3://bucket/tune",
         stop={"training_iteration": 4},
         checkpoint_config=tune.CheckpointConfig(num_to_keep=1),
-        callbacks=[MLflowRLCallback(uri, keep_top_k=2, journal_dir="journals", drain_timeout=300)],
+        callbacks=[MLflowRLCallback(uri, keep_top_k=2, journal_dir="journals", **patient)],
     )
     config = tiny_ppo().evaluation(evaluation_interval=1, evaluation_duration=2)
     assert not tune.Tuner("PPO", param_space=config, run_config=run_config).fit().errors
