@@ -5,8 +5,10 @@ from .errors import FormatError as FormatError
 from .errors import NotFoundError as NotFoundError
 from .errors import RLTrackingError as RLTrackingError
 from .evaluation import Leaderboard as Leaderboard
+from .evaluation import Ratings as Ratings
 from .evaluation import evaluate_checkpoints as evaluate_checkpoints
 from .evaluation import promote as promote
+from .evaluation import rate_checkpoints as rate_checkpoints
 from .evaluation import select_best as select_best
 from .flavor import save_model as save_model
 from .loop import start_run as start_run

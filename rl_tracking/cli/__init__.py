@@ -9,7 +9,17 @@ import click
 
 from rl_tracking import __version__
 from rl_tracking._secrets import masked
-from rl_tracking.cli import _evaluate, _import, _list, _play, _promote, _report, _rollback, _sync
+from rl_tracking.cli import (
+    _evaluate,
+    _import,
+    _list,
+    _play,
+    _promote,
+    _rate,
+    _report,
+    _rollback,
+    _sync,
+)
 from rl_tracking.cli._common import printable
 from rl_tracking.errors import RLTrackingError
 
@@ -46,6 +56,7 @@ main.add_command(_import.command, "import")
 main.add_command(_list.command, "list")
 main.add_command(_promote.command, "promote")
 main.add_command(_evaluate.command, "evaluate")
+main.add_command(_rate.command, "rate")
 main.add_command(_play.command, "play")
 main.add_command(_report.command, "report")
 main.add_command(_rollback.command, "rollback")

@@ -14,6 +14,7 @@ from rl_tracking.cli._play_options import (
     env_options,
     import_from_working_folder,
     ranking_options,
+    result_options,
     worker_options,
 )
 
@@ -26,11 +27,7 @@ from rl_tracking.cli._play_options import (
 @ranking_options
 @env_options
 @worker_options
-@click.option("--work-dir", help="Where finished episodes are kept for resuming.")
-@click.option("--resume/--no-resume", default=True, help="Reuse finished episodes (default).")
-@click.option("--csv", type=click.Path(dir_okay=False, path_type=Path), help="Write the table.")
-@click.option("--publish", is_flag=True, help="Store the result as an MLflow run.")
-@click.option("--experiment", help="The experiment to publish in; implies --publish.")
+@result_options
 @click.option("--register", metavar="NAME", help="Make the winner a version of this model.")
 @click.option("--promote", "stage", metavar="STAGE", help="Let the winner challenge the holder.")
 @click.option("--margin", type=float, help="By how much it must beat the holder. Default: 0.")

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from rl_tracking.cli._common import json_option, print_table, store_options
-from rl_tracking.cli._play_options import env_options, import_from_working_folder
+from rl_tracking.cli._play_options import env_options, import_from_working_folder, opponent_option
 
 
 @click.command("play")
@@ -16,6 +16,7 @@ from rl_tracking.cli._play_options import env_options, import_from_working_folde
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, help="Of the first episode.")
 @click.option("--video", type=click.Path(dir_okay=False, path_type=Path), help="An .mp4 to write.")
 @click.option("--window", is_flag=True, help="Let the env draw itself on the screen.")
+@opponent_option
 @env_options
 @json_option
 @store_options

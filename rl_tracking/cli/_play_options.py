@@ -20,6 +20,10 @@ bounds_option = click.option(
     metavar="LOW HIGH",
     help="The range of an episode's score. The gate then holds under rare, costly failures.",
 )
+opponent_option = click.option(
+    "--opponent",
+    help="Whom it meets, from each seat in turn: random, a module id, a checkpoint or a model URI.",
+)
 
 
 def _json_object(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
@@ -32,6 +36,14 @@ def _json_object(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
     if not isinstance(parsed, dict):
         raise click.BadParameter("""give a JSON object, such as '{"map": "desert"}'.""")
     return parsed
+
+
+def _module_choice(_: Any, __: Any, texts: tuple[str, ...]) -> Any:
+    if not texts:
+        return None
+    from rl_tracking.policy import parse_module
+
+    return parse_module(",".join(texts))
 
 
 def _with(command: Command, *options: Callable[[Any], Any]) -> Command:
@@ -54,6 +66,19 @@ def env_options(command: Command) -> Command:
             "--deterministic/--sample", default=None, help="Greedy actions (default), or sampled."
         ),
         click.option("--max-episode-steps", type=int, help="Cut episodes here. Default: 100000."),
+        click.option(
+            "--module",
+            metavar="ID",
+            multiple=True,
+            callback=_module_choice,
+            help="Who plays in a multi-agent env: a module id, AGENT=ID for each of some agents, "
+            "or 'training' for the training mapping.",
+        ),
+        click.option(
+            "--opening-moves",
+            type=int,
+            help="Begin each game with so many random steps. Default: a few, if it would repeat.",
+        ),
     )
 
 
@@ -62,10 +87,12 @@ def ranking_options(command: Command) -> Command:
         command,
         click.option(
             "--metric",
-            help="What to rank by: return, length or agents/ID/return. A gate also takes a custom "
-            "metric of the training. Default: return; for promoting, the version's own.",
+            help="What to rank by: return, length, agents/ID/return or modules/ID/win_rate. A gate "
+            "also takes a custom metric of the training. Default: the learner's return; for "
+            "promoting, the version's own.",
         ),
         click.option("--mode", type=click.Choice(["max", "min"]), help="Which is better."),
+        opponent_option,
     )
 
 
@@ -77,6 +104,21 @@ def worker_options(command: Command) -> Command:
             "--batch-size", type=int, help="Episodes a worker plays at once. Default: 10."
         ),
         click.option("--step-timeout", type=float, help="Seconds until an env counts as hung."),
+    )
+
+
+def result_options(command: Command) -> Command:
+    return _with(
+        command,
+        click.option("--work-dir", help="Where finished episodes are kept for resuming."),
+        click.option(
+            "--resume/--no-resume", default=True, help="Reuse finished episodes (default)."
+        ),
+        click.option(
+            "--csv", type=click.Path(dir_okay=False, path_type=Path), help="Write the table."
+        ),
+        click.option("--publish", is_flag=True, help="Store the result as an MLflow run."),
+        click.option("--experiment", help="The experiment to publish in; implies --publish."),
     )
 
 

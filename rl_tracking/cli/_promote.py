@@ -24,6 +24,11 @@ from rl_tracking.cli._play_options import (
 @click.option("--episodes", type=int, help="Episodes for each of the two. Default: 100.")
 @click.option("--confidence", type=float, help="Of the two-sided interval. Default: 0.95.")
 @click.option("--seed", type=int, help="Repeat the seeds of an earlier gate.")
+@click.option(
+    "--matches/--no-matches",
+    default=None,
+    help="Whether the two play each other. Default: in a competitive game of two sides.",
+)
 @bounds_option
 @ranking_options
 @env_options

@@ -16,7 +16,7 @@ from rl_tracking.delivery._playoffs import Holding, with_standing
 from rl_tracking.delivery._rejected import event_text
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.delivery._staging import Staged, bytes_in
-from rl_tracking.scores import Score, top_k
+from rl_tracking.scores import Score, best_scores
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
 # those that wait fall out of the top k meanwhile, and are never sent.
@@ -159,7 +159,7 @@ class FileLane(Lane):
                     self._finish(entry)
                 elif entry.next_try.is_due():
                     due[entry] = Score.from_tags(entry.event.tags)
-        best = top_k(due.items(), 1, lambda pair: pair[1].merit if pair[1] else None)
+        best = best_scores(due.items(), 1, lambda pair: pair[1])
         return best[0][0] if best else None
 
     def _attempt(self, entry: _Entry) -> None:

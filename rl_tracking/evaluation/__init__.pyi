@@ -10,10 +10,12 @@ from ._playing import play as play
 from ._playoff import Entrant as Entrant
 from ._playoff import PlayoffError as PlayoffError
 from ._playoff import Referee as Referee
-from ._playoff import Verdict as Verdict
 from ._playoff import rules_for as rules_for
 from ._playoff_terms import PlayoffTerms as PlayoffTerms
 from ._promotion import checked_terms as checked_terms
 from ._promotion import promote as promote
+from ._rating import rate_checkpoints as rate_checkpoints
+from ._ratings import Ratings as Ratings
 from ._sources import Finder as Finder
 from ._standings import episode_record as episode_record
+from ._verdict import Verdict as Verdict

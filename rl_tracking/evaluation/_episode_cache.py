@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 
 from rl_tracking._notices import Notices
-from rl_tracking.evaluation._episode import Episode, Played
+from rl_tracking.evaluation._episode import Cast, Episode, Played
 from rl_tracking.evaluation._loaded_code import is_unchanged
 
-_STORED = ("env", "task", "is_own_task", "episodes", "code")
+_STORED = ("env", "task", "is_own_task", "cast", "episodes", "code")
 
 
 class EpisodeCache:
@@ -31,9 +31,8 @@ class EpisodeCache:
                 episodes = [Episode(*fields) for fields in record["episodes"]]
                 seeds = range(episodes[0].seed, episodes[-1].seed + 1)
                 if all(self._is_unchanged(name, *was) for name, was in record["code"].items()):
-                    batches[seeds] = Played(
-                        episodes, record["env"], record["task"], record["is_own_task"]
-                    )
+                    place = record["env"], record["task"], record["is_own_task"]
+                    batches[seeds] = Played(episodes, *place, Cast(*record["cast"]))
             except (ValueError, LookupError, TypeError):
                 continue  # Torn by a kill; that batch is played again.
         return batches

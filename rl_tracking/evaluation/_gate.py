@@ -1,21 +1,38 @@
 """The gate's episodes: challenger against holder, on fresh seeds."""
 
+import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from rl_tracking._student import unseen_rate
 from rl_tracking._text import shortened
 from rl_tracking.errors import ArgumentError, CheckpointError
+from rl_tracking.evaluation._arena import Arena, scout
+from rl_tracking.evaluation._common_opponents import share_opponents
+from rl_tracking.evaluation._episode import Played
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._jobs import settings_of
+from rl_tracking.evaluation._metrics import MATCH_SCORE
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
+from rl_tracking.evaluation._own_objective import first_scored, gate_options, trained_with
+from rl_tracking.evaluation._question import Question
+from rl_tracking.evaluation._rating_rows import records_of
+from rl_tracking.evaluation._ratings import match_settings
 from rl_tracking.evaluation._sources import Registered
+from rl_tracking.policy import read_settings, read_spaces_only
 from rl_tracking.registry import Version
-from rl_tracking.scores import merit
+from rl_tracking.results import is_multi_agent
+from rl_tracking.scores import Task, merit
 from rl_tracking.selection import (
     PROMOTED,
     EpisodeScores,
+    Estimate,
+    Match,
     betting_estimate,
     estimate,
     judge,
@@ -23,82 +40,145 @@ from rl_tracking.selection import (
 )
 
 
+@dataclass(frozen=True)
+class Terms:
+    """The gate's own keywords."""
+
+    episodes: int
+    seed: int | None
+    margin: float
+    confidence: float
+    bounds: tuple[float, float] | None
+
+
 def contest(
     client: Any,
-    versions: Sequence[Version],
+    versions: list[Version],
     env: Any,
-    options: EvaluationOptions,
-    *,
-    episodes: int,
-    seed: int | None,
-    margin: float,
-    confidence: float,
-    bounds: tuple[float, float] | None,
+    given: Mapping[str, Any],
+    matches: bool | None,
+    terms: Terms,
 ) -> tuple[str, dict[str, Any]]:
-    """Play the challenger and then any holder, and return the verdict with its evidence."""
+    """Play the challenger and any holder, and return the verdict with its evidence."""
     # Above every seed that evaluation and selection can use, so the challenger gains no luck.
-    first = SEED_LIMIT + (secrets.randbelow(SEED_LIMIT - episodes) if seed is None else int(seed))
-    candidates = [Registered(version.uri, client, version) for version in versions]
-    seeds, advantage = range(first, first + episodes), None
-    with Evaluator(candidates, env, options, episodes * len(versions)) as evaluator:
-        while (played := len(evaluator.episodes[0])) < episodes:
-            # A betting test may be looked at as often as we like, and any other only once.
-            more = options.batch_size * max(1, played // 50) if bounds else episodes
-            scores = _play(evaluator, seeds[played : played + more], bounds)
-            if len(versions) == 1:
-                break
-            if bounds:
-                widest = bounds[1] - bounds[0]
-                advantage = betting_estimate(scores[0] - scores[1], -widest, widest, confidence)
-            else:
-                advantage = paired_difference(scores[0], scores[1], confidence)
-            if not advantage.low <= margin <= advantage.high:
-                break
+    seed = secrets.randbelow(SEED_LIMIT - terms.episodes) if terms.seed is None else int(terms.seed)
+    seeds = range(SEED_LIMIT + seed, SEED_LIMIT + seed + terms.episodes)
+    version, score = first_scored(versions) or (versions[0], None)
+    question = Question(given, score, version.tags, matches)
+    refusal: ArgumentError | None = None
+    advantage: Estimate | None
+    try:
+        options = gate_options(client, versions, given)
+    except ArgumentError as error:  # In a game, matches may yet stand in for a win rate.
+        if not (question.is_about_strength and is_multi_agent(trained_with(client, version)())):
+            raise
+        options, refusal = EvaluationOptions.of(**given), error
 
-    settings = settings_of(evaluator)
-    del settings["env_config"]  # It is part of "env", and a tag has little room.
-    evidence = {
-        **settings,
-        "env": shortened(settings["env"], 500),
-        "episodes": len(scores[0]),
-        "seed": first - SEED_LIMIT,
-        "margin": float(margin),
-        "confidence": float(confidence),
-        "challenger_mean": estimate(merit(scores[0], options.mode)).mean,
-    }
+    candidates = [Registered(each.uri, client, each) for each in versions]
+    with Evaluator(candidates, env, options, terms.episodes * len(versions)) as evaluator:
+        scouted, holder = _scout(evaluator, matches), len(versions) - 1
+        kind = scouted and scouted.kind
+        if scouted and kind and holder and question.wants_matches(kind, options.metric):
+            arena = Arena(evaluator, holder, kind, seeds.start)
+            advantage, evidence = _by_matches(arena, scouted.env, terms)
+        elif not (kind and share_opponents(evaluator, holder, kind, question)) and refusal:
+            raise refusal
+        else:
+            advantage, evidence = _by_scores(evaluator, seeds, terms)
+    evidence["env"] = shortened(evidence["env"], 500)  # A tag has little room.
+    evidence |= {"seed": seed, "margin": float(terms.margin), "confidence": float(terms.confidence)}
     if advantage is None:
         return PROMOTED, evidence
-    if bounds:
-        evidence["bounds"] = list(bounds)
+    names = "advantage", "advantage_low", "advantage_high"
+    return judge(advantage, terms.margin), evidence | dict(zip(names, advantage, strict=True))
+
+
+def _scout(evaluator: Evaluator, matches: bool | None) -> Played | None:
+    """The kind of game that the last of them plays. None if there is only one agent."""
+    with suppress(CheckpointError):  # Playing says why.
+        settings = evaluator.read(0, lambda _, path: read_settings(path, read_spaces_only))
+        if not (matches or is_multi_agent(settings)):
+            return None
+    scouted = [scout(evaluator, index) for index in range(len(evaluator.candidates))]
+    evaluator.errors |= {index: each.error for index, each in enumerate(scouted) if each.error}
+    _require_one_task(evaluator, [(Task.from_tag(each.task), each.env) for each in scouted])
+    return scouted[-1]
+
+
+def _require_one_task(evaluator: Evaluator, played: Sequence[tuple[Task, str]]) -> None:
+    for index, error in sorted(evaluator.errors.items()):
+        label = evaluator.candidates[index].label
+        raise CheckpointError(f"{label} could not play, so nothing moved. {error}")
+    if len({task for task, _ in played}) > 1:
+        raise ArgumentError(
+            f"The challenger plays {played[0][1]} and the holder {played[1][1]}, so nothing "
+            "moved. Pass env and env_config (--env, --env-config) to compare them on one."
+        )
+
+
+def _by_matches(arena: Arena, env: str, terms: Terms) -> tuple[Estimate, dict[str, Any]]:
+    if not -1 < terms.margin < 1:
+        raise ArgumentError(
+            f"In this game the two play each other, and margin={terms.margin:g} would be in wins "
+            "less losses per game. Give one between -1 and 1, or pass matches=False."
+        )
+    arena.play([Match(0, 1, math.ceil(terms.episodes / 2))])
+    for error in [*arena.roster.errors.values(), *arena.failures.values()]:
+        raise CheckpointError(f"The match could not be played, so nothing moved. {error}")
+    points = np.array([pair.points for pair in arena.pairs()])
+    if terms.bounds:
+        advantage = betting_estimate(2 * points - 1, -1, 1, terms.confidence)
     else:
-        evidence["unseen_rate"] = unseen_rate(episodes, confidence)
-    evidence |= {
-        "holder_mean": estimate(merit(scores[1], options.mode)).mean,
-        "advantage": advantage.mean,
-        "advantage_low": advantage.low,
-        "advantage_high": advantage.high,
-    }
-    return judge(advantage, margin), evidence
+        mean, low, high = paired_difference(points, 1 - points, terms.confidence)
+        advantage = Estimate(mean, max(low, -1.0), min(high, 1.0))
+    record = records_of(arena.meetings)[0][1]
+    means = {"challenger_mean": record.score, "holder_mean": 1 - record.score}
+    measured = {"metric": MATCH_SCORE, "episodes": record.games, **vars(record), **means}
+    return advantage, match_settings(arena, env) | measured
+
+
+def _by_scores(
+    evaluator: Evaluator, seeds: range, terms: Terms
+) -> tuple[Estimate | None, dict[str, Any]]:
+    options, bounds, advantage = evaluator.options, terms.bounds, None
+    while (played := len(evaluator.episodes[0])) < terms.episodes:
+        # A betting test may be looked at as often as we like, and any other only once.
+        more = options.batch_size * max(1, played // 50) if bounds else terms.episodes
+        scores = _play(evaluator, seeds[played : played + more], bounds)
+        if len(scores) == 1:
+            break
+        if bounds:
+            widest = bounds[1] - bounds[0]
+            advantage = betting_estimate(scores[0] - scores[1], -widest, widest, terms.confidence)
+        else:
+            advantage = paired_difference(scores[0], scores[1], terms.confidence)
+        if not advantage.low <= terms.margin <= advantage.high:
+            break
+
+    evidence = settings_of(evaluator) | {"episodes": len(scores[0])}
+    del evidence["env_config"]  # It is part of "env".
+    for name, own in zip(("challenger_mean", "holder_mean"), scores, strict=False):
+        evidence[name] = estimate(merit(own, options.mode)).mean
+    if advantage and bounds:
+        evidence["bounds"] = list(bounds)
+    elif advantage:
+        evidence["unseen_rate"] = unseen_rate(terms.episodes, terms.confidence)
+    return advantage, evidence
 
 
 def _play(
     evaluator: Evaluator, seeds: range, bounds: tuple[float, float] | None
 ) -> list[EpisodeScores]:
     """Play more seeds, and return each player's scores so far."""
-    labels, metric = [each.label for each in evaluator.candidates], evaluator.options.metric
-    evaluator.play(range(len(labels)), seeds)
-    for index, error in sorted(evaluator.errors.items()):
-        raise CheckpointError(f"{labels[index]} could not play, so nothing moved. {error}")
-    if len(set(evaluator.tasks.values())) > 1:
-        raise ArgumentError(
-            f"The challenger plays {evaluator.envs[0]} and the holder {evaluator.envs[1]}, so "
-            "nothing moved. Pass env and env_config (--env, --env-config) to compare them on one."
-        )
-    for label, episodes in zip(labels, evaluator.episodes, strict=True):
-        for episode in episodes[-len(seeds) :]:
-            if bounds and not bounds[0] <= (score := episode.score(metric)) <= bounds[1]:
+    players = range(len(evaluator.candidates))
+    evaluator.play(players, seeds)
+    _require_one_task(evaluator, [(evaluator.tasks[i], evaluator.envs[i]) for i in evaluator.tasks])
+    for index in players:
+        for score in evaluator.values(index)[-len(seeds) :]:
+            if bounds and not bounds[0] <= score <= bounds[1]:
                 raise ArgumentError(
-                    f"{label} had a {metric} of {score:g}, outside bounds={bounds}, so nothing "
-                    "moved. Give the lowest and the highest score that an episode can have."
+                    f"{evaluator.candidates[index].label} had a {evaluator.metric} of {score:g}, "
+                    f"outside bounds={bounds}, so nothing moved. Give the lowest and the highest "
+                    "score that an episode can have."
                 )
-    return [evaluator.scores(index) for index in range(len(labels))]
+    return [evaluator.scores(index) for index in players]

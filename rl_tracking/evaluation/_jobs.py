@@ -1,13 +1,15 @@
 """The two evaluation jobs: score every checkpoint alike, or spend a budget on finding the best."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from rl_tracking._notices import logger
 from rl_tracking._validation import checked
-from rl_tracking.evaluation._episode import PlayedTask
+from rl_tracking.evaluation._episode import PlayedTask, are_competitive, are_repeats
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._leaderboard import Leaderboard
+from rl_tracking.evaluation._metrics import RETURN
 from rl_tracking.evaluation._options import (
     SEED_LIMIT,
     EpisodeMetrics,
@@ -15,7 +17,8 @@ from rl_tracking.evaluation._options import (
     whole,
 )
 from rl_tracking.evaluation._sources import Finder
-from rl_tracking.evaluation._standings import Row, episode_record, measured_row
+from rl_tracking.evaluation._standings import NAN, Row, episode_record, measured_row
+from rl_tracking.policy import ModuleChoice
 from rl_tracking.results import PlainConfig
 from rl_tracking.scores import top_k
 from rl_tracking.selection import EpisodeScores, select, split_budget
@@ -31,6 +34,8 @@ def evaluate_checkpoints(
     deterministic: bool = True,
     episode_metrics: EpisodeMetrics | None = None,
     max_concurrent: int | None = None,
+    module: ModuleChoice = None,
+    opponent: Any = None,
     **options: Any,
 ) -> Leaderboard:
     """Play every checkpoint on the same seeds, in parallel on Ray, and rank them.
@@ -46,7 +51,12 @@ def evaluate_checkpoints(
         deterministic: False samples actions as training did.
         episode_metrics: `{name: func(episode) -> number}`, called with each whole episode.
         max_concurrent: The number of one-CPU workers. Default: every CPU of the cluster.
-        **options: `metric` (the name of an episode metric to rank by) and `mode`;
+        module: Who plays in a multi-agent env, as for `load_model`. Default: the mapping of
+            `evaluation_config`, else of training.
+        opponent: Whom every checkpoint meets, from each seat in turn: "random", a module id, a
+            checkpoint or model URI, or `func(observation) -> action`.
+        **options: `metric` (what ranks them; default: the return, without that of untrained
+            modules) and `mode`; `opening_moves`;
             `max_episode_steps`; `step_timeout`; `batch_size`; `work_dir` and `resume`;
             `progress`; `tracking_uri` and `registry_uri`.
     """
@@ -55,6 +65,8 @@ def evaluate_checkpoints(
         deterministic=deterministic,
         episode_metrics=episode_metrics,
         max_concurrent=max_concurrent,
+        module=module,
+        opponent=opponent,
         **options,
     )
     checked("episodes", episodes, whole())
@@ -119,11 +131,25 @@ def settings_of(evaluator: Evaluator) -> dict[str, Any]:
     return {
         "env": envs[0] if len(envs) == 1 else f"{len(envs)} different envs",
         "env_config": PlainConfig(options.env_config or {}).data,
-        "metric": options.metric,
+        "metric": evaluator.metric,
         "mode": options.mode,
         "deterministic": bool(options.deterministic),
         "max_episode_steps": int(options.max_episode_steps),
         "batch_size": int(options.batch_size),
+        **{name: value for name, value in _of_the_game(evaluator).items() if value},
+    }
+
+
+def _of_the_game(evaluator: Evaluator) -> dict[str, Any]:
+    episodes, module = [e for own in evaluator.episodes for e in own], evaluator.options.module
+    opponent = evaluator.opponent if episodes else None
+    is_sum = evaluator.metric == RETURN and (opponent is None or opponent.hosts is not None)
+    sums = {episode.total_reward for episode in episodes}
+    return {
+        "module": module and str(module),
+        "opponent": opponent and opponent.name,
+        "opening_moves": max((cast.opening_moves for cast in evaluator.casts.values()), default=0),
+        "returns_cancel": is_sum and len(sums) == 1 and are_competitive(episodes),
     }
 
 
@@ -140,7 +166,18 @@ def _leaderboard(
             "rl_tracking: these checkpoints were trained on different envs or env configs, and "
             "each played its own. Pass env and env_config to compare them on one."
         )
-    return leaderboard_of(evaluator, *rows_of(evaluator, order, final), settings)
+    rows, records = rows_of(evaluator, order, final)
+    if len({row.opponents for row in rows if not row.error}) > 1:
+        logger.warning(
+            "rl_tracking: these checkpoints met different opponents, so their scores do not "
+            "compare. Pass opponent= to give all the same, or use rate_checkpoints."
+        )
+    played = [evaluator.episodes[index] for index in order]
+    is_game = evaluator.opponent if played else None
+    if played and (is_game or any(map(are_competitive, played))) and all(map(are_repeats, played)):
+        unknown = dict.fromkeys(("ci_low", "ci_high", "diff_low", "diff_high"), NAN)
+        rows = [replace(row, **unknown) for row in rows]  # type: ignore[arg-type]
+    return leaderboard_of(evaluator, rows, records, settings)
 
 
 def rows_of(
@@ -150,16 +187,18 @@ def rows_of(
 
     The winner's last `final` episodes measure it, and the others chose it.
     """
-    metric, labels = evaluator.options.metric, [each.label for each in evaluator.candidates]
-    rows, records, best = [], [], None
+    labels = [each.label for each in evaluator.candidates]
+    rows, records, best = list[Row](), [], None
     for index in order:
         episodes = evaluator.episodes[index]
         split = len(episodes) - (final if best is None else 0)
         compared, fresh = episodes[:split], episodes[split:]
-        best = compared if best is None else best
-        rows.append(
-            measured_row(labels[index], metric, fresh or compared, compared, best, bool(final))
-        )
+        best = evaluator.values(index)[:split] if best is None else best
+        metric, met = evaluator.metric_of(index), evaluator.opponents_of(index)
+        row = measured_row(labels[index], metric, fresh or compared, compared, best, bool(final))
+        if rows and met != rows[0].opponents:  # Then the same seed is not the same game.
+            row = replace(row, diff=NAN, diff_low=NAN, diff_high=NAN)
+        rows.append(replace(row, opponents=met))
         for position, episode in enumerate(episodes):
             phase = {"phase": "selection" if position < split else "final"} if final else {}
             records.append({"checkpoint": labels[index], **phase, **episode_record(episode)})

@@ -1,18 +1,22 @@
 """The result of an evaluation, to look at, export or publish."""
 
-import json
 import math
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import CheckpointError
-from rl_tracking.evaluation._display import as_html, as_text
+from rl_tracking.evaluation._display import as_html, as_text, leaderboard_layout
 from rl_tracking.evaluation._episode import PlayedTask
-from rl_tracking.evaluation._publishing import publish, register_winner
+from rl_tracking.evaluation._publishing import (
+    Measured,
+    publish,
+    register_winner,
+    remeasurement_of,
+    store_for,
+)
 from rl_tracking.evaluation._sources import Candidate
-from rl_tracking.evaluation._spreadsheets import spreadsheet_text
+from rl_tracking.evaluation._spreadsheets import json_text, spreadsheet_text, written
 from rl_tracking.evaluation._standings import Row
 from rl_tracking.store import connect
 
@@ -66,15 +70,11 @@ class Leaderboard:
 
     def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the table as CSV, and write it to `path` if one is given."""
-        return _written(spreadsheet_text(self.to_pandas()), path)
+        return written(spreadsheet_text(self.to_pandas()), path)
 
     def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
         """Return the rows as a JSON list, and write it to `path` if one is given."""
-        records = [
-            {name: None if _is_not_finite(value) else value for name, value in record.items()}
-            for record in self._records()
-        ]
-        return _written(json.dumps(records, indent=2) + "\n", path)
+        return written(json_text(self._records()), path)
 
     def publish(
         self,
@@ -89,24 +89,27 @@ class Leaderboard:
         Registered versions get `eval_*` tags; their `score` from training stays as it is. If they
         played their own task and objective, the result ranks them from now on. Nothing is deleted.
         """
-        files = files_of(self)
-        client = connect(*self._store(tracking_uri, registry_uri), create=True)
-        return publish(
-            client,
-            self._rows,
-            self._candidates,
-            self._tasks,
-            self._settings,
-            files,
-            experiment_name,
-            run_name,
-        )
+        measured = [
+            Measured(
+                row.checkpoint,
+                remeasurement_of(row, self._settings),
+                {"mean": row.mean, "ci_low": row.ci_low, "ci_high": row.ci_high, **row.metrics},
+                self._tasks.get(row.checkpoint),
+                row.opponents,
+            )
+            for row in self._rows
+            if not row.error
+        ]
+        candidates, files = list(self._candidates.values()), files_of(self)
+        client = connect(*store_for(self._uris, tracking_uri, registry_uri), create=True)
+        names = experiment_name, run_name
+        return publish(client, "evaluation", measured, candidates, self._settings, files, *names)
 
     def register_best(
         self, name: str, *, tracking_uri: str | None = None, registry_uri: str | None = None
     ) -> int:
         """Make the best checkpoint a version of the model `name`, and return its number."""
-        best, uris = self.best, self._store(tracking_uri, registry_uri)
+        best, uris = self.best, store_for(self._uris, tracking_uri, registry_uri)
         candidate = self._candidates[best.checkpoint]
         task = self._tasks[best.checkpoint].task if self._tasks else None
         return register_winner(candidate, best, self._settings, task, name, *uris)
@@ -115,20 +118,19 @@ class Leaderboard:
         return len(self._rows)
 
     def __repr__(self) -> str:
-        return as_text(self._rows, self._settings)
+        return as_text(leaderboard_layout(self._rows, self._settings))
 
     def _repr_html_(self) -> str:
-        return as_html(self._rows, self._settings)
-
-    def _store(self, tracking: str | None, registry: str | None) -> tuple[str | None, str | None]:
-        """The store's URIs. A registry goes with its tracking store, so a new one inherits none."""
-        return (tracking, registry) if tracking else (self._uris[0], registry or self._uris[1])
+        return as_html(leaderboard_layout(self._rows, self._settings))
 
     def _records(self) -> list[dict[str, Any]]:
         rows = [row.columns() for row in self._rows]
         names = dict.fromkeys(name for row in rows for name in row if name != "error")
         if "budget" not in self._settings:
             del names["selection_mean"], names["selection_episodes"]
+        for name in ("distinct_games", "opponents"):
+            if not any(row[name] for row in rows):
+                del names[name]
         return [{name: row.get(name, math.nan) for name in (*names, "error")} for row in rows]
 
 
@@ -139,15 +141,3 @@ def files_of(board: Leaderboard) -> dict[str, str]:
         "leaderboard.json": board.to_json(),
         "episodes.csv": spreadsheet_text(board.episodes_to_pandas()),
     }
-
-
-def _is_not_finite(value: Any) -> bool:
-    return isinstance(value, float) and not math.isfinite(value)
-
-
-def _written(text: str, path: str | os.PathLike[str] | None) -> str:
-    if path is not None:
-        file = Path(path).expanduser()
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, encoding="utf-8", errors="backslashreplace")
-    return text

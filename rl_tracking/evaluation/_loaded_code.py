@@ -6,6 +6,7 @@ An env may import a module inside a method, or by a name that it computes. Only 
 import hashlib
 import sys
 from contextlib import suppress
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,13 +18,18 @@ LoadedCode = dict[str, list[str]]  # By module: its file, and that file's hash
 _hashes: dict[str, str] = {}  # A worker plays on with what it has imported, whatever is edited.
 
 
-def loaded_code(except_under: str) -> LoadedCode:
+def loaded_code() -> LoadedCode:
     """The user's modules in this process."""
+    return _among(tuple(sys.modules))
+
+
+@lru_cache(1)  # Looking takes longer than a short match.
+def _among(names: tuple[str, ...]) -> LoadedCode:
     found = {}
-    for name, module in list(sys.modules.items()):
+    for name in names:
         # Not `getattr`, which makes a lazy module import itself.
-        file = getattr(module, "__dict__", {}).get("__file__")
-        if isinstance(file, str) and is_users(file) and not file.startswith(except_under):
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+        if isinstance(file, str) and is_users(file):
             if file not in _hashes:
                 _hashes[file] = _hash(file)
             if _hashes[file] and name != "__main__":

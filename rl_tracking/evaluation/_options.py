@@ -1,7 +1,6 @@
 """What the caller chose, checked before any work starts."""
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, NamedTuple
@@ -10,10 +9,9 @@ from pydantic import Field, InstanceOf
 
 from rl_tracking._validation import Number, Whole, checked_fields
 from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation._metrics import LENGTH, RETURN, is_built_in, played_as
+from rl_tracking.policy import ModuleChoice, check_module
 
-RETURN, LENGTH = "return", "length"
-PLAYED_PREFIX = "evaluate/"  # Of the metric of a version that an evaluation registered
-AGENT_RETURN = re.compile(r"agents/(.+)/return")
 # Seeds below this are the caller's; a promotion gate draws its own from above it.
 SEED_LIMIT = 2**30
 
@@ -27,11 +25,8 @@ class Rules(NamedTuple):
     deterministic: bool
     episode_metrics: EpisodeMetrics
     max_episode_steps: int
-
-
-def is_built_in(metric: str) -> bool:
-    """Whether every episode measures it, without `episode_metrics`."""
-    return metric in (RETURN, LENGTH) or bool(AGENT_RETURN.fullmatch(metric))
+    module: ModuleChoice = None
+    opening_moves: int | None = None
 
 
 def whole(least: int = 1, most: int | None = None) -> Any:
@@ -52,7 +47,7 @@ class EvaluationOptions:
     episode_metrics: Annotated[
         EpisodeMetrics | None, "give a dict of name: func(episode) -> number"
     ] = None
-    metric: Annotated[str, "give the name of an episode metric, or 'return'"] = RETURN
+    metric: Annotated[str | None, "give the name of an episode metric, or 'return'"] = None
     mode: Annotated[Literal["max", "min"], "give 'max' or 'min'"] = "max"
     max_episode_steps: _Count = 100_000
     step_timeout: Annotated[Number, Field(gt=0, lt=10**8), "give a finite number of seconds"] = 300
@@ -63,6 +58,9 @@ class EvaluationOptions:
     progress: bool = True
     tracking_uri: str | None = None
     registry_uri: str | None = None
+    module: Any = None
+    opponent: Any = None
+    opening_moves: Annotated[Whole | None, Field(ge=0), "give a number of steps, or None"] = None
 
     @classmethod
     def of(cls, **given: Any) -> "EvaluationOptions":
@@ -77,11 +75,16 @@ class EvaluationOptions:
         metrics = self.episode_metrics or {}
         if RETURN in metrics:
             raise ArgumentError(f"{RETURN!r} is always measured; give that metric another name.")
-        if self.metric not in (known := [RETURN, *metrics]) and not is_built_in(self.metric):
+        check_module(self.module)
+        if self.metric is None or self.metric in metrics:
+            return
+        name = played_as(self.metric) or self.metric
+        if name not in metrics and not is_built_in(name):
             raise ArgumentError(
-                f"metric must be one of {known}, {LENGTH!r} or 'agents/ID/return', not "
-                f"{self.metric!r}. episode_metrics adds others."
+                f"metric must be one of {[RETURN, *metrics]}, {LENGTH!r}, 'agents/ID/return' or "
+                f"'modules/ID/return', not {self.metric!r}. episode_metrics adds others."
             )
+        object.__setattr__(self, "metric", name)
 
     @property
     def rules(self) -> Rules:
@@ -90,4 +93,6 @@ class EvaluationOptions:
             bool(self.deterministic),
             dict(self.episode_metrics or {}),
             int(self.max_episode_steps),
+            self.module,
+            self.opening_moves,
         )

@@ -1,69 +1,65 @@
 """A version's own objective, as the options with which played episodes measure it."""
 
-import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._episode import PlayedTask
-from rl_tracking.evaluation._options import (
-    LENGTH,
-    PLAYED_PREFIX,
+from rl_tracking.evaluation._metrics import (
+    RATING,
     RETURN,
-    EvaluationOptions,
+    is_about_strength,
     is_built_in,
+    played_as,
 )
+from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._sources import Finder, Registered
-from rl_tracking.flavor import prepare
+from rl_tracking.flavor import TRAINED_TAG, prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
-from rl_tracking.results import OUR_SCORES, RETURN_KEYS
-from rl_tracking.rllib import MetricOptions, instrument_options
-from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups
+from rl_tracking.results import OUR_SCORES
+from rl_tracking.rllib import instrument_options
+from rl_tracking.scores import DEFAULT_MODE, Objective, Score, comparable_groups
 
-# What a result's key, less its phase, is called where episodes are played.
-_PLAYED_AS = {
-    **dict.fromkeys(map(re.escape, RETURN_KEYS), RETURN),
-    r"(?:env_runners/)?episode_len_mean|env_runners/episodes/length_mean": LENGTH,
-    r"env_runners/agents/(.+)/return_mean": r"agents/\1/return",
-    r"env_runners/agent_episode_returns_mean/(.+)": r"agents/\1/return",
-    rf"(?:{PLAYED_PREFIX}|(?:env_runners/)?custom_metrics/)(.+)_mean": r"\1",
-}
+Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with
 
 
 def gate_options(
     client: Any, versions: list[Version], given: Mapping[str, Any]
 ) -> EvaluationOptions:
     """The options that the caller gave, and else the metric and mode of the first with a score."""
-    scored = [(version, score) for version in versions if (score := version.evidence.score)]
-    if not scored:
+    if (scored := first_scored(versions)) is None:
         return EvaluationOptions.of(**given)
-    version, score = scored[0]
-    trained = cache(lambda: _trained_with(client, version))
-    if options := own_options(score.objective, trained, given):
+    version, score = scored
+    if options := own_options(score.objective, trained_with(client, version), given):
         return options
     key = score.objective.metric
     is_ours = bool(score.source) or score.objective.mode not in ("", DEFAULT_MODE)
     return EvaluationOptions.of(**{**given, "metric": _instead(version, key, is_ours=is_ours)})
 
 
+def first_scored(versions: Sequence[Version]) -> tuple[Version, Score] | None:
+    return next(((each, score) for each in versions if (score := each.evidence.score)), None)
+
+
 def own_options(
-    objective: Objective, trained: Callable[[], MetricOptions], given: Mapping[str, Any]
+    objective: Objective, trained: Trained, given: Mapping[str, Any]
 ) -> EvaluationOptions | None:
     """The given options, and else the objective's. None if episodes cannot give its metric.
 
-    `trained` gives what `instrument` was told, and is called only if that is needed.
+    `trained` is called only if that is needed.
     """
     functions = dict(given.get("episode_metrics") or {})
     own = _own_metric(objective, trained, functions)
-    metric = given.get("metric") or own
+    named = given.get("metric")
+    metric = (named if named in functions else named and (played_as(named) or named)) or own
     if metric and metric not in functions and not is_built_in(metric):
-        function = trained().function_for(metric)
+        function = instrument_options(trained()).function_for(metric)
         if function and not absent_name(function):
             functions[metric] = function
         elif metric == own:
@@ -71,7 +67,9 @@ def own_options(
     if metric is None:
         return None
     mode = given.get("mode") or (objective.mode if metric == own else None) or DEFAULT_MODE
-    chosen = {"metric": metric, "mode": mode, "episode_metrics": functions}
+    # The default is the return too, and leaves out that of any untrained module.
+    is_default = not named and metric == RETURN
+    chosen = {"metric": None if is_default else metric, "mode": mode, "episode_metrics": functions}
     return EvaluationOptions.of(**{**given, **chosen})
 
 
@@ -80,8 +78,14 @@ def measured_as_scored(
 ) -> set[str]:
     """The labels of the versions whose own objective and task an evaluation has measured."""
 
+    is_head_to_head = (
+        settings["metric"] == RATING or "opponent" in settings
+    ) and is_about_strength(Objective(settings["metric"], settings["mode"]))
+
     def has_own_objective(candidate: Registered, objective: Objective) -> bool:
-        trained = partial(_trained_with, candidate.client, candidate.version)
+        if is_head_to_head and is_about_strength(objective):
+            return True
+        trained = trained_with(candidate.client, candidate.version)
         with suppress(RLTrackingError):  # It may have been pruned since.
             metric = _own_metric(objective, trained, [settings["metric"]])
             return (metric, objective.mode or DEFAULT_MODE) == (
@@ -109,11 +113,11 @@ def measured_as_scored(
     }
 
 
-def _own_metric(
-    objective: Objective, trained: Callable[[], MetricOptions], functions: Collection[str]
-) -> str | None:
+def _own_metric(objective: Objective, trained: Trained, functions: Collection[str]) -> str | None:
     key = objective.metric
-    return _played_as((trained().metric or "") if key in OUR_SCORES else key, functions)
+    return _played_as(
+        (instrument_options(trained()).metric or "") if key in OUR_SCORES else key, functions
+    )
 
 
 def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -122,27 +126,35 @@ def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     registered = [candidate for candidate in found if isinstance(candidate, Registered)]
     versions = best_first(candidate.version for candidate in registered)
     options = {name: value for name, value in given.items() if name != "env"}
+    scored = None if given.get("metric") else first_scored(versions)
+    if scored and TRAINED_TAG in scored[0].tags and is_about_strength(scored[1].objective):
+        return {}  # Naming a metric would keep the gate from holding matches.
     chosen = gate_options(registered[0].client, versions, options)
+    if chosen.metric is None and chosen.mode == DEFAULT_MODE:
+        return {}
     return {"metric": chosen.metric, "mode": chosen.mode, "episode_metrics": chosen.episode_metrics}
 
 
 def _played_as(key: str, functions: Collection[str]) -> str | None:
     if not key or key in OUR_SCORES:
         return RETURN
-    for pattern, name in _PLAYED_AS.items():
-        if match := re.fullmatch(pattern, key.removeprefix("evaluation/")):
-            return match.expand(name)
+    if name := played_as(key):
+        return name
     last = key.rpartition("/")[2]  # The user's own callback logged it, under a name of its own.
     return next(
         (name for name in (key, last, last.removesuffix("_mean")) if name in functions), None
     )
 
 
-def _trained_with(client: Any, version: Version) -> MetricOptions:
-    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        checkpoint = prepare(download_version(client, version, Path(folder)))
-        require_new_stack(checkpoint)
-        return instrument_options(read_settings(checkpoint))
+def trained_with(client: Any, version: Version) -> Trained:
+    @cache
+    def read() -> Mapping[str, Any]:
+        with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+            checkpoint = prepare(download_version(client, version, Path(folder)))
+            require_new_stack(checkpoint)
+            return read_settings(checkpoint)
+
+    return read
 
 
 def _instead(version: Version, key: str, *, is_ours: bool) -> str:

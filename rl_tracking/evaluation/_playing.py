@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,12 @@ import numpy as np
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._envs import EnvChooser, env_factory
 from rl_tracking.evaluation._episode import Episode
+from rl_tracking.evaluation._opponents import find_opponent
 from rl_tracking.evaluation._options import EvaluationOptions
-from rl_tracking.evaluation._rollout import play_episodes
+from rl_tracking.evaluation._roster import Roster
+from rl_tracking.evaluation._seeds import play_seeds
+from rl_tracking.evaluation._sources import Candidate
+from rl_tracking.evaluation._unpacking import load_parcel
 from rl_tracking.flavor import prepare
 from rl_tracking.policy import load_inference
 
@@ -53,6 +58,11 @@ def play(
     window: bool,
 ) -> Iterator[Episode]:
     """Play a local model or checkpoint, one seed after the other."""
+    opponent = None
+    if options.opponent is not None:
+        with Roster([Candidate(str(folder))], env, replace(options, progress=False), 0) as roster:
+            opponent = find_opponent(options, roster)
+    rival = load_parcel(opponent.parcel) if opponent and opponent.parcel else None
     checkpoint = prepare(folder)
     inference = load_inference(checkpoint)
     config = dict(options.env_config or {})
@@ -61,4 +71,5 @@ def play(
     make_env, *_ = env_factory(EnvChooser(env).choose(checkpoint), checkpoint, config)
     on_step = (lambda envs: None) if frames is None else frames.shoot
     for seed in seeds:
-        yield from play_episodes(inference, make_env, [seed], options.rules, on_step)
+        terms = options.rules, on_step, opponent, rival
+        yield from play_seeds(inference, make_env, [seed], *terms, as_loaded=True)[0]

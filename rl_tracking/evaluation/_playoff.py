@@ -2,8 +2,7 @@
 
 import math
 import secrets
-import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,20 +11,26 @@ from typing import Any
 import numpy as np
 
 from rl_tracking.errors import RLTrackingError
+from rl_tracking.evaluation._arena import Arena, find_host
+from rl_tracking.evaluation._clock import Clock
+from rl_tracking.evaluation._common_opponents import share_opponents
 from rl_tracking.evaluation._crew import Crew
 from rl_tracking.evaluation._envs import env_of
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._jobs import leaderboard_of, rows_of
 from rl_tracking.evaluation._leaderboard import files_of
+from rl_tracking.evaluation._match_playoff import verdict_by_matches
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
 from rl_tracking.evaluation._own_objective import own_options
 from rl_tracking.evaluation._playoff_terms import PlayoffTerms
 from rl_tracking.evaluation._publishing import remeasurement_of
+from rl_tracking.evaluation._question import Question
 from rl_tracking.evaluation._sources import Candidate
 from rl_tracking.evaluation._standings import Row
+from rl_tracking.evaluation._verdict import Verdict
 from rl_tracking.policy import read_settings
-from rl_tracking.rllib import instrument_options
-from rl_tracking.scores import Objective, Remeasurement, actions_word, merit
+from rl_tracking.results import is_multi_agent
+from rl_tracking.scores import Remeasurement, Score, actions_word, merit
 from rl_tracking.selection import (
     EpisodeScores,
     OutOfTimeError,
@@ -35,7 +40,7 @@ from rl_tracking.selection import (
     play_off,
 )
 
-_EFFICIENCY = 0.8  # Workers idle at the end of each round.
+_SCOUTING_S = 2
 
 
 class PlayoffError(RLTrackingError):
@@ -53,33 +58,45 @@ class Entrant(Candidate):
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """How a playoff ended. Entrants go by their position."""
+class Rulebook:
+    """What all entrants play by."""
 
-    scores: dict[int, Remeasurement]  # Best first
-    is_fresh: bool  # Whether the winner's score is from seeds that had no part in choosing it
-    tied: list[int]  # Those that could not be told from the winner
-    errors: dict[int, str]
-    sampled: Remeasurement | None  # The winner's score with sampled actions
-    is_better_sampled: bool
-    episodes: int
-    was_shortened: bool
-    files: dict[str, str]
+    env: Any
+    options: EvaluationOptions
+    question: Question | None  # None for an env in which nobody meets an opponent
+    stands_in: bool  # Whether the score is of no use unless the env turns out to be a game
 
 
-def rules_for(
-    last: Path, objective: Objective, terms: PlayoffTerms
-) -> tuple[Any, EvaluationOptions]:
-    """The env and the options that all entrants play by: the `last` checkpoint's, unless named."""
-    options = own_options(objective, lambda: instrument_options(read_settings(last)), terms.options)
+def _unmeasurable(metric: str) -> PlayoffError:
+    return PlayoffError(
+        f"played episodes cannot give the score {metric!r} (confirm can name another 'metric', "
+        "or its function in 'episode_metrics')"
+    )
+
+
+def rules_for(last: Path, best: Score, tags: Mapping[str, str], terms: PlayoffTerms) -> Rulebook:
+    """The `last` checkpoint's env, unless one is named. `tags` are those of that checkpoint."""
+    settings, objective = read_settings(last), best.objective
+    question = Question(terms.options, best, tags, terms.matches)
+    options = own_options(objective, lambda: settings, terms.options)
+    is_game = is_multi_agent(settings)
+    if stands_in := options is None and is_game and question.is_about_strength:
+        options = EvaluationOptions.of(**terms.options)
     if options is None:
-        metric = terms.options.get("metric", objective.metric)
-        raise PlayoffError(
-            f"played episodes cannot give the score {metric!r} (confirm can name another 'metric', "
-            "or its function in 'episode_metrics')"
-        )
+        raise _unmeasurable(terms.options.get("metric", objective.metric))
+    # A team's sum that told checkpoints apart is no game, and scouting would only take time.
+    is_cooperative = options.metric is None and not (
+        stands_in
+        or terms.matches
+        or question.is_known_contest
+        or best.recency
+        or settings.get("policies_to_train") is not None
+    )
     env, config = env_of(last, terms.env, options.env_config)
-    return env, replace(options, env_config=config)
+    may_meet = is_game and not is_cooperative
+    return Rulebook(
+        env, replace(options, env_config=config), question if may_meet else None, stands_in
+    )
 
 
 def _is_tied(row: Row, winner: Row) -> bool:
@@ -94,36 +111,39 @@ class Referee:
     def __init__(
         self,
         entrants: Sequence[Entrant],
-        rules: tuple[Any, EvaluationOptions],
+        rules: Rulebook,
         terms: PlayoffTerms,
         crew: Crew,
         deadline: float,
     ) -> None:
         self._terms, self._crew, self._deadline = terms, crew, deadline
-        self._env, options = rules
+        self._rules, self._clock, options = rules, Clock(crew, deadline), rules.options
         if "step_timeout" not in terms.options:
             patience = max(1, round(min(options.step_timeout, (deadline - crew.began) / 4)))
             options = replace(options, step_timeout=patience)
-        self._evaluator = Evaluator(entrants, self._env, options, terms.budget, crew.pool)
+        self._evaluator = Evaluator(entrants, rules.env, options, terms.budget, crew.pool)
         # New seeds, since a holder may owe its stage to luck on those of an earlier playoff.
-        drawn = secrets.randbelow(SEED_LIMIT - 2 * terms.budget)
+        drawn = secrets.randbelow(SEED_LIMIT - 2 * max(terms.budget, terms.match_budget))
         self._seed = drawn if terms.seed is None else int(terms.seed)
-        self._cost: float | None = None  # A worker's seconds for an episode
 
-    def hold(self, by_need: Sequence[int], defender: int | None, worst: float) -> Verdict:
-        """Play until there is a verdict, or raise PlayoffError."""
-        terms = self._terms
+    def hold(
+        self, by_need: Sequence[int], defender: int | None, worst: float, last: int
+    ) -> Verdict:
+        """Play until there is a verdict, or raise PlayoffError. All meet the `last`'s opponents."""
+        terms, evaluator = self._terms, self._evaluator
         is_training_scale = terms.env is None and not terms.options.keys() & {"metric", "mode"}
         try:
-            with self._evaluator:
+            with evaluator:
+                if verdict := self._as_a_game(by_need, defender, last):
+                    return verdict
                 standings = play_off(
                     self._play,
                     by_need,
                     terms.budget,
                     terms.final_episodes,
                     defender=defender,
-                    affordable=self._affordable,
-                    worst=worst if is_training_scale else math.inf,
+                    affordable=self._clock.affordable,
+                    worst=worst if is_training_scale and not evaluator.opponent else math.inf,
                 )
         except OutOfTimeError:
             raise PlayoffError(self._why_late()) from None
@@ -131,19 +151,36 @@ class Referee:
             raise PlayoffError(self._why_failed())
         return self._verdict(standings, self._sample(standings))
 
+    def _as_a_game(self, by_need: Sequence[int], defender: int | None, last: int) -> Verdict | None:
+        """The verdict of matches, if they decide. Else it gives all entrants the same opponents."""
+        evaluator, question = self._evaluator, self._rules.question
+        if question is None:
+            return None
+        hosts = [last, *(index for index in by_need if index not in (last, defender))]
+        last, scouted = find_host(evaluator, hosts, self._deadline, _SCOUTING_S)
+        assert scouted.kind
+        by_need = [index for index in by_need if index not in evaluator.errors]
+        if len(by_need) > 1 and question.wants_matches(scouted.kind, evaluator.options.metric):
+            arena = Arena(evaluator, last, scouted.kind, self._seed)
+            budget = self._terms.match_budget
+            verdict = verdict_by_matches(arena, scouted, self._clock, by_need, defender, budget)
+            if verdict is None or 2 * len(evaluator.errors) > len(by_need):
+                error = next(iter([*evaluator.errors.values(), *arena.failures.values()]))
+                raise PlayoffError(f"its matches failed: {error.rstrip('.')}")
+            return verdict
+        if not share_opponents(evaluator, last, scouted.kind, question) and self._rules.stands_in:
+            raise _unmeasurable(question.score.objective.metric if question.score else "")
+        return None
+
     def _play(
         self, indexes: Sequence[int], numbers: range, is_final: bool
     ) -> dict[int, EpisodeScores]:
-        evaluator, now = self._evaluator, time.monotonic()
-        # A round that overruns must leave some time for measuring the winner.
-        is_last_chance = is_final or self._cost is None
-        deadline = self._deadline if is_last_chance else now + 0.8 * (self._deadline - now)
-        scores = self._spread(evaluator, indexes, numbers, deadline)
+        evaluator = self._evaluator
+        scores = self._spread(evaluator, indexes, numbers, self._clock.end_of_round(is_final))
         if 2 * len(evaluator.errors) > len(evaluator.errors.keys() | evaluator.tasks.keys()):
             raise PlayoffError(self._why_failed())  # Then it is the env, and not the weights.
-        is_warm, self._cost = self._cost is not None, evaluator.seconds_an_episode() or self._cost
-        if is_warm and self._affordable() < self._terms.budget - sum(map(len, evaluator.episodes)):
-            self._crew.hire_more(self._deadline)
+        left = self._terms.budget - sum(map(len, evaluator.episodes))
+        self._clock.note_cost(evaluator.seconds_an_episode(), left)
         return scores
 
     def _spread(
@@ -154,19 +191,15 @@ class Referee:
         even = math.ceil(len(indexes) * len(seeds) / self._crew.size)
         return evaluator.play(indexes, seeds, deadline, min(even, evaluator.options.batch_size))
 
-    def _affordable(self) -> float:
-        """How many more episodes there is time for."""
-        left = max(0.0, self._deadline - time.monotonic())
-        return _EFFICIENCY * left * self._crew.size / self._cost if self._cost else math.inf
-
     def _sample(self, standings: Standings) -> EpisodeScores | None:
         """The winner's scores with sampled actions, on the first of its final seeds."""
-        numbers = standings.final_episodes[: int(min(standings.spare, self._affordable()))]
+        numbers = standings.final_episodes[: int(min(standings.spare, self._clock.affordable()))]
         if len(numbers) < 2 or not self._evaluator.options.deterministic:
             return None
         winner = self._evaluator.candidates[standings.order[0]]
         options = replace(self._evaluator.options, deterministic=False, progress=False)
-        evaluator = Evaluator([winner], self._env, options, len(numbers), self._crew.pool)
+        evaluator = Evaluator([winner], self._rules.env, options, len(numbers), self._crew.pool)
+        evaluator.opponent = self._evaluator.opponent
         with suppress(OutOfTimeError), evaluator:
             return self._spread(evaluator, [0], numbers, self._deadline).get(0)
         return None

@@ -1,27 +1,25 @@
 """What `confirm` asks of a playoff, checked when the callback is built."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from rl_tracking._validation import Number, Whole, checked, checked_fields
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation._options import (
-    RETURN,
-    SEED_LIMIT,
-    EvaluationOptions,
-    is_built_in,
-    whole,
-)
-from rl_tracking.selection import DEFAULT_BUDGET, SMALLEST_BUDGET
+from rl_tracking.evaluation._metrics import RETURN, is_built_in, played_as
+from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
+from rl_tracking.evaluation._question import Question
+from rl_tracking.selection import DEFAULT_BUDGET, DEFAULT_MATCH_BUDGET, SMALLEST_BUDGET
 
 _FEWEST_SECONDS, _SHARE_OF_THE_SWEEP = 20, 0.05
 _AS_GOOD_AS_NO_LIMIT_S = 4e6  # Windows cannot wait longer.
 _ELSEWHERE = {
     "register_as": "the playoff registers its winner under model_name",
-    "episodes": "give budget, the number of episodes in all",
+    **dict.fromkeys(
+        ("episodes", "games", "match_budget"), "give budget, the number of episodes in all"
+    ),
 }
 
 
@@ -34,11 +32,13 @@ class PlayoffTerms:
         Field(ge=SMALLEST_BUDGET, le=SEED_LIMIT // 4),
         f"give a whole number of episodes, at least {SMALLEST_BUDGET}",
     ] = DEFAULT_BUDGET
+    match_budget: int = DEFAULT_MATCH_BUDGET  # In place of `budget`, where matches decide
     final_episodes: int | None = None
     seed: int | None = None
     timeout: Annotated[Number | None, Field(gt=0), "give a number of seconds above 0"] = None
     shortlist_bytes: Annotated[Number, Field(ge=0), "give a number of bytes, such as 10e9"] = 2e9
     env: Annotated[str | Callable[..., Any] | None, "give an id, a class or a factory"] = None
+    matches: Annotated[StrictBool | None, "give True, False, or None to decide by the game"] = None
     options: Mapping[str, Any] = field(default_factory=dict)  # Those of EvaluationOptions
 
     @classmethod
@@ -50,18 +50,21 @@ class PlayoffTerms:
         shared = [each.name for each in fields(EvaluationOptions)]
         options = {name: given.pop(name) for name in shared if name in given}
         terms = cls(**checked_fields(cls, given | {"options": options}, shared))
+        terms = replace(terms, match_budget=terms.budget) if "budget" in given else terms
+        Question(options, None, {}, terms.matches)
         is_name = isinstance(options.get("metric"), str)  # `instrument` may bring that metric.
         EvaluationOptions.of(**options | ({"metric": None} if is_name else {}))
         if terms.final_episodes is not None:
             checked("final_episodes", terms.final_episodes, whole(2, terms.budget - 4))
         if terms.seed is not None:
-            checked("seed", terms.seed, whole(0, SEED_LIMIT - 2 * terms.budget))
+            checked("seed", terms.seed, whole(0, SEED_LIMIT - 2 * terms.match_budget))
         return terms
 
     @property
     def borrowed_metric(self) -> str | None:
         """The metric that it names, if only `instrument` can have the function for it."""
         metric: str = self.options.get("metric", RETURN)
+        metric = played_as(metric) or metric
         is_known = is_built_in(metric) or metric in self.options.get("episode_metrics", ())
         return None if is_known else metric
 

@@ -11,8 +11,9 @@ import ray
 
 from rl_tracking._notices import Notices
 from rl_tracking.errors import RLTrackingError
+from rl_tracking.evaluation._batch import Batch
 from rl_tracking.evaluation._episode import Played
-from rl_tracking.evaluation._worker import WORKER_ENVIRONMENT, Batch, Worker
+from rl_tracking.evaluation._worker import WORKER_ENVIRONMENT, Worker
 from rl_tracking.selection import OutOfTimeError
 
 _ATTEMPTS = 3

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, StrictBool
 
 from rl_tracking._student import what_is_unseen
 from rl_tracking._validation import Number, checked
@@ -36,6 +36,7 @@ def _in_order(bounds: Any) -> Any:
 _FEWEST_EPISODES = 10
 _Margin = Annotated[Number, Field(allow_inf_nan=False), "give a finite number"]
 _Confidence = Annotated[Number, Field(gt=0.5, lt=1), "give a number between 0.5 and 1"]
+_Matches = Annotated[StrictBool | None, "give True, False, or None to decide by the game"]
 _Bounds = Annotated[
     tuple[_Margin, _Margin],
     AfterValidator(_in_order),
@@ -70,14 +71,18 @@ class Promotion:
         if not self.evidence or "advantage" not in self.evidence:
             return outcome
         evidence = self.evidence
+        if "wins" in evidence:
+            return f"{outcome}\n{_about_the_match(evidence)}"
+        against = f" against {evidence['opponent']}" if "opponent" in evidence else ""
         numbers = (
             "On {episodes} fresh seeds, with {actions} actions: {challenger_mean:.4g} against "
-            "{holder_mean:.4g}, in {metric} ({better} is better). "
+            "{holder_mean:.4g}, in {metric}{against} ({better} is better). "
             "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
             "{advantage_high:.4g}]; the margin to clear is {margin:g}."
         ).format(
             **evidence,
             actions=actions_word(sampled=not evidence["deterministic"]),
+            against=against,
             percent=100 * evidence["confidence"],
             better=direction(evidence["mode"]),
         )
@@ -93,6 +98,21 @@ class Promotion:
         return f"{outcome}\n{numbers}\n{limit}"
 
 
+def _about_the_match(evidence: Mapping[str, Any]) -> str:
+    text = (
+        "In {episodes} games against the holder, from both seats and with {actions} actions, it "
+        "won {wins}, drew {draws} and lost {losses}; {distinct_games} games were distinct. "
+        "Advantage {advantage:.3g} in wins less losses per game, {percent:g}% interval "
+        "[{advantage_low:.3g}, {advantage_high:.3g}]; the margin to clear is {margin:g}."
+    ).format(
+        **evidence,
+        actions=actions_word(sampled=not evidence["deterministic"]),
+        percent=100 * evidence["confidence"],
+    )
+    moves = evidence["opening_moves"]
+    return f"{text}\nEach pair of games began with {moves} random move(s)." if moves else text
+
+
 def promote(
     name: str,
     stage: str,
@@ -104,6 +124,7 @@ def promote(
     confidence: float | None = None,
     seed: int | None = None,
     bounds: tuple[float, float] | None = None,
+    matches: bool | None = None,
     env: Any = None,
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
@@ -129,6 +150,8 @@ def promote(
         seed: Repeats the seeds of an earlier gate. Default: new ones.
         bounds: The lowest and the highest score that an episode can have. The gate then uses a
             betting test, which holds under rare, costly failures, and stops once it has a verdict.
+        matches: Whether the two play each other. Default: yes in a competitive game of two
+            sides. `episodes` then counts games, and the advantage is wins less losses per game.
         env: As for `evaluate_checkpoints`.
         tracking_uri: The MLflow store.
         registry_uri: The registry, if it is elsewhere.
@@ -143,7 +166,8 @@ def promote(
         "seed": seed,
         "bounds": bounds,
     }
-    asked = [key for key, value in {**given, "env": env, **options}.items() if value is not None]
+    how = {"env": env, "matches": checked("matches", matches, _Matches)}
+    asked = [key for key, value in {**given, **how, **options}.items() if value is not None]
     if gate is False and asked:
         raise ArgumentError(f"{asked[0]} belongs to the gate; leave it out, or pass gate=True.")
     terms = checked_terms(**given)
@@ -157,12 +181,10 @@ def promote(
     previous = holder.number if holder else None
     verdict, evidence = "unchanged" if previous == challenger.number else "promoted", None
     if (gate or asked) and verdict != "unchanged":
-        from rl_tracking.evaluation._gate import contest
-        from rl_tracking.evaluation._own_objective import gate_options
+        from rl_tracking.evaluation._gate import Terms, contest
 
         players = [challenger, holder] if holder else [challenger]
-        chosen = gate_options(client, players, options)
-        verdict, evidence = contest(client, players, env, chosen, **terms)
+        verdict, evidence = contest(client, players, env, options, matches, Terms(**terms))
         now = holder_of(client, name, alias)
         if (now.number if now else None) != previous:
             raise RLTrackingError(

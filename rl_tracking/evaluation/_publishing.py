@@ -7,14 +7,14 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._notices import logger
 from rl_tracking._text import shortened, storable
 from rl_tracking.evaluation._episode import PlayedTask
-from rl_tracking.evaluation._options import PLAYED_PREFIX
+from rl_tracking.evaluation._metrics import PLAYED_PREFIX
 from rl_tracking.evaluation._own_objective import measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
 from rl_tracking.evaluation._standings import Row
@@ -29,20 +29,38 @@ if TYPE_CHECKING:
 _BATCH = 100
 
 
+@dataclass(frozen=True)
+class Measured:
+    """What is published of a checkpoint that played."""
+
+    label: str
+    score: Remeasurement
+    metrics: Mapping[str, float]
+    task: PlayedTask | None
+    opponents: str = ""
+
+
+def store_for(
+    own: tuple[str | None, str | None], tracking: str | None, registry: str | None
+) -> tuple[str | None, str | None]:
+    """A store's URIs. A registry goes with its tracking store, so a new one inherits none."""
+    return (tracking, registry) if tracking else (own[0], registry or own[1])
+
+
 def publish(
     client: "MlflowClient",
-    rows: Sequence[Row],
-    candidates: Mapping[str, Candidate],
-    tasks: Mapping[str, PlayedTask],
+    kind: str,
+    rows: Sequence[Measured],
+    candidates: Sequence[Candidate],
     settings: Mapping[str, Any],
-    files: Mapping[str, str],
+    files: Mapping[str, str | bytes],
     experiment_name: str | None,
     run_name: str | None,
 ) -> str:
-    """Store a leaderboard's rows and files in a new run, and return the run's id."""
+    """Store rows, which come best first, and files in a new run, and return the run's id."""
     from mlflow.entities import Param
 
-    versions = {label: each for label, each in candidates.items() if isinstance(each, Registered)}
+    versions = {each.label: each for each in candidates if isinstance(each, Registered)}
     names = {candidate.version.name for candidate in versions.values()}
     experiment = experiment_id(
         client,
@@ -50,30 +68,28 @@ def publish(
         or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         or (names.pop() if len(names) == 1 else "evaluations"),
     )
-    tags = {KIND_TAG: "evaluation"}
-    if not rows[0].error:
-        tags["best_checkpoint"] = storable(rows[0].checkpoint)
-    run_id: str = client.create_run(
-        experiment, tags=tags, run_name=run_name or "evaluation"
-    ).info.run_id
+    tags = {KIND_TAG: kind} | ({"best_checkpoint": storable(rows[0].label)} if rows else {})
+    run_id: str = client.create_run(experiment, tags=tags, run_name=run_name or kind).info.run_id
     status = "FAILED"
     try:
         params = [Param(name, _text(value)) for name, value in settings.items()]
         client.log_batch(run_id, params=params)
-        metrics = _metrics(rows, list(candidates))
+        metrics = _metrics(rows, [candidate.label for candidate in candidates])
         for start in range(0, len(metrics), _BATCH):
             client.log_batch(run_id, metrics=metrics[start : start + _BATCH])
         with tempfile.TemporaryDirectory() as folder:
-            for name, text in files.items():
-                Path(folder, name).write_text(text, "utf-8", "backslashreplace")
+            for name, data in files.items():
+                encoded = (
+                    data.encode("utf-8", "backslashreplace") if isinstance(data, str) else data
+                )
+                Path(folder, name).write_bytes(encoded)
             client.log_artifacts(run_id, folder)
-        placings = _placings(rows, versions, tasks, settings, run_id)
+        placings = _placings(rows, versions, settings, run_id)
         for row in rows:
-            if (candidate := versions.get(row.checkpoint)) and not row.error:
+            if candidate := versions.get(row.label):
                 # In the registry that the version came from, wherever the run goes.
                 with _unless_deleted(candidate):
-                    placing = placings.get(row.checkpoint)
-                    again = replace(remeasurement_of(row, settings), run_id=run_id, placing=placing)
+                    again = replace(row.score, run_id=run_id, placing=placings.get(row.label))
                     add_remeasurement(candidate.client, candidate.version, again)
         _say_what_does_not_rank(rows, versions, placings)
         status = "FINISHED"
@@ -95,7 +111,9 @@ def register_winner(
     if isinstance(candidate, Registered) and candidate.version.name == name:
         return candidate.version.number
     metric = f"{PLAYED_PREFIX}{settings['metric']}_mean"
-    objective = Objective(metric, settings["mode"], task, _text(settings["env"]))
+    objective = Objective(
+        metric, settings["mode"], task, _text(settings["env"]), _text(settings.get("opponent", ""))
+    )
     source = "select_best" if "budget" in settings else "evaluate_checkpoints"
     again = remeasurement_of(row, settings)
     score = Score(row.mean, objective, source, row.episodes, actions=again.actions)
@@ -112,39 +130,40 @@ def register_winner(
     return logged.registered_model_version
 
 
-def _metrics(rows: Sequence[Row], labels: list[str]) -> list[Any]:
+def _metrics(rows: Sequence[Measured], labels: list[str]) -> list[Any]:
     """The best row, and a curve over the checkpoints in the order in which they were given."""
     from mlflow.entities import Metric
 
     position = {label: index for index, label in enumerate(labels)}
     points = []
-    for place, row in enumerate(row for row in rows if not row.error):
-        values = {"mean": row.mean, "ci_low": row.ci_low, "ci_high": row.ci_high, **row.metrics}
-        for name, value in values.items():
-            points.append((f"checkpoints/{name}", value, position[row.checkpoint]))
+    for place, row in enumerate(rows):
+        for name, value in row.metrics.items():
+            points.append((f"checkpoints/{name}", value, position[row.label]))
             points += [(f"best/{name}", value, 0)] if place == 0 else []
     now = int(time.time() * 1000)
     return [Metric(safe_key(key), v, now, step) for key, v, step in points if math.isfinite(v)]
 
 
 def _placings(
-    rows: Sequence[Row],
+    rows: Sequence[Measured],
     versions: Mapping[str, Registered],
-    tasks: Mapping[str, PlayedTask],
     settings: Mapping[str, Any],
     run_id: str,
 ) -> dict[str, Placing]:
     """The places of the versions that played their own task, and were ranked by their objective."""
     now = int(time.time() * 1000)
-    by_task: dict[Task, list[tuple[Registered, int]]] = {}
+    tasks = {row.label: row.task for row in rows if row.task}
+    contests: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
     place = 0
     for before, row in zip([None, *rows], rows, strict=False):
         # In a selection the order counts, since the rows have played different seeds.
-        place += "budget" in settings or before is None or before.mean != row.mean
-        if (candidate := versions.get(row.checkpoint)) and not row.error:
-            by_task.setdefault(tasks[row.checkpoint].task, []).append((candidate, place))
+        place += "budget" in settings or before is None or before.score.mean != row.score.mean
+        if (candidate := versions.get(row.label)) and row.task:
+            contests.setdefault((row.task.task, row.opponents), []).append((candidate, place))
     placings = {}
-    for number, played in enumerate(by_task.values()):
+    for number, ((_, opponents), played) in enumerate(contests.items()):
+        if opponents and len(played) == 1 < len(contests):
+            continue  # It alone met these opponents, so it was measured against nobody.
         own = measured_as_scored([candidate for candidate, _ in played], tasks, settings)
         for candidate, place in played:
             if candidate.label in own:
@@ -153,24 +172,32 @@ def _placings(
 
 
 def _say_what_does_not_rank(
-    rows: Sequence[Row], versions: Mapping[str, Registered], placings: Mapping[str, Placing]
+    rows: Sequence[Measured], versions: Mapping[str, Registered], placings: Mapping[str, Placing]
 ) -> None:
-    unplaced = [row.checkpoint for row in rows if not (row.error or row.checkpoint in placings)]
+    unplaced = [row.label for row in rows if row.label not in placings]
     scored = [name for name in unplaced if name in versions and versions[name].version.tagged_score]
     if scored:
         logger.warning(
             "rl_tracking: %d version(s), such as %s, were not played on their own env and config, "
-            "or not ranked by their own metric and mode. So they keep their order.",
+            "%sor not ranked by their own metric and mode. So they keep their order.",
             len(scored),
             scored[0],
+            "not against the same opponents, " * any(row.opponents for row in rows),
         )
 
 
 def remeasurement_of(row: Row, settings: Mapping[str, Any]) -> Remeasurement:
-    """A row's score, with how it was measured."""
-    texts = _text(settings["metric"]), _text(settings["env"])
+    return remeasurement((row.mean, row.ci_low, row.ci_high), row.episodes, settings)
+
+
+def remeasurement(
+    score: tuple[float, float, float], episodes: int, settings: Mapping[str, Any]
+) -> Remeasurement:
+    """A mean and its interval, with how they were measured."""
+    against = f" against {settings['opponent']}" if "opponent" in settings else ""
+    texts = _text(settings["metric"]), _text(f"{settings['env']}{against}")
     actions = actions_word(sampled=not settings["deterministic"])
-    return Remeasurement(row.mean, row.ci_low, row.ci_high, row.episodes, *texts, actions=actions)
+    return Remeasurement(*score, episodes, *texts, actions=actions)
 
 
 @contextmanager

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking.evaluation._episode import Episode
-from rl_tracking.evaluation._options import RETURN
+from rl_tracking.evaluation._episode import Episode, are_competitive, distinct_games
+from rl_tracking.evaluation._metrics import RETURN
+from rl_tracking.scores import RATES
 from rl_tracking.selection import LOW_QUANTILE, EpisodeScores, estimate, paired_difference
 
 NAN = math.nan
@@ -32,6 +33,8 @@ class Row:
     capped: int = 0
     selection_mean: float = NAN
     selection_episodes: int = 0
+    distinct_games: int = 0
+    opponents: str = ""
     metrics: Mapping[str, float] = field(default_factory=dict)
     error: str | None = None
 
@@ -50,12 +53,12 @@ def measured_row(
     metric: str,
     reported: Sequence[Episode],
     compared: Sequence[Episode],
-    best: Sequence[Episode],
+    best: EpisodeScores,
     selected: bool,
 ) -> Row:
     """A checkpoint's row. `reported` gives its score, and `compared` is set against `best`."""
     scores, own = _scores(reported, metric), _scores(compared, metric)
-    difference = paired_difference(own, _scores(best, metric)) if compared else (0.0, 0.0, 0.0)
+    difference = paired_difference(own, best) if compared else (0.0, 0.0, 0.0)
     return Row(
         label,
         *estimate(scores),
@@ -67,6 +70,7 @@ def measured_row(
         capped=sum(episode.capped for episode in reported),
         selection_mean=_mean(list(own)) if selected else NAN,
         selection_episodes=len(own) if selected else 0,
+        distinct_games=distinct_games(reported),
         metrics=_other_means(reported, metric),
     )
 
@@ -78,8 +82,15 @@ def episode_record(episode: Episode) -> dict[str, Any]:
         "length": episode.length,
         "capped": episode.capped,
         **{f"agents/{agent}/return": value for agent, value in episode.agent_returns.items()},
+        **{name: episode.score(name) for name in _of_modules(episode, RETURN)},
         **{f"custom_metrics/{name}": value for name, value in episode.metrics.items()},
+        **({"seats": episode.seats} if episode.modules else {}),
+        **({} if episode.outcome is None else {"outcome": episode.outcome}),
     }
+
+
+def _of_modules(episode: Episode, what: str) -> list[str]:
+    return [f"modules/{module}/{what}" for module in sorted(set(episode.modules.values()))]
 
 
 def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
@@ -87,7 +98,11 @@ def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
     names = sorted({name for record in records for name in record if "/" in name})
     if metric != RETURN:
         names.insert(0, RETURN)
-    return {f"{name}_mean": _mean([record.get(name, NAN) for record in records]) for name in names}
+    means = {f"{name}_mean": _mean([record.get(name, NAN) for record in records]) for name in names}
+    rates = list(RATES) if episodes[0].outcome is not None else []
+    if are_competitive(episodes) or (rates and episodes[0].sides):
+        rates += sorted({name for e in episodes for rate in RATES for name in _of_modules(e, rate)})
+    return means | {name: _mean([episode.score(name) for episode in episodes]) for name in rates}
 
 
 def _scores(episodes: Sequence[Episode], metric: str) -> EpisodeScores:

@@ -12,7 +12,7 @@ Importing this package imports neither MLflow, Ray nor torch.
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.flavor._description import describe_checkpoint
+from rl_tracking.flavor._description import TRAINED_TAG, describe_checkpoint, tags_of
 from rl_tracking.flavor._folders import local_folder
 from rl_tracking.flavor._format import (
     CHECKPOINT_FOLDER,
@@ -29,12 +29,14 @@ __all__ = [
     "CHECKPOINT_FOLDER",
     "CODE_FOLDER",
     "MLMODEL",
+    "TRAINED_TAG",
     "checkpoint_in",
     "describe_checkpoint",
     "load_model_folder",
     "local_folder",
     "prepare",
     "save_model",
+    "tags_of",
     "write_metadata",
 ]
 

@@ -1,12 +1,14 @@
 """What a model's metadata says about a checkpoint, gathered where the checkpoint was made."""
 
 import platform
+from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from rl_tracking._notices import logger
+from rl_tracking._text import shortened, storable
 from rl_tracking.flavor._tensors import tensors_of
 from rl_tracking.policy import (
     CONSTRUCTOR,
@@ -14,9 +16,12 @@ from rl_tracking.policy import (
     Kind,
     kind_of,
     pipeline_parent,
+    read_settings,
     read_spaces_only,
 )
+from rl_tracking.results import is_multi_agent, module_ids, trained_modules
 
+TRAINED_TAG = "trained_modules"
 _RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")
 _PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other": ("ray[tune]",)}
 
@@ -24,19 +29,37 @@ _PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other"
 def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
     """JSON-able facts for `write_metadata`. It is quick, and never raises."""
     kind: Kind = "other"
-    signature = None
+    signature, trained = None, None
     try:
         kind = kind_of(Path(checkpoint_dir))
         if kind == "new-stack":
             signature = _signature(Path(checkpoint_dir))
+            trained = _trained(Path(checkpoint_dir))
     except Exception:
         logger.debug("No signature for %s", checkpoint_dir, exc_info=True)
     return {
         "kind": kind,
         "signature": signature,
+        **({} if trained is None else {"trained_modules": trained}),
         "python": platform.python_version(),
         "requirements": [_pinned(package) for package in _PACKAGES[kind]],
     }
+
+
+def tags_of(description: Mapping[str, Any]) -> dict[str, str]:
+    """The tags that a version gets from its checkpoint's description."""
+    trained = description.get("trained_modules")
+    return {TRAINED_TAG: shortened(storable(", ".join(trained)), 1000)} if trained else {}
+
+
+def _trained(checkpoint: Path) -> list[str] | None:
+    """The modules that learn, or None for a single agent."""
+    settings = read_settings(checkpoint, read_spaces_only)
+    if not is_multi_agent(settings):
+        return None
+    if callable(settings.get("policies_to_train")):  # So far, that is only its stand-in.
+        settings = read_settings(checkpoint)
+    return trained_modules(settings, module_ids(settings))
 
 
 def _signature(checkpoint: Path) -> dict[str, Any] | None:

@@ -58,7 +58,9 @@ def write_metadata(
     model_dir = Path(model_dir)
     model_dir.mkdir(parents=True, exist_ok=True)
     model = mlflow_model or Model(run_id=run_id)
-    model.signature = signature or _signature(description["signature"])
+    model.signature = signature or _signature(
+        description["signature"], "trained_modules" in description
+    )
     if metadata is not None:
         model.metadata = metadata
     # What `mlflow.pyfunc.add_to_model` writes, but with the Python that made the checkpoint.
@@ -87,10 +89,11 @@ def write_metadata(
     model.save(str(model_dir / MLMODEL))
 
 
-def _signature(tensors: dict[str, Any] | None) -> Any:
+def _signature(tensors: dict[str, Any] | None, is_multi_agent: bool) -> Any:
     import numpy as np
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
+    from mlflow.types.schema import AnyType
 
     if tensors is None:  # Some registries take no model without a signature.
         return ModelSignature(*(Schema([ColSpec("string", name)]) for name in ("input", "output")))
@@ -99,6 +102,9 @@ def _signature(tensors: dict[str, Any] | None) -> Any:
         for side in ("inputs", "outputs")
     )
     params = [ParamSpec(name, "boolean", True) for name in ("deterministic", "episode_start")]
+    if is_multi_agent:  # Not every agent acts at every step, and MLflow has no optional tensors.
+        inputs = Schema([ColSpec(AnyType(), name, required=False) for name in inputs.input_names()])
+        params.append(ParamSpec("module", "string", ""))
     return ModelSignature(inputs, outputs, ParamSchema(params))
 
 

@@ -7,12 +7,12 @@ import tempfile
 from pathlib import Path
 
 from rl_tracking.flavor._format import CODE_FOLDER, checkpoint_in
-from rl_tracking.policy import Policy, load_policy
+from rl_tracking.policy import ModuleChoice, Policy, load_policy
 
 
-def load_model_folder(folder: Path) -> Policy:
+def load_model_folder(folder: Path, module: ModuleChoice = None) -> Policy:
     """Load a model folder, or a bare checkpoint. The folder may then be deleted."""
-    return load_policy(prepare(folder))
+    return load_policy(prepare(folder), module)
 
 
 def prepare(folder: Path) -> Path:

@@ -13,7 +13,7 @@ from rl_tracking.playoff._running import Ending
 from rl_tracking.results import PlainConfig
 from rl_tracking.tracker import TrackingOptions
 
-_TERMS_WITH_FLAGS = ("metric", "mode", "max_episode_steps", "batch_size")
+_TERMS_WITH_FLAGS = ("metric", "mode", "max_episode_steps", "batch_size", "module", "opponent")
 
 
 def why_no_playoff(ending: Ending, status: str, plan: Plan, options: TrackingOptions) -> str | None:
@@ -39,7 +39,9 @@ def why_no_playoff(ending: Ending, status: str, plan: Plan, options: TrackingOpt
 def _how_to_finish(ending: Ending, terms: evaluation.PlayoffTerms, options: TrackingOptions) -> str:
     """A command that plays by the same rules, or what to do where no command can."""
     source = f"models:/{ending.model or 'NAME'}"
-    if callable(terms.env) or terms.options.get("episode_metrics"):
+    opponent, module = terms.options.get("opponent"), terms.options.get("module")
+    is_text = isinstance(opponent or "", str) and isinstance(module or "", str)
+    if callable(terms.env) or terms.options.get("episode_metrics") or not is_text:
         return f"give {source!r} and confirm's keywords to select_best, and promote its winner."
     values = {name: terms.options.get(name) for name in _TERMS_WITH_FLAGS}
     if ending.lacks_a_metric:
@@ -47,6 +49,12 @@ def _how_to_finish(ending: Ending, terms: evaluation.PlayoffTerms, options: Trac
     env_config = _json_of(ending.env_config or terms.options.get("env_config"))
     values |= {"env": terms.env, "env_config": env_config, "promote": options.stage}
     arguments = ["evaluate", source, "--budget", str(terms.budget), "--publish"]
+    if terms.matches or (
+        terms.matches is None
+        and ending.top.is_contest
+        and not any(map(values.get, ("metric", "mode", "opponent")))
+    ):
+        arguments = ["rate", source, "--publish"]
     arguments += [] if terms.options.get("deterministic", True) else ["--sample"]
     arguments += flags_of(values | stores_of(options))
     env = terms.env or ending.top.ranking.env

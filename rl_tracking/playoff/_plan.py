@@ -40,12 +40,13 @@ class Plan:
             options.confirm == "auto" and self.acts and bool(options.stage) and not obstacle
         )
         self.is_worth_suggesting = is_default and not first.evaluates
+        is_planned = self.is_asked_for or (is_default and first.evaluates)
         if self.is_asked_for and obstacle:
             notices.warn(f"There will be no playoff, since {obstacle}. Training scores decide.")
-        elif self.is_asked_for or (is_default and first.evaluates):
+        elif is_planned or (is_default and first.config.get("policies_to_train") is not None):
             # Beside the journal, which is gone once it is sent, and a restore needs this still.
             folder = journal.with_name(journal.name + _SUFFIX)
-            self.shortlists = ShortlistPlace(folder, self.terms.shortlist_bytes)
+            self.shortlists = ShortlistPlace(folder, self.terms.shortlist_bytes, not is_planned)
             _remove_abandoned(folder)
 
     def _obstacle(self, options: TrackingOptions, first: TrialInfo) -> str | None:
@@ -58,8 +59,8 @@ class Plan:
         metric = self.terms.borrowed_metric
         if metric and first.is_rllib and not instrument_options(first.config).function_for(metric):
             return (
-                f"confirm's metric {metric!r} is not 'return', 'length', 'agents/ID/return', or a "
-                "name in its episode_metrics or in instrument()"
+                f"confirm's metric {metric!r} is not 'return', 'length', a metric of an agent or "
+                "a module, or a name in its episode_metrics or in instrument()"
             )
         return None
 

@@ -20,7 +20,7 @@ from rl_tracking._text import markdown_text, printable_line
 from rl_tracking.delivery import Rival, RivalRequest, Session, no_playoff_cause
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._plan import Plan
-from rl_tracking.scores import Placing, Score, top_k
+from rl_tracking.scores import Placing, Score, best_scores
 from rl_tracking.tracker import Shortlisted, TopK, now_ms
 
 if TYPE_CHECKING:
@@ -79,17 +79,17 @@ class _Playoff:
         if not (shortlist and shortlist.is_playable):
             raise RLTrackingError("only checkpoints of RLlib's new API stack can play")
         own, by_need, newest = shortlist.entrants()
-        best = next(
-            iter(top_k(own, 1, lambda each: each.score.merit if each.score else None)), None
-        )
+        best = next(iter(best_scores(own, 1, lambda each: each.score)), None)
         if not (newest and best and best.score):
             raise RLTrackingError("no checkpoint with a score could be kept on the local disk")
+        eras = [each.score.era for each in own if each.score]
+        latest = replace(best.score, era=max(eras))
         try:
-            rules = evaluation.rules_for(newest.folder, best.score.objective, self._terms)
+            rules = evaluation.rules_for(newest.folder, latest, newest.checkpoint.tags, self._terms)
         except evaluation.PlayoffError:
             ending.lacks_a_metric = True
             raise
-        ending.env_config = rules[1].env_config
+        ending.env_config = rules.options.env_config
 
         with tempfile.TemporaryDirectory(
             prefix="rl-tracking-", ignore_cleanup_errors=True
@@ -106,7 +106,8 @@ class _Playoff:
                 by_need = [0, *(index + 1 for index in by_need)]
             deadline = workers.end_of_turn(end, turns)
             referee = evaluation.Referee(entrants, rules, self._terms, workers, deadline)
-            verdict = referee.hold(by_need, 0 if rival.folder else None, shortlist.worst_merit)
+            defender, last = 0 if rival.folder else None, own.index(newest) + bool(rival.folder)
+            verdict = referee.hold(by_need, defender, shortlist.worst_merit, last)
 
         labels = [entrant.label for entrant in entrants]
         self._record(verdict, own, rival, best.score)

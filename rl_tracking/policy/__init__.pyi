@@ -1,8 +1,12 @@
+from ._config import has_independent_modules as has_independent_modules
+from ._config import read_iteration as read_iteration
 from ._config import read_settings as read_settings
+from ._history import History as History
 from ._inference import Inference as Inference
 from ._layout import CONSTRUCTOR as CONSTRUCTOR
 from ._layout import ENV_TO_MODULE as ENV_TO_MODULE
 from ._layout import MARKER as MARKER
+from ._layout import MODULES as MODULES
 from ._layout import Kind as Kind
 from ._layout import kind_of as kind_of
 from ._layout import needed_to_act as needed_to_act
@@ -14,6 +18,13 @@ from ._pickles import read_spaces_only as read_spaces_only
 from ._policy import Policy as Policy
 from ._policy import load_inference as load_inference
 from ._policy import load_policy as load_policy
+from ._seating import Lineup as Lineup
+from ._seating import ModuleChoice as ModuleChoice
+from ._seating import Seating as Seating
+from ._seating import blank_episode as blank_episode
+from ._seating import check_module as check_module
+from ._seating import episode_id as episode_id
+from ._seating import parse_module as parse_module
 from ._spaces import Route as Route
 from ._spaces import assemble as assemble
 from ._spaces import conform as conform

@@ -4,7 +4,8 @@ Those connectors only move data about, episode by episode, which takes longer th
 and a small env together. Here the same steps run on the whole batch, to the same result.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,11 @@ from gymnasium import spaces
 from ray.rllib.connectors import env_to_module, module_to_env
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule
 from ray.rllib.utils.spaces.space_utils import clip_action, unsquash_action
 
 from rl_tracking.policy._history import History
+from rl_tracking.policy._spaces import assemble, follow, leaves
 from rl_tracking.policy._step import Step
 
 DEFAULT_CONNECTORS = [
@@ -31,6 +34,8 @@ DEFAULT_CONNECTORS = [
     module_to_env.NormalizeAndClipActions,
     module_to_env.ListifyDataForVectorEnv,
 ]
+_BY_AGENT = (env_to_module.AgentToModuleMapping, module_to_env.ModuleToAgentUnmapping)
+_ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
 class LatestStep(History):
@@ -43,6 +48,25 @@ class LatestStep(History):
 
     def observe(self, step: Step) -> None:
         self.observation, self.done = step.observation, bool(step.terminated or step.truncated)
+
+
+class LatestTurn(History):
+    """The same for some agents of a multi-agent episode, whose modules are known."""
+
+    def __init__(self, modules: Mapping[Any, str], observation: Any) -> None:
+        self.modules = modules
+        self.observe(Step(observation, None, None, None, None))
+
+    def observe(self, step: Step) -> None:
+        self.observation = {a: each for a, each in step.acting.items() if a in self.modules}
+
+    def module_for(self, agent: Any) -> str:
+        return self.modules[agent]
+
+
+def _tensor(rows: Sequence[Any]) -> Any:
+    tensor = torch.from_numpy(np.array(rows))
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
 
 
 class FastPath:
@@ -72,9 +96,11 @@ class FastPath:
     def act(
         self, steps: Sequence[Any], forward: Callable[[Any, bool], Any], explore: bool
     ) -> list[Any]:
-        observations = torch.from_numpy(np.array([step.observation for step in steps]))
-        if observations.dtype == torch.float64:
-            observations = observations.float()
+        return self.act_on(_tensor([step.observation for step in steps]), forward, explore)
+
+    def act_on(
+        self, observations: Any, forward: Callable[[Any, bool], Any], explore: bool
+    ) -> list[Any]:
         outputs = forward({Columns.OBS: observations}, explore)
         chosen = outputs.get(Columns.ACTIONS)
         if chosen is None:
@@ -89,3 +115,51 @@ class FastPath:
         if distribution is TorchCategorical:  # Building it would normalise the logits for nothing.
             return torch.argmax(logits, dim=-1)
         return distribution.from_logits(logits).to_deterministic().sample()
+
+
+class MultiAgentFastPath:
+    """A fast path for each module, over all the agents that it plays."""
+
+    def __init__(self, modules: Any, scaler: Any, spaces_by_agent: Mapping[Any, Any]) -> None:
+        self._modules, self._scaler, self._spaces = modules, scaler, spaces_by_agent
+        self._alike: dict[Any, Any] = {}  # For each agent, the first that has its spaces
+
+    @classmethod
+    def if_exact(
+        cls, modules: Any, connectors: Sequence[Any], spaces_by_agent: Mapping[Any, Any]
+    ) -> "MultiAgentFastPath | None":
+        kinds = [type(each) for each in connectors if type(each) not in _BY_AGENT]
+        is_plain = all(
+            type(actions) in (spaces.Box, spaces.Discrete)
+            and all(type(leaf) in _ARRAYS for _, leaf in leaves(observations))
+            for observations, actions in spaces_by_agent.values()
+        )
+        if kinds == DEFAULT_CONNECTORS and type(modules) is MultiRLModule and is_plain:
+            return None if modules.is_stateful() else cls(modules, connectors[-2], spaces_by_agent)
+        return None
+
+    def act(
+        self, turns: Sequence[Any], forward: Callable[[Any, Any, bool], Any], explore: bool
+    ) -> list[dict[Any, Any]]:
+        groups: dict[tuple[str, Any], list[tuple[int, Any]]] = {}
+        for row, turn in enumerate(turns):
+            for agent in turn.observation:
+                groups.setdefault((turn.modules[agent], self._like(agent)), []).append((row, agent))
+        actions: list[dict[Any, Any]] = [{} for _ in turns]
+        for (name, like), members in groups.items():
+            module, (space, action_space) = self._modules[name], self._spaces[like]
+            seen = [turns[row].observation[agent] for row, agent in members]
+            columns = (
+                _tensor([follow(each, route) for each in seen]) for route, _ in leaves(space)
+            )
+            path = FastPath(module, self._scaler, action_space)
+            chosen = path.act_on(assemble(space, columns), partial(forward, module), explore)
+            for (row, agent), action in zip(members, chosen, strict=True):
+                actions[row][agent] = action
+        return actions
+
+    def _like(self, agent: Any) -> Any:
+        if agent not in self._alike:
+            known = (each for each in self._alike if self._spaces[each] == self._spaces[agent])
+            self._alike[agent] = next(known, agent)
+        return self._alike[agent]

@@ -1,6 +1,7 @@
 """One episode so far, kept as RLlib's connectors expect to find it."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
@@ -16,6 +17,7 @@ class History:
     """One agent's episode so far. `choose` records an action, and then `observe` its outcome."""
 
     whole = False
+    outputs: Mapping[str, Any] = {}
 
     def __init__(
         self,
@@ -34,7 +36,10 @@ class History:
     def done(self) -> bool:
         return bool(self.episode.is_done)
 
-    def choose(self, action: Any, outputs: dict[str, Any]) -> None:
+    def module_for(self, agent: Any) -> str:
+        return str(self.episode.module_for(agent))
+
+    def choose(self, action: Any, outputs: Mapping[str, Any]) -> None:
         self._action, self.outputs = action, outputs
 
     def observe(self, step: Step) -> None:
@@ -48,17 +53,6 @@ class History:
             extra_model_outputs=self.outputs,
         )
         self._forget_the_distant_past()
-
-    def twin(self, observation: Any, info: Any) -> "History":
-        """A record of the same episode that no connector changes, and that is never cut."""
-        episode = self.episode
-        start = episode.observation_space, episode.action_space, observation, info, episode.id_
-        twin = self._begin_again(*start)
-        twin.whole = True
-        return twin
-
-    def _begin_again(self, *start: Any) -> "History":
-        return History(*start)
 
     def _forget_the_distant_past(self) -> None:
         """Bound the memory of a task that never ends."""
@@ -101,9 +95,3 @@ class MultiAgentHistory(History):
             extra_model_outputs=dict(outputs),
         )
         self._forget_the_distant_past()
-
-    def _begin_again(self, *start: Any) -> History:
-        def same_module(agent: Any, *_: Any, **__: Any) -> Any:
-            return self.episode.module_for(agent)
-
-        return MultiAgentHistory(*start, agent_mapping=same_module)  # type: ignore[misc]

@@ -1,6 +1,6 @@
 """The acting half of RLlib's env runner: episodes in, actions out."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,20 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
-from rl_tracking.policy._fast_path import DEFAULT_CONNECTORS, FastPath, LatestStep
+from rl_tracking.policy._fast_path import (
+    DEFAULT_CONNECTORS,
+    FastPath,
+    LatestStep,
+    LatestTurn,
+    MultiAgentFastPath,
+)
 from rl_tracking.policy._history import History, MultiAgentHistory
 from rl_tracking.policy._layout import pipeline_parent
 from rl_tracking.policy._modules import load_module
+from rl_tracking.policy._parts import SplitHistory, act_in_parts
 from rl_tracking.policy._pickles import read_state
-from rl_tracking.policy._pipelines import agent_mapping, load_pipelines
+from rl_tracking.policy._pipelines import first_mapping, load_pipelines, load_seating
+from rl_tracking.policy._seating import Lineup
 from rl_tracking.rllib import bare_inference_of
 
 _END_OF_ANY_SCHEDULE = 2**62
@@ -30,12 +38,11 @@ _FORGETFUL = {
 class Inference:
     """A checkpoint's module between its two pipelines. It keeps nothing about any episode."""
 
-    def __init__(self, checkpoint: Path) -> None:
+    def __init__(self, checkpoint: Path, only: Collection[str] | None = None) -> None:
         self._env_to_module, self._module_to_env = load_pipelines(checkpoint)
-        self._agent_mapping = agent_mapping(checkpoint, self._env_to_module)
         self._env_steps = _env_steps(checkpoint)
-        self.multi_agent = self._agent_mapping is not None
-        self.module = load_module(checkpoint, self.multi_agent)
+        self.multi_agent = first_mapping(self._env_to_module) is not None
+        self.module = load_module(checkpoint, self.multi_agent, only)
         self._infer = _inference_method(self.module)
         self.observation_space = self._env_to_module.input_observation_space
         self.action_space = self._env_to_module.input_action_space
@@ -49,23 +56,58 @@ class Inference:
         self._fast_path = FastPath.if_exact(
             self.module, connectors, self.observation_space, self.action_space
         )
+        if self.multi_agent:
+            self.seating = load_seating(checkpoint, self._env_to_module, self.module)
+            spaces = self.seating.spaces
+            self._fast_paths = MultiAgentFastPath.if_exact(self.module, connectors, spaces)
 
     def begin(
-        self, observation: Any, info: Any, episode_id: str | None = None, in_full: bool = False
+        self,
+        observation: Any,
+        info: Any,
+        episode_id: str | None = None,
+        in_full: bool = False,
+        lineup: Lineup | None = None,
     ) -> History:
         """Start an episode. `in_full` keeps an RLlib episode even where acting needs none."""
-        if self._fast_path and not in_full:
-            return LatestStep(observation)
+        spaces = self.observation_space, self.action_space
+        if lineup is None:
+            if self._fast_path and not in_full:
+                return LatestStep(observation)
+            return History(*spaces, observation, info, episode_id)
+        if self._fast_paths and lineup.mapping is None and not in_full:
+            return LatestTurn(lineup.modules, observation)
+        agents = self.seating.spaces
+        if not lineup.aliases and (lineup.mapping or len(lineup.modules) == len(agents)):
+            return MultiAgentHistory(*spaces, observation, info, episode_id, lineup)
+
+        def begin_part(observation: Any, info: Any, number: int, own: Lineup) -> History:
+            own_id = episode_id and f"{episode_id}{number or ''}"
+            return MultiAgentHistory(*spaces, observation, info, own_id, own)
+
+        return SplitHistory(lineup, agents, begin_part, observation, info)
+
+    def record(self, observation: Any, info: Any, episode_id: str, mapping: Any = None) -> History:
+        """Start a record of an episode that no connector changes, and that is never cut."""
         start = self.observation_space, self.action_space, observation, info, episode_id
-        if self.multi_agent:
-            return MultiAgentHistory(*start, self._agent_mapping)
-        return History(*start)
+        record = MultiAgentHistory(*start, mapping) if self.multi_agent else History(*start)
+        record.whole = True
+        return record
 
     def act(self, histories: Sequence[History], explore: bool) -> list[Any]:
         """The next action of each episode, as its env takes it, from one forward pass."""
+        if self.multi_agent and len(kinds := dict.fromkeys(map(type, histories))) > 1:
+            groups = ([each for each in histories if type(each) is kind] for kind in kinds)
+            by_id = {id(h): a for g in groups for h, a in zip(g, self.act(g, explore), strict=True)}
+            return [by_id[id(history)] for history in histories]
         if self._fast_path and isinstance(histories[0], LatestStep):
             with torch.no_grad():
                 return self._fast_path.act(histories, self._forward, explore)
+        if self.multi_agent and self._fast_paths and isinstance(histories[0], LatestTurn):
+            with torch.no_grad():
+                return self._fast_paths.act(histories, self._forward_one, explore)
+        if split := [each for each in histories if isinstance(each, SplitHistory)]:
+            return act_in_parts(split, lambda parts: self.act(parts, explore))
         context = {
             "rl_module": self.module,
             "episodes": [history.episode for history in histories],
@@ -92,6 +134,11 @@ class Inference:
         if explore:
             return self.module.forward_exploration(batch, t=self._env_steps)
         return self._infer(batch)
+
+    def _forward_one(self, module: Any, batch: Any, explore: bool) -> Any:
+        if explore:
+            return module.forward_exploration(batch, t=self._env_steps)
+        return _inference_method(module)(batch)
 
 
 def _state_certainty(outputs: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """Rebuild a checkpoint's RLModule as an env runner holds it: for inference only."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from rl_tracking.policy._pickles import read, read_state
 _STATE = "module_state"
 
 
-def load_module(checkpoint: Path, multi_agent: bool) -> Any:
+def load_module(checkpoint: Path, multi_agent: bool, only: Collection[str] | None = None) -> Any:
+    """The module; for several agents, the one that holds them all, or `only` some."""
     root = checkpoint / MODULES
     if not multi_agent:
         module = _build(read(root / DEFAULT_MODULE_ID / CONSTRUCTOR))
@@ -28,7 +30,7 @@ def load_module(checkpoint: Path, multi_agent: bool) -> Any:
     specs = {
         module_id: _spec(root / module_id)
         for module_id, spec in options["rl_module_specs"].items()
-        if not spec.learner_only
+        if not spec.learner_only and (only is None or module_id in only)
     }
     modules = _build(stored, rl_module_specs=specs)
     for module_id in specs:

@@ -1,8 +1,9 @@
 """Rebuild a checkpoint's two connector pipelines, with their statistics frozen."""
 
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
@@ -19,7 +20,9 @@ from rl_tracking.policy._layout import (
     MODULES,
     pipeline_parent,
 )
-from rl_tracking.policy._pickles import absent_name, read, read_state
+from rl_tracking.policy._pickles import absent_name, read, read_spaces_only, read_state
+from rl_tracking.policy._seating import Seating
+from rl_tracking.results import evaluation_overrides, trained_modules
 from rl_tracking.rllib import freeze_filter
 
 _notices = Notices()
@@ -33,20 +36,43 @@ def load_pipelines(checkpoint: Path) -> tuple[Any, Any]:
     return _load(checkpoint, parent / ENV_TO_MODULE), _load(checkpoint, parent / MODULE_TO_ENV)
 
 
-def agent_mapping(checkpoint: Path, env_to_module: Any) -> Any:
-    """The function from agent to module, or None for a single agent."""
+def first_mapping(env_to_module: Any) -> Any:
+    """The function from agent to module that training began with, or None for a single agent."""
     _, options = env_to_module.get_ctor_args_and_kwargs()
     found = [kwargs.get("agent_to_module_mapping_fn") for _, _, kwargs in options["connectors"]]
-    at_start = next(filter(None, found), None)
-    if at_start is None:
-        return None
-    # Self-play replaces the function in the config only. A config can need code that acting
-    # does not need, such as the env's imports.
+    return next(filter(None, found), None)
+
+
+def load_seating(checkpoint: Path, env_to_module: Any, modules: Any) -> Seating:
+    # Self-play replaces the mapping in the config only. A config can need code that acting does
+    # not need, such as the env's imports.
     try:
-        latest = read_settings(checkpoint)["policy_mapping_fn"]
+        settings = read_settings(checkpoint)
     except CheckpointError:
-        return at_start
-    return latest if callable(latest) and not absent_name(latest) else at_start
+        settings = read_settings(checkpoint, read_spaces_only)
+    usable = {name: value for name, value in settings.items() if not absent_name(value)}
+    training = usable.get("policy_mapping_fn")
+    evaluation = evaluation_overrides(usable).get("policy_mapping_fn")
+    spaces = env_to_module.input_observation_space, env_to_module.input_action_space
+    observations, actions = (dict(each) if isinstance(each, Mapping) else {} for each in spaces)
+    by_id = dict(modules.items())
+    return Seating(
+        {agent: (space, actions.get(agent)) for agent, space in observations.items()},
+        by_id,
+        trained_modules(usable, by_id),
+        training if callable(training) else first_mapping(env_to_module),
+        _missing(name) if (name := absent_name(evaluation)) else evaluation,
+    )
+
+
+def _missing(name: str) -> Any:
+    def refuse(*_: Any) -> NoReturn:
+        raise CheckpointError(
+            f"The policy_mapping_fn of evaluation_config, {name}, cannot be imported here. Put "
+            "its code on PYTHONPATH, or choose who plays with module=."
+        )
+
+    return refuse
 
 
 def _load(checkpoint: Path, folder: Path) -> Any:

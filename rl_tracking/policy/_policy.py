@@ -1,6 +1,6 @@
 """The policy that users load, with Stable-Baselines3's `predict` protocol."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.policy._layout import require_new_stack, written_by
+from rl_tracking.policy._seating import ModuleChoice, check_module
 from rl_tracking.policy._spaces import conform, split, stack
 from rl_tracking.policy._step import Step
 
@@ -33,8 +34,10 @@ class Policy:
     Get one from `load_best_model` or `load_model`.
     """
 
-    def __init__(self, inference: "Inference") -> None:
+    def __init__(self, inference: "Inference", module: ModuleChoice = None) -> None:
         self._inference = inference
+        check_module(module, inference.multi_agent)
+        self._lineup = inference.seating.for_acting(module) if inference.multi_agent else None
 
     @property
     def observation_space(self) -> Any:
@@ -54,6 +57,10 @@ class Policy:
     def module(self) -> Any:
         """The RLModule. Called directly, it skips filters, action scaling and recurrent state."""
         return self._inference.module
+
+    def with_module(self, module: ModuleChoice) -> "Policy":
+        """The same weights with others playing. `module` is as for `load_model`."""
+        return Policy(self._inference, module)
 
     def predict(
         self,
@@ -99,7 +106,7 @@ class Policy:
         histories = []
         for row, observation in enumerate(observations):
             if starts[row]:
-                history = self._inference.begin(observation, infos[row])
+                history = self._inference.begin(observation, infos[row], lineup=self._lineup)
             else:
                 history = state.histories[row]
                 history.observe(Step(observation, rewards[row], None, None, infos[row]))
@@ -161,7 +168,7 @@ def _per_row(name: str, given: Any, count: int) -> list[Any]:
     return list(given)
 
 
-def load_inference(checkpoint_dir: Path) -> "Inference":
+def load_inference(checkpoint_dir: Path, only: Collection[str] | None = None) -> "Inference":
     checkpoint = Path(checkpoint_dir).absolute()
     require_new_stack(checkpoint)
 
@@ -170,7 +177,7 @@ def load_inference(checkpoint_dir: Path) -> "Inference":
     from rl_tracking.policy._inference import Inference
 
     try:
-        return Inference(checkpoint)
+        return Inference(checkpoint, only)
     except CheckpointError:
         raise
     except Exception as error:
@@ -180,6 +187,6 @@ def load_inference(checkpoint_dir: Path) -> "Inference":
         ) from error
 
 
-def load_policy(checkpoint_dir: Path) -> Policy:
+def load_policy(checkpoint_dir: Path, module: ModuleChoice = None) -> Policy:
     """Read all of a local RLlib checkpoint that acting needs; the folder may then be deleted."""
-    return Policy(load_inference(checkpoint_dir))
+    return Policy(load_inference(checkpoint_dir), module)

@@ -1,6 +1,7 @@
 """Values of nested Gymnasium spaces: checking them, and going between one and a batch."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -63,6 +64,9 @@ def conform(space: Any, given: Any) -> Any:
     """A copy of one observation, in the space's dtypes."""
     if type(given) is np.ndarray and type(space) is spaces.Box and given.shape == space.shape:
         return given.astype(space.dtype)
+    if type(given) is dict and type(space) is spaces.Dict:
+        with suppress(ArgumentError, KeyError):  # The way below is slower, and names the part.
+            return {key: conform(child, given[key]) for key, child in space.spaces.items()}
     observations, batched = split(space, given)
     if batched:
         raise ArgumentError(f"Expected one observation of {space}, and got a batch.")

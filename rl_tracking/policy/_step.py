@@ -11,3 +11,12 @@ class Step(NamedTuple):
     terminated: Any
     truncated: Any
     info: Any
+
+    @property
+    def acting(self) -> dict[Any, Any]:
+        """A multi-agent step's observations, without the last ones of agents that have finished."""
+        ends = self.terminated or {}, self.truncated or {}
+        seen = self.observation.items()
+        return {
+            agent: each for agent, each in seen if not (ends[0].get(agent) or ends[1].get(agent))
+        }

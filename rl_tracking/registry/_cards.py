@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._text import markdown_text, number_text
+from rl_tracking.flavor import TRAINED_TAG
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.scores import (
     Evidence,
@@ -103,6 +104,15 @@ def _facts(tags: Mapping[str, str]) -> dict[str, str]:
         facts["Metric"] = f"{text[Tag.METRIC]} ({direction(objective.mode)} is better)"
     if evidence.score and objective.task and objective.task != Task.of(objective.env, {}):
         facts["Task"] = markdown_text(str(objective.task))
+    if evidence.score and objective.opponents:
+        facts["Opponents"] = text[Tag.OPPONENTS]
+    if trained := text.get(TRAINED_TAG):
+        facts["Who plays"] = (
+            f"{trained}, seated as in training"
+            if ", " in trained
+            else f"{trained}, in every seat that training ever gave it, while any other seat "
+            "keeps its module from training"
+        ) + ". Pass module= to choose."
     if (score := evidence.trained) is None:
         facts["Evidence"] = "No score was measured for these weights in training"
     elif evidence.measurements or score.source:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
     from ray.tune import Checkpoint
 
-    from rl_tracking.policy import Policy
+    from rl_tracking.policy import ModuleChoice, Policy
 
 
 class _DeletedError(NotFoundError):
@@ -125,32 +125,40 @@ def fetch(source: Any, folder: Path, tracking_uri: str | None, registry_uri: str
 def load_model(
     uri: "str | os.PathLike[str] | Checkpoint",
     *,
+    module: "ModuleChoice" = None,
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
 ) -> "Policy":
     """The policy in a `models:/` or `runs:/` URI, a folder or a Checkpoint.
 
+    `module` says who plays in a multi-agent env: one module id for every agent, a dict by agent
+    id, or "training" for the training mapping. By default, the one trained module has each seat
+    that training sometimes gave it, and other seats are mapped as in training.
+
     Checkpoints are pickles, and loading one runs its code: load only what you trust.
     """
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        return flavor.load_model_folder(fetch(uri, Path(folder), tracking_uri, registry_uri))
+        found = fetch(uri, Path(folder), tracking_uri, registry_uri)
+        return flavor.load_model_folder(found, module)
 
 
 def load_best_model(
     name: str,
     stage: str | None = None,
     *,
+    module: "ModuleChoice" = None,
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
 ) -> "Policy":
     """The policy that holds `stage`; without a stage, the one with the best score.
 
     If some scores cannot be compared, a warning lists their groups and says which was chosen.
+    `module` is as for `load_model`.
     """
     client = connect(tracking_uri, registry_uri)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         found = _download_current(client, lambda: _best(client, name, stage), Path(folder))
-        return flavor.load_model_folder(found)
+        return flavor.load_model_folder(found, module)
 
 
 def _best(client: "MlflowClient", name: str, stage: str | None) -> Version:

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
-from rl_tracking.policy import kind_of
 from rl_tracking.registry._names import check_model_name
 from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.results import safe_part
@@ -52,7 +51,7 @@ def log_model(
         check_model_name(registered_model_name)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         flavor.save_model(checkpoint, folder, **save_options)
-        kind = kind_of(Path(folder, flavor.CHECKPOINT_FOLDER))
+        description = flavor.describe_checkpoint(Path(folder, flavor.CHECKPOINT_FOLDER))
         client = connect(tracking_uri, registry_uri, create=True)
         active = mlflow.active_run() if client.tracking_uri == mlflow.get_tracking_uri() else None
         run = client.get_run(run_id) if run_id else active
@@ -66,7 +65,8 @@ def log_model(
             client.log_artifacts(run_id, folder, name)
             number = None
         else:
-            texts = {tag: str(value) for tag, value in (tags or {}).items()}
+            texts = flavor.tags_of(description) | {t: str(v) for t, v in (tags or {}).items()}
+            kind = description["kind"]
             upload = ModelUpload(Path(folder), kind, run_id, run.info.artifact_uri, name)
             number = register_version(client, registered_model_name, upload, texts).number
     return LoggedModel(f"runs:/{run_id}/{name}", run_id, number)

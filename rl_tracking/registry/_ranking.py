@@ -6,7 +6,7 @@ from rl_tracking._notices import logger
 from rl_tracking._text import printable_line
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.registry._versions import Version
-from rl_tracking.scores import Score, by_evidence, comparable_groups, top_k
+from rl_tracking.scores import Score, best_scores, by_evidence, comparable_groups
 
 _MOST_GROUPS_LISTED = 10
 
@@ -66,7 +66,7 @@ def _groups(versions: Iterable[Version]) -> list[list[Version]]:
         )
     )
     oldest_first = (sorted(group, key=lambda version: version.number) for group in groups)
-    by_score = (top_k(group, None, lambda v: _score(v).merit) for group in oldest_first)
+    by_score = (best_scores(group, None, _score) for group in oldest_first)
     return [by_evidence(group, lambda version: version.evidence) for group in by_score]
 
 

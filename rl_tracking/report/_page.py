@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 import matplotlib
@@ -19,6 +19,7 @@ from rl_tracking.report import _pictures
 from rl_tracking.report import _tables as tables
 from rl_tracking.report._canvas import rendered
 from rl_tracking.report._leaderboard import versions_of
+from rl_tracking.report._ratings import published_ratings, rating_curves
 from rl_tracking.report._studies import Study, studies_of
 from rl_tracking.report._trials import (
     Trial,
@@ -70,7 +71,11 @@ def render_page(
         )
         for study in studies
     ]
-    if closing := [*_checkpoint_sections(client, trials), *_failure_sections(trials)]:
+    if closing := [
+        *_checkpoint_sections(client, trials),
+        *_rating_sections(client, experiment, trials),
+        *_failure_sections(trials),
+    ]:
         parts.append(("All trials" if len(studies) > 1 else "", closing))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["image"] = _data_uri
@@ -193,6 +198,22 @@ def _checkpoint_sections(client: "MlflowClient", trials: Sequence[Trial]) -> Ite
             "too high, so among versions that were evaluated again together, that result decides.",
             table=tables.leaderboard(versions),
         )
+
+
+def _rating_sections(
+    client: "MlflowClient", experiment: Any, trials: Sequence[Trial]
+) -> Iterator[Section]:
+    try:
+        for name, rows in published_ratings(client, experiment, trials):
+            yield Section(
+                "Rating over training",
+                f"From the matches of the run {name}, with 95% intervals. The mean is 1500, and "
+                "a lead of 200 promises three quarters of the points.",
+                [rating_curves(rows)],
+                tables.ratings(rows),
+            )
+    except Exception as error:
+        yield Section("Rating over training", _unreadable(error))
 
 
 def _failure_sections(trials: Sequence[Trial]) -> Iterator[Section]:

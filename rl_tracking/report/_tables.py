@@ -1,7 +1,7 @@
 """The page's tables, as text."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -126,6 +126,26 @@ def _note(version: Version, again: Remeasurement | None) -> str:
     if again and again.is_constant:
         notes.append(f"equal scores {what_is_unseen(again.episodes)}")
     return "; ".join(notes)
+
+
+def ratings(rows: Sequence[Mapping[str, Any]]) -> Table:
+    def numbers(heading: str, name: str) -> Column:
+        values = (row[name] for row in rows)
+        return Column(heading, ["" if n is None else _number(round(n)) for n in values], True)
+
+    def name(label: str) -> str:
+        return brief(label if label.startswith("models:/") else "/".join(label.split("/")[-2:]))
+
+    ends = [(round(row["ci_low"]), round(row["ci_high"])) for row in rows]
+    worst = [f"{row['worst_score']:.0%} against {name(row['worst_opponent'])}" for row in rows]
+    return Table(
+        Column("Checkpoint", [name(row["checkpoint"]) for row in rows]),
+        numbers("Iteration", "iteration"),
+        numbers("Rating", "rating"),
+        Column("95% interval", [_interval(*each) for each in ends], True),
+        *(numbers(each.capitalize(), each) for each in ("wins", "draws", "losses")),
+        Column("Worst matchup", worst),
+    )
 
 
 def lineage(stretches: Sequence[Stretch]) -> Table:

@@ -19,11 +19,15 @@ def training_env(config: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
     return config.get("env"), dict(env_config) if isinstance(env_config, Mapping) else {}
 
 
-def evaluation_env(config: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
-    """The env and its config after `evaluation_config`, which may be an AlgorithmConfig."""
+def evaluation_overrides(config: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A config's `evaluation_config`, which may be an AlgorithmConfig."""
     overrides = config.get("evaluation_config")
-    if not isinstance(overrides, Mapping):
-        overrides = getattr(overrides, "__dict__", {})
+    return overrides if isinstance(overrides, Mapping) else getattr(overrides, "__dict__", {})
+
+
+def evaluation_env(config: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
+    """The env and its config after `evaluation_config`."""
+    overrides = evaluation_overrides(config)
     (env, env_config), (own_env, own_config) = training_env(config), training_env(overrides)
     return own_env or env, merged(env_config, own_config)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from rl_tracking.results._flatten import as_number, flatten
+from rl_tracking.results._modules import learners, module_returns
 
 Result = Mapping[Any, Any]
 
@@ -32,6 +33,7 @@ class Reading:
     metric: str
     source: str  # "evaluation" or "training"
     episodes: int | None
+    modules: tuple[str, ...] = ()  # The trained ones, if it is their return alone
 
 
 def is_rllib_result(result: Result) -> bool:
@@ -83,11 +85,16 @@ def has_return(result: Result) -> bool:
 
 
 def read_score(
-    result: Result, metric: str | None, has_evaluation: bool, is_fresh: bool | None = None
+    result: Result,
+    metric: str | None,
+    has_evaluation: bool,
+    is_fresh: bool | None = None,
+    config: Mapping[Any, Any] | None = None,
 ) -> Reading | None:
     """The score that this iteration measured; None if it is absent, stale or not finite.
 
     `is_fresh` says whether its evaluation ran on this iteration, for a result that cannot tell.
+    If RLlib's `config` leaves some modules untrained, the default is the return of the others.
     """
     is_fresh = evaluated(result) if is_fresh is None else is_fresh
     from_evaluation = has_evaluation if metric is None else metric.startswith("evaluation/")
@@ -99,7 +106,12 @@ def read_score(
         is_fresh = evaluated_offline(result)
     if from_evaluation and is_rllib_result(result) and not is_fresh:
         return None
-    if metric is None:
+    trained = learners(result, config or {}, prefix) if metric is None else []
+    key, returns = module_returns(result, prefix) if trained else ("", {})
+    if returns:
+        own = [returns[name] for name in trained if name in returns]
+        metric, value = key.format("+".join(trained)), sum(own) if own else None
+    elif metric is None:  # Also where a result has no returns by module
         metric, value = _first(result, prefix, RETURN_KEYS)
     elif (value := lookup(result, metric)) is None:
         # The name may be one that flattening makes: a list's statistic, or an escaped key.
@@ -113,7 +125,8 @@ def read_score(
             return None  # No episode ended, so the number is left over from earlier weights.
         if count is not None and math.isfinite(count):
             episodes = int(count)
-    return Reading(value, metric, "evaluation" if from_evaluation else "training", episodes)
+    source = "evaluation" if from_evaluation else "training"
+    return Reading(value, metric, source, episodes, tuple(trained) if returns else ())
 
 
 def env_steps(result: Result) -> int | None:

@@ -20,6 +20,7 @@ from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._tally import Tally
 from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
+from rl_tracking.scores import two_sides
 
 # The actions of an episode that does not end are counted at this interval, not kept for ever.
 LONG_EPISODE = 10_000
@@ -127,11 +128,14 @@ class Recorder:
                         self._add_custom(name, [function(whole)])
 
     def _add_agents(self, trace: Trace, episode: Any) -> None:
-        for agent in {**trace.turns, **trace.returns}:
-            if agent != "__all__":
-                outcome = trace.returns.get(agent, 0.0), trace.turns.get(agent, 0)
-                self._tally.agents[str(agent), isinstance(agent, str)].append(outcome)
-                self._tally.modules[str(episode.module_for(agent))].append(outcome)
+        agents = sorted({**trace.turns, **trace.returns}.keys() - {"__all__"}, key=str)
+        modules = {agent: str(episode.module_for(agent)) for agent in agents}
+        for agent, module in modules.items():
+            outcome = trace.returns.get(agent, 0.0), trace.turns.get(agent, 0)
+            self._tally.agents[str(agent), isinstance(agent, str)].append(outcome)
+            self._tally.modules[module].append(outcome)
+        if sides := two_sides(trace.returns, modules):
+            self._tally.games.append(sides)
 
     def _add_infos(self, trace: Trace) -> None:
         self._unseen_keys -= trace.last_infos.keys()

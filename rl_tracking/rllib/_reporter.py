@@ -1,10 +1,12 @@
 """Pools the runners' tallies inside the algorithm, and writes them into its results."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
 from rl_tracking._notices import Notices
+from rl_tracking._text import digest
 from rl_tracking.results import (
     CHECKPOINT_SCORE,
     LATEST_SCORE,
@@ -12,6 +14,7 @@ from rl_tracking.results import (
     PAYLOAD,
     evaluated,
     read_score,
+    trained_modules,
 )
 from rl_tracking.rllib._actions import Path
 from rl_tracking.rllib._camera import Frames
@@ -20,8 +23,10 @@ from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
 from rl_tracking.rllib._tally import AgentKey, Tally
+from rl_tracking.scores import are_opposed
 
 MAX_AGENTS = 100
+_GAMES_REMEMBERED = 200
 TRAINING, EVALUATION = "env_runners", "evaluation/env_runners"
 _ATTRIBUTE = "_rl_tracking_reporter"
 
@@ -39,6 +44,12 @@ def take_frames(algorithm: Any) -> Frames | None:
     return frames
 
 
+def _mark_of(module: Any) -> str:
+    """Text that changes with the weights. It reads few of them, since a league has many."""
+    samples = (each.detach().flatten()[:: 1 + each.numel() // 16] for each in module.parameters())
+    return f"#{digest(str([sample.tolist() for sample in samples]), 12)}"
+
+
 class Reporter:
     """Writes the runners' tallies and the score into an algorithm's results."""
 
@@ -54,6 +65,8 @@ class Reporter:
         self._tallies = {TRAINING: Tally(), EVALUATION: Tally()}
         self._histograms: dict[str, Any] = {}
         self._agents: set[AgentKey] = set()
+        self._games: deque[tuple[float, float]] = deque(maxlen=_GAMES_REMEMBERED)
+        self._is_contest = False
         self._evaluations = 0
         self._video_name: str | None = None
         self._collect_tallies(algorithm.metrics)
@@ -89,6 +102,9 @@ class Reporter:
             histograms.update(self._histograms if evaluated(result) else {})
             if histograms:
                 payload["action_histograms"] = histograms
+        with self.outbox.guard("Looking at the opponents"):
+            if opponents := self._opponents():
+                payload["opponents"] = opponents
         if self._options.metric:  # The driver ranks by it, unless it has a metric of its own.
             payload["metric"] = self._options.metric
         if self._video_name:
@@ -98,6 +114,18 @@ class Reporter:
         result[LATEST_SCORE] = carried if result.get("training_iteration") != 1 else math.nan
         result[CHECKPOINT_SCORE] = math.nan
         self._score(result)
+
+    def _opponents(self) -> dict[str, str]:
+        """A mark of each untrained module's weights, which self-play may replace."""
+        settings = vars(self._algorithm.config)
+        modules = getattr(self._algorithm.env_runner, "module", None)
+        if settings.get("policies_to_train") is None or not (modules and hasattr(modules, "items")):
+            return {}
+        every = dict(modules.items())
+        frozen = every.keys() - trained_modules(settings, every)
+        return {
+            name: _mark_of(every[name]) for name in frozen if hasattr(every[name], "parameters")
+        }
 
     def _finish(self, result: dict[str, Any]) -> None:
         if self.metric:  # The user's own callbacks may have added it.
@@ -117,7 +145,9 @@ class Reporter:
         config = self._algorithm.config
         metric = None if self.metric in OUR_SCORES else self.metric
         with self.outbox.guard("Reading the score"):
-            if score := read_score(result, metric, bool(config.evaluation_interval)):
+            if score := read_score(
+                result, metric, bool(config.evaluation_interval), None, vars(config)
+            ):
                 result[LATEST_SCORE] = score.value
                 # A parallel evaluation played the weights of the iteration before.
                 if not (score.source == "evaluation" and config.evaluation_parallel_to_training):
@@ -135,7 +165,9 @@ class Reporter:
             if not tally.ended:
                 return tally  # Without our keys, the score falls back to RLlib's.
         self._bound_agents(tally)
-        for path, values in tally.metrics(self._options.custom_names).items():
+        # For good, since Tune aborts a sweep when a result lacks its metric.
+        self._is_contest = self._is_contest or are_opposed(self._games)
+        for path, values in tally.metrics(self._options.custom_names, self._is_contest).items():
             self._insert(section, path, values)
         return tally
 
@@ -176,6 +208,7 @@ class Reporter:
                 for stats in stats_dicts if series in (TRAINING, EVALUATION) else ():
                     if tally := tally_in(stats):
                         self._tallies[series].merge(tally)
+                        self._games.extend((a, b) for (_, a), (_, b) in tally.games)
             return type(metrics).aggregate(metrics, stats_dicts, key=key)
 
         metrics.aggregate = collect_and_aggregate

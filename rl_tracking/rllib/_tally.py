@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rl_tracking.rllib._actions import ColumnTally, Path
+from rl_tracking.scores import RATES, outcomes_by_module
 
 Outcome = tuple[float, int]  # The return and the length of an episode.
 AgentKey = tuple[str, bool]  # An id's text, and whether the id is a string: 1 is not "1".
@@ -20,6 +21,7 @@ class Tally:
     episodes: list[Outcome] = field(default_factory=list)
     agents: dict[AgentKey, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
     modules: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
+    games: list[list[tuple[str, float]]] = field(default_factory=list)  # As `two_sides` has them
     custom: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     action_counts: Counter[Path] = field(default_factory=Counter)
     actions: dict[Path, ColumnTally] = field(default_factory=dict)
@@ -31,6 +33,7 @@ class Tally:
     def merge(self, other: "Tally") -> None:
         self.ended += other.ended
         self.episodes += other.episodes
+        self.games += other.games
         self.notices += other.notices
         self.action_counts.update(other.action_counts)
         self.add_actions(other.actions)
@@ -48,8 +51,8 @@ class Tally:
             else:
                 self.actions[path] = column
 
-    def metrics(self, custom_names: Iterable[str]) -> dict[Path, Any]:
-        """The numbers, by their path below `env_runners`."""
+    def metrics(self, custom_names: Iterable[str], is_contest: bool = False) -> dict[Path, Any]:
+        """The numbers, by their path below `env_runners`. In a contest, modules win and lose."""
         found: dict[Path, Any] = {("episodes",): _outcome_statistics(self.episodes)}
         for (text, is_string), outcomes in self.agents.items():
             clashes = not is_string and (text, True) in self.agents
@@ -58,6 +61,9 @@ class Tally:
             )
         for module, outcomes in self.modules.items():
             found["modules", module] = _outcome_statistics(outcomes)
+        for module, results in outcomes_by_module(self.games if is_contest else ()).items():
+            rates = {name: results.count(kind) / len(results) for name, kind in RATES.items()}
+            found["modules", module].update(rates)
         for name in dict.fromkeys([*custom_names, *self.custom]):
             values = self.custom.get(name) or [math.nan]
             found.setdefault(("custom_metrics",), {}).update(_spread(name, values))

@@ -4,6 +4,14 @@ No other package spells a score's tag or decides between two scores.
 """
 
 from rl_tracking.scores._evidence import Evidence, Placing, Remeasurement, by_evidence, sweep_top_k
+from rl_tracking.scores._games import (
+    GAME_TAG,
+    RATES,
+    are_opposed,
+    outcome,
+    outcomes_by_module,
+    two_sides,
+)
 from rl_tracking.scores._score import (
     BEST_SCORE,
     DEFAULT_MODE,
@@ -11,6 +19,7 @@ from rl_tracking.scores._score import (
     Score,
     Tag,
     actions_word,
+    best_scores,
     comparable_groups,
     direction,
     is_better,
@@ -24,6 +33,8 @@ from rl_tracking.scores._task import Task
 __all__ = [
     "BEST_SCORE",
     "DEFAULT_MODE",
+    "GAME_TAG",
+    "RATES",
     "Evidence",
     "Objective",
     "Placing",
@@ -32,13 +43,18 @@ __all__ = [
     "Tag",
     "Task",
     "actions_word",
+    "are_opposed",
+    "best_scores",
     "by_evidence",
     "comparable_groups",
     "direction",
     "is_better",
     "merit",
+    "outcome",
+    "outcomes_by_module",
     "same_metric",
     "sample_text",
     "sweep_top_k",
     "top_k",
+    "two_sides",
 ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rl_tracking._student import what_is_unseen
 from rl_tracking._text import interval_text, number_text
-from rl_tracking.scores._score import Objective, Score, Tag, number_in, sample_text, top_k
+from rl_tracking.scores._score import Objective, Score, Tag, best_scores, number_in, sample_text
 
 T = TypeVar("T")
 
@@ -179,12 +179,12 @@ def by_evidence(ranked: Sequence[T], evidence_of: Callable[[T], Evidence]) -> li
 def sweep_top_k(
     items: Iterable[T], keep: int | None, evidence_of: Callable[[T], Evidence]
 ) -> list[T]:
-    """The best of one sweep's versions: by its playoff, and else as `top_k` has them.
+    """The best of one sweep's versions: by its playoff, and else as `best_scores` has them.
 
     No other measurement counts here, so publishing one deletes nothing.
     """
     pairs = [(item, evidence_of(item)) for item in items]
-    pairs = top_k(pairs, None, lambda pair: pair[1].trained.merit if pair[1].trained else None)
+    pairs = best_scores(pairs, None, lambda pair: pair[1].trained)
     placings = [evidence.own_playoff for _, evidence in pairs]
     placed = sorted((-p.time_ms, p.place, index) for index, p in enumerate(placings) if p)
     if any(evidence.is_provisional for _, evidence in pairs):  # The sweep has trained on.

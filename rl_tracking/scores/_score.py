@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Final, TypeVar
 
+from rl_tracking._text import shortened
 from rl_tracking.results import RETURN_KEYS
 from rl_tracking.scores._task import Task
 
@@ -23,6 +24,10 @@ class Tag:
     SOURCE: Final = "score_source"
     EPISODES: Final = "score_episodes"
     ACTIONS: Final = "score_actions"
+    MODULES: Final = "score_modules"  # The trained modules, if the score is their return alone
+    OPPONENTS: Final = "score_opponents"
+    ERA: Final = "rl_tracking_era"
+    RECENCY: Final = "rl_tracking_recency"
     PROVISIONAL: Final = "provisional"  # The version was ranked by `score` ahead of a playoff.
     ENV: Final = "env"
     TASK: Final = "rl_tracking_task"
@@ -40,15 +45,18 @@ class Objective:
     mode: str = DEFAULT_MODE
     task: Task | None = None
     env: str = ""
+    opponents: str = ""  # The untrained modules of the config that its episodes had
 
     @classmethod
     def from_tags(cls, tags: Mapping[str, str]) -> "Objective":
         task = Task.from_tag(tags[Tag.TASK]) if tags.get(Tag.TASK) else None
-        return cls(tags.get(Tag.METRIC, ""), tags.get(Tag.MODE, ""), task, tags.get(Tag.ENV, ""))
+        metric, mode, env = (tags.get(tag, "") for tag in (Tag.METRIC, Tag.MODE, Tag.ENV))
+        return cls(metric, mode, task, env, tags.get(Tag.OPPONENTS, ""))
 
     def to_tags(self) -> dict[str, str]:
         task = self.task.to_tag() if self.task else ""
         tags = {Tag.METRIC: self.metric, Tag.MODE: self.mode, Tag.TASK: task, Tag.ENV: self.env}
+        tags[Tag.OPPONENTS] = shortened(self.opponents, 1000)
         return {tag: text for tag, text in tags.items() if text}
 
     def why_incomparable(self, other: "Objective") -> str | None:
@@ -56,6 +64,8 @@ class Objective:
             return f"their {Tag.METRIC} differs ({self.metric!r} and {other.metric!r})"
         if self.mode and other.mode and self.mode != other.mode:
             return f"their {Tag.MODE} differs ({self.mode!r} and {other.mode!r})"
+        if self.opponents and other.opponents and self.opponents != other.opponents:
+            return f"their opponents differ ({self.opponents!r} and {other.opponents!r})"
         if self.task and other.task:
             return None if self.task == other.task else f"their {self.task.difference(other.task)}"
         if self.env and other.env and self.env != other.env:
@@ -65,7 +75,8 @@ class Objective:
     def __str__(self) -> str:
         where = self.task or self.env
         what = f"{self.metric or 'a score'} ({direction(self.mode)} is better)"
-        return f"{what} on {where}" if where else what
+        against = f" against {self.opponents}" if self.opponents else ""
+        return (f"{what} on {where}" if where else what) + against
 
 
 @dataclass(frozen=True)
@@ -78,6 +89,10 @@ class Score:
     episodes: int | None = None
     ranking: str = ""
     actions: str = ""  # "greedy" or "sampled", where that is known
+    modules: str = ""
+    # Both order the scores of one ranking only; see `best_scores`.
+    era: int = 0  # How often its trial's opponents had changed
+    recency: int = 0  # Its iteration, if the score was constant and so said nothing
 
     @classmethod
     def from_tags(cls, tags: Mapping[str, str]) -> "Score | None":
@@ -91,6 +106,8 @@ class Score:
             round(count) if math.isfinite(count) else None,
             tags.get(Tag.RANKING, ""),
             tags.get(Tag.ACTIONS, ""),
+            tags.get(Tag.MODULES, ""),
+            *(_count_in(tags.get(tag, "")) for tag in (Tag.ERA, Tag.RECENCY)),
         )
 
     def to_tags(self) -> dict[str, str]:
@@ -100,6 +117,9 @@ class Score:
             Tag.EPISODES: episodes,
             Tag.RANKING: self.ranking,
             Tag.ACTIONS: self.actions,
+            Tag.MODULES: self.modules,
+            Tag.ERA: str(self.era or ""),
+            Tag.RECENCY: str(self.recency or ""),
         }
         known = {tag: text for tag, text in tags.items() if text}
         return {Tag.SCORE: repr(self.value), **self.objective.to_tags(), **known}
@@ -115,7 +135,12 @@ class Score:
         return self.objective.why_incomparable(other.objective)
 
     def beats(self, other: "Score") -> bool:
-        return self.merit > other.merit and not self.why_incomparable(other)
+        is_ahead = best_scores([other, self], 1, lambda score: score)[0] is not other
+        return is_ahead and not self.why_incomparable(other)
+
+
+def _count_in(text: str) -> int:
+    return int(text) if text.isdecimal() else 0
 
 
 def number_in(text: str | None) -> float:
@@ -166,6 +191,28 @@ def top_k(items: Iterable[T], keep: int | None, merit_of: Callable[[T], float | 
     scored = sorted(((m, item) for m, item in merits if m is not None), key=lambda pair: -pair[0])
     unscored = [item for m, item in reversed(merits) if m is None]
     return [*(item for _, item in scored), *unscored][:keep]
+
+
+def best_scores(
+    items: Iterable[T], keep: int | None, score_of: Callable[[T], Score | None]
+) -> list[T]:
+    """As `top_k` by merit, with two exceptions among the scores of one ranking.
+
+    A score against later opponents leads, and of constant scores the newer does.
+    """
+    items = list(items)
+    scores = dict(enumerate(map(score_of, items)))
+    order = top_k(scores, None, lambda index: score.merit if (score := scores[index]) else None)
+    for ranking in {s.ranking for s in scores.values() if s and (s.era or s.recency)}:
+        own = {index: s for index, s in scores.items() if s and s.ranking == ranking}
+        constants = {score.merit for score in own.values() if score.recency}
+        keys = {
+            index: (score.era, score.merit, score.recency, index * (score.merit in constants))
+            for index, score in own.items()
+        }
+        ranked = iter(sorted(own, key=keys.__getitem__, reverse=True))
+        order = [next(ranked) if index in own else index for index in order]
+    return [items[index] for index in order][:keep]
 
 
 def comparable_groups(

@@ -11,6 +11,7 @@ from rl_tracking.selection._intervals import (
     estimate_again,
     paired_difference,
 )
+from rl_tracking.selection._match_playoff import DEFAULT_MATCH_BUDGET, match_off
 from rl_tracking.selection._playoff import (
     DEFAULT_BUDGET,
     SMALLEST_BUDGET,
@@ -18,22 +19,30 @@ from rl_tracking.selection._playoff import (
     Standings,
     play_off,
 )
+from rl_tracking.selection._ratings import DEFAULT_GAMES, Match, Pair, fit_ratings, schedule
 
 __all__ = [
     "DEFAULT_BUDGET",
+    "DEFAULT_GAMES",
+    "DEFAULT_MATCH_BUDGET",
     "LOW_QUANTILE",
     "PROMOTED",
     "SMALLEST_BUDGET",
     "EpisodeScores",
     "Estimate",
+    "Match",
     "OutOfTimeError",
+    "Pair",
     "Standings",
     "betting_estimate",
     "estimate",
     "estimate_again",
+    "fit_ratings",
     "judge",
+    "match_off",
     "paired_difference",
     "play_off",
+    "schedule",
     "select",
     "split_budget",
 ]

@@ -13,6 +13,8 @@ from ._runs import DESCRIPTION_TAG as DESCRIPTION_TAG
 from ._runs import KEY_TAG as KEY_TAG
 from ._runs import KIND_TAG as KIND_TAG
 from ._runs import PARENT_TAG as PARENT_TAG
+from ._runs import RATINGS_FILE as RATINGS_FILE
+from ._runs import RATINGS_KIND as RATINGS_KIND
 from ._runs import experiment_id as experiment_id
 from ._runs import runs_tagged as runs_tagged
 from ._uris import check_uri as check_uri

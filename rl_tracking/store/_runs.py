@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 KEY_TAG = "rl_tracking_key"
 KIND_TAG = "rl_tracking_kind"
 PARENT_TAG = "mlflow.parentRunId"
+RATINGS_KIND, RATINGS_FILE = "ratings", "ratings.json"  # A published rating, and its table
 DESCRIPTION_TAG = "mlflow.note.content"
 
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.scores import top_k
+from rl_tracking.scores import Objective, Score, best_scores, top_k
 
 SHORTLIST_SIZE = 16
 _NEIGHBOURS = 5  # On each side
@@ -21,12 +21,38 @@ class Candidate:
     nearby: list[float]
     awaited: int = _NEIGHBOURS  # How many later scores are still to be added
     facts: dict[str, Any] = field(default_factory=dict)
+    iteration: int = 0
+    era: int = 0  # As in its score
+    recency: int = 0
+
+    @property
+    def score(self) -> Score | None:
+        if self.merit is None:
+            return None
+        return Score(self.merit, Objective(""), era=self.era, recency=self.recency)
 
     @property
     def promise(self) -> float:
         """Half its own score, which shows a collapse, and half the trend, which has less luck."""
         trend = sum(self.nearby) / len(self.nearby) if self.nearby else -math.inf
         return trend if self.merit is None else (self.merit + trend) / 2
+
+
+def _is_unranked(candidates: list[Candidate]) -> bool:
+    """Whether their scores say little, being constant or against changing opponents."""
+    merits = {each.merit for each in candidates} - {None}
+    return any(each.era or (each.recency and len(merits) == 1) for each in candidates)
+
+
+def _spread(candidates: list[Candidate]) -> list[Candidate]:
+    """In an order whose every beginning is spread over training. Self-play can collapse."""
+    rest = sorted(candidates, key=lambda candidate: candidate.iteration)
+    leaving = []
+    while len(rest) > 1:
+        marks = [0, *(candidate.iteration for candidate in rest)]
+        gaps = [after - before for before, after in zip(marks, marks[2:], strict=False)]
+        leaving.append(rest.pop(gaps.index(min(gaps))))
+    return [*rest, *reversed(leaving)]
 
 
 class Candidates:
@@ -56,13 +82,16 @@ class Candidates:
 
     def by_promise(self, *newer: Candidate) -> list[Candidate]:
         """The most promising first, and of equals the later."""
-        return top_k([*self.kept, *newer][::-1], None, lambda candidate: candidate.promise)
+        every = [*self.kept, *newer][::-1]
+        if _is_unranked(every):
+            return top_k(every, None, lambda candidate: candidate.iteration)
+        return top_k(every, None, lambda candidate: candidate.promise)
 
     def by_need(self, *newer: Candidate) -> list[Candidate]:
         """In the order in which they get a place, if there is no room for all."""
         every, promising = [*self.kept, *newer], self.by_promise(*newer)
         scored = (candidate for candidate in every if candidate.merit is not None)
-        top = top_k(scored, self._top, lambda candidate: candidate.merit)
+        top = best_scores(scored, self._top, lambda candidate: candidate.score)
         # With few trials, their next-to-last weights follow: a curriculum makes late scores low.
         seen: Counter[str] = Counter()
         age = {}
@@ -70,7 +99,8 @@ class Candidates:
             age[candidate] = seen[candidate.lineage]
             seen[candidate.lineage] += 1
         lasts = sorted(promising, key=age.__getitem__)[: self._lasts]
-        return list(dict.fromkeys([*top[:1], *lasts[:1], *top, *lasts, *promising]))
+        others = _spread(every) if _is_unranked(every) else promising
+        return list(dict.fromkeys([*top[:1], *lasts[:1], *top, *lasts, *others]))
 
     def trim(self, room: int, *newer: Candidate) -> list[Candidate]:
         """Add candidates, keep as many as there is room for, and return the others."""

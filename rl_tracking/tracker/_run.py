@@ -15,13 +15,14 @@ from rl_tracking.results import (
     Result,
     as_number,
     env_steps,
+    has_win_rates,
     is_searched,
     param_text,
     safe_key,
     safe_part,
     select_params,
 )
-from rl_tracking.scores import Objective, Tag, Task
+from rl_tracking.scores import GAME_TAG, Objective, Tag, Task
 from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._sink import CheckpointWriter, EventSink
 from rl_tracking.tracker._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
@@ -105,6 +106,7 @@ class TrialRun:
         own_step = state.own_step(counters)
         state.offset = max(state.step, 0) - own_step
         state.exploits += 1
+        state.opponents, state.era = dict(donor.opponents), donor.era
         self._repeating = False
         record = {
             "step": max(state.step, 0),
@@ -161,6 +163,8 @@ class TrialRun:
         tags = self._identity | {"training_iteration": str(iteration)}
         if (steps := env_steps(result)) is not None:
             tags["env_steps"] = str(steps)
+        if has_win_rates(result):
+            tags[GAME_TAG] = "two sides"
         return CheckpointRef(self.state.run, self.state.exploits, iteration, tags)
 
     def add_histograms(self, series: Mapping[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """A sweep's score: reading it, and telling the user when there is none."""
 
+from dataclasses import replace
+
 from rl_tracking._notices import Notices
 from rl_tracking.results import (
     OUR_SCORES,
@@ -15,6 +17,8 @@ from rl_tracking.results import (
 from rl_tracking.scores import Objective, Score, Task
 from rl_tracking.tracker._objective import TuneObjective, choose_metric, choose_mode
 from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._run import TrialRun
+from rl_tracking.tracker._standing import against_opponents, unless_constant
 from rl_tracking.tracker._state import SweepState
 from rl_tracking.tracker._trial import TrialInfo
 
@@ -63,7 +67,7 @@ class Scorer:
     def settle(self, trial: TrialInfo, first_result: Result) -> None:
         """Fix the objective. Only a result shows `instrument`'s metric, or has no return."""
         state = self._state
-        state.is_settled = True
+        state.is_settled = state.ranks_learners = True
         state.metric = choose_metric(self._options, self._tunes, trial, first_result)
         state.mode = choose_mode(self._options, self._tunes, state.metric)
 
@@ -77,12 +81,11 @@ class Scorer:
             return not self._evaluates
         return str(self._metric).startswith(("env_runners/", *RETURN_KEYS))
 
-    def read(
-        self, result: Result, trial: TrialInfo, task: Task, is_fresh: bool | None
-    ) -> Score | None:
-        """The result's score on a trial's task. `is_fresh` is as for `read_score`."""
-        is_fresh = evaluated(result) if is_fresh is None else is_fresh
-        reading = read_score(result, self._metric, self._evaluates, is_fresh)
+    def read(self, result: Result, run: TrialRun, is_fresh: bool | None) -> Score | None:
+        """The score in one of a trial's results. `is_fresh` is as for `read_score`."""
+        is_fresh, trial = evaluated(result) if is_fresh is None else is_fresh, run.info
+        config = trial.config_at(result) if self._state.ranks_learners else None
+        reading = read_score(result, self._metric, self._evaluates, is_fresh, config)
         if not self._evaluates and "evaluation" in result and is_rllib_result(result):
             self._note_unexpected_evaluation(result, is_fresh)
         if reading is None:
@@ -90,10 +93,15 @@ class Scorer:
                 self._note_miss(result, is_fresh)
             return None
         self.has_scored = True
-        objective = Objective(reading.metric, self.mode, task)
+        objective = Objective(reading.metric, self.mode, run.task)
         is_of_episodes = "env_runners/" in reading.metric or reading.metric in OUR_SCORES
         actions = trial.actions(of_training=self._is_of_training) if is_of_episodes else ""
-        return Score(reading.value, objective, reading.source, reading.episodes, actions=actions)
+        facts = reading.value, objective, reading.source, reading.episodes
+        score = Score(*facts, actions=actions, modules=", ".join(reading.modules))
+        score = against_opponents(score, result, trial, run.state, self._notices)
+        if self._state.task:  # The user has said what compares.
+            score = replace(score, objective=objective)
+        return unless_constant(score, result, run.pairing.top.ranking, self._notices)
 
     @property
     def is_from_evaluation(self) -> bool:

@@ -35,6 +35,7 @@ class ShortlistPlace:
 
     folder: Path
     most_bytes: float
+    is_on_standby: bool = False  # Until self-play has changed the opponents
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Shortlist:
         notices: Notices,
     ) -> None:
         self.is_playable = True  # Until a checkpoint is none of RLlib's new stack
+        self.is_on_standby = place.is_on_standby
         self._folder, self._most_bytes = place.folder / ranking, place.most_bytes
         self._elapsed, self._notices = elapsed, notices
         self._candidates = Candidates(SHORTLIST_SIZE, keep_top_k)
@@ -124,8 +126,12 @@ class Shortlist:
         return (is_last or has_time) and self._admits(self._candidate(checkpoint, score))
 
     def _candidate(self, checkpoint: CheckpointRef, score: Score | None) -> Candidate:
-        merit = score.merit if score else None
-        return self._candidates.new(checkpoint.key(score), checkpoint.lineage, merit)
+        key, merit = checkpoint.key(score), score.merit if score else None
+        candidate = self._candidates.new(key, checkpoint.lineage, merit)
+        candidate.iteration = checkpoint.iteration
+        if score:
+            candidate.era, candidate.recency = score.era, score.recency
+        return candidate
 
     def _admits(self, candidate: Candidate) -> bool:
         is_new = all(kept.key != candidate.key for kept in self._candidates.kept)

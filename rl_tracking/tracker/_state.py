@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from rl_tracking.delivery import Destination
 from rl_tracking.errors import FormatError
-from rl_tracking.scores import DEFAULT_MODE, merit
+from rl_tracking.scores import DEFAULT_MODE, Objective, Score, merit
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._trial import TrialState
 
@@ -25,6 +25,19 @@ class KeptCheckpoint:
     score: float | None
     key: str
     staged: str | None  # Its folder in the journal; None if an earlier import sent it
+    era: int = 0
+    recency: int = 0
+
+    @classmethod
+    def of(cls, score: Score | None, key: str, staged: str | None) -> "KeptCheckpoint":
+        if score is None:
+            return cls(None, key, staged)
+        return cls(score.value, key, staged, score.era, score.recency)
+
+    def as_score(self, mode: str) -> Score | None:
+        if self.score is None:
+            return None
+        return Score(self.score, Objective("", mode), era=self.era, recency=self.recency)
 
 
 @dataclass
@@ -35,6 +48,8 @@ class RankingState:
     best: float | None = None
     summary: str = ""  # The best trial, in Markdown
     kept: list[KeptCheckpoint] = field(default_factory=list)  # Oldest first
+    era: int = 0  # Of the best score
+    equal_scores: int = 0  # How many there have been; -1 once two have differed
 
 
 @dataclass
@@ -49,6 +64,7 @@ class SweepState:
     mode: str = DEFAULT_MODE
     task: str | None = None
     evaluates: bool | None = None
+    ranks_learners: bool = False  # Whether the default score leaves untrained modules out
     splits_by_env: bool = True
     rankings: list[RankingState] = field(default_factory=list)  # The first env's leads.
     trials: dict[str, TrialState] = field(default_factory=dict)

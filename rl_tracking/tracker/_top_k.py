@@ -16,7 +16,7 @@ from rl_tracking.delivery import (
     ranking_key,
 )
 from rl_tracking.registry import safe_model_name
-from rl_tracking.scores import Objective, Score, Tag, merit, top_k
+from rl_tracking.scores import GAME_TAG, Objective, Score, Tag, best_scores, is_better
 from rl_tracking.store import DESCRIPTION_TAG
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._shortlist import Shortlist, Shortlisted
@@ -43,8 +43,11 @@ class TopK:
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
         self.key = ranking_key(sweep.key, self.other_env)
-        self.shortlist = shortlist_for(self.key) if shortlist_for else None
+        shortlist = shortlist_for(self.key) if shortlist_for else None
+        self._standby = shortlist if shortlist and shortlist.is_on_standby else None
+        self.shortlist = None if self._standby else shortlist
         self.best: Score | None = None  # Of those that were put since the last restore
+        self.is_contest = False  # Whether the latest of those is of a game with two sides
         self._sweep = sweep
         self._options = options
         self._sink = sink
@@ -52,14 +55,22 @@ class TopK:
 
     def _best(self, *newer: KeptCheckpoint) -> list[KeptCheckpoint]:
         mode = self._sweep.mode
-        return top_k(
-            [*self.ranking.kept, *newer],
-            self._options.keep_top_k or 1,
-            lambda kept: None if kept.score is None else merit(kept.score, mode),
-        )
+        every = [*self.ranking.kept, *newer]
+        return best_scores(every, self._options.keep_top_k or 1, lambda kept: kept.as_score(mode))
+
+    def note_score(self, score: Score) -> bool:
+        """Note a score, and say whether it is the best so far."""
+        ranking = self.ranking
+        if score.era and self._standby:
+            self.shortlist, self._standby = self._standby, None
+        is_best = is_better(score.value, ranking.best, self._sweep.mode)
+        if score.era > ranking.era or (score.era == ranking.era and is_best):
+            ranking.best, ranking.era = score.value, score.era
+            return True
+        return False
 
     def admits(self, score: Score) -> bool:
-        newcomer = KeptCheckpoint(score.value, "", None)
+        newcomer = KeptCheckpoint.of(score, "", None)
         return self._options.keep_top_k is None or newcomer in self._best(newcomer)
 
     @property
@@ -71,9 +82,10 @@ class TopK:
         if any(kept.key == key for kept in self.ranking.kept):
             staged.remove()
             return
-        newcomer = KeptCheckpoint(score.value if score else None, key, staged.name)
+        newcomer = KeptCheckpoint.of(score, key, staged.name)
         is_best = bool(score) and self._best(newcomer)[0] is newcomer
         self.best = score if is_best else self.best
+        self.is_contest = GAME_TAG in checkpoint.tags
         event = self._event(checkpoint, score, staged, options.stage if is_best else None)
         # Without a top k the versions are many, and a playoff would have to retag them all.
         if (
@@ -128,6 +140,7 @@ class TopK:
         key = checkpoint.key(score)
         if checkpoint.run not in self._descriptions:
             self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
+        description = self._descriptions[checkpoint.run]
         return Register(
             run=checkpoint.run,
             staged=staged.name,
@@ -135,8 +148,8 @@ class TopK:
             sweep=self.key,
             model=self._options.model_name,
             path=f"checkpoints/iteration_{checkpoint.iteration:06d}_{key[:6]}",
-            tags=(score.to_tags() if score else {}) | checkpoint.tags,
-            description=self._descriptions[checkpoint.run],
+            tags=(score.to_tags() if score else {}) | checkpoint.tags | flavor.tags_of(description),
+            description=description,
             keep=self._options.keep_top_k,
             stage=stage,
             seal=staged.seal(),

@@ -190,7 +190,7 @@ class Tracker:
         """Count in what an earlier import registered, so that it is not offered the stage again."""
         by_key = {top.key: top for top in self._rankings}
         for version in versions:
-            kept = KeptCheckpoint(version.score, version.tags.get(KEY_TAG, ""), None)
+            kept = KeptCheckpoint.of(version.tagged_score, version.tags.get(KEY_TAG, ""), None)
             by_key[version.tags[Tag.RANKING]].ranking.kept.append(kept)
 
     def note_copy(self, trial_id: str, donor_id: str, counters: Counters) -> None:
@@ -220,7 +220,7 @@ class Tracker:
         with self._notices.guard("reading a score"):
             if not self._state.is_settled:
                 self._settle_objective(run, result)
-            score = self._scorer.read(result, run.info, run.task, is_fresh)
+            score = self._scorer.read(result, run, is_fresh)
         with self._notices.guard("reading metrics"):
             metrics = fresh_metrics(result, self._flatten, is_fresh)
         if score:
@@ -231,7 +231,7 @@ class Tracker:
             metrics = scores | metrics | scores  # MLflow's comparison plots a run's first metric.
         self._state.steps += run.log(result, metrics, time_ms)
         checkpoint = run.checkpoint_ref(result)
-        if score and is_better(score.value, run.pairing.top.ranking.best, self._state.mode):
+        if score and run.pairing.top.note_score(score):
             self._announce_best(run, score, checkpoint.iteration - run.pairing.lag, time_ms)
         wanted = run.pairing.on_result(checkpoint, score, result.get("done") is True)
         if payload := result.get(PAYLOAD):
@@ -245,7 +245,6 @@ class Tracker:
     def _announce_best(self, run: TrialRun, score: Score, iteration: int, time_ms: int) -> None:
         """Describe an env's new best on the parent, whose own best score is the first env's."""
         top, state = run.pairing.top, self._state
-        top.ranking.best = score.value
         name, searched = run.state.name, run.searched_values()
         top.ranking.summary = best_trial_summary(score, name, iteration, searched)
         tags = best_tags(score, run.info.id, name, sweep_description(state.rankings))

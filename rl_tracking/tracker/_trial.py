@@ -32,6 +32,11 @@ class TrialInfo:
         is_named = self.env and not isinstance(self.config["env"], Mapping)
         return storable(masked(self.env or "")) if is_named else None
 
+    def config_at(self, result: Result) -> Mapping[Any, Any]:
+        """The config behind a result. Self-play changes it as it trains."""
+        echo = result.get("config")
+        return echo if isinstance(echo, Mapping) and "policies" in echo else self.config
+
     def task(self, name: str | None, *, of_training: bool) -> Task:
         """The task of the training episodes, or else of those that evaluation plays."""
         env, env_config = (training_env if of_training else evaluation_env)(self.config)
@@ -124,6 +129,10 @@ class TrialState:
     # The best score that has a checkpoint in Tune's storage, and that checkpoint's name
     best_saved: float | None = None
     best_checkpoint: str | None = None
+    # The untrained modules that its scored episodes have had, each with a mark of its weights
+    opponents: dict[str, str] = field(default_factory=dict)
+    scored_episodes: int = 0
+    era: int = 0  # How often they have changed
 
     def own_step(self, counters: Counters) -> int:
         """The step by the weights' own counters."""

@@ -1,0 +1,68 @@
+"""rl-tracking rate"""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rl_tracking.cli._common import json_option, store_options
+from rl_tracking.cli._play_options import (
+    NOT_PROMOTED,
+    env_options,
+    import_from_working_folder,
+    result_options,
+    worker_options,
+)
+
+
+@click.command("rate")
+@click.argument("sources", nargs=-1, required=True)
+@click.option("--games", type=int, help="About how many each checkpoint plays. Default: 96.")
+@click.option("--seed", type=int, default=0, help="The first pair's seed. Default: 0.")
+@env_options
+@worker_options
+@result_options
+@click.option("--promote", "stage", metavar="STAGE", help="Let the winner challenge the holder.")
+@json_option
+@store_options
+def command(
+    sources: tuple[str, ...],
+    games: int | None,
+    seed: int,
+    csv: Path | None,
+    publish: bool,
+    experiment: str | None,
+    stage: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Rate the checkpoints of a two-sided game by matches.
+
+    SOURCES are as for `evaluate`. The exit code is 1 if no match could be played, and 3 if
+    --promote left the stage where it was.
+    """
+    from rl_tracking.evaluation import promote, rate_checkpoints
+    from rl_tracking.registry import alias_for
+
+    if stage and alias_for(stage) and not all(each.startswith("models:/") for each in sources):
+        raise click.UsageError("Only a registered version can hold a stage: rate models:/NAME.")
+    import_from_working_folder()
+    options = {name: value for name, value in options.items() if value is not None}
+    quota: dict[str, Any] = {} if games is None else {"games": games}
+    ratings = rate_checkpoints(list(sources), seed=seed, **quota, **options)
+    click.echo(ratings.to_json().rstrip() if as_json else str(ratings))
+    if csv:
+        ratings.to_csv(csv)
+    winner = ratings.best.checkpoint  # Raises if there is none.
+
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        if publish or experiment:
+            click.echo(f"Published as run {ratings.publish(experiment)}.")
+    if stage:
+        _, name, version = winner.split("/")
+        promotion = promote(name, stage, version=version, matches=True, **options)
+        click.echo(str(promotion), err=as_json)
+        if not promotion:
+            raise SystemExit(NOT_PROMOTED)

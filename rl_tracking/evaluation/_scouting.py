@@ -1,0 +1,139 @@
+"""What kind of game an env is. Random play shows that, and shows the same for any checkpoint."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+from typing import Any
+
+import numpy as np
+import tree
+
+from rl_tracking.evaluation._casting import OwnMapping, team_of
+from rl_tracking.evaluation._episode import Episode, GameKind, are_competitive
+from rl_tracking.evaluation._game import Fixture, Game, Side, advance
+from rl_tracking.evaluation._options import Rules
+from rl_tracking.evaluation._players import SimplePlayer
+from rl_tracking.evaluation._rollout import OnStep, play_side_by_side
+from rl_tracking.policy import Inference, Lineup
+
+_FEWEST_GAMES, _MOST_GAMES = 4, 16
+_REPLAYS = 2  # Of each of the first games, with the same moves and other seeds
+_LONGEST_GAME, _LONGEST_BOARD_GAME = 3000, 500
+_LONGEST_OPENING = 4
+_ROUNDING = 1e-6
+
+
+class _EnoughError(Exception):
+    """The answer is known, or no time is left for it."""
+
+
+class _Scout:
+    """Plays random games. With `board_games_only`, it gives up at the first sign of another."""
+
+    def __init__(
+        self,
+        inference: Inference,
+        make_env: Callable[[], Any],
+        rules: Rules,
+        on_step: OnStep,
+        *,
+        board_games_only: bool = False,
+        seconds: float = np.inf,
+    ) -> None:
+        self.games: list[Episode] = []
+        self.is_deterministic = False
+        self._inference, self._make_env, self._on_step = inference, make_env, on_step
+        self._board_games_only, self._end = board_games_only, time.monotonic() + seconds
+        longest = _LONGEST_BOARD_GAME if board_games_only else _LONGEST_GAME
+        steps = min(rules.max_episode_steps, longest)
+        self._rules = rules._replace(episode_metrics={}, max_episode_steps=steps)
+        # Each team goes under a name of its own, so that its return can be told apart.
+        teams = enumerate(inference.seating.sides)
+        lineup = Lineup({agent: str(number) for number, team in teams for agent in team})
+        self._sides = [Side(SimplePlayer(inference.action_space), lineup)]
+        # An env without a mask may raise at an illegal move. Then it gets no random opening.
+        try:
+            self._explore()
+        except Exception as error:
+            self.is_deterministic &= isinstance(error, _EnoughError) and not board_games_only
+
+    def _explore(self) -> None:
+        for number in range(_MOST_GAMES):
+            episode, course = self._play(number, number)
+            self.games.append(episode)
+            if number < _FEWEST_GAMES and (self.is_deterministic or not number):
+                for replay in range(1, _REPLAYS + 1):
+                    self.is_deterministic = self._play(number + 100 * replay, number)[1] == course
+                    if not self.is_deterministic:
+                        break
+            if self._board_games_only and (episode.capped or not self.is_deterministic):
+                raise _EnoughError
+            if number + 1 >= _FEWEST_GAMES and are_competitive(self.games):
+                return
+
+    def _play(self, seed: int, players_seed: int) -> tuple[Episode, list[Any]]:
+        """A game, and all that was seen and paid in it. That omits who began, which is a draw."""
+        course: list[Any] = []
+
+        def advance_and_note(games: list[Game]) -> None:
+            (game,) = games
+            acting, paid = game.latest.acting, any(game.latest.reward.values())
+            is_other = self._board_games_only and (len(acting) > 1 or paid)
+            if is_other or time.monotonic() > self._end:
+                raise _EnoughError
+            course.append([np.asarray(x).tolist() for x in tree.flatten(list(acting.values()))])
+            advance(games)
+            course.append([game.latest.reward.get(agent) for agent in acting])
+
+        fixture = Fixture(seed, self._sides, players_seed=players_seed)
+        starts = [(seed, lambda env: Game(self._inference, env, fixture, self._rules))]
+        (episode,) = play_side_by_side(self._make_env, starts, advance_and_note, self._on_step)
+        return episode, course
+
+    @property
+    def opening_moves(self) -> int:
+        """About a third of a game, so that the players decide it."""
+        length = median(game.length for game in self.games) if self.is_deterministic else 0
+        return min(_LONGEST_OPENING, int(length + 1) // 3) if length >= 3 else 0
+
+
+def board_game_opening(
+    inference: Inference, make_env: Callable[[], Any], rules: Rules, on_step: OnStep
+) -> int:
+    """The random moves that vary a deterministic, turn-based game that pays only at its end.
+
+    Any other env gets none, since they would take a part of the return that is being measured.
+    """
+    scout = _Scout(inference, make_env, rules, on_step, board_games_only=True)
+    return scout.opening_moves if are_competitive(scout.games) else 0
+
+
+def game_kind(
+    inference: Inference, make_env: Callable[[], Any], rules: Rules, on_step: OnStep, seconds: float
+) -> GameKind:
+    seating, mapping = inference.seating, OwnMapping(inference, rules._replace(module=None))
+    scout = _Scout(inference, make_env, rules, on_step, seconds=seconds)
+    totals = [game.total_reward for game in scout.games]
+    shares = {tuple(sorted(game.agent_returns.items())) for game in scout.games}
+    scale = max((abs(value) for share in shares for _, value in share), default=0)
+    trained = set(seating.trained)
+    return GameKind(
+        _why_no_matches(inference, rules),
+        are_competitive(scout.games),
+        len(shares) > 1 and bool(np.ptp(totals) <= _ROUNDING * scale),
+        scout.is_deterministic,
+        scout.opening_moves,
+        all(trained & set(counts) for counts in seating.training_seats.values()),
+        mapping.meets_untrained and mapping.can_draw,
+        seating.trained,
+    )
+
+
+def _why_no_matches(inference: Inference, rules: Rules) -> str | None:
+    sides = inference.seating.sides
+    if len(sides) != 2:
+        return f"a match needs two sides, and this env has {len(sides)}"
+    for team in sides:
+        if team_of(inference.seating, team, rules.module) is None:
+            return f"the roles differ, and its player was not made for that of {team[0]!r}"
+    return None
