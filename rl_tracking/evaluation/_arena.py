@@ -12,7 +12,7 @@ from rl_tracking.evaluation._batch import Batch, Opponent
 from rl_tracking.evaluation._episode import Episode, GameKind, Played, distinct_games
 from rl_tracking.evaluation._files import Parcel, content_hash, parcel_of
 from rl_tracking.evaluation._fingerprint import fingerprint
-from rl_tracking.evaluation._pool import Job
+from rl_tracking.evaluation._pool import Job, bundled
 from rl_tracking.evaluation._roster import Roster, seconds_an_episode
 from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL
 from rl_tracking.policy import CONSTRUCTOR, has_independent_modules, read_settings, read_spaces_only
@@ -20,6 +20,7 @@ from rl_tracking.results import module_ids, trained_modules
 from rl_tracking.selection import Match, Pair
 
 _MOST_BYTES_KEPT = 300e6
+_LARGEST_BUNDLE, _FEWEST_BUNDLES = 16, 50
 _SCOUTING_S = 10
 _MOST_HOSTS_TRIED = 3  # If so many fail, it is the env.
 
@@ -116,8 +117,15 @@ class Arena:
             plan.append((match, [seeds[at : at + size] for at in range(0, len(seeds), size)]))
             self._seed = seeds.stop
         self._latest, total = {}, sum(len(batches) for _, batches in plan)
-        jobs = (job for match, batches in plan for job in self._jobs(match, batches))
+        jobs: Iterator[Job] = (job for match, batches in plan for job in self._jobs(match, batches))
         try:
+            if (together := min(_LARGEST_BUNDLE, total // _FEWEST_BUNDLES)) > 1:
+                unfinished: list[Job] = []
+                bundles = bundled(jobs, together, unfinished)
+                self.roster.pool.run(
+                    bundles, lambda: 1 + (total - len(self._latest)) // together, deadline
+                )
+                jobs = iter(unfinished)
             self.roster.pool.run(jobs, lambda: total - len(self._latest), deadline)
         finally:
             for (first, second, _), batches in plan:

@@ -1,6 +1,6 @@
 """What the driver sends to a worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,3 +35,10 @@ class Batch:
     # Makes it a match: each seed is played from both seats, on the env in this checkpoint's config.
     venue: Parcel | None = None
     scouting_s: float = 0  # If there are any, it asks for the kind of game instead.
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Batches that travel together, because each is shorter than the trip."""
+
+    batches: Sequence[Batch]

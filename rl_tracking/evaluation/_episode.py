@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rl_tracking.evaluation._metrics import LENGTH, PART_METRIC, RETURN
 from rl_tracking.scores import RATES, Task, are_opposed, outcome, outcomes_by_module, two_sides
@@ -116,6 +116,7 @@ class Played(NamedTuple):
     seconds: float = 0
     is_warm: bool = False  # A worker's first batch also pays for imports.
     kind: GameKind | None = None  # If that is what the batch asked for
+    parts: Sequence[Any] = ()  # Of a bundle, what each of its batches has played
 
 
 class PlayedTask(NamedTuple):

@@ -122,6 +122,7 @@ class Evaluator(Roster):
         terms = options.rules, options.step_timeout, opponent
         batches = [Batch(parcel, env, seeds, *terms) for seeds in all_seeds]
         for job in self.jobs(batches, self._rules_key, record):
+            assert isinstance(job.batch, Batch)
             if index in self.errors:  # An earlier batch failed, so the rest would be wasted.
                 record(job.batch.seeds, Played([], error=self.errors[index]))
             else:

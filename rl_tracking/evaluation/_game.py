@@ -65,29 +65,35 @@ class Game:
         game_id = episode_id(f"{fixture.seed} {fixture.leg}")
         seed = fixture.seed if fixture.players_seed is None else fixture.players_seed
         self.views = [s.player.begin(s.lineup, self.latest, game_id, seed) for s in fixture.sides]
+        self._is_kept = bool(rules.episode_metrics) or any(view.remembers for view in self.views)
         # As in training, metrics see what the env gave and took, not what connectors made of it.
         self._record = None
         if rules.episode_metrics:
             start = self._conform(observation), copied(info), game_id
             self._record = inference.record(*start, lambda agent, _: self._module_of(agent))
 
+    @property
+    def asks_the_players(self) -> bool:
+        """In the opening, only those with a memory are asked, and are then overruled."""
+        return self._is_kept or len(self._moves) >= self.fixture.opening_moves
+
     def step(self, actions: dict[Any, Any]) -> None:
         if len(self._moves) < self.fixture.opening_moves:
-            acting = {agent: self.latest.observation[agent] for agent in actions}
             space = self._inference.action_space
-            actions = random_actions(space, acting, self.latest.info, self._chance)
+            actions = random_actions(space, self.latest.acting, self.latest.info, self._chance)
         self._turns.update(actions.keys())
         self._moves.append([(agent, _plain(actions[agent])) for agent in sorted(actions, key=str)])
         # An env may change its action in place, and write each step into the same arrays and dicts.
-        observation, *outcome_ = self.env.step(copied(actions))
-        step = self.latest = Step(self._conform(observation), *copied(outcome_))
+        observation, *rest = self.env.step(copied(actions) if self._is_kept else actions)
+        step = Step(self._conform(observation), *(copied(rest) if self._is_kept else rest))
+        self.latest = step
         for agent, reward in step.reward.items():
             self._returns[agent] += float(reward)
         if self._record is not None:
             (first, *others) = self.views
             outputs = first.outputs if isinstance(first, History) and not others else {}
             self._record.choose(actions, outputs)
-            self._record.observe(Step(self._conform(observation), *copied(outcome_)))
+            self._record.observe(Step(self._conform(observation), *copied(rest)))
 
         ended = {a for flags in step[2:4] for a, has_ended in flags.items() if has_ended}
         self._playing = (self._playing | observation.keys()) - ended
@@ -145,6 +151,8 @@ def advance(games: Sequence[Game]) -> None:
     """Play one step of each game, with one call of each player."""
     by_player: dict[Player, list[tuple[int, Any]]] = defaultdict(list)
     for row, game in enumerate(games):
+        if not game.asks_the_players:
+            continue
         acting = game.latest.acting
         for (player, lineup, _), view in zip(game.fixture.sides, game.views, strict=True):
             if len(game.views) == 1 or not acting.keys().isdisjoint(lineup.modules):

@@ -17,6 +17,8 @@ _MASK_NAMES = ("action_mask", "action_masks", "mask", "avail_actions", "legal_ac
 class View(Protocol):
     """One game, as far as a player has seen it."""
 
+    remembers: bool
+
     def observe(self, step: Step) -> None: ...
 
 
@@ -48,6 +50,7 @@ class _Latest:
     agents: Collection[Any]
     step: Step
     chance: np.random.Generator
+    remembers = False
 
     def observe(self, step: Step) -> None:
         self.step = step

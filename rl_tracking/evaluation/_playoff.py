@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -156,6 +157,8 @@ class Referee:
         evaluator, question = self._evaluator, self._rules.question
         if question is None:
             return None
+        if question.is_known_contest:
+            import_module("sklearn.linear_model")  # It takes seconds, and so do the workers.
         hosts = [last, *(index for index in by_need if index not in (last, defender))]
         last, scouted = find_host(evaluator, hosts, self._deadline, _SCOUTING_S)
         assert scouted.kind

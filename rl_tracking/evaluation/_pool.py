@@ -5,13 +5,15 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import ray
 
 from rl_tracking._notices import Notices
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.evaluation._batch import Batch
+from rl_tracking.evaluation._batch import Batch, Bundle
 from rl_tracking.evaluation._episode import Played
 from rl_tracking.evaluation._worker import WORKER_ENVIRONMENT, Worker
 from rl_tracking.selection import OutOfTimeError
@@ -25,7 +27,7 @@ _WARN_AFTER_S = 60
 class Job:
     """A batch, and the function that takes its result."""
 
-    batch: Batch
+    batch: Batch | Bundle
     deliver: Callable[[Played], None]
     attempts: int = 0
 
@@ -35,6 +37,21 @@ class Job:
         if is_done := not played.worth_retrying or self.attempts >= _ATTEMPTS:
             self.deliver(played)
         return is_done
+
+
+def bundled(jobs: Iterator[Job], size: int, unfinished: list[Job]) -> Iterator[Job]:
+    """The jobs in bundles. Any that fail there go to `unfinished`, to be tried on their own."""
+
+    def deliver(together: list[Job], played: Played) -> None:
+        for job, part in zip(together, played.parts or [played] * len(together), strict=True):
+            if part.worth_retrying:
+                unfinished.append(job)
+            else:
+                job.deliver(part)
+
+    while together := list(islice(jobs, size)):
+        batches = [job.batch for job in together if isinstance(job.batch, Batch)]
+        yield Job(Bundle(batches), partial(deliver, together), attempts=_ATTEMPTS - 1)
 
 
 def lost_worker(cause: str) -> Played:

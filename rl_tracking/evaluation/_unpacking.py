@@ -54,7 +54,8 @@ class Unpacker:
         if (kept := self._players.pop(parcel.key, None)) is None:
             checkpoint = cleanup.enter_context(_unpacked(parcel))
             with _without_folder(checkpoint):
-                kept = load_inference(checkpoint, parcel.only), parcel.size
+                like = next((each for each, _ in reversed(self._players.values())), None)
+                kept = load_inference(checkpoint, parcel.only, like), parcel.size
         if not _has_code(parcel):
             self._players[parcel.key] = kept
         while self._bytes_kept() > _MOST_BYTES_KEPT:

@@ -6,7 +6,7 @@ import traceback
 from contextlib import ExitStack
 
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.evaluation._batch import Batch
+from rl_tracking.evaluation._batch import Batch, Bundle
 from rl_tracking.evaluation._episode import Played
 from rl_tracking.evaluation._loaded_code import loaded_code
 from rl_tracking.evaluation._unpacking import Unpacker
@@ -31,12 +31,15 @@ class Worker:
 
         torch.set_num_threads(1)
 
-    def play(self, batch: Batch, time_limit: float = math.inf) -> Played:
+    def play(self, batch: Batch | Bundle, time_limit: float = math.inf) -> Played:
         """Play a batch. After `time_limit` seconds nobody waits for it, and it is given up."""
-        began = time.monotonic()
+        deadline = time.monotonic() + time_limit
+        if isinstance(batch, Bundle):
+            parts = [self.play(each, deadline - time.monotonic()) for each in batch.batches]
+            return Played([], parts=parts)
         with ExitStack() as cleanup:
             try:
-                played = self._play(batch, began + time_limit, cleanup)
+                played = self._play(batch, deadline, cleanup)
             except RLTrackingError as error:
                 return Played([], error=str(error))
             except Hung as error:
@@ -44,8 +47,7 @@ class Worker:
             except (Exception, SystemExit) as error:
                 return Played([], error=_with_place(error), worth_retrying=True)
         was_warm, self._is_warm = self._is_warm, True
-        seconds = time.monotonic() - began
-        return played._replace(code=loaded_code(), seconds=seconds, is_warm=was_warm)
+        return played._replace(code=loaded_code(), is_warm=was_warm)
 
     def _play(self, batch: Batch, deadline: float, cleanup: ExitStack) -> Played:
         from rl_tracking.evaluation._scouting import game_kind
@@ -56,8 +58,11 @@ class Worker:
             if time.monotonic() > deadline:
                 raise RLTrackingError("The time was up.")
 
+        began = time.monotonic()
         inference, rival, (make_env, env, task, is_own) = self._unpacker.unpack(batch, cleanup)
         played, rules = Played([], env, task.to_tag(), is_own), batch.rules
+        if batch.venue:  # Its players stay loaded, so that says nothing about the next match.
+            began = time.monotonic()
         with Watchdog(batch.step_timeout) as watchdog:
             if batch.scouting_s:
                 require_a_game(inference)
@@ -67,7 +72,7 @@ class Worker:
                 *(inference, make_env, batch.seeds, rules, on_step, batch.opponent, rival),
                 is_match=batch.venue is not None,
             )
-        return played._replace(episodes=episodes, cast=cast)
+        return played._replace(episodes=episodes, cast=cast, seconds=time.monotonic() - began)
 
 
 def _with_place(error: BaseException) -> str:

@@ -91,9 +91,11 @@ def _about_the_playoff(
     )
     line += "" if is_holder else f" It scores {score}."
     if verdict.was_shortened:
+        played, listed_in_all = len(verdict.scores), len(ending.labels)
+        some = f", and {played} of {listed_in_all} candidates played" * (played < listed_in_all)
         line += (
-            f" The playoff was shortened to fit the time, and {len(verdict.scores)} of "
-            f"{len(ending.labels)} candidates played. confirm={{'timeout': SECONDS}} allows more."
+            f" The playoff was shortened to fit the time{some}. confirm={{'timeout': SECONDS}} "
+            "allows more."
         )
     if not verdict.is_fresh:
         line += " No time was left to measure it on unused seeds, so that may be too high."

@@ -53,6 +53,8 @@ class LatestStep(History):
 class LatestTurn(History):
     """The same for some agents of a multi-agent episode, whose modules are known."""
 
+    remembers = False
+
     def __init__(self, modules: Mapping[Any, str], observation: Any) -> None:
         self.modules = modules
         self.observe(Step(observation, None, None, None, None))

@@ -17,6 +17,7 @@ class History:
     """One agent's episode so far. `choose` records an action, and then `observe` its outcome."""
 
     whole = False
+    remembers = True  # Whether it holds on to what it is given
     outputs: Mapping[str, Any] = {}
 
     def __init__(

@@ -22,7 +22,12 @@ from rl_tracking.policy._layout import pipeline_parent
 from rl_tracking.policy._modules import load_module
 from rl_tracking.policy._parts import SplitHistory, act_in_parts
 from rl_tracking.policy._pickles import read_state
-from rl_tracking.policy._pipelines import first_mapping, load_pipelines, load_seating
+from rl_tracking.policy._pipelines import (
+    first_mapping,
+    load_pipelines,
+    load_seating,
+    recipe_of_pipelines,
+)
 from rl_tracking.policy._seating import Lineup
 from rl_tracking.rllib import bare_inference_of
 
@@ -38,8 +43,17 @@ _FORGETFUL = {
 class Inference:
     """A checkpoint's module between its two pipelines. It keeps nothing about any episode."""
 
-    def __init__(self, checkpoint: Path, only: Collection[str] | None = None) -> None:
-        self._env_to_module, self._module_to_env = load_pipelines(checkpoint)
+    def __init__(
+        self, checkpoint: Path, only: Collection[str] | None = None, like: "Inference | None" = None
+    ) -> None:
+        """`only` leaves other modules out. Building pipelines is slow, so it may share `like`'s."""
+        self._recipe: bytes = recipe_of_pipelines(checkpoint)
+        self._fast_paths: MultiAgentFastPath | None = None
+        if like and like._fast_paths and like._recipe == self._recipe:  # They have no state.
+            self._pipelines: tuple[Any, Any] = like._pipelines
+        else:
+            self._pipelines = load_pipelines(checkpoint)
+        self._env_to_module, self._module_to_env = self._pipelines
         self._env_steps = _env_steps(checkpoint)
         self.multi_agent = first_mapping(self._env_to_module) is not None
         self.module = load_module(checkpoint, self.multi_agent, only)
@@ -60,6 +74,7 @@ class Inference:
             self.seating = load_seating(checkpoint, self._env_to_module, self.module)
             spaces = self.seating.spaces
             self._fast_paths = MultiAgentFastPath.if_exact(self.module, connectors, spaces)
+            self.seating.needs_aliases = self._fast_paths is None
 
     def begin(
         self,
@@ -103,7 +118,7 @@ class Inference:
         if self._fast_path and isinstance(histories[0], LatestStep):
             with torch.no_grad():
                 return self._fast_path.act(histories, self._forward, explore)
-        if self.multi_agent and self._fast_paths and isinstance(histories[0], LatestTurn):
+        if self._fast_paths and isinstance(histories[0], LatestTurn):
             with torch.no_grad():
                 return self._fast_paths.act(histories, self._forward_one, explore)
         if split := [each for each in histories if isinstance(each, SplitHistory)]:

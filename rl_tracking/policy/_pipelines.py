@@ -36,6 +36,13 @@ def load_pipelines(checkpoint: Path) -> tuple[Any, Any]:
     return _load(checkpoint, parent / ENV_TO_MODULE), _load(checkpoint, parent / MODULE_TO_ENV)
 
 
+def recipe_of_pipelines(checkpoint: Path) -> bytes:
+    """Bytes that are equal only for pipelines with the same connectors and spaces."""
+    parent = pipeline_parent(checkpoint) or checkpoint
+    files = (parent / name / CONSTRUCTOR for name in (ENV_TO_MODULE, MODULE_TO_ENV))
+    return b"".join(file.read_bytes() for file in files if file.is_file())
+
+
 def first_mapping(env_to_module: Any) -> Any:
     """The function from agent to module that training began with, or None for a single agent."""
     _, options = env_to_module.get_ctor_args_and_kwargs()

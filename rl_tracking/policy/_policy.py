@@ -168,7 +168,9 @@ def _per_row(name: str, given: Any, count: int) -> list[Any]:
     return list(given)
 
 
-def load_inference(checkpoint_dir: Path, only: Collection[str] | None = None) -> "Inference":
+def load_inference(
+    checkpoint_dir: Path, only: Collection[str] | None = None, like: "Inference | None" = None
+) -> "Inference":
     checkpoint = Path(checkpoint_dir).absolute()
     require_new_stack(checkpoint)
 
@@ -177,7 +179,7 @@ def load_inference(checkpoint_dir: Path, only: Collection[str] | None = None) ->
     from rl_tracking.policy._inference import Inference
 
     try:
-        return Inference(checkpoint, only)
+        return Inference(checkpoint, only, like)
     except CheckpointError:
         raise
     except Exception as error:

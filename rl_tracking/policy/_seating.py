@@ -84,6 +84,7 @@ class Seating:
         training: AgentMapping,
         evaluation: AgentMapping | None,
     ) -> None:
+        self.needs_aliases = True  # Unless the connectors treat all agents alike
         self.spaces, self.modules, self.trained = spaces, modules, trained
         self.training, self.evaluation = training, evaluation or training
 
@@ -154,7 +155,8 @@ class Seating:
             )
 
     def lineup(self, modules: Mapping[Any, str], mapping: AgentMapping | None = None) -> Lineup:
-        homes = {agent: self._home(module, agent) for agent, module in modules.items()}
+        pairs = modules.items() if self.needs_aliases else ()
+        homes = {agent: self._home(module, agent) for agent, module in pairs}
         aliases = {agent: home for agent, home in homes.items() if home not in (agent, None)}
         return Lineup(modules, None if 0 < len(self.spaces) == len(modules) else mapping, aliases)
 
@@ -171,9 +173,17 @@ class Seating:
         return next((home for home in homes if self.spaces[home] == self.spaces[agent]), None)
 
     def fits(self, module: str, agent: Any) -> bool:
-        if self._homes(module):
+        if not self._has_one_role and self._homes(module):
             return self._home(module, agent) is not None
-        return self.modules[module].action_space in (None, self.spaces[agent][1])
+        return self._has_one_role or self.modules[module].action_space in (
+            None,
+            self.spaces[agent][1],
+        )
+
+    @cached_property
+    def _has_one_role(self) -> bool:
+        first, *others = self.spaces.values()
+        return all(each == first for each in others)
 
     def player_for(self, agent: Any, module: ModuleChoice) -> str | None:
         """The module that stands for the checkpoint on a seat. None if it has none for that."""
@@ -182,8 +192,8 @@ class Seating:
         if module is not None and not self._is_training(module):
             self.require(module)
             return module if self.fits(module, agent) else None
-        counts = self.training_seats[agent]
-        fitting = (name for name in self.trained if self.fits(name, agent))
+        fitting = [name for name in self.trained if self.fits(name, agent)]
+        counts = self.training_seats[agent] if len(fitting) > 1 else Counter[str]()
         # RLlib's leagues call their real player "main", and train others only to test it.
         return max(fitting, key=lambda n: (counts[n] > 0, n == "main", counts[n]), default=None)
 

@@ -71,9 +71,12 @@ def match_off(
     is_short = len(alive) < len(by_need) and spent + affordable() < budget
     try:
         while len(alive) > 1:
-            games = 2 * room()[0] // math.ceil(math.log2(len(alive))) // len(alive)
-            if games >= 2:
-                play(_within(schedule(alive, games, len(alive)), room()[0]))
+            before, rounds = spent, math.ceil(math.log2(len(alive)))
+            for part in (0.2, 0.5, 1):  # Each part shows how much time the rest will take.
+                done = spent - before
+                games = int(2 * (part * (room()[0] + done) / rounds - done) / len(alive))
+                if (games := max(games, 4 * (not done and not dropped))) >= 2:
+                    play(_within(schedule(alive, games, spent), room()[0]))
             if not tournament.pairs():
                 return None
             fit = fit_ratings(tournament.pairs())
@@ -97,20 +100,21 @@ def match_off(
     order = _ranked(alive, fit) + [each for each in dropped if each in fit.places]
     order += _ranked([each for each in fit.places if each not in order], fit)
     winner, *field = order
-    chosen, final = len(tournament.pairs()), min(room()[1], budget - spent) // 2
+    lap, chosen, fresh = 2 * len(field), len(tournament.pairs()), list[float]()
+    laps = min(max(1, room()[1] // lap), (budget - spent) // lap)
     with suppress(OutOfTimeError):
-        if each := final // len(field):  # Less would leave out some, and misstate the score.
+        while laps > 0:  # Only whole laps count, since any other mix of opponents misstates it.
+            each = int(min(laps, max(1, affordable() / 3 // lap)))
             play([Match(winner, other, each) for other in field], is_final=True)
+            fresh, laps = [pair.points for pair in tournament.pairs()[chosen:]], laps - each
     if tournament.has_failed(winner):
         order, fresh = field, []
-    else:
-        fresh = [pair.points for pair in tournament.pairs()[chosen:]]
-    is_whole = len(fresh) == final // len(field) * len(field) > 0
-    score = estimate(np.array(fresh)) if is_whole else None
-    if score:
-        score = Estimate(score.mean, max(score.low, 0.0), min(score.high, 1.0))
+    score = None
+    if len(fresh) > 1:
+        mean, low, high = estimate(np.array(fresh))
+        score = Estimate(mean, max(low, 0.0), min(high, 1.0))
     is_short = is_short or spent + affordable() < budget * (1 - _SHARE_FOR_MEASURING)
-    return MatchStandings(order, fit, score, 2 * len(fresh) * is_whole, is_short)
+    return MatchStandings(order, fit, score, 2 * len(fresh), is_short)
 
 
 def _within(matches: list[Match], games: int) -> list[Match]:

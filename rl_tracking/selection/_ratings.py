@@ -18,7 +18,7 @@ _ELO = 400 / math.log(10)  # Points for one unit of log-odds
 _PRIOR_ELO = 800
 _MOST_OPPONENTS = 16
 # Each player counts as having so many pairs that were as noisy as a pair can be.
-_NOISY_PAIRS = 4
+_NOISY_PAIRS = 8
 
 
 class Pair(NamedTuple):

@@ -1,4 +1,4 @@
-"""Evaluating the checkpoints of a game. One Ray job starts workers, so most play in this process."""
+"""Evaluating the checkpoints of a game."""
 
 import math
 
