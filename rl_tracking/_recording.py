@@ -144,7 +144,7 @@ class Recording:
     def _play_off(self, endings: list[Ending], status: str) -> None:
         if (plan := self._plan) is None or plan.shortlists is None:
             return
-        endings = [ending for ending in endings if ending.top.shortlist]
+        endings = [ending for ending in endings if ending.top.awaits_playoff]
         try:
             if status == "FINISHED":
                 hold_playoffs(endings, plan, self.tracker.elapsed(), self._session, self._notices)

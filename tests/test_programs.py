@@ -20,6 +20,7 @@ OUTCOMES = {
     "per_agent_rewards": r"all agents, summed +-?\d+\.\d",
     "report": r"ci_high +seeds\n.*\d",
     "reward_shaping": r"shaped return\n +-\d+\.\d +-?\d",
+    "tic_tac_toe": r"of them distinct[\s\S]+against random[\s\S]+opens on square \d",
 }
 
 

@@ -54,7 +54,7 @@ def closing_lines(
         yield f"The best training score is {ending.top.best_score:g}{sample}. It is not sent yet."
     if ending.verdict:
         yield from _about_the_playoff(ending.verdict, ending, holding)
-    elif plan.is_worth_suggesting and not ending.top.shortlist:
+    elif plan.is_worth_suggesting and not ending.top.awaits_playoff:
         yield (
             "The highest of many training scores is partly luck. Pass confirm=True to have the "
             "best checkpoints play off at the end, and to see the winner's true score."

@@ -97,10 +97,15 @@ def _take(
 def _better_offer(
     client: "MlflowClient", alias: str, ours: Version, score: Score, since: int
 ) -> Version | None:
+    offers = newest_with_tag(client, ours.name, offer_tag(alias))
+    scores = [each.tagged_score for each in offers if each.tagged_score]
+    # A sweep's scores against earlier opponents are out. Counting them could go round in a circle.
+    eras = {each.ranking: each.era for each in sorted([*scores, score], key=lambda s: s.era)}
     rivals = [
         (version, version.tagged_score.merit)
-        for version in newest_with_tag(client, ours.name, offer_tag(alias))
+        for version in offers
         if version.tagged_score
+        and version.tagged_score.era == eras[version.tagged_score.ranking]
         and version.tagged_score.beats(score)
         and not ours.evidence.is_ahead_of(version.evidence)
         and any(m.action == "sweep" and m.time_ms > since for m in moves_of([version], alias))

@@ -54,5 +54,6 @@ def are_opposed(games: Iterable[tuple[float, float]]) -> bool:
         return True
     # Such as 1 for a win, 0 for a loss and a half for a draw
     is_one_prize = all(not outcome(a + b, decided[0][0]) for a, b in games)
+    winner_takes_it = all(not outcome(abs(lead), total) for total, lead in decided)
     each_side_wins = len({lead > 0 for _, lead in decided}) == 2
-    return is_one_prize and each_side_wins and len(games) >= _FEWEST_GAMES
+    return is_one_prize and winner_takes_it and each_side_wins and len(games) >= _FEWEST_GAMES

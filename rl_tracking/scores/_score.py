@@ -128,6 +128,11 @@ class Score:
     def merit(self) -> float:
         return float(merit(self.value, self.objective.mode))
 
+    @property
+    def standing(self) -> tuple[int, float, int]:
+        """What orders the scores of one ranking."""
+        return self.era, self.merit, self.recency
+
     def why_incomparable(self, other: "Score") -> str | None:
         """The reason, if any. A sweep's own scores compare even if it searched over a config."""
         if self.ranking and self.ranking == other.ranking:
@@ -135,8 +140,13 @@ class Score:
         return self.objective.why_incomparable(other.objective)
 
     def beats(self, other: "Score") -> bool:
-        is_ahead = best_scores([other, self], 1, lambda score: score)[0] is not other
-        return is_ahead and not self.why_incomparable(other)
+        if self.why_incomparable(other):
+            return False
+        return (
+            self.standing > other.standing
+            if self.ranking == other.ranking
+            else self.merit > other.merit
+        )
 
 
 def _count_in(text: str) -> int:
@@ -207,7 +217,7 @@ def best_scores(
         own = {index: s for index, s in scores.items() if s and s.ranking == ranking}
         constants = {score.merit for score in own.values() if score.recency}
         keys = {
-            index: (score.era, score.merit, score.recency, index * (score.merit in constants))
+            index: (score.standing, index * (score.merit in constants))
             for index, score in own.items()
         }
         ranked = iter(sorted(own, key=keys.__getitem__, reverse=True))

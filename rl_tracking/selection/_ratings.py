@@ -1,6 +1,7 @@
 """Ratings on the Elo scale from the results of matches, and who must play whom for them."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
@@ -106,13 +107,14 @@ def fit_ratings(pairs: Sequence[Pair]) -> Fit:
     entries = np.repeat([1.0, -1.0], count), (np.tile(np.arange(count), 2), columns)
     design = sparse.csr_matrix(entries, shape=(count, size))
     prior = (_ELO / _PRIOR_ELO) ** 2
-    model = LogisticRegression(
-        C=1 / prior, fit_intercept=False, solver="newton-cholesky", tol=1e-10
-    ).fit(
-        sparse.vstack([design, design]),
-        np.repeat([1, 0], count),
-        sample_weight=np.concatenate([points, 1 - points]),
-    )
+    model = LogisticRegression(C=1 / prior, fit_intercept=False, solver="newton-cholesky", tol=1e-8)
+    with warnings.catch_warnings():  # Among equals it starts at the answer, and finds no way on.
+        warnings.filterwarnings("ignore", "Line search of Newton solver")
+        model.fit(
+            sparse.vstack([design, design]),
+            np.repeat([1, 0], count),
+            np.concatenate([points, 1 - points]),
+        )
     elo = _ELO * model.coef_[0]
 
     expected, played = _chance(design @ elo), abs(design)

@@ -65,7 +65,7 @@ class Pairing:
 
         They get no score, since anything may have changed them after their result.
         """
-        shortlist = self.top.shortlist
+        shortlist = self.top.shortlist if self.top.awaits_playoff else None
         if shortlist and iteration == self._latest and (unsaved := self._recent.get(iteration)):
             shortlist.put(unsaved[0], None, write)
 

@@ -35,7 +35,7 @@ class ShortlistPlace:
 
     folder: Path
     most_bytes: float
-    is_on_standby: bool = False  # Until self-play has changed the opponents
+    is_on_standby: bool = False  # Until the opponents change, it keeps only what is saved anyway.
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,7 @@ class Shortlist:
                 self._checkpoint_bytes = bytes_in(self._folder / candidate.key)
                 if self._checkpoint_bytes == candidate.facts["bytes"]:
                     self._candidates.kept.append(candidate)
+        self.is_on_standby &= not any(candidate.era for candidate in self._candidates.kept)
         whole = {candidate.key for candidate in self._candidates.kept}
         for folder in self._folder.glob("*/"):
             if folder.name not in whole:
@@ -100,6 +101,7 @@ class Shortlist:
 
     def note_score(self, checkpoint: CheckpointRef, score: Score) -> None:
         self._candidates.note_score(checkpoint.lineage, score.merit)
+        self.is_on_standby &= not score.era
 
     @property
     def worst_merit(self) -> float:
@@ -123,6 +125,8 @@ class Shortlist:
         """Whether weights would get a place, and there is time to fetch them."""
         elapsed, part = self._elapsed(), 1 if score else 0.5  # Scored weights come first.
         has_time = all(each.covers_another(elapsed, part) for each in (self._copying, self._saving))
+        if self.is_on_standby:
+            return False
         return (is_last or has_time) and self._admits(self._candidate(checkpoint, score))
 
     def _candidate(self, checkpoint: CheckpointRef, score: Score | None) -> Candidate:

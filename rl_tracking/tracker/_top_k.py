@@ -43,9 +43,7 @@ class TopK:
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
         self.key = ranking_key(sweep.key, self.other_env)
-        shortlist = shortlist_for(self.key) if shortlist_for else None
-        self._standby = shortlist if shortlist and shortlist.is_on_standby else None
-        self.shortlist = None if self._standby else shortlist
+        self.shortlist = shortlist_for(self.key) if shortlist_for else None
         self.best: Score | None = None  # Of those that were put since the last restore
         self.is_contest = False  # Whether the latest of those is of a game with two sides
         self._sweep = sweep
@@ -61,13 +59,15 @@ class TopK:
     def note_score(self, score: Score) -> bool:
         """Note a score, and say whether it is the best so far."""
         ranking = self.ranking
-        if score.era and self._standby:
-            self.shortlist, self._standby = self._standby, None
         is_best = is_better(score.value, ranking.best, self._sweep.mode)
         if score.era > ranking.era or (score.era == ranking.era and is_best):
             ranking.best, ranking.era = score.value, score.era
             return True
         return False
+
+    @property
+    def awaits_playoff(self) -> bool:
+        return bool(self.shortlist and not self.shortlist.is_on_standby)
 
     def admits(self, score: Score) -> bool:
         newcomer = KeptCheckpoint.of(score, "", None)
@@ -89,7 +89,8 @@ class TopK:
         event = self._event(checkpoint, score, staged, options.stage if is_best else None)
         # Without a top k the versions are many, and a playoff would have to retag them all.
         if (
-            self.shortlist
+            self.awaits_playoff
+            and self.shortlist
             and self.shortlist.is_playable
             and score
             and (options.keep_top_k or is_best)

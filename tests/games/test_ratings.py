@@ -118,7 +118,9 @@ class TestInOneProcess:
         page = render_page(client, "toy")
         assert "Chart: Rating over training" in page and "against models:/toy/2" in page
 
-    @pytest.mark.parametrize("template", ["noughts", "shared"])
+    @pytest.mark.parametrize(
+        "template", ["noughts", pytest.param("shared", marks=pytest.mark.slow)]
+    )
     def test_the_gate_plays_challenger_against_holder(self, games, store, template):
         scored = {"score": 0.5, "score_metric": "env_runners/win_rate", "score_source": "training"}
         register(games.ladder(template, [1, 3, 0, 3]), store, **scored)
