@@ -113,6 +113,8 @@ class HostsMapping:
         drawn, ours = self._mapping.draw(seed), {}
         for agent in [agent for agent, module in drawn.items() if self._is_ours(agent, module)]:
             module = drawn.pop(agent)
+            if module not in self._own.modules:  # A league gains learners as it goes.
+                module = self._own.player_for(agent, None) or module
             self._own.require(module)
             ours[agent] = module
         lineups = self._own.lineup(ours), self._host.lineup(drawn)

@@ -11,13 +11,15 @@ def share_opponents(evaluator: Evaluator, host: int, kind: GameKind, question: Q
     """Have all meet the `host`'s opponents, if they would each meet their own. Says if they do."""
     metric, label = evaluator.options.metric, evaluator.candidates[host].label
     is_contest = kind.is_competitive or question.is_known_contest
+    score = question.score  # A team's sum may be constant in random play alone.
+    says_nothing = score is None or score.recency or score.value == 0
     if evaluator.options.opponent is not None or evaluator.options.module is not None:
         return evaluator.options.opponent is not None
     if kind.meets_untrained or (is_contest and is_of_one_side(metric, kind)):
         subject = "" if kind.meets_untrained else metric
         name = f"the opponents of {label}"
         evaluator.opponent = Opponent(name, evaluator.parcel(host), hosts=subject)
-    elif (is_contest or kind.has_constant_sum) and metric in (None, RETURN):
+    elif (is_contest or (kind.has_constant_sum and says_nothing)) and metric in (None, RETURN):
         evaluator.opponent = Opponent(label, evaluator.parcel(host))
     else:
         return False

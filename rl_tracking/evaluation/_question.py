@@ -37,7 +37,7 @@ class Question:
     @property
     def is_about_strength(self) -> bool:
         is_scored_so = self.score is None or is_about_strength(self.score.objective)
-        return bool(self.matches or (is_scored_so and not self._other_measures))
+        return bool(self.matches or (is_scored_so and self._other_measures in ([], ["opponent"])))
 
     @property
     def is_known_contest(self) -> bool:
@@ -54,6 +54,7 @@ class Question:
         return (
             is_contest
             and self.is_about_strength
+            and not self._other_measures
             and not (kind.why_no_matches or is_of_one_side(metric, kind))
             and (kind.knows_both_seats or not has_one_job)
         )

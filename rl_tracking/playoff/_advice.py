@@ -7,7 +7,7 @@ from typing import Any
 from rl_tracking import evaluation
 from rl_tracking._secrets import MASK
 from rl_tracking.delivery import shell_command
-from rl_tracking.playoff._lines import flags_of, stores_of
+from rl_tracking.playoff._lines import flags_of
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.results import PlainConfig
@@ -56,7 +56,7 @@ def _how_to_finish(ending: Ending, terms: evaluation.PlayoffTerms, options: Trac
     ):
         arguments = ["rate", source, "--publish"]
     arguments += [] if terms.options.get("deterministic", True) else ["--sample"]
-    arguments += flags_of(values | stores_of(options))
+    arguments += flags_of(values | options.plain_uris)
     env = terms.env or ending.top.ranking.env
     if isinstance(env, str) and evaluation.is_registered_here(env):
         return f"register {env!r} and then run: from rl_tracking.cli import main; main({arguments})"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
-from rl_tracking._secrets import MASK, masked
+from rl_tracking._secrets import masked
 from rl_tracking._text import number_text
 from rl_tracking.delivery import Destination, Holding, shell_command
 from rl_tracking.playoff._plan import Plan
@@ -43,7 +43,7 @@ def closing_lines(
     if holding:
         yield _about_the_holder(holding, ending.top.key, options.stage)
         if former := holding.displaced:
-            store = flags_of(stores_of(options))
+            store = flags_of(options.plain_uris)
             undo = shell_command("rollback", holding.model, options.stage or "", *store)
             yield f"It has not played the former holder, {former}. To go back to that, run: {undo}"
     elif ending.verdict is None and ending.top.best_score is None:
@@ -119,12 +119,6 @@ def _about_the_playoff(
         )
 
 
-def stores_of(options: TrackingOptions) -> dict[str, str]:
-    """The URIs that the user gave, and that have no secret in them."""
-    uris = {"tracking_uri": options.tracking_uri, "registry_uri": options.registry_uri}
-    return {name: uri for name, uri in uris.items() if uri and MASK not in uri}
-
-
 def flags_of(values: Mapping[str, object]) -> list[str]:
     """The command line's words for the keywords that have a value."""
     given = ((f"--{name.replace('_', '-')}", str(value)) for name, value in values.items() if value)
@@ -132,7 +126,7 @@ def flags_of(values: Mapping[str, object]) -> list[str]:
 
 
 def _loading_line(model: str, holding: Holding | None, acts: bool, options: TrackingOptions) -> str:
-    store = "".join(f", {name}={uri!r}" for name, uri in stores_of(options).items())
+    store = "".join(f", {name}={uri!r}" for name, uri in options.plain_uris.items())
     if acts:
         stage = f", stage={options.stage!r}" if options.stage else ""
         return f"policy = rl_tracking.load_best_model({model!r}{stage}{store})"

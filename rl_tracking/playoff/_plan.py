@@ -3,6 +3,7 @@
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from rl_tracking._notices import Notices
@@ -28,6 +29,8 @@ class Plan:
         is_plain_loop: bool,
     ) -> None:
         self.terms = PlayoffTerms.of(options.confirm)
+        if "opponent" in self.terms.options:  # It may be a version in the sweep's store.
+            self.terms = replace(self.terms, options={**options.plain_uris, **self.terms.options})
         self.shortlists: ShortlistPlace | None = None
         self.can_be_restored = not is_plain_loop
         # A plain loop's algorithm is still up when its run ends, and so are its remote actors.

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictStr
 
-from rl_tracking._secrets import masked
+from rl_tracking._secrets import MASK, masked
 from rl_tracking._validation import Number, Whole, checked, checked_fields
 from rl_tracking.errors import ArgumentError
 from rl_tracking.registry import alias_for, check_model_name
@@ -93,6 +93,12 @@ class TrackingOptions:
     def secrets(self) -> dict[str, str]:
         """Environment variables for the sender."""
         return _SECRETS.get(self.secrets_handle or "", {})
+
+    @property
+    def plain_uris(self) -> dict[str, str]:
+        """The URIs that the user gave, and that have no secret in them."""
+        uris = {"tracking_uri": self.tracking_uri, "registry_uri": self.registry_uri}
+        return {name: uri for name, uri in uris.items() if uri and MASK not in uri}
 
     @property
     def has_lost_its_secrets(self) -> bool:

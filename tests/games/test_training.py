@@ -8,7 +8,8 @@ from rl_tracking.results import read_score
 from rl_tracking.scores import are_opposed
 from rl_tracking.selection import Pair, match_off
 from rl_tracking.tracker._candidates import Candidates
-from tests.support.games import Noughts, drawn_against, game, learning, seated
+from tests.support.acting_checkpoints import ppo
+from tests.support.games import Bids, Noughts, drawn_against, game, learning, seated
 from tests.support.journals import send
 from tests.support.sweeps import (
     finish,
@@ -172,6 +173,18 @@ def test_modules_win_draw_and_lose_only_in_a_contest(ray_session, team):
     ]
     assert rates == ([None] * 6 if team else [1, 0, 0, 0, 0, 1])
     assert result["checkpoint_score"] == (10 if team else 8)
+
+
+def test_an_untrained_network_is_the_same_opponent_throughout(ray_session):
+    config = ppo(Bids, {"rounds": 2}).multi_agent(
+        policies={"main", "idle"},
+        policy_mapping_fn=drawn_against("idle"),
+        policies_to_train=["main"],
+    )
+    algo = instrument(config.debugging(seed=None)).build_algo()
+    first, second = (algo.train()["rl_tracking"]["opponents"] for _ in range(2))
+    algo.stop()
+    assert first == second and list(first) == ["idle"]
 
 
 class Ladder:

@@ -11,7 +11,9 @@ import pandas as pd
 import pytest
 from click.testing import CliRunner
 from gymnasium.spaces import Box
+from mlflow.models import ModelSignature
 from mlflow.pyfunc.scoring_server import _parse_json_data
+from mlflow.types import Schema, TensorSpec
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
@@ -134,6 +136,13 @@ def test_pyfunc_takes_only_the_agent_whose_turn_it_is(games):
         assert model.predict(turn, params={"module": module})["blue"].tolist() == [0]
     with pytest.raises(ArgumentError, match=r"missing: \['blue/action_mask'\]"):
         model.predict({"blue/board": turn["blue/board"]})
+
+
+def test_a_model_with_required_tensors_takes_an_empty_batch_for_a_waiting_agent(games):
+    tensors = Schema([TensorSpec(np.dtype("float32"), (-1, 1), agent) for agent in BOTH])
+    save_model(games.of("bids"), "model", signature=ModelSignature(tensors))
+    turn = {"red": np.zeros((0, 1), "f"), "blue": np.zeros((1, 1), "f")}
+    assert list(mlflow.pyfunc.load_model("model").predict(turn)) == ["blue"]
 
 
 def test_the_card_says_who_plays_and_the_registry_takes_a_module(games, store, client):
