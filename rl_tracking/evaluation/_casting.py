@@ -10,8 +10,8 @@ import tree
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._batch import Opponent
-from rl_tracking.evaluation._episode import Cast
-from rl_tracking.evaluation._game import OPPONENT, Side
+from rl_tracking.evaluation._episode import OPPONENT, Cast
+from rl_tracking.evaluation._game import Side
 from rl_tracking.evaluation._metrics import PART_METRIC, RETURN
 from rl_tracking.evaluation._options import Rules
 from rl_tracking.evaluation._players import ModulePlayer, Player, SimplePlayer
@@ -136,8 +136,8 @@ class AgainstOpponent:
             self._other = ModulePlayer(rival, not rules.deterministic)
             if rival.seating.spaces.keys() != self._seating.spaces.keys():
                 raise ArgumentError(
-                    f"The opponent has the agents {list(rival.seating.spaces)}, and the "
-                    f"checkpoint {list(self._seating.spaces)}."
+                    f"The two checkpoints are of different games: their agents are "
+                    f"{list(self._seating.spaces)} and {list(rival.seating.spaces)}."
                 )
         self.are_all_networks = rival is not None and all(
             _has_weights(rival.seating.modules[module])

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from rl_tracking.evaluation._metrics import LENGTH, PART_METRIC, RETURN
 from rl_tracking.scores import RATES, Task, are_opposed, outcome, outcomes_by_module, two_sides
 
+OPPONENT = "opponent"  # The name of an `opponent=` among the modules
+
 
 class Episode(NamedTuple):
     """The result of one episode. Against an `opponent=`, its return is the checkpoint's own."""

@@ -146,5 +146,8 @@ def _hint(metric: str, episode: Episode) -> str:
     if metric in RATES and metric not in episode.metrics:
         return f" It needs an opponent=; without one, name a module: 'modules/ID/{metric}'."
     if PART_METRIC.fullmatch(metric):
-        return f" Its agents and modules were: {episode.seats or 'one agent'}."
+        return (
+            f" Its agents and modules were: {episode.seats or 'one agent'}. Name one that plays in "
+            "every episode, or fix the seats with module={AGENT: MODULE}."
+        )
     return ""

@@ -10,15 +10,13 @@ import tree
 
 from rl_tracking._text import digest
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation._episode import Episode
+from rl_tracking.evaluation._episode import OPPONENT, Episode
 from rl_tracking.evaluation._options import Rules
 from rl_tracking.evaluation._players import Player, random_actions
 from rl_tracking.evaluation._rollout import core_of, measure
 from rl_tracking.policy import History, Inference, Lineup, Step, conform, episode_id
 from rl_tracking.rllib import copied
 from rl_tracking.scores import outcome
-
-OPPONENT = "opponent"  # The name of an `opponent=` among the modules
 
 
 class Side(NamedTuple):

@@ -17,7 +17,6 @@ from rl_tracking.evaluation._common_opponents import share_opponents
 from rl_tracking.evaluation._episode import Played
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._jobs import settings_of
-from rl_tracking.evaluation._metrics import MATCH_SCORE
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
 from rl_tracking.evaluation._own_objective import first_scored, gate_options, trained_with
 from rl_tracking.evaluation._question import Question
@@ -27,7 +26,7 @@ from rl_tracking.evaluation._sources import Registered
 from rl_tracking.policy import read_settings, read_spaces_only
 from rl_tracking.registry import Version
 from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import Task, merit
+from rl_tracking.scores import MATCH_SCORE, Task, merit
 from rl_tracking.selection import (
     PROMOTED,
     EpisodeScores,

@@ -5,12 +5,11 @@ from collections.abc import Sequence
 from rl_tracking.evaluation._arena import Arena
 from rl_tracking.evaluation._clock import Clock
 from rl_tracking.evaluation._episode import Played, PlayedTask
-from rl_tracking.evaluation._metrics import MATCH_SCORE
 from rl_tracking.evaluation._publishing import remeasurement
 from rl_tracking.evaluation._rating_rows import rated_rows, records_of
 from rl_tracking.evaluation._ratings import Ratings, files_of, match_settings
 from rl_tracking.evaluation._verdict import Verdict
-from rl_tracking.scores import Task
+from rl_tracking.scores import MATCH_SCORE, Task
 from rl_tracking.selection import Match, Pair, match_off
 
 

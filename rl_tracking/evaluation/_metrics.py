@@ -3,10 +3,9 @@
 import re
 
 from rl_tracking.results import OUR_SCORES, RETURN_KEYS
-from rl_tracking.scores import DEFAULT_MODE, RATES, Objective
+from rl_tracking.scores import DEFAULT_MODE, MATCH_SCORE, RATES, Objective
 
 RETURN, LENGTH = "return", "length"
-MATCH_SCORE, RATING = "match score", "Elo rating"  # What matches measure instead
 PLAYED_PREFIX = "evaluate/"  # Of the metric of a version that an evaluation registered
 
 _OF_A_PART = "|".join([RETURN, LENGTH, *RATES])

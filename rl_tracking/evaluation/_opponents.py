@@ -45,12 +45,12 @@ def _checkpoint(given: Any, options: EvaluationOptions, modules: set[str]) -> Op
     try:
         found = Finder(options.tracking_uri, options.registry_uri).find(given)
     except (NotFoundError, ArgumentError) as error:
-        is_name = isinstance(given, str) and not {"/", os.sep} & set(given)
+        is_path = isinstance(given, str | os.PathLike) and {"/", os.sep} & set(os.fspath(given))
         listed = f" ({', '.join(sorted(modules))})" if modules else ""
-        cause = "" if is_name else f" {error}"
+        cause = f" {error}" if is_path else ""
         raise ArgumentError(
             f"opponent={masked(repr(given))} is not valid: give 'random', a module id{listed}, a "
-            f"checkpoint, a model URI, or func(observation) -> action.{cause}"
+            f"checkpoint's path, a model URI, or func(observation) -> action.{cause}"
         ) from None
     if len(found) > 1:
         raise ArgumentError(

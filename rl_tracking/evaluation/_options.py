@@ -84,6 +84,16 @@ class EvaluationOptions:
                 f"metric must be one of {[RETURN, *metrics]}, {LENGTH!r}, 'agents/ID/return' or "
                 f"'modules/ID/return', not {self.metric!r}. episode_metrics adds others."
             )
+        if (
+            name.startswith("agents/")
+            and self.opponent is not None
+            and not isinstance(self.module, Mapping)
+        ):
+            raise ArgumentError(
+                f"The opponent takes each seat in turn, so {self.metric!r} would measure it too. "
+                "Keep the checkpoint on one seat with module={AGENT: MODULE} (--module "
+                "AGENT=MODULE), or leave out metric=."
+            )
         object.__setattr__(self, "metric", name)
 
     @property

@@ -11,7 +11,6 @@ from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._metrics import (
-    RATING,
     RETURN,
     is_about_strength,
     is_built_in,
@@ -24,7 +23,7 @@ from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
 from rl_tracking.results import OUR_SCORES
 from rl_tracking.rllib import instrument_options
-from rl_tracking.scores import DEFAULT_MODE, Objective, Score, comparable_groups
+from rl_tracking.scores import DEFAULT_MODE, RATING, Objective, Score, comparable_groups
 
 Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with
 
@@ -83,6 +82,9 @@ def measured_as_scored(
     ) and is_about_strength(Objective(settings["metric"], settings["mode"]))
 
     def has_own_objective(candidate: Registered, objective: Objective) -> bool:
+        score = candidate.version.evidence.score
+        if settings.get("borrowed_seat") and score and score.has_fixed_opponents:
+            return False  # It is there to beat those, from its one seat.
         if is_head_to_head and is_about_strength(objective):
             return True
         trained = trained_with(candidate.client, candidate.version)

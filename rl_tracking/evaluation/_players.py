@@ -75,9 +75,18 @@ class SimplePlayer:
         if self.function is None:
             return random_actions(self.action_space, acting, view.step.info, view.chance)
         try:
-            return {agent: self.function(seen) for agent, seen in acting.items()}
+            actions = {agent: self.function(seen) for agent, seen in acting.items()}
         except Exception as error:
             raise ArgumentError(f"opponent(observation) failed: {error!r}") from error
+        for agent, action in actions.items():
+            space = self.action_space[agent]
+            if isinstance(space, spaces.Discrete) and not (
+                np.ndim(action) == 0 and action in range(space.start, space.start + space.n)
+            ):
+                raise ArgumentError(
+                    f"opponent(observation) gave {action!r}, which is not in {space}."
+                )
+        return actions
 
 
 def random_actions(

@@ -50,7 +50,7 @@ class Question:
             return self.matches
         score, is_contest = self.score, kind.is_competitive or self.is_known_contest
         # Such a learner is there to beat those opponents, and has never had the other seat.
-        has_one_job = score and score.objective.opponents and not score.era
+        has_one_job = score and score.has_fixed_opponents
         return (
             is_contest
             and self.is_about_strength

@@ -79,6 +79,8 @@ def rate_checkpoints(
     rows = rated_rows(arena, origins)
     _warn(arena, scouted.kind.is_competitive, sum(bool(row.error) for row in rows))
     settings = match_settings(arena, scouted.env) | {"games": int(games), "seed": int(seed)}
+    if not scouted.kind.knows_both_seats:
+        settings["borrowed_seat"] = True
     task = PlayedTask(Task.from_tag(scouted.task), scouted.is_own_task)
     return Ratings(rows, arena, settings, task)
 
@@ -105,6 +107,11 @@ def _warn(arena: Arena, is_competitive: bool, failed: int) -> None:
     if arena.failures and games:
         error = next(iter(arena.failures.values()))
         logger.warning("rl_tracking: %d match(es) failed: %s", len(arena.failures), error)
+    if games and all(game.length <= arena.opening_moves for game in games):
+        logger.warning(
+            "rl_tracking: every game ended within its random opening, so no checkpoint moved. "
+            "Pass fewer opening_moves."
+        )
     if any(game.outcome for game in games) and not (is_competitive or are_competitive(games)):
         logger.warning(
             "rl_tracking: the two sides' returns do not cancel, so this may be no contest. Each "

@@ -71,11 +71,12 @@ def win_matrix_picture(matrix: "pd.DataFrame") -> bytes:
     picture.colorbar(image, format=PercentFormatter(1), label="The row's share of the points")
     ticks = range(0, count, math.ceil(count / _MOST_LABELS))
     names = [printable_line(matrix.index[tick].removeprefix(folder))[-40:] for tick in ticks]
-    labels = [f"{name}  {tick + 1}" for name, tick in zip(names, ticks, strict=True)]
+    labels = [f"#{tick + 1}: {name}" for name, tick in zip(names, ticks, strict=True)]
     axes.set_yticks(ticks, labels, fontsize=8, parse_math=False)
     axes.set_xticks(
-        ticks, [str(tick + 1) for tick in ticks], fontsize=8, rotation=90 * (count > 20)
+        ticks, [f"#{tick + 1}" for tick in ticks], fontsize=8, rotation=90 * (count > 20)
     )
+    axes.set_xlabel("Its opponent, by rank", fontsize=9)
     axes.set_title("Strongest first; grey did not meet", loc="left", fontsize=10)
     for row, scores in enumerate(matrix.to_numpy(float) if count <= _MOST_NUMBERED else ()):
         for column, score in enumerate(scores):

@@ -39,6 +39,7 @@ class _Scout:
         *,
         board_games_only: bool = False,
         seconds: float = np.inf,
+        most_games: int = _MOST_GAMES,
     ) -> None:
         self.games: list[Episode] = []
         self.is_deterministic = False
@@ -53,12 +54,12 @@ class _Scout:
         self._sides = [Side(SimplePlayer(inference.action_space), lineup)]
         # An env without a mask may raise at an illegal move. Then it gets no random opening.
         try:
-            self._explore()
+            self._explore(most_games)
         except Exception as error:
             self.is_deterministic &= isinstance(error, _EnoughError) and not board_games_only
 
-    def _explore(self) -> None:
-        for number in range(_MOST_GAMES):
+    def _explore(self, most_games: int) -> None:
+        for number in range(most_games):
             episode, course = self._play(number, number)
             self.games.append(episode)
             if number < _FEWEST_GAMES and (self.is_deterministic or not number):
@@ -108,10 +109,32 @@ def board_game_opening(
     return scout.opening_moves if are_competitive(scout.games) else 0
 
 
+def find_teams(
+    inference: Inference,
+    make_env: Callable[[], Any],
+    rules: Rules,
+    on_step: OnStep,
+    seconds: float = np.inf,
+) -> None:
+    """Where the mapping shows no teams, take agents that are always paid alike for one."""
+    seating = inference.seating
+    if len(seating.sides) <= 2 or len(seating.sides) % 2 or seating.has_sought_teams:
+        return
+    scout = _Scout(inference, make_env, rules, on_step, seconds=seconds, most_games=_FEWEST_GAMES)
+    teams: dict[tuple[float, ...], list[Any]] = {}
+    for agent in seating.spaces:
+        pay = tuple(game.agent_returns.get(str(agent), 0.0) for game in scout.games)
+        teams.setdefault(pay, []).append(agent)
+    if [2 * len(team) for team in teams.values()] == [len(seating.spaces)] * 2:
+        seating.sides = [tuple(team) for team in teams.values()]
+    seating.has_sought_teams = True
+
+
 def game_kind(
     inference: Inference, make_env: Callable[[], Any], rules: Rules, on_step: OnStep, seconds: float
 ) -> GameKind:
     seating, mapping = inference.seating, OwnMapping(inference, rules._replace(module=None))
+    find_teams(inference, make_env, rules, on_step, seconds / 2)
     scout = _Scout(inference, make_env, rules, on_step, seconds=seconds)
     totals = [game.total_reward for game in scout.games]
     shares = {tuple(sorted(game.agent_returns.items())) for game in scout.games}

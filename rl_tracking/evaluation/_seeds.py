@@ -11,7 +11,7 @@ from rl_tracking.evaluation._episode import Cast, Episode
 from rl_tracking.evaluation._game import Fixture, Game, advance
 from rl_tracking.evaluation._options import Rules
 from rl_tracking.evaluation._rollout import OnStep, play_episodes, play_side_by_side
-from rl_tracking.evaluation._scouting import board_game_opening
+from rl_tracking.evaluation._scouting import board_game_opening, find_teams
 from rl_tracking.policy import Inference, check_module
 
 _TRIAL_GAMES = 4
@@ -50,6 +50,7 @@ def play_seeds(
     elif rival and opponent.hosts is not None:
         casting = HostsMapping(inference, rival, rules, opponent.hosts)
     else:
+        find_teams(inference, make_env, rules, lambda _: on_step([]))
         casting = AgainstOpponent(inference, opponent, rival, rules)
         if is_match and len(casting.seatings) != 2:
             raise ArgumentError("A match needs two sides, and players that can take either.")

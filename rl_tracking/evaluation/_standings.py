@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking.evaluation._episode import Episode, are_competitive, distinct_games
+from rl_tracking.evaluation._episode import OPPONENT, Episode, are_competitive, distinct_games
 from rl_tracking.evaluation._metrics import RETURN
 from rl_tracking.scores import RATES
 from rl_tracking.selection import LOW_QUANTILE, EpisodeScores, estimate, paired_difference
@@ -95,6 +95,10 @@ def _of_modules(episode: Episode, what: str) -> list[str]:
 
 def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
     records = [episode_record(episode) for episode in episodes]
+    for episode, record in zip(episodes, records, strict=True):
+        for agent, module in episode.modules.items() if episode.outcome is not None else ():
+            if module == OPPONENT:  # An agent's column says how the checkpoint does on that seat.
+                record.pop(f"agents/{agent}/return", None)
     names = sorted({name for record in records for name in record if "/" in name})
     if metric != RETURN:
         names.insert(0, RETURN)

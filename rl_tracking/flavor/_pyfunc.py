@@ -57,7 +57,12 @@ def _acting(spaces: Mapping[Any, Any], data: Any) -> dict[Any, Any]:
     names = {a: [tensor_name(route) for route, _ in leaves(s, (a,))] for a, s in spaces.items()}
     given = {name for own in names.values() for name in own if name in data and len(data[name])}
     acting = [agent for agent, own in names.items() if given & set(own)]
-    if missing := [name for agent in acting or names for name in names[agent] if name not in given]:
+    if not acting:
+        raise ArgumentError(
+            "Give the inputs of the agents whose turn it is, each under its name as text: "
+            f"{[name for own in names.values() for name in own]}."
+        )
+    if missing := [name for agent in acting for name in names[agent] if name not in given]:
         raise ArgumentError(
             f"Give every input of each agent whose turn it is. These are missing: {missing}."
         )

@@ -84,6 +84,7 @@ class Seating:
         training: AgentMapping,
         evaluation: AgentMapping | None,
     ) -> None:
+        self.has_sought_teams = False  # By playing, which may then have set `sides`
         self.needs_aliases = True  # Unless the connectors treat all agents alike
         self.spaces, self.modules, self.trained = spaces, modules, trained
         self.training, self.evaluation = training, evaluation or training

@@ -9,6 +9,8 @@ from rl_tracking._text import markdown_text, number_text
 from rl_tracking.flavor import TRAINED_TAG
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.scores import (
+    MATCH_SCORE,
+    RATING,
     Evidence,
     Objective,
     Remeasurement,
@@ -92,6 +94,9 @@ def _title(tags: Mapping[str, str]) -> str:
     env = f" on {markdown_text(tags[Tag.ENV])}" if Tag.ENV in tags else ""
     what = markdown_text(tags.get("algorithm", "Checkpoint")) + env
     evidence = Evidence(tags)
+    shown = Remeasurement.from_tags(tags)
+    if shown and shown.placing and shown.metric in (MATCH_SCORE, RATING):
+        return f"{number_text(shown.mean)} {shown.metric}: {what}"
     if evidence.measurements:
         return f"Score {number_text(evidence.measurements[0].mean)}, measured again: {what}"
     return f"Score {evidence.trained.value:g}: {what}" if evidence.trained else f"No score: {what}"

@@ -207,8 +207,8 @@ def _rating_sections(
         for name, rows in published_ratings(client, experiment, trials):
             yield Section(
                 "Rating over training",
-                f"From the matches of the run {name}, with 95% intervals. The mean is 1500, and "
-                "a lead of 200 promises three quarters of the points.",
+                f"From the matches in the run named {name!r}, with 95% intervals. The mean is "
+                "1500, and a lead of 200 promises three quarters of the points.",
                 [rating_curves(rows)],
                 tables.ratings(rows),
             )

@@ -13,7 +13,7 @@ from rl_tracking.report._ancestry import Stretch
 from rl_tracking.report._studies import Study, short_value
 from rl_tracking.report._trials import History, Trial
 from rl_tracking.results import param_text
-from rl_tracking.scores import Objective, Remeasurement, merit
+from rl_tracking.scores import MATCH_SCORE, RATING, Objective, Remeasurement, merit
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 5
@@ -123,6 +123,8 @@ def _note(version: Version, again: Remeasurement | None) -> str:
     notes = ["provisional"] if version.evidence.is_provisional else []
     if again and not again.placing:
         notes.append(f"{brief(f'{again.metric} on {again.env}', 80)} does not rank")
+    elif again and again.metric in (MATCH_SCORE, RATING):
+        notes.append(f"evaluated again by {again.metric}")
     if again and again.is_constant:
         notes.append(f"equal scores {what_is_unseen(again.episodes)}")
     return "; ".join(notes)

@@ -6,7 +6,9 @@ No other package spells a score's tag or decides between two scores.
 from rl_tracking.scores._evidence import Evidence, Placing, Remeasurement, by_evidence, sweep_top_k
 from rl_tracking.scores._games import (
     GAME_TAG,
+    MATCH_SCORE,
     RATES,
+    RATING,
     are_opposed,
     outcome,
     outcomes_by_module,
@@ -34,7 +36,9 @@ __all__ = [
     "BEST_SCORE",
     "DEFAULT_MODE",
     "GAME_TAG",
+    "MATCH_SCORE",
     "RATES",
+    "RATING",
     "Evidence",
     "Objective",
     "Placing",

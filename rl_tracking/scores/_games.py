@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 RATES = {"win_rate": 1, "draw_rate": 0, "loss_rate": -1}  # Each counts one outcome.
+MATCH_SCORE, RATING = "match score", "Elo rating"  # What matches measure
 # Set on the versions of a trial whose episodes showed a competitive game of two sides
 GAME_TAG = "rl_tracking_game"
 _ROUNDING = 1e-6

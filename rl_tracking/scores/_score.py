@@ -129,6 +129,10 @@ class Score:
         return float(merit(self.value, self.objective.mode))
 
     @property
+    def has_fixed_opponents(self) -> bool:
+        return bool(self.objective.opponents and not self.era)
+
+    @property
     def standing(self) -> tuple[int, float, int]:
         """What orders the scores of one ranking."""
         return self.era, self.merit, self.recency

@@ -1,6 +1,7 @@
 """Evaluating the checkpoints of a game."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -65,6 +66,15 @@ def test_every_checkpoint_meets_one_opponent_from_each_seat(games, tmp_path):
         assert list(table.win_rate) == [mean > 0 for mean in means]
         seats = board.episodes_to_pandas().seats.value_counts().to_dict()
         assert seats == {"blue=main, red=opponent": 4, "blue=opponent, red=main": 4}
+
+
+def test_against_an_opponent_an_agents_return_is_the_checkpoints_own(games):
+    play = partial(evaluate_checkpoints, games.of("bids"), opponent="weak", episodes=2)
+    assert play().best["agents/red/return_mean"] == play().best["agents/blue/return_mean"] == 8
+    assert play(metric="agents/red/return", module={"red": "main"}).best.mean == 8
+    with pytest.raises(ArgumentError, match="one seat with module="):
+        play(metric="agents/red/return")
+    assert "not in Discrete(10)" in play(opponent=lambda seen: 12).to_pandas().error[0]
 
 
 def test_checkpoints_that_met_different_opponents_are_not_paired(games, caplog):

@@ -92,6 +92,18 @@ class TestInOneProcess:
             "rl_tracking: 3 of 6 checkpoints failed; the table's error column says why"
         ]
 
+    def test_agents_that_are_paid_alike_are_a_team(self, games):
+        best = rate_checkpoints(games.ladder("pairs", [6, 2]), games=4).best
+        assert (best.wins, best.draws) == (4, 0) and best.checkpoint.endswith("0")
+
+    def test_a_rating_does_not_rank_learners_with_one_seat_and_fixed_opponents(self, games, store):
+        for score, checkpoint in zip((2, 1), games.ladder("fixed", [3, 8]), strict=True):
+            register([checkpoint], store, score=score, score_opponents="weak")
+        ratings = rate_checkpoints("models:/toy", games=4, tracking_uri=store)
+        ratings.publish()
+        assert ratings.best.checkpoint == "models:/toy/2"
+        assert list(list_models("toy", tracking_uri=store).version) == [1, 2]
+
     def test_a_repeat_resumes_with_the_same_result(self, games, caplog):
         ladder = games.ladder("noughts", [0, 2])
         first, again = (rate_checkpoints(ladder, games=12).to_json() for _ in range(2))
@@ -113,6 +125,7 @@ class TestInOneProcess:
         table = list_models("toy", tracking_uri=store)
         assert list(table.version) == [2, 3, 1] and table.stage[0] == "Staging"
         assert table.eval_metric[0] == "Elo rating" and table.eval_mean[0] > 1500
+        assert " Elo rating: " in client.get_model_version("toy", "2").description
         picture = client.download_artifacts(table.eval_run_id[0], "win_matrix.png", ".")
         assert Path(picture).read_bytes().startswith(b"\x89PNG")
         page = render_page(client, "toy")

@@ -43,8 +43,8 @@ def test_it_has_the_high_scorers_and_the_last_weights_and_only_the_top_k_are_sen
 
 
 def test_of_equal_scores_it_has_the_registered_and_the_later(sweep):
-    train(sweep(), numbered(*[500] * 40), stand_in)
-    assert shortlisted() == [*range(1, 6), *range(30, 41)]
+    train(sweep(), numbered(9, *[500] * 39), stand_in)
+    assert shortlisted() == [*range(2, 7), *range(30, 41)]
 
 
 def test_the_leading_trials_last_weights_stay_and_not_each_trials(sweep):

@@ -50,6 +50,11 @@ class Bids(MultiAgentEnv):
         rewards = {agent: float(bid - (total - bid) / others) for agent, bid in actions.items()}
         if self._config.get("team"):
             rewards = {agent: float(bid) for agent, bid in actions.items()}
+        if self._config.get("pairs"):  # The first two against the last two
+            lead = float(
+                sum(actions[a] for a in self.agents[:2]) - sum(actions[a] for a in self.agents[2:])
+            )
+            rewards = dict(zip(self.agents, (lead, lead, -lead, -lead), strict=True))
         if elo := self._config.get("luck"):
             wins = self._random.random() < 1 / (1 + 10 ** (-elo * rewards["red"] / 400))
             rewards = {"red": 2.0 * wins - 1, "blue": 1 - 2.0 * wins}
@@ -198,6 +203,9 @@ class Templates:
             "once": lambda: game(rounds=1, taboo=9),
             "noughts": lambda: game(Noughts),
             "shared": lambda: game(Noughts, seated(red="main", blue="main"), None, {"main": 0}),
+            "pairs": lambda: game(
+                Bids, lambda *_, **__: "main", None, {"main": 5}, agents=[0, 1, 2, 3], pairs=True
+            ),
             "fixed": lambda: game(mapping=seated(red="main", blue="weak")),
             "unlike": lambda: game(
                 mapping=seated(red="main", blue="weak"), levels={"main": 5, "weak": 1}, unlike=True
