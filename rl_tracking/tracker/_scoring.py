@@ -18,7 +18,7 @@ from rl_tracking.scores import Objective, Score, Task
 from rl_tracking.tracker._objective import TuneObjective, choose_metric, choose_mode
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._run import TrialRun
-from rl_tracking.tracker._standing import against_opponents, unless_constant
+from rl_tracking.tracker._standing import against_opponents, unless_constant, warn_if_constant
 from rl_tracking.tracker._state import SweepState
 from rl_tracking.tracker._trial import TrialInfo
 
@@ -41,7 +41,7 @@ class Scorer:
         self._key_exists = False
         self._from_rllib = False
         self._saw_evaluation = False
-        self.has_scored = False
+        self._scored_metric: str | None = None
         if not state.is_settled:
             state.metric, state.task = options.metric, options.task
             state.mode = choose_mode(options, tunes, options.metric)
@@ -55,6 +55,10 @@ class Scorer:
     @property
     def mode(self) -> str:
         return self._state.mode
+
+    @property
+    def has_scored(self) -> bool:
+        return self._scored_metric is not None
 
     @property
     def _metric(self) -> str | None:
@@ -92,7 +96,7 @@ class Scorer:
             if not (self.has_scored or self._key_exists):
                 self._note_miss(result, is_fresh)
             return None
-        self.has_scored = True
+        self._scored_metric = reading.metric
         objective = Objective(reading.metric, self.mode, run.task)
         is_of_episodes = "env_runners/" in reading.metric or reading.metric in OUR_SCORES
         actions = trial.actions(of_training=self._is_of_training) if is_of_episodes else ""
@@ -151,6 +155,12 @@ class Scorer:
             f"is staged. The nearest keys: {', '.join(nearest)}.",
             "no score",
         )
+
+    def explain_constant_scores(self) -> None:
+        """Say, at the end of the sweep, if an env's score never changed."""
+        if self._scored_metric is not None:
+            for ranking in self._state.rankings:
+                warn_if_constant(self._scored_metric, ranking, self._notices)
 
     def explain_no_score(self) -> None:
         """Say why nothing was scored, at the end of the sweep."""

@@ -20,6 +20,8 @@ from rl_tracking.tracker._state import RankingState
 from rl_tracking.tracker._trial import TrialInfo, TrialState, iteration_of
 
 _FEWEST_FOR_CONSTANT = 3
+# Sparse rewards often begin with a few ties, which are no reason to warn.
+_FEWEST_TO_WARN_EARLY = 20
 # One that first plays after so many episodes is new, and no rare draw from a fixed pool.
 _EPISODES_OF_A_POOL = 30
 
@@ -67,17 +69,29 @@ def unless_constant(score: Score, result: Result, ranking: RankingState, notices
     prefix = "evaluation/" if metric.startswith("evaluation/") else ""
     if metric.removeprefix(prefix) in RETURN_KEYS and returns_cancel(result, prefix, score.value):
         score = replace(score, value=0.0)
-        why = "The agents' returns cancel, so their sum is 0 whoever is stronger"
-        fix = "Matches tell them apart: those of the playoff, or of `rl-tracking rate`."
+        notices.warn(
+            "The agents' returns cancel, so their sum is 0 whoever is stronger. The newest "
+            "checkpoints are kept while that lasts. Matches tell them apart: those of the "
+            "playoff, or of `rl-tracking rate`.",
+            "constant",
+        )
     elif ranking.equal_scores >= 0 and (best is None or math.isclose(score.value, best)):
         score = replace(score, value=score.value if best is None else best)
         ranking.equal_scores += 1
         if ranking.equal_scores < _FEWEST_FOR_CONSTANT:
             return score
-        why = f"The score is constant: {metric!r} has been {score.value:g} in every result"
-        fix = "If it cannot change, pass another metric."
+        if ranking.equal_scores >= _FEWEST_TO_WARN_EARLY:
+            warn_if_constant(metric, ranking, notices)
     else:
         ranking.equal_scores = -1
         return score
-    notices.warn(f"{why}. The newest checkpoints are kept while that lasts. {fix}", "constant")
     return replace(score, recency=iteration_of(result) or max(1, ranking.equal_scores))
+
+
+def warn_if_constant(metric: str, ranking: RankingState, notices: Notices) -> None:
+    if ranking.equal_scores >= _FEWEST_FOR_CONSTANT:
+        notices.warn(
+            f"The score is constant: {metric!r} has been {ranking.best:g} in every result, so "
+            "the newest checkpoints are kept. If it cannot change, pass another metric.",
+            "constant",
+        )

@@ -315,5 +315,6 @@ class Tracker:
         if self._options.keep_top_k != 0 and self._saw_result:
             if self.scored_rankings():
                 self._rankings.explain_gaps(quiet)
+                self._scorer.explain_constant_scores()
             else:
                 self._scorer.explain_no_score()

@@ -87,7 +87,7 @@ def test_returns_that_cancel_keep_the_newest_and_say_so_once(store, caplog):
     ("scores", "kept", "said"),
     [
         ([5, 5, 5, 5], [4, 3, 2], 1),
-        ([5, 5, 5, 4, 6], [5, 3, 2], 1),
+        ([5, 5, 5, 4, 6], [5, 3, 2], 0),
         ([5, 5, 4, 5], [1, 2, 4], 0),
     ],
 )
@@ -98,6 +98,16 @@ def test_a_constant_score_keeps_the_newest_for_as_long_as_it_lasts(
     assert list(list_models("toy", tracking_uri=store).training_iteration) == kept
     assert weights("models:/toy/Staging", store)["iteration"] == kept[0]
     assert len(warnings(caplog)) == said
+
+
+def test_a_long_constant_score_is_named_once_while_training_goes_on(store, caplog):
+    tracker = open_tracker(store, trial(is_rllib=True), keep_top_k=1)
+    for iteration in range(1, 22):
+        report(tracker, result_of(iteration, only=-200))
+        assert len(warnings(caplog)) == (iteration >= 20)
+    finish(tracker)
+    (said,) = warnings(caplog)
+    assert "'env_runners/episodes/return_mean' has been -200" in said
 
 
 def test_a_constant_score_takes_no_stage_from_an_equal_one(store):
