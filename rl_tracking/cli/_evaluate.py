@@ -1,7 +1,5 @@
 """rl-tracking evaluate"""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +7,6 @@ import click
 
 from rl_tracking.cli._common import json_option, store_options
 from rl_tracking.cli._play_options import (
-    NOT_PROMOTED,
     bounds_option,
     env_options,
     import_from_working_folder,
@@ -17,6 +14,7 @@ from rl_tracking.cli._play_options import (
     result_options,
     worker_options,
 )
+from rl_tracking.cli._results import challenge, reported
 
 
 @click.command("evaluate")
@@ -64,7 +62,7 @@ def command(
         raise click.UsageError("--margin, --gate-episodes and --bounds need --promote STAGE.")
     _check_destination(sources, register, stage, terms)
 
-    from rl_tracking.evaluation import evaluate_checkpoints, own_ranking, promote, select_best
+    from rl_tracking.evaluation import evaluate_checkpoints, own_ranking, select_best
 
     import_from_working_folder()
     if stage and not register:  # The winner is chosen by what its gate will measure.
@@ -74,24 +72,12 @@ def command(
         board = evaluate_checkpoints(list(sources), seed=seed, **{**quota, **options})
     else:
         board = select_best(list(sources), budget=budget, seed=seed, **options)
-    click.echo(board.to_json().rstrip() if as_json else str(board))
-    if csv:
-        board.to_csv(csv)
-    winner = board.best.checkpoint  # Raises if there is none.
-
-    # With --json, standard output holds the table and nothing else; MLflow prints links there.
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        if publish or experiment:
-            click.echo(f"Published as run {board.publish(experiment)}.")
+    with reported(board, as_json, csv, publish, experiment) as winner:
         if register:
             winner = f"models:/{register}/{board.register_best(register)}"
             click.echo(f"The winner is {winner}.")
-    if stage:
-        _, name, version = winner.split("/")
-        promotion = promote(name, stage, version=version, gate=True, **terms, **options)
-        click.echo(str(promotion), err=as_json)
-        if not promotion:
-            raise SystemExit(NOT_PROMOTED)
+        if stage:
+            challenge(winner, stage, gate=True, **terms, **options)
 
 
 def _check_destination(

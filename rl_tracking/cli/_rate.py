@@ -1,7 +1,5 @@
 """rl-tracking rate"""
 
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +7,12 @@ import click
 
 from rl_tracking.cli._common import json_option, store_options
 from rl_tracking.cli._play_options import (
-    NOT_PROMOTED,
     env_options,
     import_from_working_folder,
     result_options,
     worker_options,
 )
+from rl_tracking.cli._results import challenge, reported
 
 
 @click.command("rate")
@@ -43,7 +41,7 @@ def command(
     SOURCES are as for `evaluate`. The exit code is 1 if no match could be played, and 3 if
     --promote left the stage where it was.
     """
-    from rl_tracking.evaluation import promote, rate_checkpoints
+    from rl_tracking.evaluation import rate_checkpoints
     from rl_tracking.registry import alias_for
 
     if stage and alias_for(stage) and not all(each.startswith("models:/") for each in sources):
@@ -52,17 +50,6 @@ def command(
     options = {name: value for name, value in options.items() if value is not None}
     quota: dict[str, Any] = {} if games is None else {"games": games}
     ratings = rate_checkpoints(list(sources), seed=seed, **quota, **options)
-    click.echo(ratings.to_json().rstrip() if as_json else str(ratings))
-    if csv:
-        ratings.to_csv(csv)
-    winner = ratings.best.checkpoint  # Raises if there is none.
-
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        if publish or experiment:
-            click.echo(f"Published as run {ratings.publish(experiment)}.")
-    if stage:
-        _, name, version = winner.split("/")
-        promotion = promote(name, stage, version=version, matches=True, **options)
-        click.echo(str(promotion), err=as_json)
-        if not promotion:
-            raise SystemExit(NOT_PROMOTED)
+    with reported(ratings, as_json, csv, publish, experiment) as winner:
+        if stage:
+            challenge(winner, stage, matches=True, **options)
