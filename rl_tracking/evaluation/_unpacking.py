@@ -7,6 +7,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ray import cloudpickle
+
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation._batch import Batch
 from rl_tracking.evaluation._envs import env_factory
@@ -39,23 +41,19 @@ class Unpacker:
             with ExitStack() as own_code:  # The two may have different code under one name.
                 rival = self._player(parcel, own_code) if is_match else load_parcel(parcel)
         if batch.venue is None:
-            checkpoint = cleanup.enter_context(_unpacked(batch.parcel))
-            with _without_folder(checkpoint):
-                inference = load_inference(checkpoint, batch.parcel.only)
-                return inference, rival, env_factory(batch.env, checkpoint, batch.rules.env_config)
+            inference, checkpoint = _load(batch.parcel, cleanup)
+            return inference, rival, _env_of(batch, checkpoint)
         inference = self._player(batch.parcel, cleanup)
-        key = batch.venue.key, batch.env.fingerprint
+        key = batch.venue.key, batch.env.fingerprint, cloudpickle.dumps(batch.rules.env_config)
         if not (self._venue and self._venue[0] == key) or _has_code(batch.parcel):
-            with _unpacked(batch.venue) as checkpoint, _without_folder(checkpoint):
-                self._venue = key, env_factory(batch.env, checkpoint, batch.rules.env_config)
+            with _unpacked(batch.venue) as checkpoint:
+                self._venue = key, _env_of(batch, checkpoint)
         return inference, rival, self._venue[1]
 
     def _player(self, parcel: Parcel, cleanup: ExitStack) -> "Inference":
         if (kept := self._players.pop(parcel.key, None)) is None:
-            checkpoint = cleanup.enter_context(_unpacked(parcel))
-            with _without_folder(checkpoint):
-                like = next((each for each, _ in reversed(self._players.values())), None)
-                kept = load_inference(checkpoint, parcel.only, like), parcel.size
+            like = next((each for each, _ in reversed(self._players.values())), None)
+            kept = _load(parcel, cleanup, like)[0], parcel.size
         if not _has_code(parcel):
             self._players[parcel.key] = kept
         while self._bytes_kept() > _MOST_BYTES_KEPT:
@@ -67,8 +65,22 @@ class Unpacker:
 
 
 def load_parcel(parcel: Parcel) -> "Inference":
-    with _unpacked(parcel) as checkpoint, _without_folder(checkpoint):
-        return load_inference(checkpoint, parcel.only)
+    with ExitStack() as cleanup:
+        return _load(parcel, cleanup)[0]
+
+
+def _load(
+    parcel: Parcel, cleanup: ExitStack, like: "Inference | None" = None
+) -> tuple["Inference", Path]:
+    """The loaded checkpoint, and its folder, which lasts until the `cleanup`."""
+    checkpoint = cleanup.enter_context(_unpacked(parcel))
+    with _without_folder(checkpoint):
+        return load_inference(checkpoint, parcel.only, like), checkpoint
+
+
+def _env_of(batch: Batch, checkpoint: Path) -> Env:
+    with _without_folder(checkpoint):
+        return env_factory(batch.env, checkpoint, batch.rules.env_config)
 
 
 def _has_code(parcel: Parcel) -> bool:
