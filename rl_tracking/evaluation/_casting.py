@@ -12,7 +12,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._batch import Opponent
 from rl_tracking.evaluation._episode import OPPONENT, Cast
 from rl_tracking.evaluation._game import Side
-from rl_tracking.evaluation._metrics import PART_METRIC, RETURN
+from rl_tracking.evaluation._metrics import PART_METRIC, RETURN, modules_in
 from rl_tracking.evaluation._options import Rules
 from rl_tracking.evaluation._players import ModulePlayer, Player, SimplePlayer
 from rl_tracking.evaluation._rollout import seed_global_generators
@@ -107,7 +107,7 @@ class HostsMapping:
         if self._subject is None:
             return module in self._host.trained
         kind, name = self._subject
-        return str(agent) == name if kind == "agents" else module in (name, *name.split("+"))
+        return str(agent) == name if kind == "agents" else module in modules_in(name)
 
     def sides(self, seed: int, leg: int) -> list[Side]:
         drawn, ours = self._mapping.draw(seed), {}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rl_tracking.evaluation._metrics import LENGTH, PART_METRIC, RETURN
+from rl_tracking.evaluation._metrics import LENGTH, PART_METRIC, RETURN, modules_in
 from rl_tracking.scores import RATES, Task, are_opposed, outcome, outcomes_by_module, two_sides
 
 OPPONENT = "opponent"  # The name of an `opponent=` among the modules
@@ -44,8 +44,8 @@ class Episode(NamedTuple):
         kind, name, what = match.groups()
         if kind == "agents":
             return self._of_agent(name, what)
-        # "a+b" is the sum of two modules, of which one may sit an episode out.
-        names = [name] if name in self.modules.values() else name.split("+")
+        # Of a sum of modules, some may sit an episode out.
+        names = [name] if name in self.modules.values() else modules_in(name)
         present = [self._of_module(each, what) for each in names if each in self.modules.values()]
         return sum(present) if present else math.nan
 

@@ -14,7 +14,7 @@ from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._batch import Batch, Opponent
 from rl_tracking.evaluation._episode import Cast, Episode, Played, are_competitive
 from rl_tracking.evaluation._fingerprint import fingerprint
-from rl_tracking.evaluation._metrics import PART_METRIC, RETURN
+from rl_tracking.evaluation._metrics import PART_METRIC, RETURN, modules_in
 from rl_tracking.evaluation._opponents import find_opponent
 from rl_tracking.evaluation._pool import Job
 from rl_tracking.evaluation._roster import Roster, seconds_an_episode
@@ -106,7 +106,7 @@ class Evaluator(Roster):
         if match and are_competitive(self.episodes[index]):  # Its own other modules oppose it.
             kind, name, _ = match.groups()
             seated = {episode.modules.get(name, "") for episode in self.episodes[index]}
-            own = {name, *name.split("+")} if kind == "modules" else seated
+            own = set(modules_in(name)) if kind == "modules" else seated
             own = set() if kind == "agents" and len(cast.modules) == 1 else own
         others = {name: mark for name, mark in cast.modules.items() if name not in own}
         return f"{', '.join(others)} ({digest(repr(others))})" if others else ""

@@ -29,6 +29,11 @@ def is_built_in(metric: str) -> bool:
     return metric in (RETURN, LENGTH, *RATES) or bool(PART_METRIC.fullmatch(metric))
 
 
+def modules_in(name: str) -> list[str]:
+    """What a metric's module may stand for: itself, or the parts of a sum such as "a+b"."""
+    return list(dict.fromkeys([name, *name.split("+")]))
+
+
 def played_as(key: str) -> str | None:
     """The name of a key that training logs, where episodes are played."""
     for pattern, name in _PLAYED_AS.items():

@@ -6,7 +6,7 @@ from typing import Any
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._episode import GameKind
-from rl_tracking.evaluation._metrics import PART_METRIC, is_about_strength
+from rl_tracking.evaluation._metrics import PART_METRIC, is_about_strength, modules_in
 from rl_tracking.scores import GAME_TAG, Score
 
 INSTEAD = (
@@ -64,4 +64,4 @@ def is_of_one_side(metric: str | None, kind: GameKind) -> bool:
     """Whether it measures one agent, or some of several trained modules."""
     if not (match := PART_METRIC.fullmatch(metric or "")):
         return False
-    return match[1] == "agents" or bool(set(kind.trained) - {match[2], *match[2].split("+")})
+    return match[1] == "agents" or bool(set(kind.trained) - set(modules_in(match[2])))

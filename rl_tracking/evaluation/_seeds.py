@@ -44,13 +44,17 @@ def play_seeds(
     require_a_game(inference)
     if rival:
         require_a_game(rival, "The opponent")
+
+    def unwatched(_: object) -> None:
+        on_step([])
+
     casting: Casting
     if opponent is None:
         casting = OwnMapping(inference, rules, as_loaded=as_loaded)
     elif rival and opponent.hosts is not None:
         casting = HostsMapping(inference, rival, rules, opponent.hosts)
     else:
-        find_teams(inference, make_env, rules, lambda _: on_step([]))
+        find_teams(inference, make_env, rules, unwatched)
         casting = AgainstOpponent(inference, opponent, rival, rules)
         if is_match and len(casting.seatings) != 2:
             raise ArgumentError("A match needs two sides, and players that can take either.")
@@ -61,21 +65,23 @@ def play_seeds(
         starts = [(f.seed, partial(Game, inference, fixture=f, rules=rules)) for f in fixtures]
         return play_side_by_side(make_env, starts, advance, on_step)
 
-    def unwatched(_: object) -> None:
-        on_step([])
-
     opening = rules.opening_moves or 0
     if rules.opening_moves is None and rules.deterministic and casting.are_all_networks:
         opening = board_game_opening(inference, make_env, rules, unwatched)
-        # A module may draw its moves although it is asked for the best.
-        lineups = [casting.sides(seed, 0) for seed in range(_TRIAL_GAMES)] if opening else []
-        twice = [Fixture(seed, sides) for seed, sides in enumerate(2 * lineups)]
-        trials = play(twice, rules._replace(episode_metrics={}), unwatched) if twice else []
-        moves = [game.moves for game in trials]
-        opening *= moves[:_TRIAL_GAMES] == moves[_TRIAL_GAMES:]
+        without_metrics = rules._replace(episode_metrics={})
+        if opening and not _repeat(casting, lambda games: play(games, without_metrics, unwatched)):
+            opening = 0
     games = [(seed, leg) for seed in seeds for leg in range(1 + is_match)]
     fixtures = [Fixture(seed, casting.sides(seed, leg), opening, leg) for seed, leg in games]
     return play(fixtures, rules, on_step), casting.cast()._replace(opening_moves=opening)
+
+
+def _repeat(casting: Casting, play: Callable[[Sequence[Fixture]], list[Episode]]) -> bool:
+    """Whether the players repeat their games. A module may draw moves when asked for its best."""
+    lineups = [casting.sides(seed, 0) for seed in range(_TRIAL_GAMES)]
+    twice = [Fixture(seed, sides) for seed, sides in enumerate(2 * lineups)]
+    moves = [game.moves for game in play(twice)]
+    return moves[:_TRIAL_GAMES] == moves[_TRIAL_GAMES:]
 
 
 def _seed_spaces(inference: Inference | None, seed: int) -> None:
