@@ -151,6 +151,26 @@ class TestInOneProcess:
         with pytest.raises(ArgumentError, match="between -1 and 1"):
             gate(3, margin=5)
 
+    @pytest.mark.parametrize(
+        ("team", "flag", "by_matches"),
+        [(True, "--gate", False), (True, "--matches", True), (False, "--no-matches", False)],
+    )
+    def test_a_flag_overrules_how_the_gate_decides(self, games, store, team, flag, by_matches):
+        register(games.ladder("bids", [0, 9]), store)
+        promote("toy", "Production", version=1, tracking_uri=store)
+        flags = [flag, "--version", "2", "--seed", "0", "--env-config", json.dumps({"team": team})]
+        done = CliRunner().invoke(
+            main, ["promote", "toy", "Production", *flags, "--tracking-uri", store]
+        )
+        assert done.exit_code == 0 and ("drew" in done.stdout) == by_matches, done.output
+
+    def test_a_match_that_fails_once_is_played_again(self, games, tmp_path):
+        ladder = games.ladder("lucky", [1, 5, 9])
+        clean = rate_checkpoints(ladder, games=8)
+        failed = tmp_path / "failed"
+        shaky = rate_checkpoints(ladder, games=8, env_config={"fails_once": str(failed)})
+        assert failed.exists() and shaky.to_json() == clean.to_json()
+
     @pytest.mark.parametrize("template", ["three", "unlike"])
     def test_elsewhere_the_gate_gives_both_the_holders_opponents(self, games, store, template):
         register(games.ladder(template, [4, 6]), store)

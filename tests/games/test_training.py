@@ -1,8 +1,12 @@
 """The score of a game in training, and the version that is staged in the end."""
 
+import shlex
+
 import pytest
+from click.testing import CliRunner
 
 from rl_tracking import MLflowRLCallback, instrument, list_models, load_best_model, start_run
+from rl_tracking.cli import main
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.results import read_score
 from rl_tracking.scores import are_opposed
@@ -279,6 +283,26 @@ class TestPlayoffs:
             12,
             7,
         )
+
+    def test_all_meet_the_opponent_that_confirm_names(self, ray_session, store):
+        config = learning(game(), main=[2, 7, 4])
+        train(config, store, 3, confirm={"budget": 40, "opponent": "weak"})
+        assert staged_level(store) == 7
+        assert list_models("toy", tracking_uri=store).eval_mean[0] == 12
+
+    def test_the_advised_command_finishes_an_interrupted_contest(self, ray_session, store, caplog):
+        config = game(Bids, seated(red="main", blue="main"), None, {"main": 0}, rounds=1, luck=200)
+        algo = learning(config, main=[2, 7, 4]).build_algo()
+        options = {"model_name": "toy", "journal_dir": "journals", "confirm": True}
+        with pytest.raises(KeyboardInterrupt), start_run(algo, store, **options) as run:
+            for _ in range(3):
+                run.log(algo.train())
+            raise KeyboardInterrupt
+        algo.stop()
+        assert staged_level(store) == 4
+        command = shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2])
+        done = CliRunner().invoke(main, command)
+        assert (command[0], done.exit_code, staged_level(store)) == ("rate", 0, 7), done.output
 
     def test_with_three_sides_all_meet_the_last_checkpoint(self, ray_session, store):
         agents = ["red", "blue", "green"]

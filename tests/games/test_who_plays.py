@@ -3,6 +3,8 @@
 import json
 import random
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import mlflow
@@ -136,6 +138,26 @@ def test_pyfunc_takes_only_the_agent_whose_turn_it_is(games):
         assert model.predict(turn, params={"module": module})["blue"].tolist() == [0]
     with pytest.raises(ArgumentError, match=r"missing: \['blue/action_mask'\]"):
         model.predict({"blue/board": turn["blue/board"]})
+
+
+def test_pyfunc_keeps_an_episodes_module(games):
+    save_model(games.of("bids"), "model")
+    model, turn = mlflow.pyfunc.load_model("model"), {"red": np.zeros((1, 1), "f")}
+    model.predict(turn, params={"module": "weak"})
+    assert model.predict(turn, params={"module": "weak", "episode_start": False})["red"] == [1]
+    with pytest.raises(ArgumentError, match="began with module='weak'"):
+        model.predict(turn, params={"episode_start": False})
+    assert model.predict(turn)["red"] == [5]
+
+
+@pytest.mark.slow
+def test_a_new_process_plays_either_seat(games):
+    save_model(games.of("bids"), "model")
+    program = (
+        "import rl_tracking; policy = rl_tracking.load_model('model'); "
+        "print({int(policy.predict({a: [0.0]})[0][a]) for a in ['red', 'blue'] * 20})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "{5}"
 
 
 def test_a_model_with_required_tensors_takes_an_empty_batch_for_a_waiting_agent(games):

@@ -27,6 +27,7 @@ class Bids(MultiAgentEnv):
 
     With `luck`, the higher number is only likelier to win, by so many Elo for each point. With
     `team`, each earns its own number. `leaves` ends red's part after that many rounds.
+    `fails_once` is a file that it creates as it raises, when a 5 first meets a 9.
     """
 
     def __init__(self, config):
@@ -46,6 +47,10 @@ class Bids(MultiAgentEnv):
         assert sorted(actions) == sorted(self._left), actions
         assert self._config.get("taboo") not in actions.values()
         self._round += 1
+        mark = self._config.get("fails_once")
+        if mark and {*actions.values()} == {5, 9} and not Path(mark).exists():
+            Path(mark).touch()
+            raise RuntimeError("a planned failure")
         total, others = sum(actions.values()), max(1, len(actions) - 1)
         rewards = {agent: float(bid - (total - bid) / others) for agent, bid in actions.items()}
         if self._config.get("team"):
