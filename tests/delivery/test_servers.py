@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from sqlalchemy import Engine, event
 
 from rl_tracking import load_checkpoint, promote, rollback
 from rl_tracking.delivery._drain import Outcome
@@ -297,8 +298,20 @@ def test_a_request_that_the_server_timed_out_is_sent_again(proxy, remote, name, 
     assert not warnings(caplog)
 
 
-def test_a_busy_database_is_waited_for(store, client, caplog):
-    journal = write_sweep(f"{store}?timeout=0.1", [1, 2])
+@pytest.fixture
+def impatient_sqlite():
+    """MLflow has SQLite wait 20 s for a lock, whatever the URI says."""
+
+    def shorten(connection, cursor, statement, parameters, context, many):
+        return statement.replace("busy_timeout = 20000", "busy_timeout = 100"), parameters
+
+    event.listen(Engine, "before_cursor_execute", shorten, retval=True)
+    yield
+    event.remove(Engine, "before_cursor_execute", shorten)
+
+
+def test_a_busy_database_is_waited_for(store, client, impatient_sqlite, caplog):
+    journal = write_sweep(store, [1, 2])
     with closing(sqlite3.connect("mlflow.db")) as other:
         other.execute("BEGIN IMMEDIATE")
         with following(journal):
