@@ -1,3 +1,4 @@
+import math
 import os
 import shutil
 import uuid
@@ -33,6 +34,25 @@ def ray_session():
     ray.init(num_cpus=6, include_dashboard=False, object_store_memory=200_000_000)
     yield
     ray.shutdown()
+
+
+@pytest.fixture
+def local_worker(monkeypatch):
+    """The real worker in this process. Starting one on Ray takes far longer than its episodes."""
+    from ray import cloudpickle
+
+    from rl_tracking.evaluation._worker import Worker
+
+    worker = Worker()
+
+    def run(pool, jobs, jobs_left, deadline=math.inf):
+        for job in jobs:
+            while not job.settle(worker.play(cloudpickle.loads(cloudpickle.dumps(job.batch)))):
+                pass
+
+    for pool in ("_pool.Pool", "_child.ChildPool"):
+        monkeypatch.setattr(f"rl_tracking.evaluation.{pool}.run", run)
+        monkeypatch.setattr(f"rl_tracking.evaluation.{pool}.start", lambda pool: None)
 
 
 @pytest.fixture

@@ -21,6 +21,7 @@ from tests.support.sweeps import files_under, runs, warnings
 
 LUCKY = [(88, 0.5), (61, 1.0), (70, 0.3)]
 slow = pytest.mark.slow
+in_one_process = pytest.mark.usefixtures("local_worker")
 
 
 @pytest.fixture
@@ -98,6 +99,7 @@ def test_the_truly_best_is_staged_and_leads_everywhere(sweep, store, client, cap
 
 
 @slow
+@in_one_process
 def test_unscored_last_weights_win_offline_and_load_by_the_printed_line(sweep, store, capsys):
     sweep([(88, 0.5), (70, 0.3), (None, 1.0), (None, 1.0)], keep_top_k=2)
     best, other = table(store).itertuples()
@@ -114,6 +116,7 @@ def test_unscored_last_weights_win_offline_and_load_by_the_printed_line(sweep, s
 
 
 @slow
+@in_one_process
 def test_a_confirmed_holder_waits_for_the_playoff_and_loses_only_to_a_better(
     sweep, store, client, caplog, capsys
 ):
@@ -135,6 +138,7 @@ def test_a_confirmed_holder_waits_for_the_playoff_and_loses_only_to_a_better(
 
 
 @slow
+@in_one_process
 def test_a_holder_that_luck_displaced_wins_its_stage_back(sweep, store, client):
     sweep([(10, 1.0)], confirm=False)
     is_displaced = lambda: staged(store).score == 500  # noqa: E731
@@ -143,6 +147,7 @@ def test_a_holder_that_luck_displaced_wins_its_stage_back(sweep, store, client):
 
 
 @slow
+@in_one_process
 def test_training_scores_decide_against_a_holder_that_does_not_play(sweep, store, caplog):
     sweep([(80, RAISE)], confirm=False)
     sweep([(70, 0.3), (60, 1.0)], offline=False)
@@ -156,6 +161,7 @@ def test_training_scores_decide_against_a_holder_that_does_not_play(sweep, store
 
 
 @slow
+@in_one_process
 def test_a_confirmed_holder_that_loses_unplayed_is_named_with_the_way_back(
     sweep, store, caplog, capsys
 ):
@@ -178,6 +184,7 @@ def test_a_confirmed_holder_that_loses_unplayed_is_named_with_the_way_back(
 
 
 @slow
+@in_one_process
 def test_one_that_left_after_a_few_bad_episodes_is_no_tie(sweep, capsys):
     sweep([(9, 0.0)] * 15 + [(1, 0.7)], confirm=QUICK | {"budget": 120, "seed": 0})
     said = capsys.readouterr().err
@@ -185,6 +192,7 @@ def test_one_that_left_after_a_few_bad_episodes_is_no_tie(sweep, capsys):
 
 
 @slow
+@in_one_process
 def test_a_holder_of_another_task_neither_plays_nor_moves(sweep, store, caplog):
     sweep([(1, 0.1)], confirm=False, task="hard")
     sweep(LUCKY, offline=False)
@@ -281,6 +289,7 @@ def test_ctrl_c_ends_the_playoff_and_nothing_else(sweep, store, caplog, tmp_path
 
 
 @slow
+@in_one_process
 def test_a_minimised_score_and_sampled_actions_that_do_better(sweep, store, capsys):
     sweep([(1, 1.0), (2, 0.9), (3, 1.0)], mode="min", keep_top_k=None)
     best = staged(store)
@@ -303,6 +312,7 @@ def test_each_env_has_a_playoff_of_its_own(players, store):
 
 
 @slow
+@in_one_process
 def test_a_published_score_ranks_only_on_the_versions_own_objective_and_task(
     sweep, store, client, caplog
 ):
