@@ -4,6 +4,10 @@ import shlex
 
 import pytest
 from click.testing import CliRunner
+from ray.rllib.connectors.env_to_module import FlattenObservations
+from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
+from ray.rllib.examples.envs.classes.multi_agent.rock_paper_scissors import RockPaperScissors
+from ray.rllib.examples.rl_modules.classes import BeatLastHeuristicRLM
 
 from rl_tracking import MLflowRLCallback, instrument, list_models, load_best_model, start_run
 from rl_tracking.cli import main
@@ -283,6 +287,27 @@ class TestPlayoffs:
             12,
             7,
         )
+
+    @pytest.mark.slow
+    def test_rllibs_rock_paper_scissors_is_ranked_by_the_learner(self, ray_session, store, caplog):
+        specs = {"main": RLModuleSpec(), "beat_last": RLModuleSpec(BeatLastHeuristicRLM)}
+        config = ppo(RockPaperScissors).training(
+            train_batch_size_per_learner=500, num_epochs=5, lr=0.01
+        )
+        config.env_runners(
+            env_to_module_connector=lambda *_: FlattenObservations(
+                multi_agent=True, agent_ids={"player1"}
+            )
+        ).multi_agent(
+            policies=set(specs),
+            policy_mapping_fn=seated(player1="main", player2="beat_last"),
+            policies_to_train=["main"],
+        ).rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
+        train(config, store, 6, confirm={"budget": 60})
+        table = list_models("toy", tracking_uri=store)
+        assert set(table.score_metric) == {"env_runners/modules/main/return_mean"}
+        assert table.score.nunique() > 1 and not table.provisional.any() and not warnings(caplog)
+        assert table.stage[0] == "Staging" and table.eval_mean[0] == table.eval_mean.max()
 
     def test_all_meet_the_opponent_that_confirm_names(self, ray_session, store):
         config = learning(game(), main=[2, 7, 4])
