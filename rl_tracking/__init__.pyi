@@ -24,5 +24,6 @@ from .report import learning_curves as learning_curves
 from .rllib import RLlibMetricsCallback as RLlibMetricsCallback
 from .rllib import instrument as instrument
 from .rllib import shape_rewards as shape_rewards
+from .warm import warm_start as warm_start
 
 __version__: str

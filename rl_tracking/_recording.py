@@ -19,6 +19,7 @@ from rl_tracking.playoff import (
 )
 from rl_tracking.store import PARENT_TAG
 from rl_tracking.tracker import (
+    SweepPacker,
     SweepState,
     TopK,
     Tracker,
@@ -38,7 +39,8 @@ _NO_OBJECTIVE = TuneObjective()
 class Recording:
     """A sweep that is being recorded. With `sweep_name=None`, it is one trial without a parent.
 
-    One that `is_live` says where its runs go and how it ended, and may end with a playoff.
+    One that `is_live` says where its runs go and how it ended, packs the user's code, and may
+    end with a playoff.
     """
 
     _open: ClassVar[dict[str, "Recording"]] = {}
@@ -92,6 +94,8 @@ class Recording:
                 self._plan = Plan(
                     options, first, self.journal.folder, notices, is_plain_loop=name is None
                 )
+        packs = is_live and options.keep_top_k != 0 and (options.save_code or options.code_paths)
+        self._packer = SweepPacker(options, notices) if packs else None
         self.tracker = Tracker(
             options,
             first,
@@ -103,6 +107,7 @@ class Recording:
             resumed=resumed,
             tunes=tunes,
             shortlists=self._plan.shortlists if self._plan else None,
+            packer=self._packer,
         )
         self._open[self._key] = self
         atexit.register(self.close, "KILLED")
@@ -123,6 +128,8 @@ class Recording:
         atexit.unregister(self.close)
         with self._notices.guard("ending the sweep"):
             self.tracker.end_sweep(status, error, time_ms)
+            if self._packer:
+                self._packer.wait()
             self._session.save_postponed()
             if not self._session.writer.postponed:
                 self.tracker.explain_the_registry(quiet)

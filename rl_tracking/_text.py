@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+from collections.abc import Sequence
 
 
 def digest(text: str, length: int = 6) -> str:
@@ -25,6 +26,12 @@ def storable(text: str) -> str:
 def printable_line(text: str) -> str:
     """Text that cannot steer a terminal, or break its line."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Some names for a message, and the number of the others."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return printable_line(", ".join(names[:most])) + more
 
 
 def markdown_text(text: str) -> str:

@@ -64,6 +64,9 @@ class MLflowRLCallback(Callback):
         confirm: Whether the best checkpoints play off when training ends, so that the stage goes to
             the one that is really best. "auto" does so if RLlib evaluates and a stage is to move.
             A dict has keywords of `select_best`, and `timeout` in seconds.
+        save_code: "needed" uploads, with each version, the sources of your own that acting and the
+            env need, so that it loads on any machine. False uploads only `code_paths`.
+        code_paths: More files or folders for each version. Loading puts them on the import path.
         include: Glob patterns. If given, only the metrics that match are logged.
         exclude: Glob patterns of metrics to leave out.
         instrument: Add exact episode, agent and action metrics to RLlib trials.
@@ -90,6 +93,8 @@ class MLflowRLCallback(Callback):
         keep_top_k: int | None = 5,
         stage: str | None = "Staging",
         confirm: bool | Literal["auto"] | Mapping[str, Any] = "auto",
+        save_code: bool | Literal["needed"] = "needed",
+        code_paths: Sequence[str | os.PathLike[str]] | None = None,
         include: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
         instrument: bool = True,
@@ -112,6 +117,8 @@ class MLflowRLCallback(Callback):
             keep_top_k=keep_top_k,
             stage=stage,
             confirm=confirm,
+            save_code=save_code,
+            code_paths=code_paths,
             include=include,
             exclude=exclude,
             instrument=instrument,

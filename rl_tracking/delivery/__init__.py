@@ -26,6 +26,7 @@ from rl_tracking.delivery._journal import (
     write_atomically,
 )
 from rl_tracking.delivery._mlflow_settings import environment, request_timeout
+from rl_tracking.delivery._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery._picture_requests import PictureRequest
 from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest, no_playoff_cause
 from rl_tracking.delivery._rejected import has_damaged_lines
@@ -43,6 +44,7 @@ __all__ = [
     "GAVE_UP",
     "HOLDING_PREFIX",
     "NOTICE_PREFIX",
+    "PACK_KEY",
     "PROGRESS_PREFIX",
     "RIVAL_PREFIX",
     "Annotate",
@@ -66,6 +68,7 @@ __all__ = [
     "Session",
     "Staged",
     "Start",
+    "StoredPack",
     "Sweep",
     "Upload",
     "bytes_in",

@@ -4,6 +4,7 @@ journal.json          the format version, the destination and the sweep
 runs-000001.jsonl     events, one a line, in segments; the same for the lane `files`
 runs.cursor           how far a lane is delivered, and what its sender must remember
 staged/NAME/          files that wait for their upload; see `_staging.py`
+packs/                the user's code, for the versions; see `_packs.py`
 rows/                 rows that are still being appended to, and become staged files
 deleting.json         pruned versions whose files may still be in MLflow
 writer.lock           held while a sweep writes; sender.lock likewise while one is sent

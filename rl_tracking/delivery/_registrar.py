@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking.delivery._events import Confirm, Register
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._journal import ranking_key
 from rl_tracking.delivery._lane import Delivery
+from rl_tracking.delivery._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery._playoffs import Holding, record_verdict
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._runs import RunAddress
@@ -160,7 +162,7 @@ class Registrar:
                     f"its files in {staged.folder} have {size:,} bytes instead of {event.size:,}. "
                     "If the journal was copied, copy it again"
                 )
-            flavor.write_metadata(model, event.description, run_id=run.id)
+            flavor.write_metadata(model, self._add_code(event, model), run_id=run.id)
             return model
 
         try:
@@ -168,6 +170,21 @@ class Registrar:
         except OSError:  # The journal's disk may be full, and only sending can free it.
             spare = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rl-tracking-"))
             return assemble_in(Path(spare, "model"))
+
+    def _add_code(self, event: Register, model: Path) -> dict[str, Any]:
+        """Put the user's code into a model. Returns its description, with that code's needs."""
+        if not (name := event.description.get(PACK_KEY)):
+            return event.description
+        more = StoredPack(self._delivery.journal, name).link_into(model)
+        if more is None:
+            self._delivery.notices.warn(
+                f"The journal lacks the code that was to be packed with {event.path}, so it is "
+                "registered without, and may not load elsewhere. `log_model` packs the code again.",
+                "no pack",
+            )
+        return event.description | {
+            "requirements": event.description["requirements"] + (more or [])
+        }
 
     def _has_its_weights(self, event: Register, staged: Staged) -> bool:
         if was_rewritten := staged.was_rewritten(event.seal) and not staged.is_discarded():

@@ -12,6 +12,7 @@ from rl_tracking.delivery._commands import sync_command
 from rl_tracking.delivery._events import Annotate, Event, Log, Register, Upload, encode, lane_of
 from rl_tracking.delivery._faults import explain
 from rl_tracking.delivery._journal import REJECTED_SUFFIX, Journal
+from rl_tracking.delivery._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery._staging import Staged, link_tree
 
 _MAX_REASONS = 1000
@@ -68,6 +69,9 @@ class Rejected:
             self._create()
             if isinstance(event, Upload | Register):
                 self._keep_files(Staged(self._source, event.staged))
+            if isinstance(event, Register) and (pack := event.description.get(PACK_KEY)):
+                with suppress(ValueError):  # That may be why it is rejected.
+                    StoredPack(self._source, str(pack)).keep_in(self.journal)
             if isinstance(event, Register) and event.seal:
                 with suppress(FileNotFoundError):
                     # The files of a journal's copy have new times, and nobody else's links.

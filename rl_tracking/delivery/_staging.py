@@ -35,7 +35,7 @@ class Staged:
     """One folder of files."""
 
     def __init__(self, journal: Journal, name: str) -> None:
-        self.name = name
+        self.journal, self.name = journal, name
         self.folder = journal.folder / "staged" / name
         self.outbox = self.folder.with_suffix(".sending")
         self._mark = self.folder.with_suffix(".displaced")

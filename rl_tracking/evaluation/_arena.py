@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from rl_tracking._files import content_hash
 from rl_tracking._secrets import masked
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._batch import Batch, Opponent
 from rl_tracking.evaluation._episode import Episode, GameKind, Played, distinct_games
-from rl_tracking.evaluation._files import Parcel, content_hash, parcel_of
+from rl_tracking.evaluation._files import Parcel, parcel_of
 from rl_tracking.evaluation._fingerprint import fingerprint
 from rl_tracking.evaluation._pool import Job, bundled
 from rl_tracking.evaluation._roster import Roster, seconds_an_episode
@@ -196,4 +197,5 @@ def _config_only(parcel: Parcel) -> Parcel:
     """All that it takes to make a checkpoint's env."""
     names = {MLMODEL, CONSTRUCTOR, f"{CHECKPOINT_FOLDER}/{CONSTRUCTOR}"}
     files = {name: data for name, data in parcel.files.items() if name in names}
+    files |= parcel.code.files
     return replace(parcel, files=files, key=content_hash(files))

@@ -1,12 +1,16 @@
 """What the driver sends to a worker."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
+
+from ray import cloudpickle
 
 from rl_tracking.evaluation._envs import EnvChoice
 from rl_tracking.evaluation._files import Parcel
 from rl_tracking.evaluation._options import Rules
+from rl_tracking.packing import Code, using
 from rl_tracking.policy import ModuleChoice
 
 
@@ -35,6 +39,28 @@ class Batch:
     # Makes it a match: each seed is played from both seats, on the env in this checkpoint's config.
     venue: Parcel | None = None
     scouting_s: float = 0  # If there are any, it asks for the kind of game instead.
+
+    @property
+    def code(self) -> Code:
+        """The code of the checkpoint whose env is played."""
+        return (self.venue or self.parcel).code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The env and the metrics may name modules that a worker has only in the model's code."""
+        if not self.code:
+            return Batch, tuple(vars(self).values())
+        rest = vars(self) | {"env": None, "rules": None}
+        return _rebuilt, (rest, cloudpickle.dumps((self.env, self.rules)))
+
+
+def _rebuilt(fields: dict[str, Any], pickled: bytes) -> Batch:
+    batch = Batch(**fields)
+    with suppress(ImportError, AttributeError):  # What the caller passed is meant, if it is here.
+        env, rules = cloudpickle.loads(pickled)
+        return replace(batch, env=env, rules=rules)
+    with using(batch.code, alone=True):
+        env, rules = cloudpickle.loads(pickled)
+    return replace(batch, env=env, rules=rules)
 
 
 @dataclass(frozen=True)

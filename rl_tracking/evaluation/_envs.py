@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking.packing import Code, PackedEnv, comes_with_gymnasium, is_local
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
 from rl_tracking.results import PlainConfig, evaluation_env, merged
 from rl_tracking.rllib import copied, registered_env
@@ -57,8 +58,11 @@ class EnvChooser:
         self._given = self._look_up(env) if isinstance(env, str) else (env, fingerprint(env))
         if env is not None and self._given[0] is None:
             raise ArgumentError(f"No env is known as {env!r}. {_HOW_TO_GIVE_AN_ENV}")
+        self._packed: dict[str, str] = {}  # By env, the first code that was to make it
+        self._notices = Notices()
 
-    def choose(self, checkpoint: Path) -> EnvChoice:
+    def choose(self, checkpoint: Path, code: Code) -> EnvChoice:
+        """`code` is what the checkpoint's model carries."""
         stored, _ = evaluation_env(read_settings(checkpoint, read_spaces_only))
         name = stored if isinstance(stored, str) else absent_name(stored, classes_only=True)
         if self._name is not None:
@@ -67,7 +71,21 @@ class EnvChooser:
         if name is None:  # Pickled by value, so the checkpoint's own digest covers its code.
             return EnvChoice("", None, True, "")
         maker, mark = self._look_up(name)
+        # A factory that was registered under one of Gymnasium's ids is not that env.
+        packed = code.envs.get(name)
+        if packed and not is_registered_here(name):
+            maker, mark = packed, ""
+        if code and (maker is None or maker is packed):
+            self._warn_if_envs_differ(name, code)
         return EnvChoice(name, maker, True, mark)
+
+    def _warn_if_envs_differ(self, name: str, code: Code) -> None:
+        mark = "" if is_local(code) else code.needed_key
+        if self._packed.setdefault(name, mark) != mark:
+            self._notices.warn(
+                f"These models carry different code, and each plays {name!r} as its own code makes "
+                "it. To compare them on one env, pass env= (--env), or put its code on PYTHONPATH."
+            )
 
     def _look_up(self, name: str) -> tuple[Any, str]:
         if name not in self._looked_up:
@@ -86,12 +104,6 @@ def env_of(
     return env or absent_name(stored) or stored, merged(config, env_config or {})
 
 
-def is_registered_here(name: str) -> bool:
-    """Whether this program has registered an env's name, which another would then not know."""
-    spec = gymnasium.registry.get(name)
-    return bool(_from_tune(name) or (spec and not str(spec.entry_point).startswith("gymnasium.")))
-
-
 def env_factory(
     choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any] | None
 ) -> tuple[Callable[[], Any], str, Task, bool]:
@@ -104,6 +116,8 @@ def env_factory(
     if choice.inherits_config:
         stored, stored_config = evaluation_env(read_settings(checkpoint))
         config = merged(stored_config, config)
+        if maker is None and isinstance(stored, str):  # It may name a module of the model's code.
+            maker = _from_gymnasium(stored) or _from_import_path(stored)
         if maker is None:
             if not callable(stored) or absent_name(stored):
                 raise ArgumentError(
@@ -159,6 +173,14 @@ def _from_tune(name: str) -> Any:
     if not is_shown:
         _notices.warn("this release of Ray hides tune.register_env's envs; pass env= a factory")
     return factory
+
+
+def is_registered_here(name: str) -> bool:
+    """Whether this program has registered a name itself, and not only through a warm start."""
+    factory = _from_tune(name)
+    if isinstance(factory, PackedEnv):
+        return factory.is_local
+    return bool(factory or (name in gymnasium.registry and not comes_with_gymnasium(name)))
 
 
 def _from_gymnasium(name: str) -> Any:

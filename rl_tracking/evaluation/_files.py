@@ -1,15 +1,14 @@
 """The files that a worker needs to play a checkpoint. Workers share no disk with the driver."""
 
-import hashlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.flavor import CHECKPOINT_FOLDER, CODE_FOLDER, MLMODEL
+from rl_tracking._files import Files, content_hash
+from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL, code_in
+from rl_tracking.packing import Code, is_code_file, warn_of_differences, with_local_edits
 from rl_tracking.policy import MODULES, needed_to_act
-
-Files = dict[str, bytes]
 
 
 @dataclass(frozen=True)
@@ -24,10 +23,14 @@ class Parcel:
     def size(self) -> int:
         return sum(map(len, self.files.values()))
 
+    @property
+    def code(self) -> Code:
+        return Code.among(self.files)
+
 
 def is_needed(name: str) -> bool:
     """Whether acting needs this file of a checkpoint or model. Optimiser state is not needed."""
-    if name == MLMODEL or name.startswith(f"{CODE_FOLDER}/"):
+    if name == MLMODEL or is_code_file(name):
         return True
     return needed_to_act(name.removeprefix(f"{CHECKPOINT_FOLDER}/"))
 
@@ -37,30 +40,22 @@ def read_files(folder: Path, only: Collection[str] | None = None) -> Files:
 
     def is_wanted(name: str) -> bool:
         module, is_inside, _ = name.partition(f"{MODULES}/")[2].partition("/")
-        return is_needed(name) and (only is None or not is_inside or module in only)
+        is_chosen = only is None or not is_inside or module in only
+        return is_needed(name) and is_chosen and not is_code_file(name)
 
     names = files_under(LocalFileSystem(), folder.absolute().as_posix())
     return {name: (folder / name).read_bytes() for name in names if is_wanted(name)}
 
 
+def code_to_play(folder: Path) -> Code:
+    """A model's code, in which the modules that this program has replace the packed ones."""
+    warn_of_differences(code := code_in(folder))
+    return with_local_edits(code)
+
+
 def parcel_of(folder: Path, only: Collection[str] | None = None) -> Parcel:
-    files = read_files(folder, only)
+    files = read_files(folder, only) | code_to_play(folder).files
     return Parcel(files, content_hash(files), only)
-
-
-def write_files(files: Files, folder: Path) -> None:
-    for parent in {name.rpartition("/")[0] for name in files}:
-        (folder / parent).mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        (folder / name).write_bytes(data)
-
-
-def content_hash(files: Files) -> str:
-    total = hashlib.sha256()
-    for name in sorted(files):
-        total.update(f"{name}:{len(files[name])}:".encode())
-        total.update(files[name])
-    return total.hexdigest()
 
 
 def files_under(filesystem: Any, root: str) -> list[str]:

@@ -7,19 +7,16 @@ unchanged, and it gives a script's own class a random id, so an unchanged env wo
 import ast
 import hashlib
 import io
-import os
 import pickle
 import sys
-import sysconfig
 import uuid
 from collections.abc import Iterator
-from importlib.util import resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_THIS_PACKAGE = f"{Path(__file__).parent.parent}{os.sep}"
+from rl_tracking.packing import imports_in, is_installed, is_users
+
 _BOOKKEEPING = {"__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__firstlineno__"}
 
 
@@ -112,26 +109,9 @@ def _source_of(module: ModuleType) -> Any:
     file = getattr(module, "__file__", None)
     if not file or not Path(file).is_file():
         return None
-    if _is_installed(file) or not file.endswith(".py"):
+    if is_installed(file) or not file.endswith(".py"):
         return Path(file).stat().st_mtime_ns
     text = Path(file).read_bytes()
-    imported = (sys.modules.get(name) for name in sorted(set(_imports(text, module.__package__))))
+    names = imports_in(ast.walk(ast.parse(text)), module.__package__)
+    imported = (sys.modules.get(name) for name in sorted(set(names)))
     return text, [other for other in imported if is_users(getattr(other, "__file__", None))]
-
-
-def _imports(text: bytes, package: str | None) -> Iterator[str]:
-    for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (base, *(f"{base}.{alias.name}" for alias in node.names))
-
-
-def is_users(file: str | None) -> bool:
-    """Whether a module's file is the user's own: neither installed nor ours."""
-    return bool(file and not _is_installed(file) and not file.startswith(_THIS_PACKAGE))
-
-
-def _is_installed(file: str) -> bool:
-    return file.startswith(_LIBRARIES) or "site-packages" in file

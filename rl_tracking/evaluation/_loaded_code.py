@@ -11,7 +11,7 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
-from rl_tracking.evaluation._fingerprint import is_users
+from rl_tracking.packing import is_users
 
 LoadedCode = dict[str, list[str]]  # By module: its file, and that file's hash
 

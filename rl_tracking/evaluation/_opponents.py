@@ -13,7 +13,7 @@ from rl_tracking.evaluation._files import parcel_of
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._roster import Roster
 from rl_tracking.evaluation._sources import Finder
-from rl_tracking.flavor import checkpoint_in
+from rl_tracking.flavor import checkpoint_in, require_permission
 from rl_tracking.policy import MODULES, require_new_stack
 
 RANDOM = "random"
@@ -57,6 +57,7 @@ def _checkpoint(given: Any, options: EvaluationOptions, modules: set[str]) -> Op
             f"opponent={masked(repr(given))} names {len(found)} checkpoints. Name one, such as "
             f"{found[-1].label!r}, or let them all play each other with rate_checkpoints."
         )
+    require_permission()
     with tempfile.TemporaryDirectory(prefix="rl_tracking_") as scratch:
         folder = found[0].fetch(Path(scratch))
         require_new_stack(checkpoint := checkpoint_in(folder))

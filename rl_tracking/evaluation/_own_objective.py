@@ -152,7 +152,7 @@ def trained_with(client: Any, version: Version) -> Trained:
     @cache
     def read() -> Mapping[str, Any]:
         with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-            checkpoint = prepare(download_version(client, version, Path(folder)))
+            checkpoint, _ = prepare(download_version(client, version, Path(folder)))
             require_new_stack(checkpoint)
             return read_settings(checkpoint)
 

@@ -63,12 +63,12 @@ def play(
         with Roster([Candidate(str(folder))], env, replace(options, progress=False), 0) as roster:
             opponent = find_opponent(options, roster)
     rival = load_parcel(opponent.parcel) if opponent and opponent.parcel else None
-    checkpoint = prepare(folder)
-    inference = load_inference(checkpoint)
+    checkpoint, code = prepare(folder)
+    inference = load_inference(checkpoint, code=code)
     config = dict(options.env_config or {})
     if frames is not None or window:
         config["render_mode"] = "human" if window else "rgb_array"
-    make_env, *_ = env_factory(EnvChooser(env).choose(checkpoint), checkpoint, config)
+    make_env, *_ = env_factory(EnvChooser(env).choose(checkpoint, code), checkpoint, config)
     on_step = (lambda envs: None) if frames is None else frames.shoot
     for seed in seeds:
         terms = options.rules, on_step, opponent, rival

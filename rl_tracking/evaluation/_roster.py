@@ -23,7 +23,7 @@ from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._pool import Job, Pool
 from rl_tracking.evaluation._sources import Candidate
 from rl_tracking.evaluation._unpacking import without_folder
-from rl_tracking.flavor import checkpoint_in
+from rl_tracking.flavor import checkpoint_in, code_in, require_permission
 from rl_tracking.policy import require_new_stack
 
 _DOWNLOADS_AT_ONCE = 8
@@ -49,6 +49,8 @@ class Roster:
         self.candidates, self.options = candidates, options
         self.errors: dict[int, str] = {}
         self.pool, self.is_playoff = pool or Pool(options.max_concurrent), pool is not None
+        if not self.is_playoff:
+            require_permission()
         function = options.opponent if callable(options.opponent) else None
         _require_picklable(env=env, opponent=function, **options.rules._asdict())
         self._chooser = EnvChooser(env, inherits_config=pool is None)
@@ -88,6 +90,8 @@ class Roster:
         try:
             folder = self._folders[index].result()
             require_new_stack(checkpoint := checkpoint_in(folder))
+            if checkpoint != folder:  # A playoff's own checkpoints are this program's work.
+                require_permission()
             return function(folder, checkpoint)
         except Exception as error:
             kind = "" if isinstance(error, RLTrackingError) else f"{type(error).__name__}: "
@@ -95,7 +99,7 @@ class Roster:
             raise CheckpointError(without_folder(reason, folder) if folder else reason) from error
 
     def env_of(self, index: int) -> EnvChoice:
-        return self.read(index, lambda _, checkpoint: self._chooser.choose(checkpoint))
+        return self.read(index, lambda folder, path: self._chooser.choose(path, code_in(folder)))
 
     def parcel(self, index: int) -> Parcel:
         return self.read(index, lambda folder, _: parcel_of(folder))

@@ -3,7 +3,7 @@
     MLmodel             the pyfunc flavor, ours with its format version, and the signature
     requirements.txt    also as conda.yaml and python_env.yaml
     wheels/             this package, which no index serves
-    code/               the user's `code_paths`, if any
+    code/, packed*      the user's code; `rl_tracking.packing` has its layout
     checkpoint/         the checkpoint's files
 
 Importing this package imports neither MLflow, Ray nor torch.
@@ -12,29 +12,27 @@ Importing this package imports neither MLflow, Ray nor torch.
 from pathlib import Path
 from typing import Any
 
+from rl_tracking.flavor._code import code_in, pickles_in
 from rl_tracking.flavor._description import TRAINED_TAG, describe_checkpoint, tags_of
 from rl_tracking.flavor._folders import local_folder
-from rl_tracking.flavor._format import (
-    CHECKPOINT_FOLDER,
-    CODE_FOLDER,
-    MLMODEL,
-    checkpoint_in,
-    write_metadata,
-)
-from rl_tracking.flavor._loading import load_model_folder, prepare
+from rl_tracking.flavor._format import CHECKPOINT_FOLDER, MLMODEL, checkpoint_in, write_metadata
+from rl_tracking.flavor._inputs import accept_any_numbers
+from rl_tracking.flavor._loading import load_model_folder, prepare, require_permission
 from rl_tracking.flavor._pyfunc import PyfuncPolicy
 from rl_tracking.flavor._saving import save_model
 
 __all__ = [
     "CHECKPOINT_FOLDER",
-    "CODE_FOLDER",
     "MLMODEL",
     "TRAINED_TAG",
     "checkpoint_in",
+    "code_in",
     "describe_checkpoint",
     "load_model_folder",
     "local_folder",
+    "pickles_in",
     "prepare",
+    "require_permission",
     "save_model",
     "tags_of",
     "write_metadata",
@@ -43,4 +41,5 @@ __all__ = [
 
 def _load_pyfunc(path: str) -> Any:
     """MLflow's entry point. Every stored model names this module, so it cannot move."""
+    accept_any_numbers()
     return PyfuncPolicy(load_model_folder(Path(path)))

@@ -8,12 +8,12 @@ import yaml
 
 from rl_tracking import __version__
 from rl_tracking.errors import FormatError
-from rl_tracking.flavor._wheel import WHEEL_PATH, wheel_bytes
+from rl_tracking.flavor._wheel import write_wheel
+from rl_tracking.packing import CODE_FOLDER
 
 FLAVOR = "rl_tracking"
 FORMAT_VERSION = 1
 CHECKPOINT_FOLDER = "checkpoint"
-CODE_FOLDER = "code"
 MLMODEL = "MLmodel"
 
 
@@ -81,11 +81,10 @@ def write_metadata(
     requirements = list(description["requirements"])
     if not any(line.startswith("mlflow") for line in requirements):
         requirements.insert(0, f"mlflow=={mlflow.__version__}")
-    if description["kind"] == "new-stack":  # No other kind can be served.
-        (model_dir / WHEEL_PATH).parent.mkdir(exist_ok=True)
-        (model_dir / WHEEL_PATH).write_bytes(wheel_bytes())
-        requirements.append(WHEEL_PATH)
-    _write_environment(model_dir, description["python"], requirements)
+    # No other kind can be served.
+    for_pip, for_conda = write_wheel(model_dir) if description["kind"] == "new-stack" else ([], [])
+    python = description["python"]
+    _write_environment(model_dir, python, requirements + for_pip, requirements + for_conda)
     model.save(str(model_dir / MLMODEL))
 
 
@@ -108,11 +107,13 @@ def _signature(tensors: dict[str, Any] | None, is_multi_agent: bool) -> Any:
     return ModelSignature(inputs, outputs, ParamSchema(params))
 
 
-def _write_environment(model_dir: Path, python: str, requirements: Sequence[str]) -> None:
+def _write_environment(
+    model_dir: Path, python: str, requirements: Sequence[str], for_conda: Sequence[str]
+) -> None:
     conda = {
         "name": "mlflow-env",
         "channels": ["conda-forge"],
-        "dependencies": [f"python={python}", "pip", {"pip": list(requirements)}],
+        "dependencies": [f"python={python}", "pip", {"pip": list(for_conda)}],
     }
     virtualenv = {
         "python": python,

@@ -1,23 +1,41 @@
 """`save_model`, by the conventions of MLflow's flavors."""
 
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+from rl_tracking._files import write_files
+from rl_tracking._notices import logger, say
+from rl_tracking._validation import checked
 from rl_tracking.errors import ArgumentError
+from rl_tracking.flavor._code import pickles_in
 from rl_tracking.flavor._description import describe_checkpoint
 from rl_tracking.flavor._folders import local_folder
-from rl_tracking.flavor._format import CHECKPOINT_FOLDER, CODE_FOLDER, checkpoint_in, write_metadata
+from rl_tracking.flavor._format import CHECKPOINT_FOLDER, checkpoint_in, write_metadata
+from rl_tracking.packing import (
+    Code,
+    CodePaths,
+    Pack,
+    Packer,
+    Pickles,
+    SaveCode,
+    checked_code_paths,
+    read_code_paths,
+)
+
+_announced: set[str] = set()
 
 
 def save_model(
     checkpoint: Any,
     path: str | os.PathLike[str],
     *,
-    code_paths: Sequence[str | os.PathLike[str]] | None = None,
+    code_paths: CodePaths = None,
+    save_code: bool | Literal["needed"] = "needed",
     mlflow_model: Any = None,
     signature: Any = None,
     pip_requirements: str | Sequence[str] | None = None,
@@ -29,8 +47,9 @@ def save_model(
     Args:
         checkpoint: A `ray.tune.Checkpoint`, or the path or URI of a checkpoint folder.
         path: A folder that is new or empty.
-        code_paths: Files or packages that the checkpoint needs, such as a custom module's.
-            Loading the model puts them on the import path.
+        code_paths: Files or packages to add. Loading puts them first on the import path.
+        save_code: "needed" packs the sources of your own that acting and the env need, for
+            programs that cannot import them. False packs only `code_paths`.
         mlflow_model: An `mlflow.models.Model` to add the flavor to.
         signature: Replaces the signature that is read from the checkpoint's spaces.
         pip_requirements: Replaces the pinned requirements: a list, or a requirements file.
@@ -42,23 +61,27 @@ def save_model(
         raise ArgumentError(f"{path} already exists. Save the model to a new or empty folder.")
     if pip_requirements is not None and extra_pip_requirements is not None:
         raise ArgumentError("Give pip_requirements or extra_pip_requirements, not both.")
+    finds_needed = checked("save_code", save_code, SaveCode) is not False
+    explicit = read_code_paths(checked_code_paths(code_paths))
+    packer = Packer(explicit, finds_needed=finds_needed, trusts_explicit=True)
 
     with tempfile.TemporaryDirectory() as download:
-        source = checkpoint_in(local_folder(checkpoint, Path(download)))
+        source = checkpoint_in(folder := local_folder(checkpoint, Path(download)))
         if target.resolve().is_relative_to(source.resolve()):
             raise ArgumentError(f"{path} is inside the checkpoint. Save the model elsewhere.")
         description = describe_checkpoint(source)
+        pack = _pack(packer, folder, source, keeps_code=finds_needed)
+        extra = _requirement_lines(extra_pip_requirements or ())
+        description["requirements"] += _not_among(extra, pack.requirements) + extra
         if pip_requirements is not None:
             description["requirements"] = _requirement_lines(pip_requirements)
-        description["requirements"] += _requirement_lines(extra_pip_requirements or ())
 
         # Built beside its place and then moved, so that a failure leaves no half of a model.
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             draft = Path(scratch) / "model"
             shutil.copytree(source, draft / CHECKPOINT_FOLDER)
-            for code_path in code_paths or ():
-                _copy_code(Path(code_path), draft / CODE_FOLDER)
+            write_files(pack.code.files, draft)
             write_metadata(
                 draft,
                 description,
@@ -69,6 +92,29 @@ def save_model(
             target.mkdir(exist_ok=True)
             for entry in draft.iterdir():
                 entry.rename(target / entry.name)
+    for warning in pack.warnings:
+        logger.warning("rl_tracking: %s", warning)
+    if pack.announcement and pack.announcement not in _announced:
+        _announced.add(pack.announcement)
+        say(pack.announcement)
+
+
+def _pack(packer: Packer, folder: Path, checkpoint: Path, *, keeps_code: bool) -> Pack:
+    """A model that is saved again keeps its code, since the code here may be another."""
+    kept = Code.in_folder(folder) if keeps_code and folder != checkpoint else Code({})
+    pack = packer.pack(Pickles() if kept else pickles_in(checkpoint))
+    pack.code = Code(kept.files | pack.code.files)
+    pack.requirements += kept.requirements
+    return pack
+
+
+def _not_among(chosen: Sequence[str], found: Sequence[str]) -> list[str]:
+    """The requirements that we found, without the packages for which the user has a line."""
+
+    def name(line: str) -> str:
+        return re.sub(r"[-_.]+", "-", re.split(r"[^\w.-]", line)[0]).lower()
+
+    return [line for line in found if name(line) not in map(name, chosen)]
 
 
 def _requirement_lines(requirements: str | Sequence[str]) -> list[str]:
@@ -80,14 +126,3 @@ def _requirement_lines(requirements: str | Sequence[str]) -> list[str]:
         )
     lines = map(str.strip, Path(requirements).read_text("utf-8-sig").splitlines())
     return [line for line in lines if line and not line.startswith("#")]
-
-
-def _copy_code(source: Path, folder: Path) -> None:
-    if not source.exists():
-        raise ArgumentError(f"code_paths names {source}, which does not exist.")
-    folder.mkdir(exist_ok=True)
-    target = folder / source.resolve().name
-    if source.is_dir():
-        shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
-    else:
-        shutil.copy(source, target)

@@ -58,7 +58,8 @@ def _how_to_finish(ending: Ending, terms: evaluation.PlayoffTerms, options: Trac
     arguments += [] if terms.options.get("deterministic", True) else ["--sample"]
     arguments += flags_of(values | options.plain_uris)
     env = terms.env or ending.top.ranking.env
-    if isinstance(env, str) and evaluation.is_registered_here(env):
+    is_packed = options.save_code and not terms.env
+    if isinstance(env, str) and not is_packed and evaluation.is_registered_here(env):
         return f"register {env!r} and then run: from rl_tracking.cli import main; main({arguments})"
     return f"run: {shell_command(*arguments)}"
 

@@ -15,6 +15,7 @@ from ._layout import require_new_stack as require_new_stack
 from ._pickles import Absent as Absent
 from ._pickles import absent_name as absent_name
 from ._pickles import read_spaces_only as read_spaces_only
+from ._pickles import read_state as read_state
 from ._policy import Policy as Policy
 from ._policy import load_inference as load_inference
 from ._policy import load_policy as load_policy

@@ -10,6 +10,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rl_tracking.packing import Code, CodeCarrier, using
 from rl_tracking.policy._fast_path import (
     DEFAULT_CONNECTORS,
     FastPath,
@@ -44,16 +45,21 @@ class Inference:
     """A checkpoint's module between its two pipelines. It keeps nothing about any episode."""
 
     def __init__(
-        self, checkpoint: Path, only: Collection[str] | None = None, like: "Inference | None" = None
+        self,
+        checkpoint: Path,
+        only: Collection[str] | None,
+        like: "Inference | None",
+        code: Code | None,
     ) -> None:
         """`only` leaves other modules out. Building pipelines is slow, so it may share `like`'s."""
-        self._recipe: bytes = recipe_of_pipelines(checkpoint)
+        self._carrier = CodeCarrier(code) if code else None  # First, so that it is unpickled first
+        self._recipe: bytes = recipe_of_pipelines(checkpoint) + (code.key.encode() if code else b"")
         self._fast_paths: MultiAgentFastPath | None = None
         if like and like._fast_paths and like._recipe == self._recipe:  # They have no state.
-            self._pipelines: tuple[Any, Any] = like._pipelines
+            self.pipelines: tuple[Any, Any] = like.pipelines
         else:
-            self._pipelines = load_pipelines(checkpoint)
-        self._env_to_module, self._module_to_env = self._pipelines
+            self.pipelines = load_pipelines(checkpoint)
+        self._env_to_module, self._module_to_env = self.pipelines
         self._env_steps = _env_steps(checkpoint)
         self.multi_agent = first_mapping(self._env_to_module) is not None
         self.module = load_module(checkpoint, self.multi_agent, only)
@@ -61,12 +67,9 @@ class Inference:
         self.observation_space = self._env_to_module.input_observation_space
         self.action_space = self._env_to_module.input_action_space
         connectors = [*self._env_to_module.connectors, *self._module_to_env.connectors]
+        self.may_look_back = any(type(connector) not in _FORGETFUL for connector in connectors)
         # A multi-agent episode remembers which module each agent was given.
-        self.remembers = bool(
-            self.multi_agent
-            or self.module.is_stateful()
-            or any(type(connector) not in _FORGETFUL for connector in connectors)
-        )
+        self.remembers = bool(self.multi_agent or self.module.is_stateful() or self.may_look_back)
         self._fast_path = FastPath.if_exact(
             self.module, connectors, self.observation_space, self.action_space
         )
@@ -111,6 +114,12 @@ class Inference:
 
     def act(self, histories: Sequence[History], explore: bool) -> list[Any]:
         """The next action of each episode, as its env takes it, from one forward pass."""
+        if self._carrier is None:
+            return self._act(histories, explore)
+        with using(self._carrier.code):  # A module may import more as it runs.
+            return self._act(histories, explore)
+
+    def _act(self, histories: Sequence[History], explore: bool) -> list[Any]:
         if self.multi_agent and len(kinds := dict.fromkeys(map(type, histories))) > 1:
             groups = ([each for each in histories if type(each) is kind] for kind in kinds)
             by_id = {id(h): a for g in groups for h, a in zip(g, self.act(g, explore), strict=True)}

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import CheckpointError
+from rl_tracking.packing import CodeCarrier
 
 
 class Absent:
@@ -58,6 +59,8 @@ _ON_CPU = {("torch", "device"): _cpu_device, ("torch.storage", "_load_from_bytes
 
 class _Complete(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
+        if module == CodeCarrier.__module__:  # The caller has chosen the code, which may be newer.
+            return _stand_in(module, name)
         try:
             return _ON_CPU.get((module, name)) or super().find_class(module, name)
         except (ImportError, AttributeError) as error:

@@ -14,6 +14,7 @@ from rl_tracking.policy._spaces import conform, split, stack
 from rl_tracking.policy._step import Step
 
 if TYPE_CHECKING:
+    from rl_tracking.packing import Code
     from rl_tracking.policy._history import History
     from rl_tracking.policy._inference import Inference
 
@@ -169,8 +170,12 @@ def _per_row(name: str, given: Any, count: int) -> list[Any]:
 
 
 def load_inference(
-    checkpoint_dir: Path, only: Collection[str] | None = None, like: "Inference | None" = None
+    checkpoint_dir: Path,
+    only: Collection[str] | None = None,
+    like: "Inference | None" = None,
+    code: "Code | None" = None,
 ) -> "Inference":
+    """`code` is what the checkpoint's model carries. The caller has made it importable."""
     checkpoint = Path(checkpoint_dir).absolute()
     require_new_stack(checkpoint)
 
@@ -179,7 +184,7 @@ def load_inference(
     from rl_tracking.policy._inference import Inference
 
     try:
-        return Inference(checkpoint, only, like)
+        return Inference(checkpoint, only, like, code)
     except CheckpointError:
         raise
     except Exception as error:
@@ -189,6 +194,8 @@ def load_inference(
         ) from error
 
 
-def load_policy(checkpoint_dir: Path, module: ModuleChoice = None) -> Policy:
+def load_policy(
+    checkpoint_dir: Path, module: ModuleChoice = None, code: "Code | None" = None
+) -> Policy:
     """Read all of a local RLlib checkpoint that acting needs; the folder may then be deleted."""
-    return Policy(load_inference(checkpoint_dir), module)
+    return Policy(load_inference(checkpoint_dir, code=code), module)

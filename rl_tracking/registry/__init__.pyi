@@ -25,6 +25,7 @@ from ._registering import ModelUpload as ModelUpload
 from ._registering import register_version as register_version
 from ._retention import delete_version as delete_version
 from ._retention import files_are_shared as files_are_shared
+from ._retention import pinned as pinned
 from ._retention import surplus as surplus
 from ._retention import would_stay as would_stay
 from ._stages import move_stage as move_stage

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking._text import markdown_text, number_text
 from rl_tracking.flavor import TRAINED_TAG
 from rl_tracking.registry._versions import Version, version_from
+from rl_tracking.rllib import WARM_START
 from rl_tracking.scores import (
     MATCH_SCORE,
     RATING,
@@ -133,6 +134,7 @@ def _facts(tags: Mapping[str, str]) -> dict[str, str]:
             ("trial_id", "trial {}"),
             ("training_iteration", "iteration {}"),
             ("env_steps", "{} env steps"),
+            (WARM_START, "trained on from {}"),
         )
         if tag in text
     ]

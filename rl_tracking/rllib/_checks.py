@@ -21,6 +21,8 @@ OLD_STACK = (
     "config.api_stack(...) call that turns it off; rl_tracking.instrument(config) needs that too."
 )
 
+WARM_START = "warm_start_from"  # A setting, a run's tag, and the mark of the callback that does it
+
 _OLD_STACK_HOOKS = {
     "on_postprocess_trajectory": "To change rewards before learning, use "
     "rl_tracking.shape_rewards(config, func).",
@@ -48,6 +50,11 @@ def config_problems(config: Mapping[str, Any], *, metric: str | None) -> list[st
             for hook, fix in _OLD_STACK_HOOKS.items()
             if _own_hook(cls, hook)
         ]
+    if config.get(WARM_START) and not warm_start_of(config):
+        problems.append(
+            "config.callbacks(on_algorithm_init=...) has replaced the callback of warm_start, so "
+            "training starts from scratch. Call warm_start last."
+        )
     evaluates = config.get("evaluation_interval") or config.get("offline_evaluation_interval")
     if metric and metric.startswith("evaluation/") and not evaluates:
         problems.append(
@@ -55,6 +62,12 @@ def config_problems(config: Mapping[str, Any], *, metric: str | None) -> list[st
             "config.evaluation(evaluation_interval=1), or drop 'evaluation/' from the metric."
         )
     return problems
+
+
+def warm_start_of(config: Mapping[Any, Any]) -> str | None:
+    """What a config trains on from."""
+    hooks, uri = as_list(config.get("callbacks_on_algorithm_init")), config.get(WARM_START)
+    return uri if isinstance(uri, str) and any(hasattr(h, WARM_START) for h in hooks) else None
 
 
 def fatal_problems(config: Mapping[str, Any]) -> list[str]:

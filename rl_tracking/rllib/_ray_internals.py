@@ -26,6 +26,16 @@ def env_to_module_of(runner: Any) -> Any:
     return runner._env_to_module
 
 
+def pipelines_of(runner: Any) -> list[Any]:
+    return [runner._env_to_module, runner._module_to_env]
+
+
+def is_driver() -> bool:
+    import ray
+
+    return bool(ray._private.worker.global_worker.mode == ray.SCRIPT_MODE)
+
+
 def freeze_filter(connector: Any) -> bool:
     """Keep a MeanStdFilter from adapting, and say whether this release of Ray allows that."""
     is_known = hasattr(connector, "_update_stats")
@@ -62,10 +72,27 @@ def bare_inference_of(module: Any) -> Any:
     return getattr(module, "_forward_inference", module.forward_inference)
 
 
+def _tunes_registry() -> tuple[Any, Any]:
+    """Tune's module and its registry. Without the module, nothing was registered."""
+    module = sys.modules.get("ray.tune.registry")
+    return module, getattr(module, "_global_registry", None)
+
+
 def registered_env(name: str) -> tuple[Any, bool]:
     """The factory that `tune.register_env` has for a name, and whether Ray shows its registry."""
-    registry = sys.modules.get("ray.tune.registry")  # Without it, nothing was registered.
-    if (envs := getattr(registry, "_global_registry", None)) is None or registry is None:
-        return None, registry is None
-    is_there = envs.contains(registry.ENV_CREATOR, name)
-    return envs.get(registry.ENV_CREATOR, name) if is_there else None, True
+    module, envs = _tunes_registry()
+    if envs is None:
+        return None, module is None
+    is_there = envs.contains(module.ENV_CREATOR, name)
+    return envs.get(module.ENV_CREATOR, name) if is_there else None, True
+
+
+def pickled_env(name: str) -> bytes | None:
+    """The same factory as Tune has pickled it, so that none of its code runs."""
+    module, envs = _tunes_registry()
+    if envs is None:
+        return None
+    pickled: bytes | None = envs._to_flush.get((module.ENV_CREATOR, name))
+    if pickled is None and module._internal_kv_initialized():
+        pickled = module._internal_kv_get(module._make_key(envs.prefix, module.ENV_CREATOR, name))
+    return pickled

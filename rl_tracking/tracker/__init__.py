@@ -5,6 +5,7 @@ from rl_tracking.tracker._destination import destination_warnings, resolve_desti
 from rl_tracking.tracker._links import detach_forgotten, link_checkpoint
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import TrackingOptions, checked_options
+from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._provenance import provenance
 from rl_tracking.tracker._shortlist import Shortlisted, ShortlistPlace
 from rl_tracking.tracker._state import SweepState
@@ -18,6 +19,7 @@ __all__ = [
     "Counters",
     "ShortlistPlace",
     "Shortlisted",
+    "SweepPacker",
     "SweepState",
     "TopK",
     "Tracker",

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, StrictStr
 from rl_tracking._secrets import MASK, masked
 from rl_tracking._validation import Number, Whole, checked, checked_fields
 from rl_tracking.errors import ArgumentError
+from rl_tracking.packing import SaveCode, checked_code_paths
 from rl_tracking.registry import alias_for, check_model_name
 from rl_tracking.results import PlainConfig, key_text, param_text, safe_key
 from rl_tracking.scores import DEFAULT_MODE
@@ -82,6 +83,8 @@ class TrackingOptions:
     drain_timeout: Annotated[
         Number | None, Field(ge=0), "give the most seconds to wait for MLflow at the end, or None"
     ] = None
+    save_code: SaveCode = "needed"
+    code_paths: tuple[str, ...] = ()
 
     @classmethod
     def from_pickle(cls, stored: dict[str, Any]) -> "TrackingOptions":
@@ -107,7 +110,7 @@ class TrackingOptions:
 
 
 def checked_options(
-    *, tracking_token: Any = None, tags: Any = None, **given: Any
+    *, tracking_token: Any = None, tags: Any = None, code_paths: Any = None, **given: Any
 ) -> TrackingOptions:
     """The options that a user gave. A wrong one raises an error that names the fix."""
     values = vars(TrackingOptions()) | checked_fields(TrackingOptions, given, ["tracking_token"])
@@ -120,6 +123,7 @@ def checked_options(
     checked("tags", tags, Annotated[Mapping[Any, Any] | None, "give a dict, or None"])
     plain_tags = PlainConfig(tags or {}).data.items()
     values["tags"] = tuple((safe_key(key_text(k)), param_text(v)) for k, v in plain_tags)
+    values["code_paths"] = checked_code_paths(code_paths)
     values["secrets_handle"] = _put_secrets_away(values, tracking_token)
     return TrackingOptions(**values)
 

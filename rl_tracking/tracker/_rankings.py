@@ -6,6 +6,7 @@ from functools import partial
 from rl_tracking._notices import Notices
 from rl_tracking.scores import Task, is_better
 from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._shortlist import Shortlist
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import RankingState, SweepState
@@ -24,10 +25,13 @@ class Rankings:
         sink: EventSink,
         notices: Notices,
         shortlist_for: Callable[[str], Shortlist] | None,
+        packer: SweepPacker | None,
     ) -> None:
         self._state = state
         self._notices = notices
-        self._new = partial(TopK, state, options=options, sink=sink, shortlist_for=shortlist_for)
+        self._new = partial(
+            TopK, state, options=options, sink=sink, shortlist_for=shortlist_for, packer=packer
+        )
         state.rankings = state.rankings or [RankingState(first.env_id)]
         self._by_env = {ranking.env: self._new(ranking) for ranking in state.rankings}
         self._first = self._by_env[state.rankings[0].env]

@@ -48,6 +48,7 @@ class TrialRun:
         self._repeating = False
         self._before_change: dict[str, Any] = {}
         self._identity = {"trial_id": info.id, "algorithm": storable(info.algorithm)}
+        self._identity |= info.lineage_tags
         self._objective_tags: dict[str, str] = {}
         self._config = self.restart(info)
 

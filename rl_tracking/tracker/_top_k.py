@@ -6,6 +6,7 @@ from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking.delivery import (
+    PACK_KEY,
     Annotate,
     Confirm,
     Register,
@@ -19,6 +20,7 @@ from rl_tracking.registry import safe_model_name
 from rl_tracking.scores import GAME_TAG, Objective, Score, Tag, best_scores, is_better
 from rl_tracking.store import DESCRIPTION_TAG
 from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._shortlist import Shortlist, Shortlisted
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import KeptCheckpoint, RankingState, SweepState
@@ -39,6 +41,7 @@ class TopK:
         options: TrackingOptions,
         sink: EventSink,
         shortlist_for: Callable[[str], Shortlist] | None,
+        packer: SweepPacker | None,
     ) -> None:
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
@@ -49,6 +52,7 @@ class TopK:
         self._sweep = sweep
         self._options = options
         self._sink = sink
+        self._packer = packer
         self._descriptions: dict[str, dict[str, Any]] = {}
 
     def _best(self, *newer: KeptCheckpoint) -> list[KeptCheckpoint]:
@@ -142,6 +146,8 @@ class TopK:
         if checkpoint.run not in self._descriptions:
             self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
         description = self._descriptions[checkpoint.run]
+        if self._packer and (pack := self._packer.pack_for(checkpoint, staged)):
+            description = description | {PACK_KEY: pack}
         return Register(
             run=checkpoint.run,
             staged=staged.name,

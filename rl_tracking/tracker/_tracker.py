@@ -23,6 +23,7 @@ from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
 from rl_tracking.store import DESCRIPTION_TAG, KEY_TAG, KIND_TAG
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import TrackingOptions
+from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._rankings import Rankings
 from rl_tracking.tracker._run import TrialRun
@@ -50,7 +51,7 @@ class Tracker:
 
     `tags` go on every run. Until `start_sweep` is called there is no parent run, and the one trial
     takes its place. `nesting` puts that outermost run under one of the user's. With `shortlists`,
-    a playoff is to come.
+    a playoff is to come. With a `packer`, versions carry the user's code.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Tracker:
         resumed: bool,
         tunes: TuneObjective,
         shortlists: ShortlistPlace | None = None,
+        packer: SweepPacker | None = None,
     ) -> None:
         self._options = options
         self._state = state
@@ -92,7 +94,7 @@ class Tracker:
                 notices=notices,
             )
         )
-        self._rankings = Rankings(state, first, options, sink, notices, shortlist_for)
+        self._rankings = Rankings(state, first, options, sink, notices, shortlist_for, packer)
 
     def elapsed(self) -> float:
         """The seconds that the sweep has trained."""
@@ -110,7 +112,7 @@ class Tracker:
         tags = {KIND_TAG: "sweep", Tag.MODE: mode, "algorithm": storable(first.algorithm)}
         if first.env:
             tags[Tag.ENV] = storable(masked(first.env))
-        self._sink.append(Annotate(key, self._tags | self._nesting | tags))
+        self._sink.append(Annotate(key, self._tags | self._nesting | tags | first.lineage_tags))
 
     def run_of(self, trial_id: str) -> TrialRun | None:
         """The trial's run, while it is open."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rl_tracking._secrets import masked
 from rl_tracking._text import digest, storable
 from rl_tracking.results import Result, as_number, env_name, env_steps, evaluation_env, training_env
+from rl_tracking.rllib import WARM_START, warm_start_of
 from rl_tracking.scores import Score, Task, actions_word
 
 
@@ -31,6 +32,12 @@ class TrialInfo:
         """The env as stored text. A dict under `env` holds settings, and names no env."""
         is_named = self.env and not isinstance(self.config["env"], Mapping)
         return storable(masked(self.env or "")) if is_named else None
+
+    @property
+    def lineage_tags(self) -> dict[str, str]:
+        """Names the version that it trains on from, if any."""
+        parent = warm_start_of(self.config)
+        return {WARM_START: storable(masked(parent))} if parent else {}
 
     def config_at(self, result: Result) -> Mapping[Any, Any]:
         """The config behind a result. Self-play changes it as it trains."""

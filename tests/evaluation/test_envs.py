@@ -21,6 +21,7 @@ from rl_tracking.evaluation._fingerprint import fingerprint
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._playing import play
 from rl_tracking.evaluation._rollout import play_episodes
+from rl_tracking.packing import Code
 from rl_tracking.policy import load_inference
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import ppo, save, team
@@ -130,7 +131,7 @@ def test_editing_an_env_or_what_it_imports_changes_its_fingerprint(perfect, monk
     importlib.invalidate_caches()
 
     def mark():
-        return EnvChooser("my_env:make").choose(perfect).fingerprint
+        return EnvChooser("my_env:make").choose(perfect, Code({})).fingerprint
 
     first, again = mark(), mark()
     Path("my_rules.py").write_text("PAY = 2")

@@ -1,6 +1,7 @@
 """Other people's programs, driving our models."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -54,21 +55,23 @@ def test_mlflow_serves_actions_over_http(players, tmp_path):
 
 
 @pytest.mark.slow
-def test_pip_installs_the_wheel_that_a_model_carries(players, tmp_path):
-    save_model(players.skilled(tmp_path / "perfect", 1.0), "model")
-    wheel = (tmp_path / "model/requirements.txt").read_text().splitlines()[-1]
-    install = [
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-index",
-        "--no-deps",
-        "--target",
-        "../site",
-        wheel,
-    ]
-    subprocess.run([sys.executable, *install], cwd="model", check=True)
+def test_the_install_step_of_build_docker_installs_the_wheel_that_a_model_carries(
+    players, tmp_path
+):
+    """Docker runs it from another folder than the model's. pip leaves the other packages out."""
+    save_model(players.skilled(tmp_path / "perfect", 1.0), "model", pip_requirements=["mlflow"])
+    for name, left_out in (
+        ("requirements.txt", "mlflow\n"),
+        ("python_env.yaml", "- (pip|set|wh).*\n"),
+    ):
+        file = tmp_path / "model" / name
+        file.write_text(re.sub(left_out, "", file.read_text()).replace("ies:\ndep", "ies: []\ndep"))
+    step = (
+        "from mlflow.models.container import _install_model_dependencies_to_env as install; "
+        f"install({str(tmp_path / 'model')!r}, 'local')"
+    )
+    pip = {"PIP_NO_INDEX": "1", "PIP_NO_DEPS": "1", "PIP_TARGET": str(tmp_path / "site")}
+    subprocess.run([sys.executable, "-c", step], env=os.environ | pip, check=True)
     program = "import rl_tracking.flavor as flavor; print(flavor.__file__)"
     env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import mlflow
 import numpy as np
+import pandas as pd
 import pytest
 import yaml
 from gymnasium import spaces
@@ -39,6 +40,37 @@ def contents(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
+def requirements(model):
+    """Without the lines that install this package."""
+    return (model / "requirements.txt").read_text().splitlines()[:-3]
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    "form",
+    [
+        np.float64,
+        np.ndarray.tolist,
+        lambda rows: pd.DataFrame(np.float64(rows), columns=["x", "y"]),
+        lambda rows: pd.DataFrame({"obs": list(np.float64(rows))}),
+        lambda rows: pd.DataFrame({"obs": rows.tolist()}),
+        lambda rows: np.int64(10 * rows),
+    ],
+)
+def test_pyfunc_takes_numbers_in_any_form(model, form):
+    loaded = mlflow.pyfunc.load_model(str(model))
+    assert loaded.predict(form(OBSERVATIONS)).tolist() == [1, 0, 1]
+
+
+def test_pyfunc_still_refuses_what_does_not_fit_and_other_flavors_stay_strict(model):
+    loaded = mlflow.pyfunc.load_model(str(model))
+    for wrong in ([[1, 2, 3]], np.array([["1", "2"]]), pd.DataFrame([[1.0, 2, 3, 4]])):
+        with pytest.raises(mlflow.MlflowException, match="enforce schema"):
+            loaded.predict(wrong)
+    with pytest.raises(mlflow.MlflowException, match="float64"):
+        mlflow.pyfunc._enforce_schema(np.zeros((1, 2)), loaded.input_schema, "mlflow.sklearn")
+
+
 @pytest.mark.oldest
 def test_mlflow_loads_a_model_and_gets_its_actions(model, checkpoint):
     loaded = mlflow.pyfunc.load_model(str(model))
@@ -66,6 +98,11 @@ def test_nested_spaces_are_named_tensors_and_memory_is_kept_on_request(ray_sessi
     np.testing.assert_array_equal(loaded.predict(data), first)
     np.testing.assert_array_equal(loaded.predict(data), first)
     np.testing.assert_array_equal(loaded.predict(data, params={"episode_start": False}), second)
+    rows = [{"at": [1.0, 1.0, 1.0], "more/0": 2.0}]
+    for form in (rows, pd.DataFrame(rows), {"at": [[1, 1, 1]], "more/0": [2]}):
+        np.testing.assert_array_equal(loaded.predict(form), first)
+    with pytest.raises(mlflow.MlflowException, match="dtype"):
+        loaded.predict(data | {"more/0": [1.5]})
 
 
 def test_agents_are_named_tensors(players):
@@ -114,12 +151,15 @@ def test_any_trainables_checkpoint_is_a_model_with_a_signature(tmp_path):
 
 
 def test_requirements_are_pinned_and_this_package_travels_as_a_wheel(model):
-    *pinned, wheel = (model / "requirements.txt").read_text().splitlines()
+    pinned = requirements(model)
     names = [line.partition("==")[0] for line in pinned if "==" in line and "+" not in line]
     assert names == ["mlflow", "ray[rllib]", "torch", "gymnasium", "numpy"]
-    assert "rl_tracking/policy/_policy.py" in zipfile.ZipFile(model / wheel).namelist()
-    conda = yaml.safe_load((model / "conda.yaml").read_text())
-    assert conda["dependencies"][-1] == {"pip": [*pinned, wheel]}
+    (wheel,) = model.glob("wheels/*.whl")
+    assert "rl_tracking/policy/_policy.py" in zipfile.ZipFile(wheel).namelist()
+    for_conda = yaml.safe_load((model / "conda.yaml").read_text())["dependencies"][-1]["pip"]
+    assert for_conda[:-3] == pinned
+    assert for_conda[-1] == f"rl-tracking=={wheel.name.split('-')[1]}"
+    assert "+" in for_conda[-1]  # No index can have that.
 
 
 def test_requirements_can_be_extended_or_replaced(checkpoint):
@@ -127,7 +167,7 @@ def test_requirements_can_be_extended_or_replaced(checkpoint):
     flavor.save_model(checkpoint, "more", extra_pip_requirements=["ale-py==0.11"])
     flavor.save_model(checkpoint, "other", pip_requirements="mine.txt")
     assert "ale-py==0.11" in Path("more/requirements.txt").read_text().splitlines()
-    assert Path("other/requirements.txt").read_text().splitlines()[1:-1] == ["ray[rllib]==2.60.0"]
+    assert requirements(Path("other"))[1:] == ["ray[rllib]==2.60.0"]
 
 
 def test_code_paths_bring_a_custom_module_along(ray_session, tmp_path, monkeypatch):
@@ -171,7 +211,7 @@ def test_the_frozen_sample_of_format_1_still_acts():
     """Every release must open this folder. Never regenerate it; add one for a new format."""
     expected = json.loads((FROZEN.parent / "model_format_1.json").read_text())
     loaded = mlflow.pyfunc.load_model(str(FROZEN))
-    actions = loaded.predict(np.float32(expected["observations"]))
+    actions = loaded.predict(expected["observations"])
     np.testing.assert_allclose(actions, expected["actions"], atol=1e-5)
 
 

@@ -115,7 +115,8 @@ def postgres():
             return subprocess.run(check).returncode == 0
 
         with running(command, folder / "log", is_ready, signal.SIGQUIT, **as_user):
-            yield f"postgresql+psycopg2://mlflow:pg-hunter2@127.0.0.1:{port}/postgres"
+            login = "mlflow:pg-hunter2"
+            yield f"postgresql+psycopg2://{login}@127.0.0.1:{port}/postgres"
 
 
 @contextmanager

@@ -1,0 +1,216 @@
+"""Making a model's code importable, so that no model runs another's by accident.
+
+Of the models whose code has a top-level name in common, one is active. The modules of the others
+wait outside `sys.modules`, and are swapped in while their model acts.
+"""
+
+import atexit
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from importlib.machinery import ModuleSpec
+from importlib.util import spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from filelock import FileLock
+
+from rl_tracking._files import write_files
+from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
+from rl_tracking.packing._places import MODEL_CODE_PREFIX, file_of, finders, is_users, places_in
+from rl_tracking.packing._references import carried_files
+
+_LOCK_FILE = "in-use.lock"
+
+
+class _Unpacked:
+    """A model's code in a folder that lasts as long as this process."""
+
+    def __init__(self, code: Code) -> None:
+        _remove_leftovers()
+        self.folder = Path(tempfile.mkdtemp(prefix=MODEL_CODE_PREFIX))
+        atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
+        self._lock = FileLock(self.folder / _LOCK_FILE, thread_local=False)
+        self._lock.acquire()
+        write_files(code.files, self.folder)
+        self.explicit = _with_parents(code.sources(CODE_FOLDER))
+        self.packed = _with_parents(code.sources(PACKED_FOLDER))
+        self.modules = self.explicit | self.packed
+        self.rivals: list[_Unpacked] = []
+        self._entry = str(self.folder / CODE_FOLDER) if code.inside(CODE_FOLDER) else None
+        self._waiting: dict[str, ModuleType] = {}
+
+    def owns(self, module: Any) -> bool:
+        return _location(module).startswith(str(self.folder))
+
+    def activate(self) -> None:
+        if self in _active:
+            return
+        for rival in self.rivals:
+            rival.deactivate()
+        _active.append(self)
+        if self._entry:
+            sys.path.insert(0, self._entry)
+        if _Fallback not in sys.meta_path:
+            sys.meta_path.insert(0, _Fallback)
+        _put_back({name: m for name, m in self._waiting.items() if name not in sys.modules})
+
+    def deactivate(self) -> None:
+        if self in _active:
+            _active.remove(self)
+            if self._entry in sys.path:
+                sys.path.remove(self._entry)
+            self._waiting = _take_out(self.modules, self.owns)
+
+
+_unpacked: dict[str, _Unpacked] = {}
+_active: list[_Unpacked] = []
+_swapping = threading.RLock()
+
+
+class _Fallback:
+    """Finds a packed module if no other finder has it. It is asked first, to overrule a folder
+    that merely has the name of a package."""
+
+    @classmethod
+    def find_spec(
+        cls, name: str, path: Sequence[str] | None = None, target: Any = None
+    ) -> ModuleSpec | None:
+        code = next((each for each in _active if name in each.packed), None)
+        if code is None:
+            return None
+        others = (finder.find_spec(name, path) for finder in finders() if finder is not cls)
+        own: ModuleSpec | None = next(filter(None, others), None)
+        if own and own.origin:
+            return own
+        folder = code.folder / PACKED_FOLDER
+        if located := file_of(name, places_in(folder, name.partition(".")[0])):
+            return spec_from_file_location(name, located[1])
+        namespace = ModuleSpec(name, None, is_package=True)
+        namespace.submodule_search_locations = [str(folder.joinpath(*name.split(".")))]
+        return own or namespace
+
+
+def _with_parents(modules: Iterable[str]) -> set[str]:
+    return {name.rsplit(".", cut)[0] for name in modules for cut in range(name.count(".") + 1)}
+
+
+def _location(module: Any) -> str:
+    known = getattr(module, "__dict__", {})  # `getattr` would make a lazy module import itself.
+    with suppress(KeyError):  # A namespace's path asks its parent, which may be out.
+        return str(known.get("__file__") or next(iter(known.get("__path__", ())), ""))
+    return ""
+
+
+def _take_out(names: Iterable[str], is_meant: Callable[[Any], bool]) -> dict[str, ModuleType]:
+    taken = {name: sys.modules[name] for name in names if is_meant(sys.modules.get(name))}
+    for name, module in taken.items():
+        del sys.modules[name]
+        parent, _, last = name.rpartition(".")
+        if parent not in taken and getattr(sys.modules.get(parent), last, None) is module:
+            delattr(sys.modules[parent], last)
+    return taken
+
+
+def _put_back(modules: dict[str, ModuleType]) -> None:
+    sys.modules.update(modules)
+    for name, module in modules.items():
+        parent, _, last = name.rpartition(".")
+        if parent not in modules and parent in sys.modules:
+            vars(sys.modules[parent]).setdefault(last, module)
+
+
+def _remove_leftovers() -> None:
+    """Ray kills its workers, so they remove nothing themselves."""
+    for lock in Path(tempfile.gettempdir()).glob(f"{MODEL_CODE_PREFIX}*/{_LOCK_FILE}"):
+        with suppress(OSError):
+            if time.time() - lock.stat().st_mtime > 10:  # Else its owner may be about to lock it.
+                with FileLock(lock, timeout=0):
+                    shutil.rmtree(lock.parent, ignore_errors=True)
+
+
+def _unpack(code: Code) -> _Unpacked:
+    if code.key not in _unpacked:
+        with _swapping:
+            new = _Unpacked(code)
+            new.rivals = [other for other in _unpacked.values() if other.modules & new.modules]
+            for rival in new.rivals:
+                rival.rivals.append(new)
+            _unpacked[code.key] = new
+    return _unpacked[code.key]
+
+
+def folder_of(code: Code) -> Path:
+    return _unpack(code).folder
+
+
+def install(code: Code) -> None:
+    """Make code importable, until other code that has one of its names is installed."""
+    if code:
+        with _swapping:
+            _unpack(code).activate()
+
+
+def using(code: Code | None, *, alone: bool = False) -> AbstractContextManager[None]:
+    """Make code importable for a block. `alone`, its `code_paths` beat what is imported already."""
+    unpacked = _unpack(code) if code else None
+    if unpacked is None or (unpacked in _active and not unpacked.rivals):
+        return nullcontext()
+    return _swapped_in(unpacked, alone)
+
+
+@contextmanager
+def _swapped_in(code: _Unpacked, alone: bool) -> Iterator[None]:
+    with _swapping, ExitStack() as undo:
+        if code not in _active:
+            for rival in [each for each in code.rivals if each in _active]:
+                undo.callback(rival.activate)
+                rival.deactivate()
+            if alone and code.explicit:
+                names = [name for name in sys.modules if name.partition(".")[0] in code.explicit]
+                undo.callback(_put_back, _take_out(names, lambda m: is_users(_location(m))))
+            undo.callback(code.deactivate)
+            code.activate()
+        yield
+
+
+def borrowed_modules(code: Code, needed: Callable[[], Iterable[str]]) -> list[str]:
+    """Of the modules that a model needs, those that another model has brought."""
+    others = [each for each in _active if each is not _unpacked.get(code.key)]
+    names = sorted(needed()) if others else []
+    return [name for name in names if any(each.owns(sys.modules.get(name)) for each in others)]
+
+
+class CodeCarrier:
+    """Installs code wherever it is unpickled, so that what is pickled after it can be found.
+
+    Checkpoints hold it, so its path and its state stay as they are.
+    """
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"files": self.code.files}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.code = Code(state["files"])
+        install(self.code)
+
+    def __deepcopy__(self, memo: object) -> "CodeCarrier":
+        return self
+
+    def __repr__(self) -> str:
+        return f"<model code {self.code.key[:8]}>"
+
+
+def inherited_code(config: bytes) -> Code:
+    """The code that a warm start has put into a config, from that config's pickle."""
+    with suppress(Exception):  # Whoever loads a damaged config says so.
+        return Code(carried_files(config, CodeCarrier))
+    return Code({})

@@ -1,0 +1,117 @@
+"""What a checkpoint needs besides its files: modules, registered envs and data."""
+
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from rl_tracking._text import listed
+from rl_tracking.packing._envs import PackedEnv, comes_with_gymnasium, gymnasium_specs
+from rl_tracking.packing._leaks import holds_secret
+from rl_tracking.packing._references import Pickles, references_of
+from rl_tracking.packing._requirements import extras_for
+from rl_tracking.packing._sources import Reach, named_modules
+from rl_tracking.rllib import pickled_env
+
+
+class Needs:
+    """The modules and the registered envs that a checkpoint leads to."""
+
+    def __init__(self, pickles: Pickles, reach: Reach) -> None:
+        self.reach, self.texts = reach, set[str]()
+        self._required, self._secret_envs = set[str](), list[str]()
+        references = references_of(pickles)
+        self._names = references.envs
+        self._follow(references.modules, references.guesses, references.texts)
+        factories = {name: self._factory(name) for name in sorted(self._names)}
+        specs = self._specs()
+        for env in factories.values():
+            specs |= env.specs
+        self.envs = {
+            name: PackedEnv(name, env.factory, specs)
+            for name, env in factories.items()
+            if (env.factory or name in specs) and name not in self._secret_envs
+        }
+
+    def _follow(self, modules: set[str], guesses: Iterable[str], texts: set[str]) -> None:
+        self._required |= modules
+        self.texts |= texts
+        self.reach.follow([*modules, *guesses, *named_modules(texts)])
+
+    def _admits(self, name: str, pickled: bytes) -> bool:
+        references = references_of(Pickles(parts=[pickled]))
+        self._follow(references.modules, references.guesses, references.texts)
+        if is_refused := holds_secret(references):
+            self._secret_envs.append(name)
+        return not is_refused
+
+    def _factory(self, name: str) -> PackedEnv:
+        env = PackedEnv(name, pickled_env(name) or b"")
+        if PackedEnv.__module__.encode() in env.factory[:100]:  # A warm start has registered it.
+            env = pickle.loads(env.factory)
+        for pickled in filter(None, [env.factory, *env.specs.values()]):
+            self._admits(name, pickled)
+        return env
+
+    def _specs(self) -> dict[str, bytes]:
+        from ray import cloudpickle
+
+        specs = {}
+        for env_id, spec in gymnasium_specs(self.texts.union(*self.reach.texts.values())).items():
+            if comes_with_gymnasium(env_id):
+                self.reach.follow(extras_for(str(spec.entry_point)))
+            elif self._admits(env_id, pickled := cloudpickle.dumps(spec)):
+                specs[env_id] = pickled
+        return specs
+
+    def warnings(self, given: set[str]) -> Iterator[str]:
+        reach = self.reach
+        lost = (self._required - reach.found) | reach.compiled
+        lost -= {name for name in lost if package_of(name) in given or _is_namespace(name, reach)}
+        if lost:
+            yield (
+                f"The model needs {listed(sorted(lost))}, of which no source is found here, so it "
+                "will not load where that is missing. Add it with code_paths."
+            )
+        for name in self._secret_envs:
+            yield (
+                f"There seems to be a secret in what makes the env {name!r}, so models do not "
+                "carry that. Read the secret from an environment variable."
+            )
+        for name in sorted(self._names - self.envs.keys() - set(self._secret_envs)):
+            is_path = bool(set(named_modules([name])) & reach.found)
+            if not (is_path or gymnasium_specs([name]) or comes_with_gymnasium(name)):
+                yield (
+                    f"The env {name!r} is not registered in this program, so models cannot carry "
+                    "it. To evaluate them elsewhere, register it before saving, or pass env= there."
+                )
+
+
+def package_of(path: str) -> str:
+    return path.partition("/")[0].partition(".")[0]
+
+
+def _is_namespace(module: str, reach: Reach) -> bool:
+    package, *parts = module.split(".")
+    return any(place.joinpath(*parts).is_dir() for place in reach.places(package))
+
+
+def data_files(
+    needs: Needs, needed: dict[str, Path], beside: dict[str, Path], given: set[str]
+) -> list[str]:
+    """The files other than sources that the needed sources or the pickles seem to name."""
+    with_sources = {file.parent for path, file in beside.items() if path.endswith(".py")}
+    data = {file.name: path for path, file in beside.items() if not path.endswith(".py")}
+    for path, file in beside.items():
+        if file.parent not in with_sources:
+            data[file.parent.name] = path.rpartition("/")[0]
+    found = set()
+    for path, texts in [("", needs.texts), *((p, needs.reach.texts.get(p, set())) for p in needed)]:
+        folder = needed[path].parent if path else Path()
+        for text in (text for text in texts if 3 < len(text) < 250 and "\n" not in text):
+            if path and (named := [data[part] for part in text.split("/") if part in data]):
+                found.add(named[-1])
+            elif Path(text).suffix not in ("", ".py") and Path(text).parts[0] not in given:
+                with suppress(OSError, ValueError):
+                    found.update(text for base in (folder, Path()) if (base / text).is_file())
+    return sorted(found)

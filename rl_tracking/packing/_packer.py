@@ -1,0 +1,170 @@
+"""From a checkpoint's pickles to the code and the requirements that it needs elsewhere."""
+
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from fnmatch import fnmatch
+from functools import cache, partial
+from pathlib import Path
+
+from rl_tracking._files import Files
+from rl_tracking._text import listed
+from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code, module_of
+from rl_tracking.packing._importing import folder_of, inherited_code
+from rl_tracking.packing._leaks import ALLOWANCE, secret_in_file
+from rl_tracking.packing._needs import Needs, data_files, package_of
+from rl_tracking.packing._places import files_of, is_users, places_in, places_of
+from rl_tracking.packing._references import Pickles
+from rl_tracking.packing._requirements import requirements_for
+from rl_tracking.packing._sources import Reach
+
+MOST_BYTES, MOST_FILES = 10_000_000, 1000
+_TESTS = ("test_*.py", "*_test.py", "conftest.py")
+_KEPT = "It is in the model all the same, since code_paths names it"
+_LEFT_OUT = "Such a file is left out of the model"
+_MISSED = f"{_LEFT_OUT}, which needs it, and so will not work elsewhere"
+
+
+@dataclass
+class Pack:
+    """What goes into a model beside its checkpoint, and what would still not load elsewhere."""
+
+    code: Code = field(default_factory=lambda: Code({}))
+    requirements: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def announcement(self) -> str | None:
+        """What is uploaded without having been asked for."""
+        files = self.code.inside(PACKED_FOLDER)
+        packages = sorted({name.partition("/")[0] for name in files})
+        size = f"{len(files)} file(s), {-(-sum(map(len, files.values())) // 1000):,} kB"
+        parts = [f"the sources of {listed(packages)} ({size})"] if files else []
+        parts += [f"how the env {name!r} is made" for name in self.code.envs]
+        if not parts:
+            return None
+        return f"Models carry {' and '.join(parts)}. save_code=False turns that off."
+
+
+class Packer:
+    """Packs for any number of checkpoints. It reads each file once, so all get the same code.
+
+    `explicit` are the files of `code_paths`. With `trusts_explicit` they go in whatever they hold.
+    """
+
+    def __init__(self, explicit: Files, *, finds_needed: bool, trusts_explicit: bool) -> None:
+        self.explicit = explicit
+        self._finds_needed, self._trusts_explicit = finds_needed, trusts_explicit
+        self._contents: dict[Path, bytes] = {}
+        self._secret_in = cache(secret_in_file)
+
+    def remember_imported(self) -> None:
+        """Read the user's imported modules now, before they are edited for the next experiment."""
+        for module in list(sys.modules.values()) if self._finds_needed else ():
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and file.endswith(".py") and is_users(file):
+                with suppress(OSError):
+                    self._read(Path(file).absolute())
+
+    def _read(self, file: Path) -> bytes:
+        if file not in self._contents:
+            self._contents[file] = file.read_bytes()
+        return self._contents[file]
+
+    def pack(self, pickles: Pickles) -> Pack:
+        inherited = inherited_code(pickles.config if self._finds_needed else b"")
+        pack, explicit = Pack(), inherited.inside(CODE_FOLDER)
+        effect = _KEPT if self._trusts_explicit else _LEFT_OUT
+        clean = self._without_secrets(self.explicit, pack, effect)
+        explicit |= self.explicit if self._trusts_explicit else clean
+        pack.code = Code({f"{CODE_FOLDER}/{name}": data for name, data in explicit.items()})
+        if self._finds_needed:
+            try:
+                self._add_needed(pack, Needs(pickles, Reach(_finder(inherited), self._read)))
+            except Exception as error:
+                pack.warnings.append(
+                    f"The code that the model needs could not be found ({type(error).__name__}: "
+                    f"{error}), so it may not load elsewhere. Name that code with code_paths."
+                )
+        return pack
+
+    def _add_needed(self, pack: Pack, needs: Needs) -> None:
+        reach, given = needs.reach, {package_of(name) for name in pack.code.inside(CODE_FOLDER)}
+        needed = {
+            path: file for path, file in reach.sources.items() if package_of(path) not in given
+        }
+        packages = sorted({package_of(path) for path in needed})
+        beside = dict(
+            reversed([each for name in packages for each in files_of(name, reach.places(name))])
+        )
+        others = {path: file for path, file in beside.items() if _is_source(path, file)}
+        fitting = self._within_limits(needed, others, pack)
+        files = Files()
+        for is_needed, effect in ((True, _MISSED), (False, _LEFT_OUT)):
+            part = {path: data for path, data in fitting.items() if (path in needed) == is_needed}
+            files |= self._without_secrets(part, pack, effect)
+        pack.requirements, doubts = requirements_for(reach.installed)
+        pack.warnings += [*needs.warnings(given), *doubts]
+        if data := data_files(needs, needed, beside, given):
+            pack.warnings.append(
+                f"The model's code or env_config names {listed(data)}, and only sources are "
+                "packed. If it needs that elsewhere, keep it in a package, find it by `__file__`, "
+                "and name that package in code_paths."
+            )
+        if edited := [str(file) for file in needed.values() if self._was_edited(file)]:
+            pack.warnings.append(
+                f"{listed(edited)} changed after training began. Models carry the code as it was "
+                "then, while trials that started later may have imported the new."
+            )
+        if files or needs.envs:
+            packed = {f"{PACKED_FOLDER}/{path}": data for path, data in files.items()}
+            modules = sorted(module_of(path) for path in needed)
+            pack.code = Code(pack.code.files | packed).with_index(
+                needs.envs, needed=modules, requirements=pack.requirements
+            )
+
+    def _was_edited(self, file: Path) -> bool:
+        return not file.is_file() or file.read_bytes() != self._read(file)
+
+    def _within_limits(self, needed: dict[str, Path], others: dict[str, Path], pack: Pack) -> Files:
+        """The needed files go first, and the small before the large."""
+        every, files, room = others | needed, Files(), MOST_BYTES
+        sizes = {path: file.stat().st_size for path, file in every.items()}
+        for path in sorted(every, key=lambda path: (path not in needed, sizes[path], path)):
+            if sizes[path] <= room and len(files) < MOST_FILES:
+                files[path], room = self._read(every[path]), room - sizes[path]
+        if left := sorted(every.keys() - files.keys(), key=lambda path: (path not in needed, path)):
+            effect = "which it needs" if left[0] in needed else "which no import leads to"
+            pack.warnings.append(
+                f"A model carries {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files of sources at "
+                f"most, so it lacks {listed(left)}, {effect}. code_paths has no limit."
+            )
+        return files
+
+    def _without_secrets(self, files: Files, pack: Pack, effect: str) -> Files:
+        places = {name: self._secret_in(name, data) for name, data in files.items()}
+        if found := sorted(filter(None, places.values())):
+            pack.warnings.append(
+                f"There seems to be a secret in {listed(found, 20)}. {effect}. Read the secret "
+                f"from an environment variable, or end the line with `# {ALLOWANCE}`."
+            )
+        return {name: data for name, data in files.items() if not places[name]}
+
+
+def _finder(inherited: Code) -> Callable[[str], list[Path]]:
+    @cache
+    def places(folder: Path | None, package: str) -> list[Path]:
+        if folder is None:
+            return places_of(package)
+        own = places_of(package, without_models=True)
+        first, last = (places_in(folder / each, package) for each in (CODE_FOLDER, PACKED_FOLDER))
+        return first or own + last
+
+    return partial(places, folder_of(inherited) if inherited else None)
+
+
+def _is_source(path: str, file: Path) -> bool:
+    is_test = any(fnmatch(file.name, pattern) for pattern in _TESTS)
+    is_module = path.endswith(".py") and file.stem.isidentifier() and file.is_file()
+    return is_module and not is_test and is_users(str(file.resolve()))

@@ -1,0 +1,145 @@
+"""The modules and the texts that a checkpoint's pickles name, found without running them."""
+
+import dis
+import io
+import pickle
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+_IMPORT = dis.opmap["IMPORT_NAME"]
+# The settings that it takes to act, to make the env, and to measure as training did
+_SETTINGS = (
+    *("env", "env_config", "observation_space", "action_space", "policies", "policy_mapping_fn"),
+    *("policies_to_train", "_rl_module_spec", "_model_config", "_env_to_module_connector"),
+    "_module_to_env_connector",
+)
+_INSTRUMENT = "rl_tracking_options"
+
+
+@dataclass(frozen=True)
+class Pickles:
+    """A checkpoint's pickled config, and the pickles that rebuild its modules and connectors."""
+
+    config: bytes = b""
+    parts: Sequence[bytes] = ()
+
+
+@dataclass
+class References:
+    """What some pickles name."""
+
+    modules: set[str] = field(default_factory=set)
+    texts: set[str] = field(default_factory=set)
+    values: set[tuple[str, str]] = field(default_factory=set)  # Texts in dicts, with their keys
+    envs: set[str] = field(default_factory=set)  # The names that a config gives for its envs
+    guesses: set[str] = field(default_factory=set)  # Modules, if there are any of these names
+
+
+class _Node(type):
+    """Stands for anything that a pickle names or builds. It is a type, so that it can be built."""
+
+    origin: tuple[str, str]
+    links: list[Any]
+
+    def __setstate__(cls, state: Any) -> None:
+        cls.links.append(state)
+
+    def __setitem__(cls, key: Any, value: Any) -> None:
+        cls.links.append({key: value})
+
+    def extend(cls, items: Any) -> None:
+        cls.links.append(items)
+
+
+def _built(maker: _Node, *arguments: Any, **keywords: Any) -> _Node:
+    # cloudpickle fills a function or a class in after it has made it.
+    if maker.origin[1].endswith("_setstate") and isinstance(arguments[0], _Node):
+        arguments[0].links += arguments[1:]
+        return arguments[0]
+    return _node(("", ""), [maker, arguments, keywords])
+
+
+def _node(origin: tuple[str, str], links: list[Any]) -> _Node:
+    return _Node("Node", (), {"origin": origin, "links": links, "__new__": _built})
+
+
+class _Recorder(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        return _node((module, name), [])
+
+
+def _graph(pickled: bytes) -> Any:
+    return _Recorder(io.BytesIO(pickled)).load()
+
+
+def _within(root: Any) -> Iterator[Any]:
+    seen, waiting = set(), [root]
+    while waiting:
+        if id(value := waiting.pop()) not in seen:
+            seen.add(id(value))
+            yield value
+            if isinstance(value, dict):
+                waiting += [*value, *value.values()]
+            elif isinstance(value, _Node):
+                waiting += value.links
+            elif isinstance(value, list | tuple | set | frozenset):
+                waiting += value
+
+
+def references_of(pickles: Pickles) -> References:
+    found, roots = References(), [_graph(part) for part in pickles.parts]
+    if pickles.config:
+        (config, *_), _ = _graph(pickles.config)["ctor_args_and_kwargs"]
+        settings = _attributes(config)
+        for layer in (settings, _attributes(settings.get("evaluation_config"))):
+            roots += [layer.get(name) for name in _SETTINGS]
+            found.envs |= {env for env in [layer.get("env")] if isinstance(env, str)}
+        if settings.get("_env_to_module_connector"):  # To train on, it may need its counterpart.
+            roots.append(settings.get("_learner_connector"))
+        callbacks = _within(settings.get("callbacks_class") or settings.get("callbacks"))
+        roots += [each.get(_INSTRUMENT) for each in callbacks if isinstance(each, dict)]
+    for value in _within(roots):
+        _note(value, found)
+    return found
+
+
+def carried_files(config: bytes, carrier: type) -> dict[str, bytes]:
+    """The files of the `carrier` in a pickled config, if it has one."""
+    origin = carrier.__module__, carrier.__name__
+    for node in _within(_graph(config)) if origin[0].encode() in config else ():
+        if isinstance(node, _Node) and node.links and node.links[0].origin == origin:
+            return dict(_attributes(node)["files"])
+    return {}
+
+
+def _attributes(config: Any) -> Mapping[Any, Any]:
+    state = config.links[-1] if isinstance(config, _Node) and config.links else config
+    return state if isinstance(state, dict) else {}
+
+
+def _note(value: Any, found: References) -> None:
+    if isinstance(value, str):
+        found.texts.add(value)
+    elif isinstance(value, dict):
+        pairs = value.items()
+        found.values |= {(k, v) for k, v in pairs if isinstance(k, str) and isinstance(v, str)}
+    elif isinstance(value, _Node) and value.origin[0]:
+        found.modules.add(value.origin[0])
+    elif isinstance(value, _Node):
+        maker, arguments, _ = value.links[:3]
+        if maker.origin[1] == "subimport":
+            found.modules.add(arguments[0])
+        elif maker.origin[0].startswith("pathlib"):
+            found.texts.add("/".join(map(str, arguments)))
+        elif maker.links[1:2] == [("CodeType",)]:
+            found.guesses.update(_imports_of_code(arguments))
+
+
+def _imports_of_code(arguments: Sequence[Any]) -> Iterator[str]:
+    """What a function that was pickled by value may import when it runs."""
+    start = next(index for index, each in enumerate(arguments) if isinstance(each, bytes))
+    code, _, names = arguments[start : start + 3]
+    for operation, argument in zip(code[::2], code[1::2], strict=True):
+        for module in names[argument::256] if operation == _IMPORT else ():
+            yield from (module, *(f"{module}.{name}" for name in names))

@@ -1,0 +1,95 @@
+"""Gives an algorithm that has just been built its parent's state."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from rl_tracking._notices import logger
+from rl_tracking.errors import ArgumentError, RLTrackingError
+from rl_tracking.rllib import pipelines_of
+from rl_tracking.warm._fitting import Misfits, compare_connectors, compare_spaces
+from rl_tracking.warm._learners import start_learner
+from rl_tracking.warm._parent import PIPELINES, Parent, scaling_of, states_of
+
+
+def start_from(algorithm: Any, parent: Parent, uri: str) -> None:
+    misfits, pipelines = Misfits(), _pipelines(algorithm)
+    cold = {name: states_of(pipeline) for name, pipeline in pipelines.items()}
+    if first := pipelines.get(PIPELINES[0]):
+        spaces = first.input_observation_space, first.input_action_space
+        compare_spaces(parent.spaces, spaces, algorithm.config.is_multi_agent, misfits)
+    for name, states in cold.items():
+        compare_connectors(parent.connectors[name], states, misfits)
+    for name, value in scaling_of(vars(algorithm.config)).items():
+        if parent.scaling[name] != value:
+            misfits.warnings.append(f"It has {name}={parent.scaling[name]}, unlike this config.")
+    replies = algorithm.learner_group.foreach_learner(lambda each: start_learner(each, parent))
+    of_networks, *_ = [reply.get() for reply in replies]
+    if errors := misfits.errors + of_networks.errors:
+        with suppress(Exception):  # Nobody gets the algorithm, to stop its actors.
+            algorithm.cleanup()
+        raise ArgumentError(
+            f"This config cannot train on from {uri}. {' '.join(errors)} Use the env, the "
+            "model_config and the connectors that it has: warm_start fills in those that are unset."
+        )
+    for warning in misfits.warnings + of_networks.warnings:
+        logger.warning("rl_tracking: Training on from %s. %s", uri, warning)
+
+    warm = {name: _for_same_agents(parent.connectors[name], cold[name]) for name in cold}
+    weights = algorithm.learner_group.get_state(components="learner/rl_module", inference_only=True)
+    _set_on_runners(algorithm, warm | weights["learner"])
+    # RLlib merges the remote runners' filters into a restored one.
+    _before_a_restore(algorithm, lambda: _set_on_runners(algorithm, cold))
+
+
+def fail_unless_restored(algorithm: Any, error: RLTrackingError) -> None:
+    """A trial that is about to be restored needs no parent, and only Tune knows whether it is."""
+
+    def step() -> None:
+        raise error
+
+    algorithm.step = step
+    _before_a_restore(algorithm, lambda: vars(algorithm).pop("step", None))
+
+
+def _before_a_restore(algorithm: Any, action: Callable[[], object]) -> None:
+    def restore_from_path(*arguments: Any, **options: Any) -> Any:
+        if not options.get("component"):
+            del algorithm.restore_from_path
+            action()
+        return type(algorithm).restore_from_path(algorithm, *arguments, **options)
+
+    algorithm.restore_from_path = restore_from_path
+
+
+def _pipelines(algorithm: Any) -> dict[str, Any]:
+    """The pipelines that the algorithm keeps itself. An offline algorithm may have none."""
+    runner = algorithm.env_runner
+    own = pipelines_of(runner) if runner else [getattr(algorithm, name, None) for name in PIPELINES]
+    return {name: each for name, each in zip(PIPELINES, own, strict=True) if each is not None}
+
+
+def _for_same_agents(theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, Any]:
+    """A filter has a state for each agent, and refuses one for an agent that it does not know."""
+
+    def merged(old: Any, new: Any) -> Any:
+        is_by_agent = all(
+            isinstance(each, dict) and "running_stats" in each for each in new.values()
+        )
+        return {agent: old.get(agent, new[agent]) for agent in new} if new and is_by_agent else old
+
+    return {name: merged(state, ours[name]) for name, state in theirs.items() if state}
+
+
+def _set_on_runners(algorithm: Any, state: dict[str, Any]) -> None:
+    """RLlib's own sync would merge first, and would not wait."""
+    state = {name: part for name, part in state.items() if name not in PIPELINES} | {
+        name: {connector: own for connector, own in state[name].items() if own}
+        for name in PIPELINES
+        if name in state
+    }
+    for name, pipeline in _pipelines(algorithm).items():
+        pipeline.set_state(deepcopy(state[name]))
+    for group in filter(None, (algorithm.env_runner_group, algorithm.eval_env_runner_group)):
+        group.foreach_env_runner(lambda runner: runner.set_state(deepcopy(state)))

@@ -1,0 +1,85 @@
+"""What a new run takes from the checkpoint that it trains on from, as plain data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.utils.filter import RunningStat
+
+from rl_tracking.packing import Code
+from rl_tracking.policy import MODULES, load_inference, read_settings, read_state
+
+PIPELINES = ("env_to_module_connector", "module_to_env_connector")
+_SCALING = ("normalize_actions", "clip_actions")
+
+
+@dataclass(frozen=True)
+class Network:
+    """One module's weights, and what else makes it the function that it is."""
+
+    weights: dict[str, Any]
+    acting: frozenset[str]  # The names of the weights that choose actions
+    layers: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A checkpoint's state, without its counters and hyperparameters."""
+
+    networks: dict[str, Network]
+    optimizers: dict[str, Any]
+    spaces: tuple[Any, Any]
+    connectors: dict[str, dict[str, Any]]  # By pipeline and connector; most have an empty state
+    scaling: dict[str, Any]
+    looks_back: bool  # Whether a connector may need its counterpart in the learner, as frames do
+
+
+def read_parent(checkpoint: Path, code: Code, *, with_optimizer: bool) -> Parent:
+    inference = load_inference(checkpoint, code=code)
+    module = inference.module
+    acting = dict(module.items()) if inference.multi_agent else {DEFAULT_MODULE_ID: module}
+    networks = {}
+    for folder in sorted(each for each in (checkpoint / MODULES).iterdir() if each.is_dir()):
+        own = acting.get(folder.name) or torch.nn.Module()  # A learner's own module does not act.
+        weights = read_state(folder, "module_state")
+        names = frozenset(own.state_dict()).intersection(weights)
+        networks[folder.name] = Network(weights, names, layers_of(own))
+    learner = read_state((checkpoint / MODULES).parent, "state") if with_optimizer else {}
+    return Parent(
+        networks,
+        learner.get("optimizer", {}),
+        (inference.observation_space, inference.action_space),
+        dict(zip(PIPELINES, map(states_of, inference.pipelines), strict=True)),
+        scaling_of(read_settings(checkpoint)),
+        inference.may_look_back,
+    )
+
+
+def layers_of(module: Any) -> dict[str, list[str]]:
+    """The kinds of layers in each stack. Weights alone would fit any activation."""
+    return {
+        name: [type(layer).__name__ for layer in part]
+        for name, part in module.named_modules()
+        if isinstance(part, torch.nn.Sequential)
+    }
+
+
+def states_of(pipeline: Any) -> dict[str, Any]:
+    return {type(each).__name__: _settled(each.get_state()) for each in pipeline.connectors}
+
+
+def scaling_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: settings.get(name) for name in _SCALING}
+
+
+def _settled(state: Any) -> Any:
+    """A filter's state with nothing left to merge, or each runner would add that again."""
+    for agent in state.values() if isinstance(state, dict) else ():
+        if isinstance(agent, dict) and "running_stats" in agent:
+            for stats in agent["running_stats"]:
+                blank = RunningStat(RunningStat.from_state(stats).shape).to_state()
+                stats.update({name: value for name, value in blank.items() if "delta" in name})
+    return state

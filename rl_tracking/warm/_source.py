@@ -1,0 +1,85 @@
+"""The checkpoint that a warm start names: pinned, downloaded and read, in the driver."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from rl_tracking import flavor
+from rl_tracking._notices import logger
+from rl_tracking._secrets import masked
+from rl_tracking.errors import NotFoundError
+from rl_tracking.packing import Code
+from rl_tracking.registry import fetch, pinned, resolve
+from rl_tracking.store import connect, sqlite_file
+
+_IN_MLFLOW = ("models:/", "runs:/")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a parent is. `location` is whatever `load_model` takes."""
+
+    location: Any
+    tracking_uri: str | None
+    registry_uri: str | None
+
+    @property
+    def name(self) -> str:
+        return masked(str(getattr(self.location, "path", self.location)))
+
+    def settled(self) -> "Source":
+        """The same for any later time and working folder. A version is kept from being pruned."""
+        location = self.location
+        if isinstance(location, Path) or (isinstance(location, str) and not _is_uri(location)):
+            return replace(self, location=str(Path(location).expanduser().absolute()))
+        if not (isinstance(location, str) and location.startswith(_IN_MLFLOW)):
+            return self
+        import mlflow
+
+        client = connect(self.tracking_uri, self.registry_uri)
+        if location.startswith("models:/"):
+            location = _pinned_uri(client, location)
+        registry = self.registry_uri or (None if self.tracking_uri else mlflow.get_registry_uri())
+        return Source(location, _absolute(client.tracking_uri), registry and _absolute(registry))
+
+    def without_secrets(self) -> "Source":
+        """For a pickle. A URI with a password is then read from MLflow's environment variables."""
+        uris = (
+            uri if uri and masked(uri) == uri else None
+            for uri in (self.tracking_uri, self.registry_uri)
+        )
+        location = masked(self.location) if isinstance(self.location, str) else self.location
+        return Source(location, *uris)
+
+    @contextmanager
+    def opened(self) -> Iterator[tuple[Path, Code]]:
+        """The checkpoint's folder, and the code of its model, which can then be imported."""
+        with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+            found = fetch(self.location, Path(folder), self.tracking_uri, self.registry_uri)
+            yield flavor.prepare(found)
+
+
+def _is_uri(text: str) -> bool:
+    return text.startswith(_IN_MLFLOW) or "://" in text
+
+
+def _pinned_uri(client: Any, uri: str) -> str:
+    version = resolve(client, uri)
+    try:
+        return pinned(client, version).uri
+    except NotFoundError:
+        raise
+    except Exception as error:  # One who may only read can still train on.
+        logger.warning(
+            "rl_tracking: %s cannot be tagged, so a running sweep may prune it: %s",
+            *(version.uri, masked(str(error))),
+        )
+        return version.uri
+
+
+def _absolute(uri: str) -> str:
+    file = sqlite_file(str(uri))
+    return f"sqlite:///{file.absolute()}" if file and not file.is_absolute() else str(uri)

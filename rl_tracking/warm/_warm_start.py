@@ -1,0 +1,69 @@
+"""`warm_start`: make a config train on from a registered version."""
+
+import os
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+from pydantic import StrictBool
+from ray import cloudpickle
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+from rl_tracking import flavor
+from rl_tracking._notices import say
+from rl_tracking._validation import checked
+from rl_tracking.policy import read_settings
+from rl_tracking.rllib import WARM_START, as_list, require_editable
+from rl_tracking.warm._hook import WarmStart
+from rl_tracking.warm._inheriting import inherit, lend_code
+from rl_tracking.warm._parent import read_parent
+from rl_tracking.warm._source import Source
+
+if TYPE_CHECKING:
+    from ray.tune import Checkpoint
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+
+def warm_start(
+    config: Config,
+    uri: "str | os.PathLike[str] | Checkpoint",
+    *,
+    optimizer: bool = True,
+    tracking_uri: str | None = None,
+    registry_uri: str | None = None,
+) -> Config:
+    """Have every algorithm that is built of `config` start from a stored version's state.
+
+    It takes the weights, the filter statistics and the optimiser's state. Hyperparameters and
+    resources are `config`'s, and counters start at zero. The env, the network and the connectors
+    are the version's wherever `config` leaves them unset, so call it last.
+
+    Like RLlib's own setters, it changes `config` and returns it.
+
+    Args:
+        config: An RLlib config on the new API stack, for `build_algo()` or for a Tuner.
+        uri: Such as `models:/NAME/Staging`, or anything else that `load_model` takes. A stage is
+            looked up now, and its version is never pruned.
+        optimizer: False starts with a new optimiser.
+        tracking_uri: The MLflow store. By default MLflow's own.
+        registry_uri: The model registry, if it is another store.
+    """
+    require_editable(config, "warm_start")
+    checked("optimizer", optimizer, Annotated[StrictBool, "give True or False"])
+    flavor.require_permission()
+    source = Source(uri, tracking_uri, registry_uri).settled()
+    with source.opened() as (checkpoint, code):
+        parent = read_parent(checkpoint, code, with_optimizer=optimizer)
+        taken = inherit(config, read_settings(checkpoint), looks_back=parent.looks_back)
+    lend_code(config, code)
+    others = [
+        each
+        for each in as_list(config.callbacks_on_algorithm_init)
+        if not hasattr(each, WARM_START)
+    ]
+    config.callbacks(
+        on_algorithm_init=[WarmStart(source, optimizer, cloudpickle.dumps(parent)), *others]
+    )
+    setattr(config, WARM_START, source.name)
+    unset = f" From it come {', '.join(taken)}, which the config left unset." if taken else ""
+    say(f"Training starts from {source.name}.{unset}")
+    return config

@@ -1,0 +1,1 @@
+from tests.support.projects import project, projects  # noqa: F401

@@ -1,0 +1,123 @@
+"""A warm start and the registry, in a plain loop and in a sweep."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ray import tune
+from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.tune.schedulers import PopulationBasedTraining
+
+from rl_tracking import (
+    MLflowRLCallback,
+    evaluate_checkpoints,
+    load_model,
+    log_model,
+    start_run,
+    warm_start,
+)
+from rl_tracking.registry import read_versions, surplus
+from rl_tracking.rllib import config_problems
+from tests.support.acting_checkpoints import ppo, save
+from tests.support.acting_envs import Guesses
+from tests.support.journals import send
+from tests.support.proxy import Reply
+from tests.support.sweeps import runs, tuner, warnings
+
+OFFLINE = {"experiment_name": "toy", "journal_dir": "journals", "offline": True, "confirm": False}
+
+
+def register(checkpoint, store):
+    return log_model(checkpoint, registered_model_name="base", tracking_uri=store)
+
+
+def test_runs_name_the_version_and_pruning_spares_it(project, store, client, local_worker, caplog):
+    checkpoint = project.checkpoint()
+    for _ in range(3):
+        register(checkpoint, store)
+    project.hide()
+    client.set_registered_model_alias("base", "staging", "2")
+    bare = PPOConfig().env_runners(num_env_runners=0)
+    bare.training(train_batch_size_per_learner=20, minibatch_size=20, num_epochs=1)
+    algo = warm_start(bare, "models:/base/Staging", tracking_uri=store).build_algo()
+    client.delete_registered_model_alias("base", "staging")
+    assert [version.number for version in surplus(read_versions(client, "base"), 0)] == [1, 3]
+    with start_run(algo, store, **OFFLINE) as run:
+        assert run.log(algo.train())["env_runners"]["episode_return_mean"] == 5
+    child = algo.save_to_path(Path("child").absolute())
+    algo.stop()
+    assert [line for line in warnings(caplog) if "Offline" not in line] == []
+    send(Path("journals"))
+    (version,) = read_versions(client, "toy")
+    assert runs(client)[0].data.tags["warm_start_from"] == "models:/base/2"
+    assert version.tags["warm_start_from"] == "models:/base/2"
+
+    project.hide()  # The child is whole too, as a version and as a bare checkpoint.
+    board = evaluate_checkpoints([version.uri, child], episodes=2, tracking_uri=store)
+    assert board.to_pandas()["mean"].tolist() == [5, 5]
+
+
+def test_one_who_may_only_read_can_train_on(players, proxy, remote, name, tmp_path, caplog):
+    log_model(players.team(), registered_model_name=name, tracking_uri=proxy.url)
+    denied = Reply(403, "PERMISSION_DENIED")
+    proxy.rule = lambda request: denied if request.method == "POST" else None
+    config = warm_start(PPOConfig(), f"models:/{name}/1", tracking_uri=proxy.url)
+    assert config.warm_start_from == f"models:/{name}/1"
+    assert "cannot be tagged" in "".join(warnings(caplog))
+
+
+def test_a_callback_that_replaces_ours_is_reported(players):
+    config = warm_start(PPOConfig(), players.team())
+    assert config_problems(config.to_dict(), metric=None) == []
+    config.callbacks(on_algorithm_init=print)
+    assert "starts from scratch" in config_problems(config.to_dict(), metric=None)[0]
+
+
+class Counting(PPO):
+    """Each iteration adds 1 to a weight, and so the weight tells the whole history."""
+
+    def training_step(self):
+        if self.iteration == 2 and not (mark := Path(self.config.marks, self.trial_id)).exists():
+            mark.touch()
+            os._exit(1)
+        bias = self.learner_group._learner.module["default_policy"].pi.net.mlp[0].bias
+        bias.data[0] += 1
+
+    def step(self):
+        result = super().step()
+        bias = self.learner_group._learner.module["default_policy"].pi.net.mlp[0].bias
+        return result | {"weight": bias[0].item(), "score": self.config.lr}
+
+
+@pytest.mark.slow
+def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
+    ray_session, store, client, tmp_path
+):
+    register(save(ppo(Guesses).debugging(seed=5), tmp_path / "parent"), store)
+    first = load_model("models:/base/1", tracking_uri=store).module.pi.net.mlp[0].bias[0].item()
+    config = ppo(Guesses).training(lr=tune.grid_search([1e-4, 1e-3]))
+    config.marks = str(tmp_path)
+    warm_start(config, "models:/base/1", tracking_uri=store)
+    (tmp_path / "mlruns").rename(tmp_path / "out of reach")
+    pbt = PopulationBasedTraining(
+        perturbation_interval=2, hyperparam_mutations={"lr": [1e-4, 1e-3]}, synch=True
+    )
+    results = tuner(
+        Counting,
+        config,
+        MLflowRLCallback(store, metric="score", **OFFLINE),
+        tune.TuneConfig(metric="score", mode="max", scheduler=pbt),
+        stop={"training_iteration": 4},
+        failure_config=tune.FailureConfig(max_failures=1),
+        checkpoint_config=tune.CheckpointConfig(checkpoint_frequency=1),
+    ).fit()
+    assert not results.errors
+    for result in results:
+        table = result.metrics_dataframe
+        np.testing.assert_allclose(table.weight - table.training_iteration, first, atol=1e-5)
+    send(Path("journals"))
+    tags = [run.data.tags for run in runs(client)]
+    assert [each["warm_start_from"] for each in tags] == ["models:/base/1"] * 2
+    assert all("failures" in each for each in tags) and any("pbt_donor" in each for each in tags)
+    assert runs(client, kind="sweep")[0].data.tags["warm_start_from"] == "models:/base/1"
