@@ -57,7 +57,10 @@ class EnvChooser:
             )
         self._given = self._look_up(env) if isinstance(env, str) else (env, fingerprint(env))
         if env is not None and self._given[0] is None:
-            raise ArgumentError(f"No env is known as {env!r}. {_HOW_TO_GIVE_AN_ENV}")
+            raise ArgumentError(
+                f"No env is known as {env!r}. {_HOW_TO_GIVE_AN_ENV} Without env=, a model plays "
+                "the one that it carries."
+            )
         self._packed: dict[str, str] = {}  # By env, the first code that was to make it
         self._notices = Notices()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ class Parcel:
     def size(self) -> int:
         return sum(map(len, self.files.values()))
 
-    @property
+    @cached_property
     def code(self) -> Code:
         return Code.among(self.files)
 

@@ -53,4 +53,6 @@ def warn_of_differences(code: Code, imported: Mapping[str, object] | None = None
 
 def _differs(file: Path, content: bytes) -> bool:
     """Git may have changed the ends of its lines."""
-    return file.is_file() and file.read_bytes().splitlines() != content.splitlines()
+    return (
+        file.is_file() and file.read_bytes().rstrip().splitlines() != content.rstrip().splitlines()
+    )

@@ -149,7 +149,7 @@ class Packer:
                 f"There seems to be a secret in {listed(found, 20)}. {effect}. Read the secret "
                 f"from an environment variable, or end the line with `# {ALLOWANCE}`."
             )
-        return {name: data for name, data in files.items() if not places[name]}
+        return {name: _uploadable(name, data) for name, data in files.items() if not places[name]}
 
 
 def _finder(inherited: Code) -> Callable[[str], list[Path]]:
@@ -162,6 +162,11 @@ def _finder(inherited: Code) -> Callable[[str], list[Path]]:
         return first or own + last
 
     return partial(places, folder_of(inherited) if inherited else None)
+
+
+def _uploadable(name: str, content: bytes) -> bytes:
+    """MLflow sends an empty file as a chunked request, at which some proxies hang."""
+    return content or (b"\n" if name.endswith(".py") else b"")
 
 
 def _is_source(path: str, file: Path) -> bool:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -53,16 +54,24 @@ class Reach:
         else:
             self.sources[path] = file
             package = module if path.endswith("/__init__.py") else module.rpartition(".")[0]
-            with suppress(SyntaxError, ValueError, RecursionError):
-                nodes = list(_running(ast.parse(self.read(file))))
-                constants = (node.value for node in nodes if isinstance(node, ast.Constant))
-                self.texts[path] = {text for text in constants if isinstance(text, str)}
-                yield from imports_in(nodes, package)
-                yield from named_modules(self.texts[path])
+            imports, self.texts[path] = _scan(self.read(file), package)
+            yield from imports
 
     @property
     def needed(self) -> list[str]:
         return sorted(map(module_of, self.sources))
+
+
+@lru_cache(2000)  # Each trial of a sweep, and each model of an evaluation, has the same files.
+def _scan(source: bytes, package: str) -> tuple[list[str], set[str]]:
+    """The modules that a source may import, and its literals."""
+    try:
+        nodes = list(_running(ast.parse(source)))
+    except (SyntaxError, ValueError, RecursionError):
+        return [], set()
+    constants = (node.value for node in nodes if isinstance(node, ast.Constant))
+    texts = {text for text in constants if isinstance(text, str)}
+    return [*imports_in(nodes, package), *named_modules(texts)], texts
 
 
 def _running(tree: ast.AST) -> Iterator[ast.AST]:

@@ -6,6 +6,7 @@ class, so its path and its state stay as they are.
 """
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,8 @@ from rl_tracking._secrets import masked
 from rl_tracking.errors import CheckpointError
 from rl_tracking.rllib import WARM_START, as_list, is_driver
 from rl_tracking.warm._source import Source
+
+_PATIENCE_S = 600
 
 
 class WarmStart:
@@ -51,8 +54,11 @@ class WarmStart:
             self._has_tried = True
             self._parent = self._read(self._source)
         if self._parent is not None:
-            # A reference that is pickled like this keeps its object until this process ends.
-            reference, context = cloudpickle.dumps(ray.put(self._parent)), ray.get_runtime_context()
+            # Pickled on its own, a reference keeps its object until this process ends. In this
+            # thread, Ray would count it as a part of the task that it may be pickling.
+            with ThreadPoolExecutor(1) as thread:
+                reference = thread.submit(lambda: cloudpickle.dumps(ray.put(self._parent))).result()
+            context = ray.get_runtime_context()
             self._shipped = context.get_node_id(), context.get_job_id(), reference
 
     def _is_shipped(self) -> bool:
@@ -77,7 +83,7 @@ class WarmStart:
             return self._read(replace(self._source, location=uri))
         if self._parent is None and self._shipped and self._is_shipped():
             with suppress(ray.exceptions.RayError):
-                return bytes(ray.get(cloudpickle.loads(self._shipped[2])))
+                return bytes(ray.get(cloudpickle.loads(self._shipped[2]), timeout=_PATIENCE_S))
         return self._parent or self._read(self._source)
 
     def __call__(self, *, algorithm: Any, **_: Any) -> None:

@@ -15,7 +15,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from rl_tracking import ArgumentError, load_model, warm_start
 from tests.support.acting_checkpoints import ppo, save, small, team
-from tests.support.acting_envs import VECTOR, Diary
+from tests.support.acting_envs import STEPS, VECTOR, Diary
 from tests.support.sweeps import warnings
 
 FAR = {"observations": spaces.Box(995, 1005, (3,), np.float32), "actions": VECTOR}
@@ -50,17 +50,17 @@ def first_steps(runner):
     """What a runner's env saw and got, when it acts greedily and its filter stays as it is."""
     for connector in runner._env_to_module.connectors:
         connector._update_stats = False
-    runner.sample(num_timesteps=6, explore=False)
+    runner.sample(num_timesteps=STEPS, explore=False)
     for connector in runner._env_to_module.connectors:
         connector._update_stats = True
-    return runner.env.unwrapped.envs[0].unwrapped.entries[:6]
+    return runner.env.unwrapped.envs[0].unwrapped.entries[-STEPS:]
 
 
 def assert_acts_as(checkpoint, *groups):
     policy = load_model(checkpoint)
     for group in groups:
         for steps in group.foreach_env_runner(first_steps):
-            assert len(steps) == 6
+            assert len(steps) == STEPS
             for _, observation, _, action in steps:
                 expected = policy.predict(observation)[0]
                 tree.map_structure(
@@ -92,10 +92,13 @@ def test_ppo_with_a_filter_acts_as_its_parent_and_learns_at_its_own_rate(parent,
     assert warm_start(config, parent) is config
     algo = build(config)
     assert_acts_as(parent, algo.env_runner_group, algo.eval_env_runner_group)
-    assert updates(algo) == {1}
+    assert updates(algo) == {2}
     before, result = learner_state(algo)["rl_module"], algo.train()
-    assert (result["training_iteration"], result["num_env_steps_sampled_lifetime"]) == (1, 48)
-    assert min(updates(algo)) > 1 and set(rates(algo).values()) == {0}
+    assert (result["training_iteration"], result["num_env_steps_sampled_lifetime"]) == (
+        1,
+        48 + STEPS,
+    )
+    assert min(updates(algo)) > 2 and set(rates(algo).values()) == {0}
     assert_same(learner_state(algo)["rl_module"], before)
     assert warnings(caplog) == []
 
@@ -108,7 +111,7 @@ def test_remote_runners_and_learners_start_from_it_and_count_its_filter_once(par
     config = filtered().env_runners(num_env_runners=2, create_local_env_runner=False)
     algo = build(warm_start(config.learners(num_learners=1).training(lr=1e-6), parent))
     assert_acts_as(parent, algo.env_runner_group)
-    assert set(rates(algo).values()) == {1e-6} and updates(algo) == {1}
+    assert set(rates(algo).values()) == {1e-6} and updates(algo) == {2}
     before = seen(algo.env_to_module_connector.get_state())
     algo.train()
     assert before > 40 and 40 < seen(algo.env_to_module_connector.get_state()) - before < 70
@@ -155,7 +158,7 @@ def test_the_optimizer_can_start_anew(parent, build):
 
 
 def test_another_algorithm_with_the_same_network_gets_targets_from_it(parent, build):
-    algo = build(warm_start(small(APPOConfig(), Diary, FAR), parent))
+    algo = build(warm_start(small(APPOConfig(), Diary, FAR).learners(num_learners=0), parent))
     assert_acts_as(parent, algo.env_runner_group)
     pairs = algo.learner_group._learner.module["default_policy"].get_target_network_pairs()
     for main, target in pairs:
