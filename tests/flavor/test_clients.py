@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ import numpy as np
 import pytest
 import requests
 
-from rl_tracking import load_model, save_model
+from rl_tracking import load_model, log_model, save_model
 from tests.support.acting_checkpoints import ppo, save
 from tests.support.acting_envs import STEPS, VECTOR, Diary, Signs
 
@@ -36,22 +37,34 @@ def test_stable_baselines_evaluates_a_policy(players, tmp_path):
 
 
 @pytest.mark.slow
-def test_mlflow_serves_actions_over_http(players, tmp_path):
-    save_model(players.skilled(tmp_path / "perfect", 1.0), "model")
+@pytest.mark.timeout(1200)
+def test_mlflow_serves_a_version_with_packed_code(project, store):
+    """With ENV_MANAGER=virtualenv, MLflow builds its environment. That takes pyenv, and minutes."""
+    project.write(f"{project.name}/habit.py", "import pettingzoo\nBIAS = [0, 0, 100]")
+    log_model(project.checkpoint(), registered_model_name="served", tracking_uri=store)
+    shutil.rmtree(project.folder)
+    manager, env = (
+        os.environ.get("ENV_MANAGER", "local"),
+        {"MLFLOW_TRACKING_URI": store, "PYTHONPATH": ""},
+    )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    command = f"-m mlflow models serve -m model --env-manager local -h 127.0.0.1 -p {port}"
-    server = subprocess.Popen([sys.executable, *command.split()], start_new_session=True)
+    command = f"-m mlflow models serve -m models:/served/1 --env-manager {manager} -h 127.0.0.1"
+    server = subprocess.Popen(
+        [sys.executable, *command.split(), "-p", str(port)],
+        env=os.environ | env,
+        start_new_session=True,
+    )
     try:
         while server.poll() is None and not _answers(f"http://127.0.0.1:{port}/ping"):
             time.sleep(0.3)
         reply = requests.post(
-            f"http://127.0.0.1:{port}/invocations", json={"inputs": [[2, 0], [-1, 5], [0.5, -3]]}
+            f"http://127.0.0.1:{port}/invocations", json={"inputs": [[1, 0], [0.5, -1]]}
         )
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.wait()
-    assert reply.json() == {"predictions": [1, 0, 1]}
+    assert reply.json() == {"predictions": [2, 2]}
 
 
 @pytest.mark.slow

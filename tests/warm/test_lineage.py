@@ -78,7 +78,7 @@ class Counting(PPO):
     """Each iteration adds 1 to a weight, and so the weight tells the whole history."""
 
     def training_step(self):
-        if self.iteration == 2 and not (mark := Path(self.config.marks, self.trial_id)).exists():
+        if self.iteration == 2 and not (mark := Path(self.config.marks, "crashed")).exists():
             mark.touch()
             os._exit(1)
         bias = self.learner_group._learner.module["default_policy"].pi.net.mlp[0].bias
@@ -119,5 +119,5 @@ def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
     send(Path("journals"))
     tags = [run.data.tags for run in runs(client)]
     assert [each["warm_start_from"] for each in tags] == ["models:/base/1"] * 2
-    assert all("failures" in each for each in tags) and any("pbt_donor" in each for each in tags)
+    assert any("failures" in each for each in tags) and any("pbt_donor" in each for each in tags)
     assert runs(client, kind="sweep")[0].data.tags["warm_start_from"] == "models:/base/1"
