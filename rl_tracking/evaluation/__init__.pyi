@@ -1,5 +1,4 @@
 from ._crew import Crew as Crew
-from ._envs import is_registered_here as is_registered_here
 from ._jobs import evaluate_checkpoints as evaluate_checkpoints
 from ._jobs import select_best as select_best
 from ._leaderboard import Leaderboard as Leaderboard

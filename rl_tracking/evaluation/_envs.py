@@ -15,7 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._fingerprint import fingerprint
-from rl_tracking.packing import Code, PackedEnv, comes_with_gymnasium, is_local
+from rl_tracking.packing import Code, is_local, is_registered_here
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
 from rl_tracking.results import PlainConfig, evaluation_env, merged
 from rl_tracking.rllib import copied, registered_env
@@ -73,12 +73,10 @@ class EnvChooser:
             return EnvChoice(self._name, self._given[0], inherits, self._given[1])
         if name is None:  # Pickled by value, so the checkpoint's own digest covers its code.
             return EnvChoice("", None, True, "")
-        maker, mark = self._look_up(name)
-        # A factory that was registered under one of Gymnasium's ids is not that env.
-        packed = code.envs.get(name)
-        if packed and not is_registered_here(name):
-            maker, mark = packed, ""
-        if code and (maker is None or maker is packed):
+        packed = code.envs.get(name)  # It may have replaced one of Gymnasium's ids.
+        is_packed = packed and not is_registered_here(name)
+        maker, mark = (packed, "") if is_packed else self._look_up(name)
+        if code and (maker is None or is_packed):
             self._warn_if_envs_differ(name, code)
         return EnvChoice(name, maker, True, mark)
 
@@ -176,14 +174,6 @@ def _from_tune(name: str) -> Any:
     if not is_shown:
         _notices.warn("this release of Ray hides tune.register_env's envs; pass env= a factory")
     return factory
-
-
-def is_registered_here(name: str) -> bool:
-    """Whether this program has registered a name itself, and not only through a warm start."""
-    factory = _from_tune(name)
-    if isinstance(factory, PackedEnv):
-        return factory.is_local
-    return bool(factory or (name in gymnasium.registry and not comes_with_gymnasium(name)))
 
 
 def _from_gymnasium(name: str) -> Any:

@@ -2,7 +2,7 @@ from ._code import CODE_FOLDER as CODE_FOLDER
 from ._code import Code as Code
 from ._code import is_code_file as is_code_file
 from ._envs import PackedEnv as PackedEnv
-from ._envs import comes_with_gymnasium as comes_with_gymnasium
+from ._envs import is_registered_here as is_registered_here
 from ._explicit import CodePaths as CodePaths
 from ._explicit import SaveCode as SaveCode
 from ._explicit import checked_code_paths as checked_code_paths

@@ -2,11 +2,16 @@
 
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from rl_tracking.rllib import ignoring_registrations, registered_env
+
+_from_models: dict[str, Any] = {}  # The Gymnasium specs that models have registered
 
 
 @dataclass(frozen=True)
@@ -21,23 +26,52 @@ class PackedEnv:
     def __call__(self, config: Any) -> Any:
         import gymnasium
 
-        # Importing the factory may register them. Another model may mean another env by an id.
         factory = pickle.loads(self.factory) if self.factory else None
-        specs = {env_id: pickle.loads(spec) for env_id, spec in self.specs.items()}
-        lent = {env_id: spec for env_id, spec in specs.items() if env_id not in gymnasium.registry}
-        gymnasium.registry.update(lent)
-        try:
-            return factory(config) if factory else gymnasium.make(self.name, **config)
-        finally:
-            for env_id, spec in lent.items():
-                if gymnasium.registry.get(env_id) is spec:
-                    del gymnasium.registry[env_id]
+        for env_id, pickled in self.specs.items():
+            spec = pickle.loads(pickled)  # First, since a module of the user's may register it.
+            if not _is_users_id(env_id):
+                gymnasium.registry[env_id] = _from_models[env_id] = spec
+        return factory(config) if factory else gymnasium.make(self.name, **config)
+
+
+def is_registered_here(name: str) -> bool:
+    """Whether this program has registered a name itself, and not only through a model."""
+    with suppress(ImportError):  # A model's `code_paths` have registered it, in a worker.
+        if factory := registered_env(name)[0]:
+            return factory.is_local if isinstance(factory, PackedEnv) else True
+    return _is_users_id(name)
+
+
+def _is_users_id(env_id: str) -> bool:
+    """Whether this program has registered a Gymnasium id, and not Gymnasium or some model."""
+    spec = _registry().get(env_id)
+    return bool(spec and spec is not _from_models.get(env_id) and not comes_with_gymnasium(env_id))
+
+
+@contextmanager
+def sparing_registrations(envs: Collection[PackedEnv]) -> Iterator[None]:
+    """While a model's module is imported, keep it from taking the names of the model's envs.
+
+    It would replace the user's fix, or answer for the next model. Tune's registry is shared by all
+    processes of a job.
+    """
+    ids = {env_id for env in envs for env_id in env.specs}
+    users = {env_id: _registry()[env_id] for env_id in ids if _is_users_id(env_id)}
+    try:
+        with ignoring_registrations({env.name for env in envs if env.factory}):
+            yield
+    finally:
+        _from_models.update({each: _registry().get(each) for each in ids - users.keys()})
+        _registry().update(users)
+
+
+def _registry() -> dict[str, Any]:
+    return getattr(sys.modules.get("gymnasium"), "registry", {})
 
 
 def gymnasium_specs(texts: Iterable[str]) -> dict[str, Any]:
     """The registered specs whose ids are among some texts. An id may follow `module:`."""
-    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-    ids = {text.rpartition(":")[2] for text in texts}
+    registry, ids = _registry(), {text.rpartition(":")[2] for text in texts}
     return {env_id: registry[env_id] for env_id in sorted(ids) if env_id in registry}
 
 

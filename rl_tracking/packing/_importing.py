@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from types import ModuleType
@@ -22,6 +22,7 @@ from filelock import FileLock
 
 from rl_tracking._files import write_files
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
+from rl_tracking.packing._envs import PackedEnv, sparing_registrations
 from rl_tracking.packing._places import MODEL_CODE_PREFIX, file_of, finders, is_users, places_in
 from rl_tracking.packing._references import carried_files
 
@@ -41,6 +42,7 @@ class _Unpacked:
         self.explicit = _with_parents(code.sources(CODE_FOLDER))
         self.packed = _with_parents(code.sources(PACKED_FOLDER))
         self.modules = self.explicit | self.packed
+        self.envs = list(code.envs.values())
         self.rivals: list[_Unpacked] = []
         self._entry = str(self.folder / CODE_FOLDER) if code.inside(CODE_FOLDER) else None
         self._waiting: dict[str, ModuleType] = {}
@@ -73,6 +75,16 @@ _active: list[_Unpacked] = []
 _swapping = threading.RLock()
 
 
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, path: str, envs: list[PackedEnv]) -> None:
+        super().__init__(name, path)
+        self._envs = envs
+
+    def exec_module(self, module: ModuleType) -> None:
+        with sparing_registrations(self._envs):
+            super().exec_module(module)
+
+
 class _Fallback:
     """Finds a packed module if no other finder has it. It is asked first, to overrule a folder
     that merely has the name of a package."""
@@ -86,11 +98,12 @@ class _Fallback:
             return None
         others = (finder.find_spec(name, path) for finder in finders() if finder is not cls)
         own: ModuleSpec | None = next(filter(None, others), None)
-        if own and own.origin:
+        if own and own.origin and not own.origin.startswith(str(code.folder)):
             return own
         folder = code.folder / PACKED_FOLDER
         if located := file_of(name, places_in(folder, name.partition(".")[0])):
-            return spec_from_file_location(name, located[1])
+            loader = _Loader(name, str(located[1]), code.envs)
+            return spec_from_file_location(name, located[1], loader=loader)
         namespace = ModuleSpec(name, None, is_package=True)
         namespace.submodule_search_locations = [str(folder.joinpath(*name.split(".")))]
         return own or namespace

@@ -7,6 +7,7 @@ from typing import Any
 from rl_tracking import evaluation
 from rl_tracking._secrets import MASK
 from rl_tracking.delivery import shell_command
+from rl_tracking.packing import is_registered_here
 from rl_tracking.playoff._lines import flags_of
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
@@ -59,7 +60,7 @@ def _how_to_finish(ending: Ending, terms: evaluation.PlayoffTerms, options: Trac
     arguments += flags_of(values | options.plain_uris)
     env = terms.env or ending.top.ranking.env
     is_packed = options.save_code and not terms.env
-    if isinstance(env, str) and not is_packed and evaluation.is_registered_here(env):
+    if isinstance(env, str) and not is_packed and is_registered_here(env):
         return f"register {env!r} and then run: from rl_tracking.cli import main; main({arguments})"
     return f"run: {shell_command(*arguments)}"
 

@@ -12,6 +12,8 @@ from typing import Any
 from rl_tracking.errors import CheckpointError
 from rl_tracking.packing import CodeCarrier
 
+_BY_VALUE = "<script>"
+
 
 class Absent:
     """Stands in for a class or function that was not imported, and for whatever is built of it."""
@@ -36,7 +38,7 @@ def _stand_in(module: str, name: str) -> type[Absent]:
 
 def absent_name(value: Any, classes_only: bool = False) -> str | None:
     """The import path that `value` stands in for, or None if it is the real thing."""
-    if classes_only and not isinstance(value, type):
+    if classes_only and (not isinstance(value, type) or value.__module__ == _BY_VALUE):
         return None
     kind = value if isinstance(value, type) else type(value)
     return f"{kind.__module__}.{kind.__name__}" if issubclass(kind, Absent) else None
@@ -91,6 +93,8 @@ class _SpacesOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if module.startswith(("gymnasium.spaces.", "numpy.")) or module in ("numpy", "collections"):
             return super().find_class(module, name)
+        if name == "_make_skeleton_class":  # A script's own class, which may have instances here.
+            return lambda _, name, *rest: _stand_in(_BY_VALUE, name)
         return _stand_in(module, name)
 
 

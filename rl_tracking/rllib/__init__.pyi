@@ -19,6 +19,7 @@ from ._ray_internals import bare_inference_of as bare_inference_of
 from ._ray_internals import call_in_trial as call_in_trial
 from ._ray_internals import freeze_filter as freeze_filter
 from ._ray_internals import has_lost_its_learners as has_lost_its_learners
+from ._ray_internals import ignoring_registrations as ignoring_registrations
 from ._ray_internals import is_driver as is_driver
 from ._ray_internals import pickled_env as pickled_env
 from ._ray_internals import pipelines_of as pipelines_of

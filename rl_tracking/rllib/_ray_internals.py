@@ -4,8 +4,10 @@ It is used in trials, runners and evaluation workers, and imports neither RLlib 
 """
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 # PPO, APPO and IMPALA append a step to each chunk to bootstrap from, and then set this flag.
@@ -96,3 +98,25 @@ def pickled_env(name: str) -> bytes | None:
     if pickled is None and module._internal_kv_initialized():
         pickled = module._internal_kv_get(module._make_key(envs.prefix, module.ENV_CREATOR, name))
     return pickled
+
+
+@contextmanager
+def ignoring_registrations(names: Collection[str]) -> Iterator[None]:
+    """Have `tune.register_env` do nothing for some names."""
+    if names:
+        import_module("ray.tune.registry")
+    module, envs = _tunes_registry()
+    if not names or envs is None:
+        yield
+        return
+    register = envs.register
+
+    def register_others(category: str, key: str, value: Any) -> None:
+        if category != module.ENV_CREATOR or key not in names:
+            register(category, key, value)
+
+    envs.register = register_others
+    try:
+        yield
+    finally:
+        envs.register = register

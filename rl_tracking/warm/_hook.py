@@ -103,8 +103,8 @@ class WarmStart:
     def _retire(self, config: Any, uri: str) -> None:
         """Leave the config, so that the run's checkpoints open without the parent."""
 
-        def warm_start_done(**_):  # type: ignore[no-untyped-def]
-            pass
+        def warm_start_done(*, algorithm, **_):  # type: ignore[no-untyped-def]
+            vars(algorithm.config)[WARM_START] = None  # Another one is being built of this config.
 
         setattr(warm_start_done, WARM_START, uri)
         hooks = as_list(config.callbacks_on_algorithm_init)

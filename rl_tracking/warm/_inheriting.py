@@ -6,7 +6,14 @@ from typing import Any
 
 from ray import cloudpickle, tune
 
-from rl_tracking.packing import Code, CodeCarrier, PackedEnv, is_local, with_local_edits
+from rl_tracking.packing import (
+    Code,
+    CodeCarrier,
+    PackedEnv,
+    is_local,
+    is_registered_here,
+    with_local_edits,
+)
 from rl_tracking.policy import absent_name
 from rl_tracking.results import evaluation_overrides, is_multi_agent, merged
 from rl_tracking.rllib import pickled_env, registered_env
@@ -59,12 +66,8 @@ def _inner_specs(spec: Any) -> list[Any]:
 
 def lend_code(config: Any, code: Code) -> None:
     """Let every process of the run make the parent's env, and import what only its model has."""
-    import gymnasium
-
     for name, env in code.envs.items():
-        own, _ = registered_env(name)
-        is_known = own and not (isinstance(own, PackedEnv) and not own.is_local)
-        if not is_known and (env.factory or name not in gymnasium.registry):
+        if not is_registered_here(name):
             tune.register_env(name, env)
     # The new API stack ignores this setting. It is unpickled before those that may name the code.
     lent = dict(config.extra_python_environs_for_worker)

@@ -1,5 +1,6 @@
 """Which code a model runs."""
 
+import importlib
 import pickle
 import sys
 
@@ -73,6 +74,42 @@ def test_an_env_travels_however_it_was_named(project, way):
     del registry[env_id]
     assert returns([model]) == [4]
     registry.pop(env_id, None)
+
+
+@pytest.mark.parametrize("registry_of", ["tune", "gymnasium"])
+def test_a_package_that_registers_its_env_replaces_neither_a_fix_nor_another_models(
+    projects, registry_of
+):
+    models = []
+    for steps in (2, 3):
+        author = projects()
+        config, name = author.config(), f"{author.name}-v0"
+        function = "tune.register_env" if registry_of == "tune" else "gymnasium.register"
+        author.write(
+            f"{author.name}/envs/__init__.py",
+            "import gymnasium\nfrom ray import tune\nfrom .shop import Shop\n"
+            f"{function}({name!r}, lambda config=None: Shop(steps={steps}))",
+        )
+        importlib.reload(sys.modules[f"{author.name}.envs"])
+        author.env = name
+        models.append(author.model(config.environment(name)))
+        registry.pop(name, None)
+    assert returns(models) == returns(models, resume=False) == [2, 3]
+
+    load_model(models[0])
+    shop = importlib.import_module(f"{author.name}.envs.shop").Shop
+    (tune.register_env if registry_of == "tune" else register)(
+        name, lambda config=None: shop(steps=7)
+    )
+    assert returns(models) == [7, 7]
+    registry.pop(name, None)
+
+
+def test_a_scripts_own_objects_in_the_env_config_are_no_obstacle(project):
+    scope = {"__name__": "__main__"}
+    exec("class Level:\n  def __init__(self): self.size = 3", scope)
+    config = project.config().environment(env_config={"level": scope["Level"]()})
+    assert returns([project.model(config)]) == [5]
 
 
 def test_a_module_that_can_be_imported_wins_with_a_warning_if_it_differs(project, caplog):
