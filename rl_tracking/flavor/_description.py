@@ -20,6 +20,7 @@ from rl_tracking.policy import (
     read_spaces_only,
 )
 from rl_tracking.results import is_multi_agent, module_ids, trained_modules
+from rl_tracking.rllib import WARM_START
 
 TRAINED_TAG = "trained_modules"
 _RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")
@@ -29,18 +30,20 @@ _PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other"
 def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
     """JSON-able facts for `write_metadata`. It is quick, and never raises."""
     kind: Kind = "other"
-    signature, trained = None, None
+    signature, trained, parent = None, None, None
     try:
         kind = kind_of(Path(checkpoint_dir))
         if kind == "new-stack":
             signature = _signature(Path(checkpoint_dir))
             trained = _trained(Path(checkpoint_dir))
+            parent = _parent(Path(checkpoint_dir))
     except Exception:
         logger.debug("No signature for %s", checkpoint_dir, exc_info=True)
     return {
         "kind": kind,
         "signature": signature,
         **({} if trained is None else {"trained_modules": trained}),
+        **({} if parent is None else {WARM_START: parent}),
         "python": platform.python_version(),
         "requirements": [_pinned(package) for package in _PACKAGES[kind]],
     }
@@ -48,8 +51,19 @@ def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
 
 def tags_of(description: Mapping[str, Any]) -> dict[str, str]:
     """The tags that a version gets from its checkpoint's description."""
-    trained = description.get("trained_modules")
-    return {TRAINED_TAG: shortened(storable(", ".join(trained)), 1000)} if trained else {}
+    texts = {
+        TRAINED_TAG: ", ".join(description.get("trained_modules") or ()),
+        WARM_START: description.get(WARM_START),
+    }
+    return {tag: shortened(storable(text), 1000) for tag, text in texts.items() if text}
+
+
+def _parent(checkpoint: Path) -> str | None:
+    """What it has trained on from. A warm start that took place leaves a function of this name."""
+    if b"warm_start_done" not in (checkpoint / CONSTRUCTOR).read_bytes():
+        return None
+    parent = read_settings(checkpoint, read_spaces_only).get(WARM_START)
+    return parent if isinstance(parent, str) else None
 
 
 def _trained(checkpoint: Path) -> list[str] | None:

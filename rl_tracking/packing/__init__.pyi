@@ -1,3 +1,5 @@
+from ._carrier import CodeCarrier as CodeCarrier
+from ._carrier import inherited_code as inherited_code
 from ._code import CODE_FOLDER as CODE_FOLDER
 from ._code import Code as Code
 from ._code import is_code_file as is_code_file
@@ -7,9 +9,7 @@ from ._explicit import CodePaths as CodePaths
 from ._explicit import SaveCode as SaveCode
 from ._explicit import checked_code_paths as checked_code_paths
 from ._explicit import read_code_paths as read_code_paths
-from ._importing import CodeCarrier as CodeCarrier
 from ._importing import borrowed_modules as borrowed_modules
-from ._importing import inherited_code as inherited_code
 from ._importing import install as install
 from ._importing import using as using
 from ._local import is_local as is_local

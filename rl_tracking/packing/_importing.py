@@ -24,7 +24,6 @@ from rl_tracking._files import write_files
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
 from rl_tracking.packing._envs import PackedEnv, sparing_registrations
 from rl_tracking.packing._places import MODEL_CODE_PREFIX, file_of, finders, is_users, places_in
-from rl_tracking.packing._references import carried_files
 
 _LOCK_FILE = "in-use.lock"
 
@@ -197,33 +196,3 @@ def borrowed_modules(code: Code, needed: Callable[[], Iterable[str]]) -> list[st
     others = [each for each in _active if each is not _unpacked.get(code.key)]
     names = sorted(needed()) if others else []
     return [name for name in names if any(each.owns(sys.modules.get(name)) for each in others)]
-
-
-class CodeCarrier:
-    """Installs code wherever it is unpickled, so that what is pickled after it can be found.
-
-    Checkpoints hold it, so its path and its state stay as they are.
-    """
-
-    def __init__(self, code: Code) -> None:
-        self.code = code
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"files": self.code.files}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.code = Code(state["files"])
-        install(self.code)
-
-    def __deepcopy__(self, memo: object) -> "CodeCarrier":
-        return self
-
-    def __repr__(self) -> str:
-        return f"<model code {self.code.key[:8]}>"
-
-
-def inherited_code(config: bytes) -> Code:
-    """The code that a warm start has put into a config, from that config's pickle."""
-    with suppress(Exception):  # Whoever loads a damaged config says so.
-        return Code(carried_files(config, CodeCarrier))
-    return Code({})

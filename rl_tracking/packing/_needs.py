@@ -1,7 +1,7 @@
 """What a checkpoint needs besides its files: modules, registered envs and data."""
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from rl_tracking.rllib import pickled_env
 class Needs:
     """The modules and the registered envs that a checkpoint leads to."""
 
-    def __init__(self, pickles: Pickles, reach: Reach) -> None:
+    def __init__(self, pickles: Pickles, reach: Reach, inherited: Mapping[str, PackedEnv]) -> None:
+        self._inherited = inherited
         self.reach, self.texts = reach, set[str]()
         self._required, self._secret_envs = set[str](), list[str]()
         references = references_of(pickles)
@@ -46,9 +47,11 @@ class Needs:
         return not is_refused
 
     def _factory(self, name: str) -> PackedEnv:
-        env = PackedEnv(name, pickled_env(name) or b"")
+        env = PackedEnv(name, pickled_env(name) or b"", is_local=True)
         if PackedEnv.__module__.encode() in env.factory[:100]:  # A warm start has registered it.
             env = pickle.loads(env.factory)
+        if not (env.is_local and env.factory):  # A later warm start may have taken the name.
+            env = self._inherited.get(name, env)
         for pickled in filter(None, [env.factory, *env.specs.values()]):
             self._admits(name, pickled)
         return env

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from rl_tracking._files import Files
 from rl_tracking._text import listed
+from rl_tracking.packing._carrier import inherited_code
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code, module_of
-from rl_tracking.packing._importing import folder_of, inherited_code
+from rl_tracking.packing._importing import folder_of
 from rl_tracking.packing._leaks import ALLOWANCE, secret_in_file
 from rl_tracking.packing._needs import Needs, data_files, package_of
 from rl_tracking.packing._places import files_of, is_users, places_in, places_of
@@ -33,6 +34,9 @@ class Pack:
     code: Code = field(default_factory=lambda: Code({}))
     requirements: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    handed_down: list[str] = field(
+        default_factory=list
+    )  # The `code_paths` of a warm start's parent
 
     @property
     def announcement(self) -> str | None:
@@ -41,6 +45,7 @@ class Pack:
         packages = sorted({name.partition("/")[0] for name in files})
         size = f"{len(files)} file(s), {-(-sum(map(len, files.values())) // 1000):,} kB"
         parts = [f"the sources of {listed(packages)} ({size})"] if files else []
+        parts += [f"their parent's {listed(self.handed_down)}"] if self.handed_down else []
         parts += [f"how the env {name!r} is made" for name in self.code.envs]
         if not parts:
             return None
@@ -74,14 +79,16 @@ class Packer:
 
     def pack(self, pickles: Pickles) -> Pack:
         inherited = inherited_code(pickles.config if self._finds_needed else b"")
-        pack, explicit = Pack(), inherited.inside(CODE_FOLDER)
+        explicit = inherited.inside(CODE_FOLDER)
+        pack = Pack(handed_down=sorted({name.partition("/")[0] for name in explicit}))
         effect = _KEPT if self._trusts_explicit else _LEFT_OUT
         clean = self._without_secrets(self.explicit, pack, effect)
         explicit |= self.explicit if self._trusts_explicit else clean
         pack.code = Code({f"{CODE_FOLDER}/{name}": data for name, data in explicit.items()})
         if self._finds_needed:
             try:
-                self._add_needed(pack, Needs(pickles, Reach(_finder(inherited), self._read)))
+                reach = Reach(_finder(inherited), self._read)
+                self._add_needed(pack, Needs(pickles, reach, inherited.envs))
             except Exception as error:
                 pack.warnings.append(
                     f"The code that the model needs could not be found ({type(error).__name__}: "

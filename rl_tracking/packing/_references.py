@@ -4,6 +4,7 @@ import dis
 import io
 import pickle
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +15,7 @@ _SETTINGS = (
     *("policies_to_train", "_rl_module_spec", "_model_config", "_env_to_module_connector"),
     "_module_to_env_connector",
 )
+_PICKLE_STARTS = (b"\x80\x04\x95", b"\x80\x05\x95")
 _INSTRUMENT = "rl_tracking_options"
 
 
@@ -121,6 +123,10 @@ def _attributes(config: Any) -> Mapping[Any, Any]:
 def _note(value: Any, found: References) -> None:
     if isinstance(value, str):
         found.texts.add(value)
+    elif isinstance(value, bytes) and value.startswith(_PICKLE_STARTS):  # A warm start's env
+        with suppress(Exception):
+            for inner in _within(_graph(value)):
+                _note(inner, found)
     elif isinstance(value, dict):
         pairs = value.items()
         found.values |= {(k, v) for k, v in pairs if isinstance(k, str) and isinstance(v, str)}

@@ -25,6 +25,8 @@ from ._ray_internals import pickled_env as pickled_env
 from ._ray_internals import pipelines_of as pipelines_of
 from ._ray_internals import registered_env as registered_env
 from ._shaping import shape_rewards as shape_rewards
+from ._shaping import with_connectors as with_connectors
+from ._shaping import without_shaping as without_shaping
 from ._videos import encode_video as encode_video
 from ._videos import finish_videos as finish_videos
 from ._videos import require_encoder as require_encoder

@@ -6,7 +6,7 @@ Checkpoints hold the config, and with it this module's name and `_ShapedPipeline
 from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import signature
 from typing import Any
 
@@ -52,11 +52,21 @@ def shape_rewards(config: Config, func: Shaper) -> Config:
     before, is_shown = learner_connector_of(config)
     if not is_shown:
         Notices().warn("shape_rewards replaces any learner connector on this release of Ray.")
-    if isinstance(before, _ShapedPipeline):
-        before = before.users_connectors
+    before = without_shaping(before)
     moved = "learner_connector" in signature(config.learners).parameters  # It has not in Ray 2.52.
     (config.learners if moved else config.training)(learner_connector=_ShapedPipeline(func, before))
     return config
+
+
+def without_shaping(connector: Any) -> Any:
+    """A config's learner connector, without what `shape_rewards` has added."""
+    return connector.users_connectors if isinstance(connector, _ShapedPipeline) else connector
+
+
+def with_connectors(connector: Any, others: Any) -> Any:
+    """`others` in place of a config's learner connector. Its reward shaping stays."""
+    is_shaped = isinstance(connector, _ShapedPipeline)
+    return replace(connector, users_connectors=others) if is_shaped else others
 
 
 @dataclass

@@ -17,6 +17,7 @@ from rl_tracking.delivery import (
     ranking_key,
 )
 from rl_tracking.registry import safe_model_name
+from rl_tracking.rllib import WARM_START
 from rl_tracking.scores import GAME_TAG, Objective, Score, Tag, best_scores, is_better
 from rl_tracking.store import DESCRIPTION_TAG
 from rl_tracking.tracker._options import TrackingOptions
@@ -144,7 +145,9 @@ class TopK:
     ) -> Register:
         key = checkpoint.key(score)
         if checkpoint.run not in self._descriptions:
-            self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
+            found = self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
+            if WARM_START in found and WARM_START not in checkpoint.tags:  # Inside a function
+                self._sink.append(Annotate(checkpoint.run, {WARM_START: found[WARM_START]}))
         description = self._descriptions[checkpoint.run]
         if self._packer and (pack := self._packer.pack_for(checkpoint, staged)):
             description = description | {PACK_KEY: pack}

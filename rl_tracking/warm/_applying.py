@@ -30,8 +30,8 @@ def start_from(algorithm: Any, parent: Parent, uri: str) -> None:
         with suppress(Exception):  # Nobody gets the algorithm, to stop its actors.
             algorithm.cleanup()
         raise ArgumentError(
-            f"This config cannot train on from {uri}. {' '.join(errors)} Use the env, the "
-            "model_config and the connectors that it has: warm_start fills in those that are unset."
+            f"This config cannot train on from {uri}. {' '.join(errors)} Give the config the "
+            "same. An env, module, model_config or connector that is unset is the version's."
         )
     for warning in misfits.warnings + of_networks.warnings:
         logger.warning("rl_tracking: Training on from %s. %s", uri, warning)

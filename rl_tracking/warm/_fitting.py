@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rl_tracking._text import listed
 from rl_tracking.policy import leaves
-from rl_tracking.warm._parent import Network, layers_of
+from rl_tracking.warm._parent import Network, layers_of, recipe_of
 
 
 @dataclass
@@ -74,3 +74,13 @@ def network_misfits(theirs: Network, module: Any, optional: set[str]) -> Iterato
     for name, layers in layers_of(module).items():
         if theirs.layers.get(name, layers) != layers:
             yield f"its {name} has the layers {theirs.layers[name]}, and this one's has {layers}"
+
+
+def likely_causes(theirs: Network, module: Any) -> str:
+    """The settings in which two networks differ, as a sentence."""
+    ours = recipe_of(module)
+    names = [name for name, value in theirs.recipe.items() if ours.get(name, value) != value]
+    if "class" in names:
+        return f" It is a {theirs.recipe['class']}, and this one a {ours['class']}."
+    causes = [f"{name}={theirs.recipe[name]} (here {ours[name]})" for name in names]
+    return f" It has {listed(causes)}." if causes else ""

@@ -4,51 +4,47 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from ray import cloudpickle, tune
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rl_tracking.packing import (
-    Code,
-    CodeCarrier,
-    PackedEnv,
-    is_local,
-    is_registered_here,
-    with_local_edits,
-)
 from rl_tracking.policy import absent_name
-from rl_tracking.results import evaluation_overrides, is_multi_agent, merged
-from rl_tracking.rllib import pickled_env, registered_env
+from rl_tracking.results import is_multi_agent, merged
+from rl_tracking.rllib import with_connectors, without_shaping
 
-# Settings, by the names that users know them under
-_INHERITED = {
-    "the module": "_rl_module_spec",
-    "model_config": "_model_config",
-    "env_to_module_connector": "_env_to_module_connector",
-    "module_to_env_connector": "_module_to_env_connector",
-    "learner_connector": "_learner_connector",
-}
+_LEARNER_CONNECTOR = "_learner_connector"
+_NETWORK = (
+    "_rl_module_spec",
+    "_model_config",
+    "_env_to_module_connector",
+    "_module_to_env_connector",
+)
 _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train")
 
 
 def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list[str]:
     """Set what decides the network and the env, where `config` does not. Returns what was set."""
-    settings, taken = vars(config), []
-    groups = dict(_INHERITED)
-    if not looks_back or settings["_env_to_module_connector"]:
-        del groups["learner_connector"]  # It is then about learning, as reward shaping is.
-    if settings["_rl_module_spec"]:
-        del groups["model_config"]
-    if is_multi_agent(parent) and not is_multi_agent(settings):
-        settings |= {name: parent[name] for name in _MULTI_AGENT if not absent_name(parent[name])}
-        taken.append("the multi-agent setup")
-    for label, name in groups.items():
-        if not settings[name] and parent.get(name) and not absent_name(parent[name]):
-            settings[name] = _without_load_paths(deepcopy(parent[name]))
-            taken.append(label)
-    if config.env is None and parent.get("env") and not absent_name(parent["env"]):
+    settings, taken, names = vars(config), [], list(_NETWORK)
+    if config.env is None and _is_there(parent.get("env")):
         config.env = parent["env"]
         config.env_config = merged(parent.get("env_config") or {}, config.env_config)
-        taken.insert(0, "the env")
-    return taken
+        taken.append("env")
+    if settings["_rl_module_spec"]:
+        names.remove("_model_config")
+    # Frame stacking has a second half in the learner. Reward shaping is no part of the policy.
+    second_half = without_shaping(parent.get(_LEARNER_CONNECTOR)) if looks_back else None
+    own = settings["_env_to_module_connector"] or without_shaping(settings[_LEARNER_CONNECTOR])
+    if _is_there(second_half) and not own:
+        settings[_LEARNER_CONNECTOR] = with_connectors(settings[_LEARNER_CONNECTOR], second_half)
+        taken.append(_LEARNER_CONNECTOR)
+    unset = [name for name in names if not settings[name] and _is_there(parent.get(name))]
+    if is_multi_agent(parent) and not is_multi_agent(settings):
+        defaults = vars(AlgorithmConfig()) | {"policies": settings["policies"]}
+        unset += [n for n in _MULTI_AGENT if settings[n] is defaults[n] and _is_there(parent[n])]
+    settings |= {name: _without_load_paths(deepcopy(parent[name])) for name in unset}
+    return [name.lstrip("_") for name in taken + unset]
+
+
+def _is_there(value: Any) -> bool:
+    return bool(value) and not absent_name(value)
 
 
 def _without_load_paths(spec: Any) -> Any:
@@ -62,31 +58,3 @@ def _without_load_paths(spec: Any) -> Any:
 def _inner_specs(spec: Any) -> list[Any]:
     inner = getattr(spec, "rl_module_specs", None)
     return list(inner.values()) if isinstance(inner, Mapping) else [inner]
-
-
-def lend_code(config: Any, code: Code) -> None:
-    """Let every process of the run make the parent's env, and import what only its model has."""
-    for name, env in code.envs.items():
-        if not is_registered_here(name):
-            tune.register_env(name, env)
-    # The new API stack ignores this setting. It is unpickled before those that may name the code.
-    lent = dict(config.extra_python_environs_for_worker)
-    lent.pop("rl_tracking_code", None)
-    if not is_local(code):
-        code = with_local_edits(code)
-        if isinstance(config.env, type):
-            name = config.env.__name__
-            code = code.with_index({name: PackedEnv(name, cloudpickle.dumps(config.env))})
-            tune.register_env(name, code.envs[name])
-            config.env = name
-        for played in (config.env, evaluation_overrides(vars(config)).get("env")):
-            _defer_unpickling(played)
-        lent["rl_tracking_code"] = CodeCarrier(code)
-    config.extra_python_environs_for_worker = lent
-
-
-def _defer_unpickling(name: Any) -> None:
-    """An env runner gets the env's factory before the config, which has the code."""
-    pickled = pickled_env(name) if isinstance(name, str) else None
-    if pickled and not isinstance(registered_env(name)[0], PackedEnv):
-        tune.register_env(name, PackedEnv(name, pickled, is_local=True))

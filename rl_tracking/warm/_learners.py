@@ -7,7 +7,7 @@ import torch
 import tree
 
 from rl_tracking._text import listed
-from rl_tracking.warm._fitting import Misfits, network_misfits
+from rl_tracking.warm._fitting import Misfits, likely_causes, network_misfits
 from rl_tracking.warm._parent import Parent
 
 
@@ -24,7 +24,8 @@ def start_learner(learner: Any, parent: Parent) -> Misfits:
     for name in shared:
         network, module = parent.networks[name], modules[name]
         if misfit := next(network_misfits(network, module, _target_weights(module)), None):
-            misfits.errors.append(f"The networks of {name!r} differ: {misfit}.")
+            causes = likely_causes(network, module)
+            misfits.errors.append(f"The networks of {name!r} differ: {misfit}.{causes}")
     for name in () if misfits.errors else shared:
         weights = parent.networks[name].weights
         modules[name].set_state(weights)

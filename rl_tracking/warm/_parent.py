@@ -11,6 +11,7 @@ from ray.rllib.utils.filter import RunningStat
 
 from rl_tracking.packing import Code
 from rl_tracking.policy import MODULES, load_inference, read_settings, read_state
+from rl_tracking.results import PlainConfig
 
 PIPELINES = ("env_to_module_connector", "module_to_env_connector")
 _SCALING = ("normalize_actions", "clip_actions")
@@ -23,6 +24,7 @@ class Network:
     weights: dict[str, Any]
     acting: frozenset[str]  # The names of the weights that choose actions
     layers: dict[str, list[str]]
+    recipe: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ def read_parent(checkpoint: Path, code: Code, *, with_optimizer: bool) -> Parent
         own = acting.get(folder.name) or torch.nn.Module()  # A learner's own module does not act.
         weights = read_state(folder, "module_state")
         names = frozenset(own.state_dict()).intersection(weights)
-        networks[folder.name] = Network(weights, names, layers_of(own))
+        networks[folder.name] = Network(weights, names, layers_of(own), recipe_of(own))
     learner = read_state((checkpoint / MODULES).parent, "state") if with_optimizer else {}
     return Parent(
         networks,
@@ -65,6 +67,13 @@ def layers_of(module: Any) -> dict[str, list[str]]:
         for name, part in module.named_modules()
         if isinstance(part, torch.nn.Sequential)
     }
+
+
+def recipe_of(module: Any) -> dict[str, str]:
+    """A module's class and settings as text. Some come from the algorithm, as DQN's `dueling`."""
+    settings = getattr(module, "model_config", None)
+    texts = PlainConfig(settings if isinstance(settings, Mapping) else {}).data.items()
+    return {"class": type(module).__name__} | {name: repr(value) for name, value in texts}
 
 
 def states_of(pipeline: Any) -> dict[str, Any]:

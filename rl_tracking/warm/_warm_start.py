@@ -13,7 +13,8 @@ from rl_tracking._validation import checked
 from rl_tracking.policy import read_settings
 from rl_tracking.rllib import WARM_START, as_list, require_editable
 from rl_tracking.warm._hook import WarmStart
-from rl_tracking.warm._inheriting import inherit, lend_code
+from rl_tracking.warm._inheriting import inherit
+from rl_tracking.warm._lending import lend_code
 from rl_tracking.warm._parent import read_parent
 from rl_tracking.warm._source import Source
 
@@ -64,6 +65,6 @@ def warm_start(
         on_algorithm_init=[WarmStart(source, optimizer, cloudpickle.dumps(parent)), *others]
     )
     setattr(config, WARM_START, source.name)
-    unset = f" From it come {', '.join(taken)}, which the config left unset." if taken else ""
-    say(f"Training starts from {source.name}.{unset}")
+    unset = f" It gives what the config left unset: {', '.join(taken)}." if taken else ""
+    say(f"New trials start from {source.name}.{unset}")
     return config

@@ -58,11 +58,29 @@ rl_tracking.warm_start(config.env_runners(num_env_runners=1), uri, **uris)
 print("trained", sweep("second", confirm={"budget": 10, "timeout": 120, "max_concurrent": 1}))
 print("confirmed", rl_tracking.list_models("second", **uris).eval_mean[0])
 
+
+
+def fail_at_first(**_):
+    assert pathlib.Path(__file__ + ".restored").exists()
+
+
+config = config.copy().env_runners(num_env_runners=0).training(lr=0.0)
+config.callbacks(on_train_result=fail_at_first)
+run = tune.RunConfig("third", __file__ + ".tune", stop={"training_iteration": 1}, verbose=0)
+assert tune.Tuner("PPO", param_space=config, run_config=run).fit().errors
+
 # Only this process can import the fix.
 pathlib.Path("fix").mkdir()
 pathlib.Path("fix/lab_rules.py").write_text("PAY = 7")
 sys.path.append("fix")
 print("fixed", evaluated("models:/second/Staging"))
+"""
+RESTORE = """
+open(__file__ + ".restored", "w").close()
+(result,) = tune.Tuner.restore(__file__ + ".tune/third", "PPO", restart_errored=True).fit()
+child = rl_tracking.load_model(result.checkpoint).module
+parent = rl_tracking.load_model("models:/first/1", tracking_uri=store).module
+print("restored", child.layer.weight.equal(parent.layer.weight))
 """
 
 
@@ -92,3 +110,4 @@ def test_a_version_loads_evaluates_and_trains_on_from_mlflow_alone(server, tmp_p
     for line in ("evaluated [10.0]", "acted 2", "trained 10.0", "confirmed 10.0", "fixed [70.0]"):
         assert line in done.stdout
     assert "other code than" in done.stderr and "training goes on" not in done.stderr
+    assert "restored True" in run(tmp_path / "colleague", RESTORE, server).stdout

@@ -136,14 +136,17 @@ def test_the_advice_for_a_registered_env_finishes_it_in_a_new_process(store, cap
     assert staged_arm(store) == 1
 
 
-def test_it_speaks_twice_with_a_link_and_suggests_a_playoff(server, name, capsys, ray_session):
+def test_it_says_where_runs_go_what_is_uploaded_and_what_is_staged(
+    server, name, capsys, ray_session
+):
     uri = server.replace("://", "://ann:hunter22@")
     algo = pulling([1]).evaluation(evaluation_interval=None).build_algo()
     with start_run(algo, uri, experiment_name=name, journal_dir="journals") as run:
         run.log(algo.train())
     algo.stop()
     said = [line for line in capsys.readouterr().err.splitlines() if "rl_tracking: " in line]
-    first, staged, advice, load = said
+    first, code, staged, advice, load = said
+    assert "Models carry the sources of tests" in code
     assert first.endswith(f"{name!r} at {server}/#/experiments?experimentSearchFilter={name}")
     assert f"Staging of {name!r} is version 1" in staged and "with sampled actions" in staged
     assert "confirm=True" in advice

@@ -1,6 +1,7 @@
 """A warm start and the registry, in a plain loop and in a sweep."""
 
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from rl_tracking import (
     evaluate_checkpoints,
     load_model,
     log_model,
+    save_model,
     start_run,
     warm_start,
 )
@@ -23,7 +25,7 @@ from tests.support.acting_checkpoints import ppo, save
 from tests.support.acting_envs import Guesses
 from tests.support.journals import send
 from tests.support.proxy import Reply
-from tests.support.sweeps import runs, tuner, warnings
+from tests.support.sweeps import finish, open_tracker, runs, tuner, warnings
 
 OFFLINE = {"experiment_name": "toy", "journal_dir": "journals", "offline": True, "confirm": False}
 
@@ -38,9 +40,7 @@ def test_runs_name_the_version_and_pruning_spares_it(project, store, client, loc
         register(checkpoint, store)
     project.hide()
     client.set_registered_model_alias("base", "staging", "2")
-    bare = PPOConfig().env_runners(num_env_runners=0)
-    bare.training(train_batch_size_per_learner=20, minibatch_size=20, num_epochs=1)
-    algo = warm_start(bare, "models:/base/Staging", tracking_uri=store).build_algo()
+    algo = warm_start(bare(), "models:/base/Staging", tracking_uri=store).build_algo()
     client.delete_registered_model_alias("base", "staging")
     assert [version.number for version in surplus(read_versions(client, "base"), 0)] == [1, 3]
     with start_run(algo, store, **OFFLINE) as run:
@@ -121,3 +121,42 @@ def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
     assert [each["warm_start_from"] for each in tags] == ["models:/base/1"] * 2
     assert any("failures" in each for each in tags) and any("pbt_donor" in each for each in tags)
     assert runs(client, kind="sweep")[0].data.tags["warm_start_from"] == "models:/base/1"
+
+
+def bare():
+    config = PPOConfig().env_runners(num_env_runners=0)
+    return config.training(train_batch_size_per_learner=20, minibatch_size=20, num_epochs=1)
+
+
+@pytest.mark.parametrize("is_class", [True, False])
+def test_two_parents_with_one_env_name_each_give_their_own(
+    projects, local_worker, caplog, is_class
+):
+    models = []
+    for pay in (1, 100):
+        author = projects(pay=pay)
+        config = author.config()
+        shop = sys.modules[f"{author.name}.envs.shop"].Shop
+        models.append(author.model(config.environment(shop if is_class else author.env)))
+    steps = 4 if is_class else 5
+    configs = [warm_start(bare(), model) for model in models]
+    for pay, config in zip((1, 100), configs, strict=True):
+        algo = config.build_algo()
+        assert algo.train()["env_runners"]["episode_return_mean"] == pay * steps
+        save_model(algo.save_to_path(Path(f"child {pay}").absolute()), f"model {pay}")
+        algo.stop()
+    table = evaluate_checkpoints([models[0], "model 1"], episodes=2).to_pandas()
+    assert table["mean"].tolist() == [steps, steps] and warnings(caplog) == []
+
+
+def test_a_function_that_trains_on_gives_its_run_and_version_the_tag(players, store, client):
+    register(players.team(), store)
+    algo = warm_start(bare(), "models:/base/1", tracking_uri=store).build_algo()
+    tracker = open_tracker(store, metric="score")
+    tracker.log_result("a", {"training_iteration": 1, "score": 1})
+    tracker.add_checkpoint("a", algo.save_to_path)
+    finish(tracker)
+    send(Path("journals"))
+    for tags in (runs(client)[0].data.tags, read_versions(client, "toy")[0].tags):
+        assert tags["warm_start_from"] == "models:/base/1"
+    assert algo.config.copy(copy_frozen=False).build_algo().config.warm_start_from is None

@@ -9,11 +9,14 @@ import tree
 from gymnasium import spaces
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
+from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 
-from rl_tracking import ArgumentError, load_model, warm_start
+from rl_tracking import ArgumentError, load_model, shape_rewards, warm_start
 from tests.support.acting_checkpoints import ppo, save, small, team
 from tests.support.acting_envs import STEPS, VECTOR, Diary
 from tests.support.sweeps import warnings
@@ -215,3 +218,34 @@ def test_bad_arguments_leave_the_config_as_it_was(parent):
     with pytest.raises(LookupError, match="no checkpoint at"):
         warm_start(config, "typo")
     assert config.callbacks_on_algorithm_init is None
+
+
+def test_the_users_own_multi_agent_settings_stay(players):
+    config = warm_start(PPOConfig().multi_agent(policies_to_train=["cold"]), players.team())
+    assert (set(config.policies), config.policies_to_train) == ({"warm", "cold"}, ["cold"])
+    config = warm_start(PPOConfig().multi_agent(policy_mapping_fn=max), players.team())
+    assert config.policy_mapping_fn is max
+
+
+def test_both_halves_of_frame_stacking_are_taken_and_reward_shaping_is_not(build, tmp_path):
+    config = ppo(Diary).env_runners(
+        env_to_module_connector=lambda *_: FrameStackingEnvToModule(num_frames=2)
+    )
+    config.learners(learner_connector=lambda *_: FrameStackingLearner(num_frames=2))
+    save(shape_rewards(config, lambda episode: 1 / 0), tmp_path / "stacked")
+    shaped = []
+
+    def shaper(episode):
+        return shaped.append(1) or episode.get_rewards()
+
+    build(warm_start(ppo(Diary), tmp_path / "stacked")).train()
+    build(warm_start(shape_rewards(ppo(Diary), shaper), tmp_path / "stacked")).train()
+    assert shaped
+
+
+def test_a_setting_of_the_algorithm_that_shapes_the_network_is_named(ray_session, tmp_path):
+    save(small(DQNConfig(), Diary).training(dueling=False), tmp_path / "dqn")
+    with pytest.raises(ArgumentError, match=r"It has dueling=False \(here True\)"):
+        warm_start(DQNConfig(), tmp_path / "dqn").build_algo()
+    with pytest.raises(ArgumentError, match="It is a DefaultDQNTorchRLModule"):
+        warm_start(ppo(Diary), tmp_path / "dqn").build_algo()
