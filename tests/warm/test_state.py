@@ -228,7 +228,8 @@ def test_the_users_own_multi_agent_settings_stay(players):
 
 
 def test_both_halves_of_frame_stacking_are_taken_and_reward_shaping_is_not(build, tmp_path):
-    config = ppo(Diary).env_runners(
+    images = {"observations": spaces.Box(0, 1, (4, 4, 1))}
+    config = ppo(Diary, images, conv_filters=[[2, 2, 1]]).env_runners(
         env_to_module_connector=lambda *_: FrameStackingEnvToModule(num_frames=2)
     )
     config.learners(learner_connector=lambda *_: FrameStackingLearner(num_frames=2))
@@ -238,8 +239,13 @@ def test_both_halves_of_frame_stacking_are_taken_and_reward_shaping_is_not(build
     def shaper(episode):
         return shaped.append(1) or episode.get_rewards()
 
-    build(warm_start(ppo(Diary), tmp_path / "stacked")).train()
-    build(warm_start(shape_rewards(ppo(Diary), shaper), tmp_path / "stacked")).train()
+    build(warm_start(ppo(Diary, images, conv_filters=[[2, 2, 1]]), tmp_path / "stacked")).train()
+    build(
+        warm_start(
+            shape_rewards(ppo(Diary, images, conv_filters=[[2, 2, 1]]), shaper),
+            tmp_path / "stacked",
+        )
+    ).train()
     assert shaped
 
 
