@@ -1,7 +1,8 @@
 """What a checkpoint needs besides its files: modules, registered envs and data."""
 
 import pickle
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from rl_tracking.packing._references import Pickles, references_of
 from rl_tracking.packing._requirements import extras_for
 from rl_tracking.packing._sources import Reach, named_modules
 from rl_tracking.rllib import pickled_env
+
+_FINDS_ITSELF = re.compile(rb"__file__|importlib.*resources|pkgutil")
 
 
 class Needs:
@@ -99,22 +102,28 @@ def _is_namespace(module: str, reach: Reach) -> bool:
     return any(place.joinpath(*parts).is_dir() for place in reach.places(package))
 
 
-def data_files(
-    needs: Needs, needed: dict[str, Path], beside: dict[str, Path], given: set[str]
-) -> list[str]:
-    """The files other than sources that the needed sources or the pickles seem to name."""
-    with_sources = {file.parent for path, file in beside.items() if path.endswith(".py")}
-    data = {file.name: path for path, file in beside.items() if not path.endswith(".py")}
-    for path, file in beside.items():
-        if file.parent not in with_sources:
-            data[file.parent.name] = path.rpartition("/")[0]
-    found = set()
-    for path, texts in [("", needs.texts), *((p, needs.reach.texts.get(p, set())) for p in needed)]:
-        folder = needed[path].parent if path else Path()
-        for text in (text for text in texts if 3 < len(text) < 250 and "\n" not in text):
-            if path and (named := [data[part] for part in text.split("/") if part in data]):
-                found.add(named[-1])
-            elif Path(text).suffix not in ("", ".py") and Path(text).parts[0] not in given:
-                with suppress(OSError, ValueError):
-                    found.update(text for base in (folder, Path()) if (base / text).is_file())
+def data_files(needs: Needs, needed: Mapping[str, Path], beside: Collection[str]) -> list[str]:
+    """The files other than sources that the needed sources or the pickles seem to name.
+
+    `beside` are the paths of all files in the needed packages.
+    """
+    texts = needs.texts.union(*(needs.reach.texts[path] for path in needed))
+    found = {text for text in texts if _is_data_file(text, Path())}
+    with_sources = {path.rpartition("/")[0] for path in beside if path.endswith(".py")}
+    data = {path for path in beside if not path.endswith(".py")}
+    data |= {path.rpartition("/")[0] for path in data} - with_sources
+    for source, file in needed.items():
+        if _FINDS_ITSELF.search(needs.reach.read(file)):
+            own = needs.reach.texts[source]
+            found |= {text for text in own if _is_data_file(text, file.parent)}
+            words = {word for text in own for word in text.split("/")} | set(source.split("/"))
+            found |= {path for path in data if words.issuperset(path.split("/"))}
     return sorted(found)
+
+
+def _is_data_file(text: str, folder: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return (
+            len(text) < 250 and Path(text).suffix not in ("", ".py") and (folder / text).is_file()
+        )
+    return False

@@ -34,9 +34,7 @@ class Pack:
     code: Code = field(default_factory=lambda: Code({}))
     requirements: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    handed_down: list[str] = field(
-        default_factory=list
-    )  # The `code_paths` of a warm start's parent
+    handed_down: list[str] = field(default_factory=list)  # A warm start's parent's `code_paths`
 
     @property
     def announcement(self) -> str | None:
@@ -97,7 +95,7 @@ class Packer:
         return pack
 
     def _add_needed(self, pack: Pack, needs: Needs) -> None:
-        reach, given = needs.reach, {package_of(name) for name in pack.code.inside(CODE_FOLDER)}
+        reach, given = needs.reach, {package_of(name) for name in pack.code.sources(CODE_FOLDER)}
         needed = {
             path: file for path, file in reach.sources.items() if package_of(path) not in given
         }
@@ -113,7 +111,7 @@ class Packer:
             files |= self._without_secrets(part, pack, effect)
         pack.requirements, doubts = requirements_for(reach.installed)
         pack.warnings += [*needs.warnings(given), *doubts]
-        if data := data_files(needs, needed, beside, given):
+        if data := data_files(needs, needed, beside):
             pack.warnings.append(
                 f"The model's code or env_config names {listed(data)}, and only sources are "
                 "packed. If it needs that elsewhere, keep it in a package, find it by `__file__`, "

@@ -101,7 +101,10 @@ class WarmStart:
             start_from(algorithm, parent, uri)
 
     def _retire(self, config: Any, uri: str) -> None:
-        """Leave the config, so that the run's checkpoints open without the parent."""
+        """Leave the config, so that the run's checkpoints open without the parent.
+
+        The name of the function that stays tells `describe_checkpoint` that this took place.
+        """
 
         def warm_start_done(*, algorithm, **_):  # type: ignore[no-untyped-def]
             vars(algorithm.config)[WARM_START] = None  # Another one is being built of this config.

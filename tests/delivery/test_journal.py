@@ -10,8 +10,8 @@ from rl_tracking.delivery import _writer
 from rl_tracking.delivery._destination import with_password
 from rl_tracking.delivery._journal import Journal
 from tests.support.journals import drain, full_disk, send
+from tests.support.recorded import DATA
 from tests.support.sweeps import (
-    DATA,
     files_under,
     finish,
     history,

@@ -10,7 +10,8 @@ from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError
 from rl_tracking.importer._results import survey
 from rl_tracking.results._flatten import flatten
-from tests.support.sweeps import real_results, warnings
+from tests.support.recorded import real_results
+from tests.support.sweeps import warnings
 from tests.support.tune_folders import scored, write_trial
 
 

@@ -11,7 +11,8 @@ from click.testing import CliRunner
 from rl_tracking import learning_curves
 from rl_tracking.cli import main
 from rl_tracking.registry._versions import read_versions
-from tests.support.sweeps import history, real_results, runs, scores, snapshot, weights
+from tests.support.recorded import real_results
+from tests.support.sweeps import history, runs, scores, snapshot, weights
 from tests.support.tune_folders import EPOCH, run_import, scored, write_trial
 
 BY_SCORE = ("--metric", "score")

@@ -181,7 +181,9 @@ def test_sources_beyond_the_limit_are_named_and_the_needed_go_first(project, cap
 def test_the_author_is_warned_of_what_would_not_load_elsewhere(project, caplog):
     name = project.name
     project.write(f"{name}/levels/first.txt", "#..#")
-    project.write(f"{name}/envs/__init__.py", "LEVELS = 'levels'")
+    project.write(f"{name}/envs/__init__.py", "LEVELS = __file__, '../levels'")
+    project.write(f"{name}/results/old.txt", "")
+    project.write(f"{name}/habit.py", "BIAS, KEY = [0, 1, 0], 'results'")
     Path("prices.csv").write_text("1")
     checkpoint = project.checkpoint(project.config().environment(env_config={"at": "prices.csv"}))
     save_model(checkpoint, "model")
@@ -191,6 +193,10 @@ def test_the_author_is_warned_of_what_would_not_load_elsewhere(project, caplog):
     save_model(checkpoint, "whole", code_paths=[project.folder / name])
     assert packed(Path("whole"), project) == {"own_rules.py"} and "levels" not in caplog.text
     assert Path("whole/code", name, "levels/first.txt").exists()
+
+    Path(f"{name}.yaml").touch()  # It is no module of that name.
+    save_model(checkpoint, "settings", code_paths=[f"{name}.yaml"])
+    assert "own/network.py" in packed(Path("settings"), project)
 
     project.hide()
     save_model(checkpoint, "too late")

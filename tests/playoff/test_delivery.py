@@ -11,7 +11,8 @@ from rl_tracking import list_models
 from rl_tracking.delivery._journal import Journal, find_journals
 from tests.support.journals import drain
 from tests.support.proxy import INVALID, LOSE_REPLY
-from tests.support.sweeps import DATA, warnings, weights
+from tests.support.recorded import DATA
+from tests.support.sweeps import warnings, weights
 
 
 @pytest.fixture

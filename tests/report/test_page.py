@@ -10,8 +10,9 @@ from click.testing import CliRunner
 
 from rl_tracking.cli import main
 from tests.support.journals import send
+from tests.support.recorded import real_results
 from tests.support.report_data import HOSTILE
-from tests.support.sweeps import finish, open_tracker, real_results, report, trial
+from tests.support.sweeps import finish, open_tracker, report, trial
 
 
 def sections(store, experiment, *arguments):

@@ -5,7 +5,7 @@ import pytest
 from rl_tracking.results._flatten import Flattener
 from rl_tracking.results._metrics import fresh_metrics
 from rl_tracking.results._readings import env_steps, read_score
-from tests.support.sweeps import DATA, real_results
+from tests.support.recorded import DATA, real_results
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from tests.support.sweeps import DATA
+from tests.support.recorded import DATA
 
 SAMPLES = DATA / "released"
 

@@ -15,13 +15,6 @@ from rl_tracking.tracker._options import checked_options
 from rl_tracking.tracker._state import SweepState
 from rl_tracking.tracker._trial import Counters, TrialInfo
 
-DATA = Path(__file__).parent.parent / "data"
-
-
-def real_results(name):
-    lines = (DATA / "results" / f"{name}.jsonl").read_text().splitlines()
-    return [json.loads(line) for line in lines]
-
 
 def tuner(trainable, space, callback, tune_config=None, also=(), **run_options):
     from ray import tune

@@ -10,12 +10,12 @@ import pytest
 from rl_tracking import NotFoundError, list_models, promote
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import send
+from tests.support.recorded import real_results
 from tests.support.servers import wait_for
 from tests.support.sweeps import (
     finish,
     history,
     open_tracker,
-    real_results,
     report,
     report_scores,
     runs,
