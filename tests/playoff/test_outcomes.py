@@ -141,7 +141,10 @@ def test_a_confirmed_holder_waits_for_the_playoff_and_loses_only_to_a_better(
 @in_one_process
 def test_a_holder_that_luck_displaced_wins_its_stage_back(sweep, store, client):
     sweep([(10, 1.0)], confirm=False)
-    is_displaced = lambda: staged(store).score == 500  # noqa: E731
+
+    def is_displaced():  # During the move, no version may have both the alias and the stage.
+        return table(store).query("stage == 'Staging'").score.tolist() == [500]
+
     sweep([(500, 0.3), (400, 0.1)], offline=False, meanwhile=lambda _: until(is_displaced))
     assert (staged(store).version, staged(store).eval_mean, table(store).version[0]) == (1, 10, 1)
 

@@ -1,6 +1,7 @@
 """The one line around real RLlib, whose weights follow a script."""
 
 import logging
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from ray import tune
 
 from rl_tracking import MLflowRLCallback, list_models, start_run
+from tests.support.journals import command
 from tests.support.playoffs import (
     QUICK,
     Arms,
@@ -124,15 +126,27 @@ def test_without_ray_or_with_its_cpus_in_own_runners_a_plain_loop_uses_a_child(s
 
 
 @slow
-def test_the_advice_for_a_registered_env_finishes_it_in_a_new_process(store, caplog, ray_session):
+@pytest.mark.parametrize("save_code", ["needed", False])
+def test_the_advice_for_a_registered_env_finishes_it_in_a_new_process(
+    store, caplog, ray_session, save_code
+):
     tune.register_env("Arms", Arms)
     config = pulling([2, 1], level=1).environment("Arms")
-    loop(config, store, 2, confirm={"timeout": 0.1, "budget": 60, "env_config": {"level": 9}})
+    loop(
+        config,
+        store,
+        2,
+        confirm={"timeout": 0.1, "budget": 60, "env_config": {"level": 9}},
+        save_code=save_code,
+    )
     assert staged_arm(store) == 2
-    advice = warnings(caplog)[-1].partition("register 'Arms' and then run: ")[2]
-    registering = "from ray import tune; from tests.support.playoffs import Arms; "
-    registering += "tune.register_env('Arms', Arms); "
-    subprocess.run([sys.executable, "-c", registering + advice], check=True)
+    if save_code:
+        command(*shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2]))
+    else:
+        advice = warnings(caplog)[-1].partition("register 'Arms' and then run: ")[2]
+        registering = "from ray import tune; from tests.support.playoffs import Arms; "
+        registering += "tune.register_env('Arms', Arms); "
+        subprocess.run([sys.executable, "-c", registering + advice], check=True)
     assert staged_arm(store) == 1
 
 

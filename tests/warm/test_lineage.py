@@ -78,7 +78,7 @@ class Counting(PPO):
     """Each iteration adds 1 to a weight, and so the weight tells the whole history."""
 
     def training_step(self):
-        if self.iteration == 2 and not (mark := Path(self.config.marks, "crashed")).exists():
+        if self.iteration == 3 and not (mark := Path(self.config.marks, "crashed")).exists():
             mark.touch()
             os._exit(1)
         bias = self.learner_group._learner.module["default_policy"].pi.net.mlp[0].bias
@@ -101,7 +101,10 @@ def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
     warm_start(config, "models:/base/1", tracking_uri=store)
     (tmp_path / "mlruns").rename(tmp_path / "out of reach")
     pbt = PopulationBasedTraining(
-        perturbation_interval=2, hyperparam_mutations={"lr": [1e-4, 1e-3]}, synch=True
+        "training_iteration",
+        perturbation_interval=2,
+        hyperparam_mutations={"lr": [1e-4, 1e-3]},
+        synch=True,
     )
     results = tuner(
         Counting,
