@@ -7,11 +7,9 @@ import hashlib
 import sys
 from contextlib import suppress
 from functools import lru_cache
-from importlib.machinery import PathFinder
-from importlib.util import find_spec
 from pathlib import Path
 
-from rl_tracking.packing import is_users
+from rl_tracking.packing import file_of, is_users, places_of
 
 LoadedCode = dict[str, list[str]]  # By module: its file, and that file's hash
 
@@ -39,7 +37,8 @@ def _among(names: tuple[str, ...]) -> LoadedCode:
 
 def is_unchanged(name: str, file: str, hashed: str) -> bool:
     """Whether a module is as it was. A node may have had its file in another place."""
-    return _hash(_file_of(name) or file) == hashed
+    located = file_of(name, places_of(name.partition(".")[0]))
+    return _hash(str(located[1]) if located else file) == hashed
 
 
 def installed_packages() -> list[str]:
@@ -52,14 +51,3 @@ def _hash(file: str) -> str:
     with suppress(OSError):
         return hashlib.sha256(Path(file).read_bytes()).hexdigest()[:16]
     return ""
-
-
-def _file_of(name: str) -> str | None:
-    """Where an import would find a module. Nothing is imported."""
-    first, *rest = name.split(".")
-    with suppress(ImportError, ValueError, KeyError):
-        spec = find_spec(first)
-        for part in rest:
-            spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
-        return spec.origin if spec else None
-    return None

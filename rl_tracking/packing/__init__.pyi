@@ -17,8 +17,10 @@ from ._local import warn_of_differences as warn_of_differences
 from ._local import with_local_edits as with_local_edits
 from ._packer import Pack as Pack
 from ._packer import Packer as Packer
+from ._places import file_of as file_of
 from ._places import is_installed as is_installed
 from ._places import is_users as is_users
+from ._places import places_of as places_of
 from ._references import Pickles as Pickles
 from ._references import references_of as references_of
 from ._sources import imports_in as imports_in

@@ -98,17 +98,18 @@ class Code:
             for name, env in self._index.get("envs", {}).items()
         }
 
-    def with_index(self, envs: Mapping[str, PackedEnv], **lists: list[str]) -> "Code":
-        """The same code with more envs, and with `needed` or `requirements` replaced."""
+    def with_index(
+        self, envs: Mapping[str, PackedEnv], needed: list[str], requirements: list[str]
+    ) -> "Code":
         stored = {
             name: {
                 "factory": _text(env.factory),
                 "specs": {env_id: _text(spec) for env_id, spec in env.specs.items()},
             }
-            for name, env in {**self.envs, **envs}.items()
+            for name, env in envs.items()
         }
-        index = json.dumps(self._index | lists | {"envs": stored}, indent=1, sort_keys=True)
-        return Code(self.files | {INDEX: index.encode()})
+        index = {"envs": stored, "needed": needed, "requirements": requirements}
+        return Code(self.files | {INDEX: json.dumps(index, indent=1, sort_keys=True).encode()})
 
 
 def _text(pickled: bytes) -> str:

@@ -40,7 +40,8 @@ def start_from(algorithm: Any, parent: Parent, uri: str) -> None:
     weights = algorithm.learner_group.get_state(components="learner/rl_module", inference_only=True)
     _set_on_runners(algorithm, warm | weights["learner"])
     # RLlib merges the remote runners' filters into a restored one.
-    _before_a_restore(algorithm, lambda: _set_on_runners(algorithm, cold))
+    blank = {name: {each: own for each, own in cold[name].items() if own} for name in cold}
+    _before_a_restore(algorithm, lambda: _set_on_runners(algorithm, blank))
 
 
 def fail_unless_restored(algorithm: Any, error: RLTrackingError) -> None:
@@ -84,11 +85,6 @@ def _for_same_agents(theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, 
 
 def _set_on_runners(algorithm: Any, state: dict[str, Any]) -> None:
     """RLlib's own sync would merge first, and would not wait."""
-    state = {name: part for name, part in state.items() if name not in PIPELINES} | {
-        name: {connector: own for connector, own in state[name].items() if own}
-        for name in PIPELINES
-        if name in state
-    }
     for name, pipeline in _pipelines(algorithm).items():
         pipeline.set_state(deepcopy(state[name]))
     for group in filter(None, (algorithm.env_runner_group, algorithm.eval_env_runner_group)):

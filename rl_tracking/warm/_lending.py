@@ -28,10 +28,11 @@ def lend_code(config: Any, code: Code) -> None:
     # The new API stack ignores this setting. It is unpickled before those that may name the code.
     lent = {k: v for k, v in config.extra_python_environs_for_worker.items() if k != _KEY}
     envs = [name for name in code.envs if not is_registered_here(name)]
-    if envs or not is_local(code):
+    lacks_modules = not is_local(code)
+    if envs or lacks_modules:
         lent[_KEY] = CodeCarrier(with_local_edits(code), envs)
         lent[_KEY].unload(again=True)
-    if not is_local(code):
+    if lacks_modules:
         config.env = _deferred(config.env)
         if isinstance(overrides := evaluation_overrides(vars(config)), dict) and "env" in overrides:
             overrides["env"] = _deferred(overrides["env"])
