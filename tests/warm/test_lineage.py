@@ -83,11 +83,12 @@ class Counting(PPO):
             os._exit(1)
         bias = self.learner_group._learner.module["default_policy"].pi.net.mlp[0].bias
         bias.data[0] += 1
+        bias.data[1] += self.config.lr
 
     def step(self):
         result = super().step()
         bias = self.learner_group._learner.module["default_policy"].pi.net.mlp[0].bias
-        return result | {"weight": bias[0].item(), "score": self.config.lr}
+        return result | {"weight": bias[0].item(), "rates": bias[1].item(), "score": self.config.lr}
 
 
 @pytest.mark.slow
@@ -95,7 +96,9 @@ def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
     ray_session, store, client, tmp_path
 ):
     register(save(ppo(Guesses).debugging(seed=5), tmp_path / "parent"), store)
-    first = load_model("models:/base/1", tracking_uri=store).module.pi.net.mlp[0].bias[0].item()
+    first, second = (
+        load_model("models:/base/1", tracking_uri=store).module.pi.net.mlp[0].bias.tolist()
+    )
     config = ppo(Guesses).training(lr=tune.grid_search([1e-4, 1e-3]))
     config.marks = str(tmp_path)
     warm_start(config, "models:/base/1", tracking_uri=store)
@@ -119,10 +122,12 @@ def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
     for result in results:
         table = result.metrics_dataframe
         np.testing.assert_allclose(table.weight - table.training_iteration, first, atol=1e-5)
+        # The faster trial's rates sum to 2e-3 at the copy. Alone, the slower would end at 4e-4.
+        assert result.metrics["rates"] - second > 2e-3
     send(Path("journals"))
     tags = [run.data.tags for run in runs(client)]
     assert [each["warm_start_from"] for each in tags] == ["models:/base/1"] * 2
-    assert any("failures" in each for each in tags) and any("pbt_donor" in each for each in tags)
+    assert any("failures" in each for each in tags)
     assert runs(client, kind="sweep")[0].data.tags["warm_start_from"] == "models:/base/1"
 
 
