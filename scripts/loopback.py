@@ -23,6 +23,7 @@ def confine() -> None:
         AWS_EC2_METADATA_DISABLED="true",
         MLFLOW_DISABLE_TELEMETRY="true",
         MLFLOW_MODEL_CATALOG_URI="",
+        ORT_DISABLE_TELEMETRY="1",
         RAY_ADDRESS="local",  # Never join a cluster that another test, or the user, has running.
         RAY_USAGE_STATS_ENABLED="0",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # Despite its name, it binds 127.0.0.1 everywhere.

@@ -14,8 +14,9 @@ from rl_tracking.evaluation._episode import OPPONENT, Episode
 from rl_tracking.evaluation._options import Rules
 from rl_tracking.evaluation._players import Player, random_actions
 from rl_tracking.evaluation._rollout import core_of, measure
-from rl_tracking.policy import History, Inference, Lineup, Step, conform, episode_id
+from rl_tracking.policy import History, Inference, Lineup, Step, episode_id
 from rl_tracking.rllib import copied
+from rl_tracking.runtime import conform
 from rl_tracking.scores import outcome
 
 

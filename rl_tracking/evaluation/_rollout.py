@@ -14,8 +14,9 @@ from gymnasium import spaces
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._episode import Episode
 from rl_tracking.evaluation._options import Rules
-from rl_tracking.policy import History, Inference, Step, conform, leaves
+from rl_tracking.policy import History, Inference, Step
 from rl_tracking.rllib import copied
+from rl_tracking.runtime import conform, leaves
 
 
 class Playable(Protocol):
@@ -118,7 +119,7 @@ class _Solo:
         self.history = inference.begin(
             self._conform(observation), copied(info), f"seed{seed}", bool(rules.episode_metrics)
         )
-        self._keeps_steps = inference.remembers or bool(rules.episode_metrics)
+        self._keeps_steps = self.history.remembers
         # As in training, metrics see what the env gave and took, not what connectors made of it.
         self._record = None
         if rules.episode_metrics:

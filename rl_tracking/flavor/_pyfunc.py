@@ -8,7 +8,8 @@ import numpy as np
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.flavor._tensors import tensor_name
-from rl_tracking.policy import Policy, Route, assemble, follow, leaves, parse_module
+from rl_tracking.policy import Policy, parse_module
+from rl_tracking.runtime import Route, assemble, follow, leaves
 
 
 class PyfuncPolicy:

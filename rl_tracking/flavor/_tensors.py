@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rl_tracking.policy import Route, leaves
+from rl_tracking.runtime import Route, leaves
 
 
 def tensor_name(route: Route) -> str | None:

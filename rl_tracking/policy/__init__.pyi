@@ -26,9 +26,4 @@ from ._seating import blank_episode as blank_episode
 from ._seating import check_module as check_module
 from ._seating import episode_id as episode_id
 from ._seating import parse_module as parse_module
-from ._spaces import Route as Route
-from ._spaces import assemble as assemble
-from ._spaces import conform as conform
-from ._spaces import follow as follow
-from ._spaces import leaves as leaves
 from ._step import Step as Step

@@ -1,26 +1,23 @@
 """The acting half of RLlib's env runner: episodes in, actions out."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from copy import copy
 from pathlib import Path
 from typing import Any
 
 import torch
 from ray.rllib.connectors import env_to_module
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_tracking.packing import Code, CodeCarrier, using
-from rl_tracking.policy._fast_path import (
-    DEFAULT_CONNECTORS,
-    FastPath,
-    LatestStep,
-    LatestTurn,
-    MultiAgentFastPath,
-)
+from rl_tracking.policy._compiled import Runner
+from rl_tracking.policy._compiler import DEFAULT_CONNECTORS, FLATTEN, Compiler
+from rl_tracking.policy._fast_path import LatestStep, LatestTurn, act_alone, act_in_turns
 from rl_tracking.policy._history import History, MultiAgentHistory
 from rl_tracking.policy._layout import pipeline_parent
-from rl_tracking.policy._modules import load_module
+from rl_tracking.policy._modules import inference_method, load_module
 from rl_tracking.policy._parts import SplitHistory, act_in_parts
 from rl_tracking.policy._pickles import read_state
 from rl_tracking.policy._pipelines import (
@@ -30,15 +27,11 @@ from rl_tracking.policy._pipelines import (
     recipe_of_pipelines,
 )
 from rl_tracking.policy._seating import Lineup
-from rl_tracking.rllib import bare_inference_of
+from rl_tracking.runtime import Predictor
 
 _END_OF_ANY_SCHEDULE = 2**62
 # RLlib's connectors that look at nothing but the latest step.
-_FORGETFUL = {
-    *DEFAULT_CONNECTORS,
-    env_to_module.MeanStdFilter,
-    getattr(env_to_module.FlattenObservations, "func", env_to_module.FlattenObservations),
-}
+_FORGETFUL = {*DEFAULT_CONNECTORS, env_to_module.MeanStdFilter, FLATTEN}
 
 
 class Inference:
@@ -54,8 +47,7 @@ class Inference:
         """`only` leaves other modules out. Building pipelines is slow, so it may share `like`'s."""
         self._carrier = CodeCarrier(code) if code else None  # First, so that it is unpickled first
         self._recipe: bytes = recipe_of_pipelines(checkpoint) + (code.key.encode() if code else b"")
-        self._fast_paths: MultiAgentFastPath | None = None
-        if like and like._fast_paths and like._recipe == self._recipe:  # They have no state.
+        if like and like.is_fast and not like.compiler.filters and like._recipe == self._recipe:
             self.pipelines: tuple[Any, Any] = like.pipelines
         else:
             self.pipelines = load_pipelines(checkpoint)
@@ -63,21 +55,35 @@ class Inference:
         self._env_steps = _env_steps(checkpoint)
         self.multi_agent = first_mapping(self._env_to_module) is not None
         self.module = load_module(checkpoint, self.multi_agent, only)
-        self._infer = _inference_method(self.module)
+        self._infer = inference_method(self.module)
         self.observation_space = self._env_to_module.input_observation_space
         self.action_space = self._env_to_module.input_action_space
         connectors = [*self._env_to_module.connectors, *self._module_to_env.connectors]
         self.may_look_back = any(type(connector) not in _FORGETFUL for connector in connectors)
         # A multi-agent episode remembers which module each agent was given.
         self.remembers = bool(self.multi_agent or self.module.is_stateful() or self.may_look_back)
-        self._fast_path = FastPath.if_exact(
-            self.module, connectors, self.observation_space, self.action_space
-        )
+        spaces = {None: (self.observation_space, self.action_space)}
         if self.multi_agent:
             self.seating = load_seating(checkpoint, self._env_to_module, self.module)
-            spaces = self.seating.spaces
-            self._fast_paths = MultiAgentFastPath.if_exact(self.module, connectors, spaces)
-            self.seating.needs_aliases = self._fast_paths is None
+            spaces = dict(self.seating.spaces)
+        self.compiler: Compiler = Compiler(self.module, connectors, spaces, self._env_steps)
+        self.is_fast: bool = self.compiler.serves_all()
+        self.predictor: Predictor | None = None
+        if self.multi_agent:
+            self.seating.needs_aliases = not (self.is_fast and self.compiler.is_plain)
+        elif self.is_fast:
+            self._runner: Runner = self.compiler.runner()
+            self.predictor = Predictor(self._runner.signature, self._runner.run)
+
+    def through_connectors(self) -> "Inference":
+        """The same policy on the slow path, where RLlib's own connectors do the work."""
+        slow = copy(self)
+        slow.is_fast, slow.predictor = False, None
+        return slow
+
+    def own_code(self) -> AbstractContextManager[None]:
+        """Makes the model's code importable. A module may import more as it runs."""
+        return using(self._carrier.code if self._carrier else None)
 
     def begin(
         self,
@@ -90,11 +96,11 @@ class Inference:
         """Start an episode. `in_full` keeps an RLlib episode even where acting needs none."""
         spaces = self.observation_space, self.action_space
         if lineup is None:
-            if self._fast_path and not in_full:
+            if self.is_fast and not in_full:
                 return LatestStep(observation)
             return History(*spaces, observation, info, episode_id)
-        if self._fast_paths and lineup.mapping is None and not in_full:
-            return LatestTurn(lineup.modules, observation)
+        if self.is_fast and not in_full and self.seating.is_known_early(lineup.mapping):
+            return LatestTurn(lineup, observation, episode_id, self.compiler.remembers)
         agents = self.seating.spaces
         if not lineup.aliases and (lineup.mapping or len(lineup.modules) == len(agents)):
             return MultiAgentHistory(*spaces, observation, info, episode_id, lineup)
@@ -114,9 +120,7 @@ class Inference:
 
     def act(self, histories: Sequence[History], explore: bool) -> list[Any]:
         """The next action of each episode, as its env takes it, from one forward pass."""
-        if self._carrier is None:
-            return self._act(histories, explore)
-        with using(self._carrier.code):  # A module may import more as it runs.
+        with self.own_code():
             return self._act(histories, explore)
 
     def _act(self, histories: Sequence[History], explore: bool) -> list[Any]:
@@ -124,12 +128,10 @@ class Inference:
             groups = ([each for each in histories if type(each) is kind] for kind in kinds)
             by_id = {id(h): a for g in groups for h, a in zip(g, self.act(g, explore), strict=True)}
             return [by_id[id(history)] for history in histories]
-        if self._fast_path and isinstance(histories[0], LatestStep):
-            with torch.no_grad():
-                return self._fast_path.act(histories, self._forward, explore)
-        if self._fast_paths and isinstance(histories[0], LatestTurn):
-            with torch.no_grad():
-                return self._fast_paths.act(histories, self._forward_one, explore)
+        if isinstance(histories[0], LatestStep):
+            return act_alone(self._runner, histories, explore)
+        if isinstance(histories[0], LatestTurn):
+            return act_in_turns(self.compiler, histories, explore)
         if split := [each for each in histories if isinstance(each, SplitHistory)]:
             return act_in_parts(split, lambda parts: self.act(parts, explore))
         context = {
@@ -159,24 +161,12 @@ class Inference:
             return self.module.forward_exploration(batch, t=self._env_steps)
         return self._infer(batch)
 
-    def _forward_one(self, module: Any, batch: Any, explore: bool) -> Any:
-        if explore:
-            return module.forward_exploration(batch, t=self._env_steps)
-        return _inference_method(module)(batch)
-
 
 def _state_certainty(outputs: dict[str, Any]) -> None:
     """Set a greedy action's log-probability to 0. RLlib fails to sum it for Dict actions."""
     inputs = outputs.get(Columns.ACTION_DIST_INPUTS)
     if isinstance(inputs, torch.Tensor) and Columns.ACTIONS not in outputs:
         outputs.setdefault(Columns.ACTION_LOGP, torch.zeros(inputs.shape[:-1]))
-
-
-def _inference_method(module: Any) -> Any:
-    """The fastest method that infers. Our modules are in eval mode already."""
-    if type(module).forward_inference is TorchRLModule.forward_inference:
-        return bare_inference_of(module)
-    return module.forward_inference
 
 
 def _env_steps(checkpoint: Path) -> int:

@@ -8,10 +8,12 @@ from typing import Any
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._layout import CONSTRUCTOR, MODULES
 from rl_tracking.policy._pickles import read, read_state
+from rl_tracking.rllib import bare_inference_of
 
 _STATE = "module_state"
 
@@ -36,6 +38,13 @@ def load_module(checkpoint: Path, multi_agent: bool, only: Collection[str] | Non
     for module_id in specs:
         _restore(modules[module_id], root / module_id)
     return modules
+
+
+def inference_method(module: Any) -> Any:
+    """The fastest method that infers. Our modules are in eval mode already."""
+    if type(module).forward_inference is TorchRLModule.forward_inference:
+        return bare_inference_of(module)
+    return module.forward_inference
 
 
 def _build(stored: dict[str, Any], **overrides: Any) -> Any:

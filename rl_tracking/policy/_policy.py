@@ -5,13 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.policy._layout import require_new_stack, written_by
 from rl_tracking.policy._seating import ModuleChoice, check_module
-from rl_tracking.policy._spaces import conform, split, stack
 from rl_tracking.policy._step import Step
+from rl_tracking.runtime import EMPTY_BATCH, conform, per_row, split, stack, wrong_state
 
 if TYPE_CHECKING:
     from rl_tracking.packing import Code
@@ -89,20 +87,20 @@ class Policy:
             The action, ready for `env.step`, and the state for the next call. The state is None
             for a policy that remembers nothing.
         """
+        if predictor := self._inference.predictor:
+            with self._inference.own_code():
+                return predictor.predict(obs, state, episode_start, not deterministic, reward, info)
         observations, batched = self._split(obs)
         count = len(observations)
         if not count:
-            raise ArgumentError("The batch of observations is empty.")
-        starts = _per_row("episode_start", episode_start, count)
-        rewards = _per_row("reward", reward, count)
-        infos = _per_row("info", info, count)
+            raise ArgumentError(EMPTY_BATCH)
+        starts = per_row("episode_start", episode_start, count)
+        rewards = per_row("reward", reward, count)
+        infos = per_row("info", info, count)
         if state is None or not self._inference.remembers:
             starts = [True] * count
         elif not isinstance(state, _State) or len(state.histories) != count:
-            raise ArgumentError(
-                f"state must be None, or what predict() last returned for these {count} "
-                f"episode(s); got {state!r}."
-            )
+            raise wrong_state(state, count)
 
         histories = []
         for row, observation in enumerate(observations):
@@ -154,19 +152,6 @@ class Policy:
         return {
             agent: stack(self.action_space[agent], [row[agent] for row in actions]) for agent in obs
         }
-
-
-def _per_row(name: str, given: Any, count: int) -> list[Any]:
-    if isinstance(given, Mapping):  # A dict is one value, unless it holds batches by agent.
-        if name == "reward" and any(np.ndim(value) for value in given.values()):
-            columns = {agent: _per_row(name, value, count) for agent, value in given.items()}
-            return [{agent: columns[agent][row] for agent in columns} for row in range(count)]
-        return [given] * count
-    if np.ndim(given) == 0:
-        return [given] * count
-    if len(given) != count:
-        raise ArgumentError(f"{name} has {len(given)} entries for {count} observation(s).")
-    return list(given)
 
 
 def load_inference(

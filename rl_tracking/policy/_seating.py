@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,20 @@ def blank_episode(number: Any, mapping: AgentMapping) -> Any:
     return MultiAgentEpisode(episode_id(number), agent_to_module_mapping_fn=mapping)
 
 
+class IdOnly:
+    """Stands in for an episode, which is slow to make, while a mapping reads only its id."""
+
+    def __init__(self, id_: str, mapping: AgentMapping) -> None:
+        self.id_, self._mapping, self.episode = id_, mapping, None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # As `deepcopy` asks, before there are any attributes
+            raise AttributeError(name)
+        if self.episode is None:
+            self.episode = blank_episode(self.id_, self._mapping)
+        return getattr(self.episode, name)
+
+
 class Seating:
     """What a multi-agent checkpoint's mappings do with its modules."""
 
@@ -88,6 +103,7 @@ class Seating:
         self.needs_aliases = True  # Unless the connectors treat all agents alike
         self.spaces, self.modules, self.trained = spaces, modules, trained
         self.training, self.evaluation = training, evaluation or training
+        self._known_early: dict[bool, bool] = {}  # By whether the mapping is training's
 
     @cached_property
     def training_seats(self) -> Seats:
@@ -109,6 +125,19 @@ class Seating:
                     with suppress(Exception):  # It may read what only a real episode has.
                         counts[str(episode.module_for(agent))] += 1
         return seats
+
+    def is_known_early(self, mapping: AgentMapping | None) -> bool:
+        """Whether a mapping gives its seats without a look at what happens in the episode."""
+        if mapping is None:
+            return True
+        if (key := mapping is self.training) not in self._known_early:
+            episodes = [IdOnly(episode_id(number), mapping) for number in range(_FEWEST_DRAWS)]
+            self._known_early[key] = False
+            with _own_randomness(), suppress(Exception):
+                for episode, agent in product(episodes, self.spaces):
+                    mapping(agent, episode)
+                self._known_early[key] = all(each.episode is None for each in episodes)
+        return self._known_early[key]
 
     def for_acting(self, module: ModuleChoice) -> Lineup:
         """As loaded: the one trained module keeps each seat that training sometimes gave it."""

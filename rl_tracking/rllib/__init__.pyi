@@ -17,6 +17,7 @@ from ._options import MetricOptions as MetricOptions
 from ._options import instrument_options as instrument_options
 from ._ray_internals import bare_inference_of as bare_inference_of
 from ._ray_internals import call_in_trial as call_in_trial
+from ._ray_internals import flattening_of as flattening_of
 from ._ray_internals import freeze_filter as freeze_filter
 from ._ray_internals import has_lost_its_learners as has_lost_its_learners
 from ._ray_internals import ignoring_registrations as ignoring_registrations
@@ -24,6 +25,7 @@ from ._ray_internals import is_driver as is_driver
 from ._ray_internals import pickled_env as pickled_env
 from ._ray_internals import pipelines_of as pipelines_of
 from ._ray_internals import registered_env as registered_env
+from ._ray_internals import works_by_agent as works_by_agent
 from ._shaping import shape_rewards as shape_rewards
 from ._shaping import with_connectors as with_connectors
 from ._shaping import without_shaping as without_shaping

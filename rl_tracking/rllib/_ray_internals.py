@@ -45,6 +45,16 @@ def freeze_filter(connector: Any) -> bool:
     return is_known
 
 
+def works_by_agent(connector: Any) -> bool:
+    """Whether one of RLlib's observation connectors was made with `multi_agent=True`."""
+    return bool(connector._multi_agent)
+
+
+def flattening_of(connector: Any) -> tuple[Collection[Any] | None, Collection[Any]]:
+    """The agents that a FlattenObservations is limited to, and the keys that it leaves out."""
+    return connector._agent_ids, connector._keys_to_remove
+
+
 def syncs_runners_itself(config: Any) -> bool:
     """Whether an algorithm merges its runners' states as it goes, as asynchronous ones do."""
     return bool(config._dont_auto_sync_env_runner_states)

@@ -19,8 +19,8 @@ from ray.rllib.connectors.env_to_module import (
 )
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from rl_tracking.policy import _history, load_policy
-from rl_tracking.policy._spaces import stack
+from rl_tracking.policy import Policy, _history, load_policy
+from rl_tracking.runtime import stack
 from tests.support.acting_checkpoints import WEIGHTS, ppo, small, team
 from tests.support.acting_envs import STEPS, VECTOR, Diary, HandMade, TightFilter
 
@@ -195,7 +195,8 @@ def test_a_policy_without_memory_has_no_state(trained):
 )
 def test_an_endless_episode_is_cut_without_changing_actions(trained, name, monkeypatch):
     monkeypatch.setattr(_history, "_STEPS_KEPT", 4)
-    policy, diary, _ = trained(name)
+    fast, diary, _ = trained(name)
+    policy = Policy(fast._inference.through_connectors())
     assert_same(replay(policy, diary), taken(diary))
     state = None
     for _, observation, *_ in diary:

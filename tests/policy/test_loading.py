@@ -126,7 +126,7 @@ def test_multi_agent_acts_without_its_env_class_and_with_the_latest_mapping(
     algo.stop()
     monkeypatch.delattr(acting_envs, "TeamDiary")
     _, state = load_policy(tmp_path / "league").predict({"red": np.zeros(3)})
-    assert state.histories[0].episode.module_for("red") == "newcomer"
+    assert state.histories[0].module_for("red") == "newcomer"
 
 
 FILES = [WEIGHTS, f"{PIPELINE}/class_and_ctor_args.pkl", f"{PIPELINE}/MeanStdFilter/state.pkl"]

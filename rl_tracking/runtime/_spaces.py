@@ -1,25 +1,40 @@
-"""Values of nested Gymnasium spaces: checking them, and going between one and a batch."""
+"""Values of nested spaces: checking them, and going between one and a batch.
+
+A space is Gymnasium's, or dicts and tuples of anything that has a shape and a dtype.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
 
 Route = tuple[Any, ...]
 
 
+@dataclass(frozen=True)
+class Array:
+    """The shape and dtype of one row of a batch."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __repr__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+    def zeros(self, rows: int) -> Any:
+        return np.zeros((rows, *self.shape), self.dtype)
+
+
 def parts(space: Any) -> list[tuple[Any, Any]] | None:
     """The keys and subspaces of a Dict or Tuple; None for any other space."""
-    if isinstance(space, spaces.Dict):
-        return list(space.spaces.items())
-    if isinstance(space, spaces.Tuple):
-        return list(enumerate(space.spaces))
-    return None
+    if isinstance(space, Mapping):
+        return list(space.items())
+    return list(enumerate(space)) if isinstance(space, Sequence) else None
 
 
 def leaves(space: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
@@ -37,7 +52,7 @@ def assemble(space: Any, values: Iterator[Any]) -> Any:
     if children is None:
         return next(values)
     nested = {key: assemble(child, values) for key, child in children}
-    return nested if isinstance(space, spaces.Dict) else tuple(nested.values())
+    return nested if isinstance(space, Mapping) else tuple(nested.values())
 
 
 def follow(value: Any, route: Route) -> Any:
@@ -48,25 +63,31 @@ def follow(value: Any, route: Route) -> Any:
 
 def split(space: Any, given: Any) -> tuple[list[Any], bool]:
     """Copies of the observations in `given`, in the space's dtypes, and whether it was a batch."""
-    if isinstance(space, spaces.Dict) and isinstance(given, list):
+    if isinstance(space, Mapping) and isinstance(given, list):
         return [conform(space, item) for item in given], True
+    values, size = checked_parts(space, given)
+    if size is None:
+        return [assemble(space, iter(values))], False
+    return [assemble(space, (value[row] for value in values)) for row in range(size)], True
+
+
+def checked_parts(space: Any, given: Any) -> tuple[list[Any], int | None]:
+    """A copy of each leaf's value, and the size of the batch if it is one."""
     columns = [_column(leaf, given, route) for route, leaf in leaves(space)]
     sizes = {size for _, size in columns}
     if len(sizes) > 1:
         raise ArgumentError("The parts of the observation have different batch sizes.")
-    size = sizes.pop()
-    if size is None:
-        return [assemble(space, (value for value, _ in columns))], False
-    return [assemble(space, (value[row] for value, _ in columns)) for row in range(size)], True
+    return [value for value, _ in columns], sizes.pop()
 
 
 def conform(space: Any, given: Any) -> Any:
     """A copy of one observation, in the space's dtypes."""
-    if type(given) is np.ndarray and type(space) is spaces.Box and given.shape == space.shape:
+    if type(given) is np.ndarray and given.ndim and given.shape == getattr(space, "shape", None):
         return given.astype(space.dtype)
-    if type(given) is dict and type(space) is spaces.Dict:
+    if type(given) is dict and isinstance(space, Mapping):
         with suppress(ArgumentError, KeyError):  # The way below is slower, and names the part.
-            return {key: conform(child, given[key]) for key, child in space.spaces.items()}
+            children = getattr(space, "spaces", space)
+            return {key: conform(child, given[key]) for key, child in children.items()}
     observations, batched = split(space, given)
     if batched:
         raise ArgumentError(f"Expected one observation of {space}, and got a batch.")
@@ -88,7 +109,7 @@ def _column(space: Any, given: Any, route: Route) -> tuple[Any, int | None]:
         return deepcopy(value), None
     try:
         array = np.array(value, dtype=space.dtype)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         hint = " env.reset() returns (observation, info)." if _is_reset_result(value) else ""
         raise ArgumentError(f"The {name} is not an array that fits {space}.{hint}") from None
     if array.shape == space.shape:
