@@ -1,11 +1,13 @@
 """Evaluate real Acrobot checkpoints four ways, on the same cores, seeds and episodes.
 
-Each time includes the start of that method's worker processes, and their imports.
+Each time includes the start of that method's worker processes, and their imports. With --filter the
+policies have a MeanStdFilter, which the other methods apply by hand.
 """
 
 import argparse
 import multiprocessing
 import os
+import pickle
 import tempfile
 import threading
 import time
@@ -17,18 +19,21 @@ ENV = "Acrobot-v1"
 EPISODES = 10
 CORES = len(psutil.Process().cpu_affinity()) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 MODULE = "learner_group/learner/rl_module/default_policy"
+FILTER = "env_runner/env_to_module_connector/MeanStdFilter/state.pkl"
 
 
-def train(folder: Path, count: int) -> list[str]:
+def train(folder: Path, count: int, filtered: bool = False) -> list[str]:
     """One PPO run with RLlib's default network. It is kept for the next benchmark."""
     paths = [folder / f"checkpoint_{index:06d}" for index in range(count)]
     if not paths[-1].exists():
         from ray.rllib.algorithms.ppo import PPOConfig
+        from ray.rllib.connectors.env_to_module import MeanStdFilter
 
         algo = (
             PPOConfig()
             .environment(ENV)
             .env_runners(num_env_runners=0, num_envs_per_env_runner=10)
+            .env_runners(env_to_module_connector=lambda *_: [MeanStdFilter()] * filtered)
             .training(train_batch_size_per_learner=1000, minibatch_size=250, num_epochs=4)
             .training(lr=3e-4, lambda_=0.95, vf_clip_param=1e4, grad_clip=0.5)
             .debugging(seed=0)
@@ -41,8 +46,19 @@ def train(folder: Path, count: int) -> list[str]:
     return [str(path) for path in paths]
 
 
+def standardizer(path: str):
+    """The checkpoint's filter, if it has one, as a function of a batch."""
+    from ray.rllib.utils.filter import RunningStat
+
+    if not (file := Path(path, FILTER)).exists():
+        return lambda batch: batch
+    stats = RunningStat.from_state(pickle.loads(file.read_bytes())[None]["running_stats"][0])
+    mean, scale = stats.mean, stats.std + 1e-6
+    return lambda batch: ((batch - mean) / scale).clip(-10, 10).astype("float32")
+
+
 def mean_return(path: str, side_by_side: int) -> float:
-    """What a user writes by hand. It is right only for a policy with no connectors of its own."""
+    """What a user writes by hand. It is right only for a policy with no other connectors."""
     import gymnasium as gym
     import numpy as np
     import torch
@@ -51,13 +67,13 @@ def mean_return(path: str, side_by_side: int) -> float:
     torch.set_num_threads(1)
     module = RLModule.from_checkpoint(f"{path}/{MODULE}")
     module.eval()
-    total = 0.0
+    total, standardize = 0.0, standardizer(path)
     for first in range(0, EPISODES, side_by_side):
         envs = [gym.make(ENV) for _ in range(side_by_side)]
         playing = {env: env.reset(seed=first + i)[0] for i, env in enumerate(envs)}
         while playing:
             outputs = module.forward_inference(
-                {"obs": torch.from_numpy(np.stack(list(playing.values())))}
+                {"obs": torch.from_numpy(standardize(np.stack(list(playing.values()))))}
             )
             actions = outputs["action_dist_inputs"].argmax(1).tolist()
             for env, action in zip(list(playing), actions, strict=True):
@@ -132,6 +148,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--checkpoints", type=int, default=200)
     parser.add_argument("--trials", type=int, default=10, help="sample for the slowest method")
+    parser.add_argument("--filter", action="store_true", help="train with a MeanStdFilter")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks/acrobot"))
     arguments = parser.parse_args()
 
@@ -140,7 +157,8 @@ def main() -> None:
     start = time.perf_counter()
     ray.init(num_cpus=CORES, include_dashboard=False, log_to_driver=False)
     ray_start = time.perf_counter() - start
-    paths = train(arguments.folder.absolute(), arguments.checkpoints)
+    folder = Path(f"{arguments.folder.absolute()}{'-filter' * arguments.filter}")
+    paths = train(folder, arguments.checkpoints, arguments.filter)
     sample = paths[:: max(1, len(paths) // arguments.trials)]
 
     our_time, our_means = timed(ours, paths)

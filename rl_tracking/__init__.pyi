@@ -1,3 +1,4 @@
+from ._loading import load_model as load_model
 from .callback import MLflowRLCallback as MLflowRLCallback
 from .errors import ArgumentError as ArgumentError
 from .errors import CheckpointError as CheckpointError
@@ -10,13 +11,13 @@ from .evaluation import evaluate_checkpoints as evaluate_checkpoints
 from .evaluation import promote as promote
 from .evaluation import rate_checkpoints as rate_checkpoints
 from .evaluation import select_best as select_best
+from .export import export_policy as export_policy
 from .flavor import save_model as save_model
 from .loop import start_run as start_run
 from .policy import Policy as Policy
 from .registry import list_models as list_models
 from .registry import load_best_model as load_best_model
 from .registry import load_checkpoint as load_checkpoint
-from .registry import load_model as load_model
 from .registry import log_model as log_model
 from .registry import rollback as rollback
 from .registry import stage_history as stage_history

@@ -11,6 +11,7 @@ from rl_tracking import __version__
 from rl_tracking._secrets import masked
 from rl_tracking.cli import (
     _evaluate,
+    _export,
     _import,
     _list,
     _play,
@@ -58,6 +59,7 @@ main.add_command(_promote.command, "promote")
 main.add_command(_evaluate.command, "evaluate")
 main.add_command(_rate.command, "rate")
 main.add_command(_play.command, "play")
+main.add_command(_export.command, "export")
 main.add_command(_report.command, "report")
 main.add_command(_rollback.command, "rollback")
 main.add_command(_sync.command, "sync")

@@ -52,8 +52,11 @@ def _with(command: Command, *options: Callable[[Any], Any]) -> Command:
     return command
 
 
-def env_options(command: Command) -> Command:
-    """Add the env's options. Each is None unless given, and has its Python keyword's name."""
+def module_option(text: str) -> Callable[[Command], Command]:
+    return click.option("--module", metavar="ID", multiple=True, callback=_module_choice, help=text)
+
+
+def env_choice_options(command: Command) -> Command:
     return _with(
         command,
         click.option(
@@ -62,16 +65,20 @@ def env_options(command: Command) -> Command:
         click.option(
             "--env-config", metavar="JSON", callback=_json_object, help="Overrides of its config."
         ),
+    )
+
+
+def env_options(command: Command) -> Command:
+    """Add the env's options. Each is None unless given, and has its Python keyword's name."""
+    return _with(
+        command,
+        env_choice_options,
         click.option(
             "--deterministic/--sample", default=None, help="Greedy actions (default), or sampled."
         ),
         click.option("--max-episode-steps", type=int, help="Cut episodes here. Default: 100000."),
-        click.option(
-            "--module",
-            metavar="ID",
-            multiple=True,
-            callback=_module_choice,
-            help="Who plays in a multi-agent env: a module id, AGENT=ID for each of some agents, "
+        module_option(
+            "Who plays in a multi-agent env: a module id, AGENT=ID for each of some agents, "
             "or 'training' for the training mapping.",
         ),
         click.option(

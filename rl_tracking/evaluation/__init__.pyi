@@ -1,4 +1,6 @@
 from ._crew import Crew as Crew
+from ._envs import EnvChooser as EnvChooser
+from ._envs import env_factory as env_factory
 from ._jobs import evaluate_checkpoints as evaluate_checkpoints
 from ._jobs import select_best as select_best
 from ._leaderboard import Leaderboard as Leaderboard

@@ -18,6 +18,7 @@ from rl_tracking.flavor._folders import local_folder
 from rl_tracking.flavor._format import CHECKPOINT_FOLDER, MLMODEL, checkpoint_in, write_metadata
 from rl_tracking.flavor._inputs import accept_any_numbers
 from rl_tracking.flavor._loading import load_model_folder, prepare, require_permission
+from rl_tracking.flavor._onnx import save_export
 from rl_tracking.flavor._pyfunc import PyfuncPolicy
 from rl_tracking.flavor._saving import save_model
 
@@ -33,6 +34,7 @@ __all__ = [
     "pickles_in",
     "prepare",
     "require_permission",
+    "save_export",
     "save_model",
     "tags_of",
     "write_metadata",

@@ -45,7 +45,7 @@ def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
         **({} if trained is None else {"trained_modules": trained}),
         **({} if parent is None else {WARM_START: parent}),
         "python": platform.python_version(),
-        "requirements": [_pinned(package) for package in _PACKAGES[kind]],
+        "requirements": [pinned(package) for package in _PACKAGES[kind]],
     }
 
 
@@ -87,7 +87,7 @@ def _signature(checkpoint: Path) -> dict[str, Any] | None:
 
 
 @cache
-def _pinned(package: str) -> str:
+def pinned(package: str) -> str:
     try:
         version = metadata.version(package.partition("[")[0])
     except metadata.PackageNotFoundError:

@@ -28,6 +28,11 @@ def local_folder(source: Any, scratch: Path) -> Path:
             f"Expected a ray.tune.Checkpoint, a path or a URI, and got a {type(source).__name__}. "
             "Use result.checkpoint, or the folder that algo.save_to_path() returns."
         )
+    if Path(str(name)).suffix.lower() == ".onnx" and not folder.is_dir():
+        raise NotFoundError(
+            f"There is no checkpoint at {masked(str(name))}. An export only acts, from a local "
+            "file through load_model(); for anything else, use its source."
+        )
     if not folder.is_dir() or not any(folder.iterdir()):
         raise _missing(name)
     return folder.absolute()

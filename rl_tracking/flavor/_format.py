@@ -15,6 +15,7 @@ FLAVOR = "rl_tracking"
 FORMAT_VERSION = 1
 CHECKPOINT_FOLDER = "checkpoint"
 MLMODEL = "MLmodel"
+EXPORT_MARK = "rl_tracking_export"  # In the metadata of a registered export
 
 
 def checkpoint_in(folder: Path) -> Path:
@@ -23,10 +24,16 @@ def checkpoint_in(folder: Path) -> Path:
     if not (folder / MLMODEL).is_file():
         return folder
     try:
-        flavors = dict(yaml.safe_load((folder / MLMODEL).read_bytes())["flavors"])
+        stored = yaml.safe_load((folder / MLMODEL).read_bytes())
+        flavors, is_export = dict(stored["flavors"]), EXPORT_MARK in (stored.get("metadata") or ())
         version = int(flavors[FLAVOR]["format_version"]) if FLAVOR in flavors else None
     except (yaml.YAMLError, LookupError, TypeError, ValueError) as error:
         raise FormatError(f"{folder / MLMODEL} is damaged: {error!r}") from error
+    if version is None and is_export:
+        raise FormatError(
+            "This model is an ONNX export, which has no checkpoint. load_model() acts with it; for "
+            "anything else, use the version that its tag exported_from names."
+        )
     if version is None:
         raise FormatError(
             f"This MLflow model has the flavors {sorted(flavors)}, and was not saved by "

@@ -3,12 +3,14 @@
 import os
 import sys
 from pathlib import Path
+from typing import cast
 
 from rl_tracking._notices import Notices
 from rl_tracking._text import listed
 from rl_tracking.errors import CheckpointError
 from rl_tracking.flavor._code import code_in, pickles_in
 from rl_tracking.flavor._format import checkpoint_in
+from rl_tracking.flavor._onnx import export_in
 from rl_tracking.packing import (
     CODE_FOLDER,
     Code,
@@ -19,6 +21,7 @@ from rl_tracking.packing import (
     warn_of_differences,
 )
 from rl_tracking.policy import ModuleChoice, Policy, load_policy
+from rl_tracking.runtime import load_exported
 
 _SWITCHES = ("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION")
 _notices = Notices()
@@ -36,6 +39,8 @@ def require_permission() -> None:
 
 def load_model_folder(folder: Path, module: ModuleChoice = None) -> Policy:
     """Load a model folder, or a bare checkpoint. The folder may then be deleted."""
+    if file := export_in(folder):
+        return cast(Policy, load_exported(file, module))
     checkpoint, code = prepare(folder)
     policy = load_policy(checkpoint, module, code)
     if borrowed := borrowed_modules(code, lambda: _modules_to_act(checkpoint)):

@@ -1,3 +1,5 @@
+from ._compiled import CompiledPolicy as CompiledPolicy
+from ._compiler import check_state as check_state
 from ._config import has_independent_modules as has_independent_modules
 from ._config import read_iteration as read_iteration
 from ._config import read_settings as read_settings

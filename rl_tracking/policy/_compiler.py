@@ -16,7 +16,7 @@ from rl_tracking.policy._transforms import Filter, Flatten, Frames, PastSteps, T
 from rl_tracking.rllib import flattening_of, works_by_agent
 from rl_tracking.runtime import Array, leaves
 
-DEFAULT_CONNECTORS = [
+DEFAULT_CONNECTORS: list[type] = [
     env_to_module.AddObservationsFromEpisodesToBatch,
     env_to_module.AddTimeDimToBatchAndZeroPad,
     env_to_module.AddStatesFromEpisodesToBatch,
@@ -29,7 +29,9 @@ DEFAULT_CONNECTORS = [
     module_to_env.NormalizeAndClipActions,
     module_to_env.ListifyDataForVectorEnv,
 ]
-FLATTEN = getattr(env_to_module.FlattenObservations, "func", env_to_module.FlattenObservations)
+FLATTEN: type = getattr(
+    env_to_module.FlattenObservations, "func", env_to_module.FlattenObservations
+)
 _FILTER, _PAST = env_to_module.MeanStdFilter, env_to_module.PrevActionsPrevRewards
 _TRANSFORMS = (_FILTER, FLATTEN, _PAST, FrameStacking)
 _BY_AGENT = (env_to_module.AgentToModuleMapping, module_to_env.ModuleToAgentUnmapping)

@@ -190,7 +190,7 @@ class Seating:
         aliases = {agent: home for agent, home in homes.items() if home not in (agent, None)}
         return Lineup(modules, None if 0 < len(self.spaces) == len(modules) else mapping, aliases)
 
-    def _homes(self, module: str) -> list[Any]:
+    def homes(self, module: str) -> list[Any]:
         """The agents that a module played in training, or else in evaluation."""
         return [agent for agent, counts in self.training_seats.items() if counts[module]] or [
             agent for agent, counts in self.evaluation_seats.items() if counts[module]
@@ -198,12 +198,12 @@ class Seating:
 
     def _home(self, module: str, agent: Any) -> Any:
         """The agent itself if the module has played it, else one like it, else None."""
-        if self.training_seats[agent][module] or agent in (homes := self._homes(module)):
+        if self.training_seats[agent][module] or agent in (homes := self.homes(module)):
             return agent
         return next((home for home in homes if self.spaces[home] == self.spaces[agent]), None)
 
     def fits(self, module: str, agent: Any) -> bool:
-        if not self._has_one_role and self._homes(module):
+        if not self._has_one_role and self.homes(module):
             return self._home(module, agent) is not None
         return self._has_one_role or self.modules[module].action_space in (
             None,

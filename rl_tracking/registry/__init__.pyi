@@ -1,6 +1,7 @@
 from ._cards import add_remeasurement as add_remeasurement
 from ._cards import end_provisional as end_provisional
 from ._cards import write_card as write_card
+from ._exports import register_export as register_export
 from ._history import moves_of as moves_of
 from ._history import offer_tag as offer_tag
 from ._holders import alias_for as alias_for
@@ -8,9 +9,10 @@ from ._holders import holder_of as holder_of
 from ._holders import named_version as named_version
 from ._loading import download_version as download_version
 from ._loading import fetch as fetch
+from ._loading import fetch_with_version as fetch_with_version
 from ._loading import load_best_model as load_best_model
 from ._loading import load_checkpoint as load_checkpoint
-from ._loading import load_model as load_model
+from ._loading import load_stored as load_stored
 from ._loading import resolve as resolve
 from ._logging import log_model as log_model
 from ._names import check_model_name as check_model_name

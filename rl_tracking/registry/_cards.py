@@ -24,6 +24,7 @@ from rl_tracking.scores import (
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+EXPORT_KIND, EXPORTED_FROM = "export", "exported_from"
 _LOAD_IT = "\n\nLoad it:\n"
 
 
@@ -36,7 +37,9 @@ def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> s
 
 def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
     """Describe a version. `kind` is its checkpoint's, which decides how it is loaded."""
-    card = model_card(version.name, version.number, version.tags, acts=kind == "new-stack")
+    card = model_card(
+        version.name, version.number, version.tags, acts=kind in ("new-stack", EXPORT_KIND)
+    )
     client.update_model_version(version.name, str(version.number), card)
 
 
@@ -106,6 +109,9 @@ def _title(tags: Mapping[str, str]) -> str:
 def _facts(tags: Mapping[str, str]) -> dict[str, str]:
     text = {tag: markdown_text(value) for tag, value in tags.items()}
     evidence, objective, facts = Evidence(tags), Objective.from_tags(tags), {}
+    if EXPORTED_FROM in tags:
+        who = f", its module {text['module']} for {text.get('agents')}" if "module" in tags else ""
+        facts["ONNX export of"] = f"{text[EXPORTED_FROM]}{who}, with greedy actions"
     if evidence.score and objective.metric:
         facts["Metric"] = f"{text[Tag.METRIC]} ({direction(objective.mode)} is better)"
     if evidence.score and objective.task and objective.task != Task.of(objective.env, {}):

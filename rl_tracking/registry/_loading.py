@@ -90,9 +90,12 @@ def download_version(client: "MlflowClient", version: Version, folder: Path) -> 
 
 
 @retry(retry=retry_if_exception_type(_DeletedError), stop=stop_after_attempt(5), reraise=True)
-def _download_current(client: "MlflowClient", choose: Callable[[], Version], folder: Path) -> Path:
+def _download_current(
+    client: "MlflowClient", choose: Callable[[], Version], folder: Path
+) -> tuple[Path, Version]:
     """Download the chosen version, and choose again if a sweep prunes it meanwhile."""
-    return download_version(client, choose(), Path(tempfile.mkdtemp(dir=folder)))
+    version = choose()
+    return download_version(client, version, Path(tempfile.mkdtemp(dir=folder))), version
 
 
 def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
@@ -113,30 +116,26 @@ def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
 
 def fetch(source: Any, folder: Path, tracking_uri: str | None, registry_uri: str | None) -> Path:
     """The model or checkpoint folder behind `source`, downloaded into `folder` if not local."""
+    return fetch_with_version(source, folder, tracking_uri, registry_uri)[0]
+
+
+def fetch_with_version(
+    source: Any, folder: Path, tracking_uri: str | None, registry_uri: str | None
+) -> tuple[Path, Version | None]:
+    """The same, with the version that it is if `source` names one."""
     if isinstance(source, str) and source.startswith("models:/"):
         client = connect(tracking_uri, registry_uri)
         folder.mkdir(parents=True, exist_ok=True)
         return _download_current(client, lambda: resolve(client, source), folder)
     if isinstance(source, str) and source.startswith("runs:/"):
-        return _download_from_run(connect(tracking_uri, registry_uri), source, folder)
-    return local_folder(source, folder)
+        return _download_from_run(connect(tracking_uri, registry_uri), source, folder), None
+    return local_folder(source, folder), None
 
 
-def load_model(
-    uri: "str | os.PathLike[str] | Checkpoint",
-    *,
-    module: "ModuleChoice" = None,
-    tracking_uri: str | None = None,
-    registry_uri: str | None = None,
+def load_stored(
+    uri: Any, module: "ModuleChoice", tracking_uri: str | None, registry_uri: str | None
 ) -> "Policy":
-    """The policy in a `models:/` or `runs:/` URI, a folder or a Checkpoint.
-
-    `module` says who plays in a multi-agent env: one module id for every agent, a dict by agent
-    id, or "training" for the training mapping. By default, the one trained module has each seat
-    that training sometimes gave it, and other seats are mapped as in training.
-
-    Checkpoints are pickles, and loading one runs its code: load only what you trust.
-    """
+    """`load_model`, for all but an .onnx file."""
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         found = fetch(uri, Path(folder), tracking_uri, registry_uri)
         return flavor.load_model_folder(found, module)
@@ -157,7 +156,7 @@ def load_best_model(
     """
     client = connect(tracking_uri, registry_uri)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        found = _download_current(client, lambda: _best(client, name, stage), Path(folder))
+        found, _ = _download_current(client, lambda: _best(client, name, stage), Path(folder))
         return flavor.load_model_folder(found, module)
 
 

@@ -3,7 +3,14 @@
 No other package spells a score's tag or decides between two scores.
 """
 
-from rl_tracking.scores._evidence import Evidence, Placing, Remeasurement, by_evidence, sweep_top_k
+from rl_tracking.scores._evidence import (
+    Evidence,
+    Placing,
+    Remeasurement,
+    by_evidence,
+    score_tags,
+    sweep_top_k,
+)
 from rl_tracking.scores._games import (
     GAME_TAG,
     MATCH_SCORE,
@@ -58,6 +65,7 @@ __all__ = [
     "outcomes_by_module",
     "same_metric",
     "sample_text",
+    "score_tags",
     "sweep_top_k",
     "top_k",
     "two_sides",

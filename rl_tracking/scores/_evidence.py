@@ -110,6 +110,13 @@ def _placed(tags: Mapping[str, str]) -> list[Remeasurement]:
     return [again for _, again in sorted(found, key=lambda pair: -pair[0])]
 
 
+def score_tags(tags: Mapping[str, str]) -> dict[str, str]:
+    """Of a version's tags, those that say how good its weights are."""
+    names = {tag for name, tag in vars(Tag).items() if name.isupper()}
+    names |= {_PLACINGS_TAG, *(f"eval_{name}" for name in _NUMBERS + _TEXTS)}
+    return {tag: text for tag, text in tags.items() if tag in names}
+
+
 class Evidence:
     """All that a version's tags say about how good it is."""
 

@@ -7,72 +7,14 @@ import numpy as np
 import pytest
 import torch
 import tree
-from gymnasium import spaces
-from ray.rllib.algorithms.appo import APPOConfig
-from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.impala import IMPALAConfig
-from ray.rllib.algorithms.sac import SACConfig
-from ray.rllib.connectors.env_to_module import (
-    FlattenObservations,
-    MeanStdFilter,
-    PrevActionsPrevRewards,
-)
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rl_tracking.policy import Policy, _history, load_policy
 from rl_tracking.runtime import stack
-from tests.support.acting_checkpoints import WEIGHTS, ppo, small, team
-from tests.support.acting_envs import STEPS, VECTOR, Diary, HandMade, TightFilter
+from tests.support.acting_cases import CASES
+from tests.support.acting_checkpoints import WEIGHTS
+from tests.support.acting_envs import STEPS
 
-LEVERS = {"actions": spaces.Box(np.float32([10, -1]), np.float32([20, 0]))}
-OFFSET = {"observations": spaces.Box(995, 1005, (3,), np.float32)}
-NESTED = spaces.Dict(at=VECTOR, more=spaces.Tuple([spaces.Discrete(3), VECTOR]))
-MIXED = spaces.Dict(button=spaces.Discrete(3), lever=LEVERS["actions"])
-HALF_BY_NOW = [[0, 1.0], [10, 0.5], [1000, 0.5], [1001, 0.0]]
-LSTM = {"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 6}
-
-
-def through(config, *connectors):
-    return config.env_runners(env_to_module_connector=lambda *_: [make() for make in connectors])
-
-
-def replaying(config, env_config=None):
-    config.training(train_batch_size_per_learner=8, num_steps_sampled_before_learning_starts=8)
-    return small(config, Diary, env_config).env_runners(rollout_fragment_length=24)
-
-
-def queued(config):
-    config.training(train_batch_size_per_learner=24).learners(num_learners=0)
-    return small(config, Diary).env_runners(rollout_fragment_length=24)
-
-
-CASES = {
-    "ppo": lambda: ppo(Diary),
-    "appo": lambda: queued(APPOConfig()),
-    "impala": lambda: queued(IMPALAConfig()),
-    "dqn": lambda: replaying(DQNConfig().training(epsilon=HALF_BY_NOW)),
-    "sac": lambda: replaying(SACConfig(), LEVERS),
-    "scaled actions": lambda: ppo(Diary, LEVERS),
-    "clipped actions": lambda: ppo(Diary, {"actions": spaces.Box(-0.3, 0.3, (2,))}).environment(
-        normalize_actions=False, clip_actions=True
-    ),
-    "dict spaces": lambda: through(
-        ppo(Diary, {"observations": NESTED, "actions": MIXED}), FlattenObservations
-    ),
-    "discrete observations": lambda: through(
-        ppo(Diary, {"observations": spaces.Discrete(9), **LEVERS}), FlattenObservations
-    ),
-    "filter": lambda: through(ppo(Diary, OFFSET | LEVERS), MeanStdFilter),
-    "filter subclass": lambda: through(ppo(Diary, OFFSET | LEVERS), lambda: TightFilter(2)),
-    "lstm": lambda: ppo(Diary, LEVERS, **LSTM),
-    "past actions and rewards": lambda: through(
-        ppo(Diary), PrevActionsPrevRewards, FlattenObservations
-    ),
-    "custom module": lambda: ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(HandMade)),
-    "multi-agent": team,
-    "multi-agent turns with lstm": lambda: team(turns=True, **LSTM),
-}
-OLDEST = ("ppo", "filter", "lstm", "multi-agent")
+OLDEST = ("ppo", "filter", "lstm", "multi-agent", "stacked frames", "a long past")
 
 
 @pytest.fixture(scope="module")

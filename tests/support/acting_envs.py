@@ -52,20 +52,25 @@ class TeamDiary(MultiAgentEnv):
         self.observation_spaces = {"red": VECTOR, "rose": VECTOR, "blue": wide}
         choice, lever = spaces.Discrete(4), spaces.Box(10, 20, (2,), np.float32)
         self.action_spaces = {"red": choice, "rose": choice, "blue": lever}
-        self._turns = config.get("turns", False)
+        if config.get("alike"):
+            self.observation_spaces["blue"], self.action_spaces["blue"] = VECTOR, choice
+        self._turns, self._pays_all = config.get("turns", False), config.get("pays_all")
         self.entries = []
 
     def reset(self, *, seed=None, options=None):
         self._random = np.random.default_rng(seed)
-        self._time = 0
+        self._time, self._rewards = 0, None
         return self._observe(), {}
 
     def step(self, actions):
-        self.entries.append((self._time == 0, self._observation, None, actions))
+        self.entries.append((self._time == 0, self._observation, self._rewards, actions))
         self._time += 1
         rewards = {
             agent: 10.0 if agent == "blue" else float(action) for agent, action in actions.items()
         }
+        if self._pays_all:  # Also between an agent's turns, and before its first.
+            rewards = {agent: self._random.normal(0, 3) for agent in self.agents}
+        self._rewards = rewards
         return self._observe(), rewards, {"__all__": self._time == STEPS}, {"__all__": False}, {}
 
     def _observe(self):
@@ -90,6 +95,28 @@ class HandMade(TorchRLModule, ValueFunctionAPI):
 
     def _forward(self, batch, **_):
         return {Columns.ACTION_DIST_INPUTS: self.dropout(self.layer(batch[Columns.OBS]))}
+
+    def compute_values(self, batch, embeddings=None):
+        return self.value(batch[Columns.OBS]).squeeze(-1)
+
+
+class Impatient(TorchRLModule, ValueFunctionAPI):
+    """A recurrent module whose state begins at one, and is zero after each large observation."""
+
+    def setup(self):
+        self.layer = torch.nn.Linear(4, 4)
+        self.value = torch.nn.Linear(3, 1)
+
+    def get_initial_state(self):
+        return {"patience": np.ones(1, np.float32)}
+
+    def _forward(self, batch, **_):
+        seen, patience = batch[Columns.OBS], batch[Columns.STATE_IN]["patience"]
+        kept = patience.reshape(len(seen), 1, 1).expand(-1, seen.shape[1], 1)
+        return {
+            Columns.ACTION_DIST_INPUTS: self.layer(torch.cat([seen / 9, kept], -1)),
+            Columns.STATE_OUT: {"patience": torch.where(seen[:, -1, :1] > 2, 0, patience - 0.3)},
+        }
 
     def compute_values(self, batch, embeddings=None):
         return self.value(batch[Columns.OBS]).squeeze(-1)

@@ -1,0 +1,53 @@
+"""rl-tracking export"""
+
+from typing import Any
+
+import click
+
+from rl_tracking.cli._common import printable, store_options
+from rl_tracking.cli._play_options import (
+    env_choice_options,
+    import_from_working_folder,
+    module_option,
+)
+
+
+@click.command("export")
+@click.argument("uri")
+@click.argument("path")
+@module_option("Of a multi-agent policy: the module's id, or AGENT=ID for one agent's filter.")
+@env_choice_options
+@click.option("--no-env", is_flag=True, help="Check on sampled observations, and make no env.")
+@click.option("--max-episode-steps", type=int, help="Cut the check's episodes. Default: 10000.")
+@click.option("--register", is_flag=True, help="Also register it as NAME-onnx.")
+@click.option("--register-as", metavar="NAME", help="Also register it under this name.")
+@store_options
+def command(
+    uri: str, path: str, no_env: bool, register: bool, register_as: str | None, **options: Any
+) -> None:
+    """Write a policy as one ONNX file, after checking its actions. No Ray is started.
+
+    URI is a models:/ or runs:/ URI, or a checkpoint's or a model's folder. PATH ends in .onnx.
+    """
+    if no_env and (options["env"] or options["env_config"]):
+        raise click.UsageError("--no-env makes no env, so leave out --env and --env-config.")
+
+    from rl_tracking.export import export_policy
+
+    import_from_working_folder()
+    given = {name: value for name, value in options.items() if value is not None}
+    given |= {"env": False} if no_env else {}
+    export = export_policy(uri, path, register=register_as or register, **given)
+    facts, check = export.description, export.description["check"]
+    who = f", module {facts['module']} for {', '.join(facts['agents'])}" if facts["module"] else ""
+    lines = [
+        f"Wrote {click.format_filename(path)} from {facts['source']}{who}.",
+        f"It chose the policy's actions in {check['steps']} steps of {check['episodes']} episodes "
+        f"on {check['env'] or 'sampled observations'}; the largest difference was "
+        f"{check['largest_difference']:.2g}.",
+    ]
+    if check["ties"]:
+        lines.append(f"In {check['ties']} of those steps, rounding decided between actions.")
+    if export.model_uri:
+        lines.append(f"Registered it as {export.model_uri}.")
+    click.echo(printable("\n".join(lines)))

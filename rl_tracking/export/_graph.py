@@ -1,0 +1,134 @@
+"""From a compiled policy to an ONNX graph."""
+
+import builtins
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+from typing import Any
+
+import onnx
+import torch
+
+from rl_tracking import __version__
+from rl_tracking.errors import CheckpointError
+from rl_tracking.policy import CompiledPolicy, check_state
+
+# The oldest that torch's exporter writes, so that the most runtimes read them.
+OPSET, _IR_VERSION = 18, 8
+_EXAMPLE_ROWS = 7  # Unlike 0 and 1, torch does not take this size for a constant.
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+def build_graph(compiled: CompiledPolicy) -> Any:
+    """The ONNX model. An error names the module that is in the way, and why."""
+    runner = compiled.runner
+    signature, name = runner.signature, type(runner.module).__name__
+    names = signature.input_names + signature.output_names
+    if twice := sorted({each for each in names if names.count(each) > 1}):
+        raise CheckpointError(f"two parts of its spaces would both be named {twice[0]!r}")
+    if not isinstance(runner.module, torch.nn.Module):
+        raise CheckpointError(f"the module {name} is not a torch module")
+    inputs = tuple(map(torch.from_numpy, runner.example(_EXAMPLE_ROWS)))
+    shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
+    try:
+        check_state(runner)  # This first step also lets a module set itself up.
+        with _quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                _Traced(compiled).eval(),
+                inputs,
+                input_names=signature.input_names,
+                output_names=signature.output_names,
+                dynamic_shapes=shapes,
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+            model = program.model_proto
+    except CheckpointError:
+        raise
+    except Exception as error:
+        raise CheckpointError(f"torch cannot trace the module {name}: {_cause(error)}") from error
+    for node in _nodes(model.graph):
+        if node.op_type.startswith(_RANDOM):
+            raise CheckpointError(f"the module {name} draws random numbers for its greedy action")
+        if node.domain not in ("", "ai.onnx"):
+            raise CheckpointError(f"the module {name} needs {node.op_type}, which ONNX lacks")
+    _tidy(model)
+    return model
+
+
+class _Traced(torch.nn.Module):
+    """`len(tensor)` would fix the size of the batch, as it does in RLlib's `free_log_std`."""
+
+    def __init__(self, policy: CompiledPolicy) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, *inputs: Any) -> Any:
+        def length(value: Any) -> Any:
+            return value.shape[0] if isinstance(value, torch.Tensor) else builtins.len(value)
+
+        kinds = {base for part in self.policy.modules() for base in type(part).__mro__}
+        functions = (
+            each
+            for kind in kinds
+            if not kind.__module__.startswith("torch.")
+            for each in vars(kind).values()
+        )
+        scopes = {id(f.__globals__): f.__globals__ for f in functions if hasattr(f, "__globals__")}
+        with ExitStack() as undo:
+            for scope in scopes.values():
+                if "len" not in scope:
+                    scope["len"] = length
+                    undo.callback(scope.pop, "len")
+            return self.policy(*inputs)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter talks about its own workings. What matters is raised, or found by the check."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(), redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    kind, text = type(error).__name__, str(error).strip().partition("\n")[0]
+    if "DataDependent" in kind:
+        return "it branches on a tensor's value. Write that with torch.where"
+    if "numpy()" in text:
+        return "it computes in NumPy. Write that with torch"
+    if "specialized" in str(error):
+        return "it fixes the size of the batch. Use x.shape[0] as it is, with no loop over it"
+    return f"{kind}: {text.rstrip('.')}"
+
+
+def _nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
+
+
+def _tidy(model: Any) -> None:
+    """Name the batch axis, and drop torch's notes, which have the paths of this machine."""
+    graph = model.graph
+    del graph.value_info[:]
+    for part in (model, graph, *_nodes(graph), *graph.input, *graph.output, *graph.initializer):
+        del part.metadata_props[:]
+        part.ClearField("doc_string")
+    for value in (*graph.input, *graph.output):
+        for axis in value.type.tensor_type.shape.dim[:1]:
+            axis.dim_param = "batch"
+    model.ir_version = _IR_VERSION
+    model.producer_name, model.producer_version = "rl_tracking", __version__
+    onnx.checker.check_model(model)

@@ -1,0 +1,60 @@
+"""Registering an exported policy."""
+
+import tempfile
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_tracking import flavor
+from rl_tracking._text import shortened, storable
+from rl_tracking.errors import ArgumentError
+from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
+from rl_tracking.registry._registering import ModelUpload, register_version
+from rl_tracking.registry._versions import Version
+from rl_tracking.store import error_code, experiment_id
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_ORIGIN_TAGS = ("algorithm", "trial_id", "training_iteration", "env_steps")
+
+
+def register_export(
+    client: "MlflowClient",
+    name: str,
+    model: Any,
+    description: Mapping[str, Any],
+    source: Version | None,
+) -> Version:
+    """Make an ONNX model a version of `name`. Its files are its own, and outlive its source's."""
+    if source and source.name == name:
+        raise ArgumentError(f"Register the export under another name than its source's, {name!r}.")
+    texts = {
+        EXPORTED_FROM: description["source"],
+        "source_version": description["source_version"],
+        "module": description["module"],
+        "agents": ", ".join(description["agents"] or ()),
+    }
+    tags = {tag: shortened(storable(str(text)), 1000) for tag, text in texts.items() if text}
+    tags |= {tag: source.tags[tag] for tag in _ORIGIN_TAGS if source and tag in source.tags}
+    run = _run_for(client, name, source).info
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
+        flavor.save_export(model, folder := Path(scratch, "model"), run.run_id)
+        path = f"onnx/{uuid.uuid4().hex[:8]}"
+        upload = ModelUpload(folder, EXPORT_KIND, run.run_id, run.artifact_uri, path)
+        return register_version(client, name, upload, description["score"] | tags)
+
+
+def _run_for(client: "MlflowClient", name: str, source: Version | None) -> Any:
+    """The run that trained it, unless that is gone or deleted. Else a new one."""
+    try:
+        run = client.get_run(source.run_id) if source and source.run_id else None
+    except Exception as error:
+        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        run = None
+    if run is None or run.info.lifecycle_stage != "active":
+        run = client.create_run(experiment_id(client, name))
+        client.set_terminated(run.info.run_id)
+    return run

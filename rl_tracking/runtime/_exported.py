@@ -1,0 +1,168 @@
+"""An exported policy: an ONNX file that describes itself, behind `predict`."""
+
+import json
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rl_tracking import __version__
+from rl_tracking.errors import ArgumentError, FormatError, NotFoundError, RLTrackingError
+from rl_tracking.runtime._plain_spaces import to_arrays, to_gymnasium, to_plain
+from rl_tracking.runtime._predictor import Predictor
+from rl_tracking.runtime._signature import Layout, Signature
+
+METADATA_KEY = "rl_tracking"
+FORMAT_VERSION = 1
+
+
+def describe_export(signature: Signature, **facts: Any) -> dict[str, Any]:
+    """What the file says about itself, as JSON under `METADATA_KEY` in its metadata."""
+    arrays = [{"shape": list(each.shape), "dtype": each.dtype.name} for each in signature.state]
+    return {
+        "format_version": FORMAT_VERSION,
+        "rl_tracking_version": __version__,
+        **facts,
+        "observation_space": to_plain(signature.observation.space),
+        "action_space": to_plain(signature.action.space),
+        "reward": signature.reward and {"shape": [], "dtype": signature.reward.dtype.name},
+        "state": arrays,
+    }
+
+
+class ExportedPolicy:
+    """A policy from `export_policy`, which acts with NumPy and ONNX Runtime alone.
+
+    `description` has its source, its spaces and the result of its check. `session` is ONNX
+    Runtime's.
+    """
+
+    is_multi_agent = False
+
+    def __init__(self, model: bytes, name: str = "The model") -> None:
+        self._model = model
+        self.session = _session(model, name)
+        text = self.session.get_modelmeta().custom_metadata_map.get(METADATA_KEY)
+        try:
+            self.description: dict[str, Any] = _description(text, name)
+            signature = _signature(self.description)
+        except (ValueError, LookupError, TypeError) as error:
+            raise FormatError(f"{name} has damaged metadata: {error!r}") from error
+        self._inputs, self._outputs = signature.input_names, signature.output_names
+        self._text = f"{signature.observation.space} -> {signature.action.space}"
+        self._predictor = Predictor(signature, self.run)
+
+    @cached_property
+    def observation_space(self) -> Any:
+        """The env's observation space. This needs Gymnasium."""
+        return self._space("observation_space")
+
+    @cached_property
+    def action_space(self) -> Any:
+        """The env's action space. This needs Gymnasium."""
+        return self._space("action_space")
+
+    def predict(
+        self,
+        obs: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        *,
+        reward: Any = None,
+        info: Any = None,
+    ) -> tuple[Any, Any]:
+        """As `Policy.predict`, for one agent's observations and greedy actions."""
+        if not deterministic:
+            raise ArgumentError(
+                "An exported policy gives only greedy actions. To sample, load its source, "
+                f"{self.description['source']}."
+            )
+        try:
+            return self._predictor.predict(obs, state, episode_start, False, reward, info)
+        except ArgumentError as error:
+            agents = set(self.description["agents"] or ())
+            if isinstance(obs, Mapping) and agents & set(map(str, obs)):
+                raise ArgumentError(
+                    "This file has one module. Give it one agent's observation, not a dict by "
+                    "agent id, and keep a state for each agent."
+                ) from error
+            raise
+
+    def run(self, inputs: list[Any], explore: bool = False) -> Any:
+        """The graph's outputs for its inputs, both in order."""
+        return self.session.run(self._outputs, dict(zip(self._inputs, inputs, strict=False)))
+
+    def __repr__(self) -> str:
+        return f"ExportedPolicy({self._text})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ExportedPolicy, (self._model,)
+
+    def _space(self, name: str) -> Any:
+        try:
+            return to_gymnasium(self.description[name])
+        except ModuleNotFoundError as error:
+            raise RLTrackingError(
+                f"{name} needs Gymnasium. Install it, or read policy.description[{name!r}]."
+            ) from error
+
+
+def _session(model: bytes, name: str) -> Any:
+    try:
+        import onnxruntime
+    except ModuleNotFoundError as error:
+        raise RLTrackingError(
+            "An exported policy needs ONNX Runtime: pip install onnxruntime"
+        ) from error
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # It would print each error that it also raises.
+    try:
+        return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+    except Exception as error:
+        raise FormatError(
+            f"{name} cannot be read by ONNX Runtime {onnxruntime.__version__}. If the file is cut "
+            f"short, or is only a Git LFS pointer, copy it again. {error}"
+        ) from error
+
+
+def _description(text: str | None, name: str) -> dict[str, Any]:
+    if text is None:
+        raise FormatError(
+            f"{name} was not written by export_policy, or a converter has dropped its metadata. "
+            "Run it with onnxruntime.InferenceSession."
+        )
+    description = dict(json.loads(text))
+    if description["format_version"] > FORMAT_VERSION:
+        raise FormatError(
+            f"{name} has format {description['format_version']}, and rl_tracking {__version__} "
+            f"reads formats up to {FORMAT_VERSION}. Upgrade to "
+            f"{description['rl_tracking_version']} or newer."
+        )
+    return description
+
+
+def _signature(description: Mapping[str, Any]) -> Signature:
+    return Signature(
+        Layout(to_arrays(description["observation_space"])),
+        description["reward"] and to_arrays(description["reward"]),
+        [to_arrays(each) for each in description["state"]],
+        Layout(to_arrays(description["action_space"])),
+    )
+
+
+def load_exported(file: Path, module: Any = None) -> ExportedPolicy:
+    if not file.is_file():
+        raise NotFoundError(f"There is no file {file}. `rl-tracking export` writes one.")
+    policy = ExportedPolicy(file.read_bytes(), str(file))
+    own, agents = policy.description["module"], policy.description["agents"] or ()
+    is_own = module in (None, own or "default_policy") or (
+        isinstance(module, Mapping)
+        and all(str(a) in agents and m == own for a, m in module.items())
+    )
+    if not is_own:
+        raise ArgumentError(
+            f"An export has one module, so leave out module={module!r} here, and give it to "
+            "export_policy."
+        )
+    return policy

@@ -1,0 +1,127 @@
+"""Configs for each kind of policy that can act."""
+
+from functools import partial
+
+import numpy as np
+from gymnasium import spaces
+from ray.rllib.algorithms.appo import APPOConfig
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.impala import IMPALAConfig
+from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.connectors.env_to_module import (
+    FlattenObservations,
+    MeanStdFilter,
+    PrevActionsPrevRewards,
+)
+from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
+from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
+
+from tests.support.acting_checkpoints import ppo, small, team
+from tests.support.acting_envs import (
+    VECTOR,
+    Diary,
+    HandMade,
+    Impatient,
+    TeamDiary,
+    TightFilter,
+    module_of,
+)
+
+LEVERS = {"actions": spaces.Box(np.float32([10, -1]), np.float32([20, 0]))}
+OFFSET = {"observations": spaces.Box(995, 1005, (3,), np.float32)}
+NESTED = spaces.Dict(at=VECTOR, more=spaces.Tuple([spaces.Discrete(3), VECTOR]))
+MIXED = spaces.Dict(button=spaces.Discrete(3), lever=LEVERS["actions"])
+HALF_BY_NOW = [[0, 1.0], [10, 0.5], [1000, 0.5], [1001, 0.0]]
+LSTM = {"use_lstm": True, "lstm_cell_size": 8, "max_seq_len": 6}
+
+DOUBLES = {"observations": spaces.Box(1e9, 1e9 + 1, (3,), np.float64)}
+SCREEN = {"observations": spaces.Box(-1, 1, (6, 6, 1), np.float32)}
+MASKED = spaces.Dict(observations=VECTOR, action_mask=spaces.Box(0, 1, (4,), np.int8))
+# Its keys are not in the order in which RLlib flattens them.
+JUMBLE = spaces.Dict(
+    zone=spaces.Discrete(300),
+    lamps=spaces.MultiBinary(2),
+    dials=spaces.MultiDiscrete([2, 3]),
+    tilt=spaces.Discrete(3, start=-1),
+    grid=spaces.Box(-1, 1, (2, 2), np.float64),
+    pixels=spaces.Box(0, 3, (2, 2, 1), np.uint8),
+    age=spaces.Box(0, 1, (), np.float32),
+)
+CONTROLS = spaces.Tuple([spaces.MultiDiscrete([2, 4]), MIXED, spaces.Box(-np.inf, np.inf, (1,))])
+
+
+def through(config, *connectors):
+    return config.env_runners(env_to_module_connector=lambda *_: [make() for make in connectors])
+
+
+def replaying(config, env_config=None):
+    config.training(train_batch_size_per_learner=8, num_steps_sampled_before_learning_starts=8)
+    return small(config, Diary, env_config).env_runners(rollout_fragment_length=24)
+
+
+def queued(config):
+    config.training(train_batch_size_per_learner=24).learners(num_learners=0)
+    return small(config, Diary).env_runners(rollout_fragment_length=24)
+
+
+def stacked():
+    config = ppo(Diary, SCREEN | LEVERS, conv_filters=[[2, 3, 2]], conv_activation="tanh")
+    config.training(learner_connector=lambda *_: FrameStackingLearner(num_frames=3))
+    return through(config, partial(FrameStackingEnvToModule, num_frames=3))
+
+
+def remembering_team():
+    config = ppo(TeamDiary, {"turns": True, "alike": True, "pays_all": True})
+    config.multi_agent(policies={"warm", "cold"}, policy_mapping_fn=module_of)
+    past = partial(PrevActionsPrevRewards, multi_agent=True, n_prev_actions=2, n_prev_rewards=2)
+    return through(config, past, partial(FlattenObservations, multi_agent=True))
+
+
+CASES = {
+    "ppo": lambda: ppo(Diary),
+    "appo": lambda: queued(APPOConfig()),
+    "impala": lambda: queued(IMPALAConfig()),
+    "dqn": lambda: replaying(DQNConfig().training(epsilon=HALF_BY_NOW)),
+    "sac": lambda: replaying(SACConfig(), LEVERS),
+    "scaled actions": lambda: ppo(Diary, LEVERS),
+    "clipped actions": lambda: ppo(Diary, {"actions": spaces.Box(-0.3, 0.3, (2,))}).environment(
+        normalize_actions=False, clip_actions=True
+    ),
+    "dict spaces": lambda: through(
+        ppo(Diary, {"observations": NESTED, "actions": MIXED}), FlattenObservations
+    ),
+    "discrete observations": lambda: through(
+        ppo(Diary, {"observations": spaces.Discrete(9), **LEVERS}), FlattenObservations
+    ),
+    "filter": lambda: through(ppo(Diary, OFFSET | LEVERS), MeanStdFilter),
+    "filter subclass": lambda: through(ppo(Diary, OFFSET | LEVERS), lambda: TightFilter(2)),
+    "lstm": lambda: ppo(Diary, LEVERS, **LSTM),
+    "past actions and rewards": lambda: through(
+        ppo(Diary), PrevActionsPrevRewards, FlattenObservations
+    ),
+    "a long past": lambda: through(
+        ppo(Diary, **LSTM),
+        partial(PrevActionsPrevRewards, n_prev_actions=2, n_prev_rewards=3),
+        FlattenObservations,
+        MeanStdFilter,
+    ),
+    "stacked frames": stacked,
+    "action mask": lambda: ppo(Diary, {"observations": MASKED}).rl_module(
+        rl_module_spec=RLModuleSpec(ActionMaskingTorchRLModule)
+    ),
+    "every space": lambda: through(
+        ppo(Diary, {"observations": JUMBLE, "actions": CONTROLS}), FlattenObservations
+    ),
+    "doubles, free_log_std": lambda: through(
+        ppo(Diary, DOUBLES | LEVERS, free_log_std=True), MeanStdFilter
+    ),
+    "first state is not zero": lambda: ppo(Diary, LEVERS).rl_module(
+        rl_module_spec=RLModuleSpec(Impatient, model_config={"max_seq_len": 4})
+    ),
+    "multi-agent past": remembering_team,
+    "custom module": lambda: ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(HandMade)),
+    "multi-agent": team,
+    "multi-agent turns with lstm": lambda: team(turns=True, **LSTM),
+}
