@@ -16,7 +16,7 @@ from rl_tracking import flavor
 from rl_tracking._secrets import masked
 from rl_tracking._text import shortened
 from rl_tracking._validation import Whole, checked
-from rl_tracking.errors import ArgumentError, CheckpointError, RLTrackingError
+from rl_tracking.errors import ArgumentError, CheckpointError, FormatError, RLTrackingError
 from rl_tracking.export._seat import Seat, choose_seat
 from rl_tracking.packing import Code
 from rl_tracking.policy import ModuleChoice, Policy, load_inference
@@ -167,7 +167,13 @@ def _checked_model(
     model = build_graph(compiled)
     describe = partial(describe_export, compiled.runner.signature, **facts)
     stored = model.metadata_props.add(key=METADATA_KEY, value=json.dumps(describe()))
-    exported = ExportedPolicy(model.SerializeToString(), "Its graph")
+    try:
+        exported = ExportedPolicy(model.SerializeToString())
+    except FormatError as error:
+        name = type(compiled.runner.module).__name__
+        raise CheckpointError(
+            f"ONNX Runtime cannot run the module {name}: {error.__cause__}"
+        ) from error
     # The fast path shares its code with the graph, so it would share a fault too.
     reference = Policy(inference.through_connectors(), seat.choice)
     result = check_export(partial(Check, compiled, exported, seat.agents), reference, **terms)

@@ -1,11 +1,10 @@
 """From a compiled policy to an ONNX graph."""
 
-import builtins
 import io
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stderr
+from contextlib import contextmanager, redirect_stderr
 from typing import Any
 
 import onnx
@@ -13,6 +12,7 @@ import torch
 
 from rl_tracking import __version__
 from rl_tracking.errors import CheckpointError
+from rl_tracking.export._tracing import Traceable
 from rl_tracking.policy import CompiledPolicy, check_state
 
 # The oldest that torch's exporter writes, so that the most runtimes read them.
@@ -36,7 +36,7 @@ def build_graph(compiled: CompiledPolicy) -> Any:
         check_state(runner)  # This first step also lets a module set itself up.
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
-                _Traced(compiled).eval(),
+                Traceable(compiled).eval(),
                 inputs,
                 input_names=signature.input_names,
                 output_names=signature.output_names,
@@ -55,35 +55,9 @@ def build_graph(compiled: CompiledPolicy) -> Any:
             raise CheckpointError(f"the module {name} draws random numbers for its greedy action")
         if node.domain not in ("", "ai.onnx"):
             raise CheckpointError(f"the module {name} needs {node.op_type}, which ONNX lacks")
+    _restore_names(model.graph, signature.input_names)
     _tidy(model)
     return model
-
-
-class _Traced(torch.nn.Module):
-    """`len(tensor)` would fix the size of the batch, as it does in RLlib's `free_log_std`."""
-
-    def __init__(self, policy: CompiledPolicy) -> None:
-        super().__init__()
-        self.policy = policy
-
-    def forward(self, *inputs: Any) -> Any:
-        def length(value: Any) -> Any:
-            return value.shape[0] if isinstance(value, torch.Tensor) else builtins.len(value)
-
-        kinds = {base for part in self.policy.modules() for base in type(part).__mro__}
-        functions = (
-            each
-            for kind in kinds
-            if not kind.__module__.startswith("torch.")
-            for each in vars(kind).values()
-        )
-        scopes = {id(f.__globals__): f.__globals__ for f in functions if hasattr(f, "__globals__")}
-        with ExitStack() as undo:
-            for scope in scopes.values():
-                if "len" not in scope:
-                    scope["len"] = length
-                    undo.callback(scope.pop, "len")
-            return self.policy(*inputs)
 
 
 @contextmanager
@@ -107,7 +81,7 @@ def _cause(error: BaseException) -> str:
         return "it branches on a tensor's value. Write that with torch.where"
     if "numpy()" in text:
         return "it computes in NumPy. Write that with torch"
-    if "specialized" in str(error):
+    if "static shape" in str(error) or "specialized" in str(error):
         return "it fixes the size of the batch. Use x.shape[0] as it is, with no loop over it"
     return f"{kind}: {text.rstrip('.')}"
 
@@ -117,6 +91,15 @@ def _nodes(graph: Any) -> Iterator[Any]:
         yield node
         for attribute in node.attribute:
             yield from _nodes(attribute.g)
+
+
+def _restore_names(graph: Any, names: list[str]) -> None:
+    """torch renames an input that is also an output, such as a state that never changes."""
+    wanted = {value.name: name for value, name in zip(graph.input, names, strict=True)}
+    for value in graph.input:
+        value.name = wanted[value.name]
+    for node in _nodes(graph):
+        node.input[:] = [wanted.get(name, name) for name in node.input]
 
 
 def _tidy(model: Any) -> None:

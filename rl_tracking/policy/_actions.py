@@ -9,12 +9,22 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchDiagGaussian
 
-from rl_tracking.policy._transforms import constant
+from rl_tracking.policy._transforms import constant, torch_dtype
+
+_ONE = torch.tensor(1.0)  # torch would make one of a number at each step.
 
 
 def as_tensor(values: Any) -> Any:
-    """Modules without a network answer in NumPy."""
-    return values if isinstance(values, torch.Tensor) else torch.from_numpy(np.array(values))
+    """A module's output as the connectors pass it on. Those without a network answer in NumPy."""
+    if not isinstance(values, torch.Tensor):
+        values = torch.from_numpy(np.array(values))
+    return values.float() if values.dtype == torch.float64 else values
+
+
+def choice_dtype(leaf: Any) -> Any:
+    """The dtype of a discrete space that would not contain torch's int64."""
+    is_narrow = not isinstance(leaf, spaces.Box) and leaf.dtype != np.int64
+    return torch_dtype(leaf.dtype) if is_narrow else None
 
 
 def choose(module: Any, outputs: Mapping[str, Any], explore: bool) -> Any:
@@ -56,5 +66,5 @@ class Scale:
         if self._is_shifted:
             return self._low + actions
         if self.half_range is not None:
-            actions = self._low + (actions + 1.0) * self.half_range
+            actions = self._low + (actions + _ONE) * self.half_range
         return actions.clamp(self._low, self._high)

@@ -8,7 +8,7 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
-from rl_tracking.policy._actions import Scale, as_tensor, choose
+from rl_tracking.policy._actions import Scale, as_tensor, choice_dtype, choose
 from rl_tracking.policy._modules import inference_method
 from rl_tracking.policy._transforms import (
     FLOAT,
@@ -40,6 +40,8 @@ class Runner:
         self._for_module = Layout(transforms[-1].space if transforms else observation_space)
         self._has_doubles = any(each.dtype == np.float64 for each in self._for_module.arrays)
         self.scales = [Scale.of(leaf, scaler) for _, leaf in leaves(action_space)]
+        dtypes = (choice_dtype(leaf) for _, leaf in leaves(action_space))
+        self._casts = [(index, dtype) for index, dtype in enumerate(dtypes) if dtype]
         self._is_scaled = scaler.normalize_actions or scaler.clip_actions
         self._recurrence = _Recurrence(module) if module.is_stateful() else None
         kept = dict(self._recurrence.remembers) if self._recurrence else {}
@@ -55,13 +57,13 @@ class Runner:
 
     def run(self, inputs: Sequence[Any], explore: bool) -> list[Any]:
         """`step` for NumPy's arrays."""
-        with torch.no_grad():
+        with torch.set_grad_enabled(False):  # A quarter of the time of `no_grad`
             outputs = self.step([torch.from_numpy(each) for each in inputs], explore)
             if self._kept:  # An env may change its action in place, and a state may share it.
                 outputs[: len(self._routes)] = [
                     each.clone() for each in outputs[: len(self._routes)]
                 ]
-            return [each.numpy() for each in outputs]
+            return [(each.detach() if each.requires_grad else each).numpy() for each in outputs]
 
     def step(self, inputs: list[Any], explore: bool) -> list[Any]:
         parts, memory = inputs, {}
@@ -92,6 +94,8 @@ class Runner:
                     actions[index] = scale(actions[index])
         elif Columns.ACTIONS_FOR_ENV in outputs:
             actions = self._leaves_of(outputs[Columns.ACTIONS_FOR_ENV])
+        for index, dtype in self._casts:
+            actions[index] = actions[index].type(dtype)
         if not memory:
             return actions
         if self._recurrence:
@@ -101,7 +105,7 @@ class Runner:
         return actions + [memory[name] for name in self._kept]
 
     def _leaves_of(self, actions: Any) -> list[Any]:
-        found = [as_tensor(follow(actions, route)) for route in self._routes]
+        found = [as_tensor(follow(actions, route) if route else actions) for route in self._routes]
         return [each.squeeze(1) for each in found] if self._recurrence else found
 
     def example(self, rows: int) -> list[Any]:
@@ -117,7 +121,9 @@ class _Recurrence:
     """A module's own state. If that does not begin with zeros, a flag says when it begins."""
 
     def __init__(self, module: Any) -> None:
-        self._structure = tree.map_structure(_as_state, module.get_initial_state())
+        self._structure = tree.map_structure(
+            lambda each: as_tensor(each).detach(), module.get_initial_state()
+        )
         self._first = tree.flatten(self._structure)
         self._names = [f"module/{index}" for index in range(len(self._first))]
         arrays = (Array(tuple(each.shape), each.numpy().dtype) for each in self._first)
@@ -138,12 +144,7 @@ class _Recurrence:
 
     def remember(self, state: Any, memory: Memory) -> None:
         for name, each in zip(self._names, tree.flatten(state), strict=True):
-            memory[name] = _as_state(each)
-
-
-def _as_state(values: Any) -> Any:
-    tensor = as_tensor(values).detach()
-    return tensor.float() if tensor.dtype == torch.float64 else tensor
+            memory[name] = as_tensor(each)
 
 
 class CompiledPolicy(torch.nn.Module):

@@ -82,7 +82,8 @@ class _Standardize:
         self._casts = [torch.int64] * (dtype.kind == "u") + [torch_dtype(dtype)]
 
     def __call__(self, values: Any) -> Any:
-        values = values.type(self._working)
+        if values.dtype != self._working:
+            values = values.type(self._working)
         for mean in self._means:
             values = values - mean
         for scale in self._scales:
@@ -90,7 +91,8 @@ class _Standardize:
         if self._clip:
             values = values.clamp(-self._clip, self._clip)
         for dtype in self._casts:
-            values = values.type(dtype)
+            if values.dtype != dtype:
+                values = values.type(dtype)
         return values
 
 

@@ -1,0 +1,64 @@
+"""Works around what torch's tracer gets wrong in ordinary modules."""
+
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+
+
+class Traceable(torch.nn.Module):
+    """The same policy. Its changes last only while it is being traced."""
+
+    def __init__(self, policy: Any) -> None:
+        super().__init__()
+        self.policy = policy
+
+    def forward(self, *inputs: Any) -> Any:
+        with ExitStack() as undo:
+            for scope in _scopes(self.policy):
+                if "len" not in scope:
+                    scope["len"] = _length
+                    undo.callback(scope.pop, "len")
+            for layer in self.policy.modules():
+                if isinstance(layer, torch.nn.RNNBase):
+                    undo.enter_context(layer.register_forward_pre_hook(_with_plain_strides))
+                    undo.enter_context(layer.register_forward_hook(_with_three_axes))
+            return self.policy(*inputs)
+
+
+def _scopes(policy: Any) -> list[dict[str, Any]]:
+    """The globals of the policy's classes, other than torch's own."""
+    kinds = {base for part in policy.modules() for base in type(part).__mro__}
+    own = (kind for kind in kinds if not kind.__module__.startswith("torch."))
+    members = (member for kind in own for member in vars(kind).values())
+    return [member.__globals__ for member in members if hasattr(member, "__globals__")]
+
+
+def _length(value: Any) -> Any:
+    """`len` would fix the size of the batch, as it does in RLlib's `free_log_std`."""
+    return value.shape[0] if isinstance(value, torch.Tensor) else len(value)
+
+
+def _with_plain_strides(layer: Any, inputs: Any) -> Any:
+    """The tracer's loop over time fails for a state that is a view, such as a transposed one."""
+
+    def plain(state: Any) -> Any:
+        layers, _, size = state.shape
+        return state.reshape(int(layers), -1, int(size)).clone(
+            memory_format=torch.contiguous_format
+        )
+
+    return (inputs[0], *(_map(plain, state) for state in inputs[1:]))
+
+
+def _with_three_axes(layer: Any, inputs: Any, outputs: Any) -> Any:
+    """With a batch of any size, the tracer gives a recurrent layer's state an axis too many."""
+    sequence, state = outputs
+    return sequence, _map(lambda each: each.flatten(0, 1) if each.ndim == 4 else each, state)
+
+
+def _map(function: Any, state: Any) -> Any:
+    """An LSTM's state is a pair, and a layer that is given none has None."""
+    if isinstance(state, tuple | list):
+        return tuple(map(function, state))
+    return None if state is None else function(state)
