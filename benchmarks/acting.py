@@ -1,7 +1,8 @@
 """Time `predict` beside RLlib's bare module, the slow path and a bare `session.run`.
 
-The bare ones get their inputs ready-made, and the module stops at its logits. All take turns in
-each round, and a figure is the median of the rounds. --profile NAME shows where predict's time goes.
+The bare ones get their inputs ready-made. The module stops at its logits, and is timed with
+RLlib's wrapper, which sets eval mode at each call, and without ("unwrapped"). All take turns in
+each round, and a figure is the median of the rounds. --profile NAME shows where the time goes.
 """
 
 import argparse
@@ -87,7 +88,7 @@ def stepper(policy, observation):
     return step
 
 
-def bare_module(module, rows: int):
+def bare_module(module, forward, rows: int):
     shape = (rows, *[1] * module.is_stateful(), *module.observation_space.shape)
     batch = {"obs": torch.randn(shape)}
     if module.is_stateful():
@@ -96,7 +97,7 @@ def bare_module(module, rows: int):
 
     def step():
         with torch.no_grad():
-            module.forward_inference(batch)
+            forward(batch)
 
     return step
 
@@ -113,7 +114,8 @@ def methods(checkpoint: Path, rows: int) -> dict:
     space = policy.observation_space
     seen = space.sample() if rows == 1 else stack(space, [space.sample() for _ in range(rows)])
     return {
-        "module": bare_module(policy.module, rows),
+        "module": bare_module(policy.module, policy.module.forward_inference, rows),
+        "unwrapped": bare_module(policy.module, policy.module._forward_inference, rows),
         "predict": stepper(policy, seen),
         "slow path": stepper(Policy(policy._inference.through_connectors()), seen),
         "session.run": bare_session(file, rows),
@@ -182,6 +184,7 @@ def main() -> None:
                 print(
                     f"{name:6} x {rows:3}: " + ", ".join(f"{k} {v:.0f} us" for k, v in us.items()),
                     f"| predict/module {us['predict'] / us['module']:.2f}",
+                    f"| predict/unwrapped {us['predict'] / us['unwrapped']:.2f}",
                     f"| slow path/predict {us['slow path'] / us['predict']:.1f}",
                     f"| exported/session.run {us['exported'] / us['session.run']:.2f}",
                 )

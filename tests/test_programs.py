@@ -16,6 +16,7 @@ EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")} - {"quickstart"}
 OUTCOMES = {
     "action_distributions": r"entropy\n +-\d+ ",
     "evaluate_checkpoints": r"It is version 1 of cartpole",
+    "export_to_onnx": r"models:/pendulum-onnx/1[\s\S]+scored -\d+[\s\S]+alone scored -\d+",
     "fine_tuning": r"lr=0.001, from models:/pole/1: returns \[\d[\s\S]+Staging",
     "flappy_bird": r"Staging[\s\S]+passes [\d.]+ pipes",
     "per_agent_rewards": r"all agents, summed +-?\d+\.\d",

@@ -108,6 +108,16 @@ def test_the_fast_path_acts_as_the_connectors_do(games):
         seen, _, ends, _, _ = env.step(first)
 
 
+def test_a_mapping_that_reads_the_episode_is_given_the_real_one(tmp_path, ray_session):
+    def by_arrival(agent, episode, **_):
+        return "weak" if episode.env_t else "main"
+
+    config = game(mapping=by_arrival, levels={"main": 5, "weak": 1})
+    policy = load_model(save(config, tmp_path / "reading"), module="training")
+    first, state = policy.predict({"red": [0]})
+    assert (first, policy.predict({"blue": [0]}, state)[0]) == ({"red": 5}, {"blue": 1})
+
+
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2}])
 def test_the_manuals_loop_gives_a_finished_agent_no_action(tmp_path, ray_session, model):
     page = (Path(__file__).parents[2] / "docs/games.md").read_text()

@@ -1,6 +1,7 @@
 """A loaded policy against the actions that RLlib's own env runner gave the env."""
 
 import copy
+import pickle
 import shutil
 
 import numpy as np
@@ -8,10 +9,12 @@ import pytest
 import torch
 import tree
 
+from rl_tracking import ArgumentError
+from rl_tracking.evaluation import EvaluationOptions
+from rl_tracking.evaluation._seeds import play_seeds
 from rl_tracking.policy import Policy, _history, load_policy
 from rl_tracking.runtime import stack
-from tests.support.acting_cases import CASES
-from tests.support.acting_checkpoints import WEIGHTS
+from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
 from tests.support.acting_envs import STEPS
 
 OLDEST = ("ppo", "filter", "lstm", "multi-agent", "stacked frames", "a long past")
@@ -24,48 +27,13 @@ def trained(ray_session, tmp_path_factory):
 
     def get(name):
         if name not in known:
-            known[name] = _train(CASES[name](), tmp_path_factory.mktemp("checkpoint"))
+            folder = tmp_path_factory.mktemp("checkpoint")
+            diaries = train_and_watch(CASES[name](), folder)
+            known[name] = load_policy(folder), *diaries
+            shutil.rmtree(folder)
         return known[name]
 
     return get
-
-
-def _train(config, folder):
-    algo = config.build_algo()
-    algo.train()
-    algo.save_to_path(folder)
-    runner = algo.env_runner
-    # IMPALA and APPO go on learning on a thread, so the saved weights are the only fixed ones.
-    saved = (folder / WEIGHTS).parent
-    runner.module.restore_from_path(saved.parent if config.is_multi_agent else saved)
-    for connector in runner._env_to_module.connectors:
-        connector._update_stats = False
-    env, diaries = runner.env.unwrapped.envs[0].unwrapped, []
-    for explore in (False, True):
-        env.entries = []
-        torch.manual_seed(7)
-        runner.sample(num_episodes=3 - 2 * explore, explore=explore)
-        diaries.append(env.entries)
-    algo.stop()
-    policy = load_policy(folder)
-    shutil.rmtree(folder)
-    return policy, *diaries
-
-
-def replay(policy, diary, deterministic=True):
-    state, actions = None, []
-    for start, observation, reward, _ in diary:
-        action, state = policy.predict(observation, state, start, deterministic, reward=reward)
-        actions.append(action)
-    return actions
-
-
-def assert_same(actions, expected):
-    tree.map_structure(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), actions, expected)
-
-
-def taken(diary):
-    return [action for *_, action in diary]
 
 
 @pytest.mark.parametrize(
@@ -86,6 +54,70 @@ def test_sampled_actions_are_rllibs(trained, name):
     sampled = replay(policy, diary, deterministic=False)
     assert_same(sampled, taken(diary))
     assert str(sampled) != str(replay(policy, diary))
+
+
+def slowly(policy):
+    return Policy(policy._inference.through_connectors())
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "multi-agent" not in name])
+def test_the_fast_path_gives_the_connectors_very_bits(trained, name):
+    """In batches whose rows restart on their own, and get rewards with first observations too."""
+    fast, diary, _ = trained(name)
+    assert fast._inference.is_fast == (name != "filter subclass")
+    slow, chance, states = slowly(fast), np.random.default_rng(0), [None, None]
+    for _ in range(10):
+        seen = stack(fast.observation_space, [diary[row][1] for row in chance.choice(36, 3)])
+        starts, rewards = chance.random(3) < 0.2, chance.normal(0, 3, 3)
+        actions, states = zip(
+            *(
+                p.predict(seen, s, starts, reward=rewards)
+                for p, s in zip((fast, slow), states, strict=True)
+            ),
+            strict=True,
+        )
+        tree.map_structure(np.testing.assert_array_equal, *actions)
+        assert tree.map_structure(lambda rows: rows[0], actions[0]) in fast.action_space
+    assert (states[0] is None) == (states[1] is None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["filter", "a long past", "stacked frames", "every space", *(n for n in CASES if "multi" in n)],
+)
+def test_evaluation_plays_the_same_episodes_on_the_fast_path(trained, name):
+    fast, played = trained(name)[0]._inference, []
+    assert fast.is_fast
+    config = CASES[name]()
+    for inference in (fast, fast.through_connectors()):
+        envs = []
+
+        def make_env(envs=envs):
+            envs.append(config.env(copy.deepcopy(config.env_config)))
+            return envs[-1]
+
+        play_seeds(inference, make_env, range(3), EvaluationOptions().rules, lambda _: None)
+        played.append([taken(env.entries) for env in envs[-3:]])
+    assert [len(actions) for actions in played[0]] == [STEPS] * 3
+    assert_same(*played)
+
+
+def test_a_policy_and_its_state_can_be_pickled(trained):
+    policy, diary, _ = trained("a long past")
+    _, state = policy.predict(diary[0][1])
+    policy, state = pickle.loads(pickle.dumps((policy, state)))
+    assert policy.predict(diary[1][1], state, reward=diary[1][2])[0] == diary[1][3]
+
+
+def test_a_state_is_advanced_in_place_and_shares_nothing_with_the_caller(trained):
+    policy, diary, _ = trained("stacked frames")
+    buffer = diary[0][1].copy()  # An env may write each observation into one array.
+    _, state = policy.predict(buffer)
+    for _, observation, _, expected in diary[1:STEPS]:
+        buffer[:] = observation
+        assert_same(policy.predict(buffer, state)[0], expected)
+    with pytest.raises(ArgumentError, match="what predict"):
+        trained("lstm")[0].predict(np.zeros(3), state)
 
 
 def test_the_filter_stays_frozen(trained):
@@ -138,7 +170,7 @@ def test_a_policy_without_memory_has_no_state(trained):
 def test_an_endless_episode_is_cut_without_changing_actions(trained, name, monkeypatch):
     monkeypatch.setattr(_history, "_STEPS_KEPT", 4)
     fast, diary, _ = trained(name)
-    policy = Policy(fast._inference.through_connectors())
+    policy = slowly(fast)
     assert_same(replay(policy, diary), taken(diary))
     state = None
     for _, observation, *_ in diary:
@@ -153,6 +185,7 @@ def test_an_endless_episode_is_cut_without_changing_actions(trained, name, monke
         ("ppo", [(np.zeros(3), {})], r"reset\(\) returns"),
         ("ppo", [np.zeros((0, 3))], "empty"),
         ("ppo", [np.zeros((2, 3)), None, [True] * 3], "episode_start has 3 entries for 2"),
+        ("discrete observations", [9], r"observation is outside Discrete\(9\)"),
         ("lstm", [np.zeros(3), "state"], "what predict"),
         ("dict spaces", [{"at": np.zeros(3)}], r"observation\['more'\]\[0\], which is missing"),
         ("multi-agent", [{"green": np.zeros(3)}], "'red'.*got .'green'"),

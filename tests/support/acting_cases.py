@@ -1,8 +1,10 @@
-"""Configs for each kind of policy that can act."""
+"""Configs for each kind of policy that can act, and the actions that RLlib's own runner takes."""
 
 from functools import partial
 
 import numpy as np
+import torch
+import tree
 from gymnasium import spaces
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
@@ -18,7 +20,7 @@ from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 
-from tests.support.acting_checkpoints import ppo, small, team
+from tests.support.acting_checkpoints import WEIGHTS, ppo, small, team
 from tests.support.acting_envs import (
     VECTOR,
     Diary,
@@ -26,6 +28,7 @@ from tests.support.acting_envs import (
     Impatient,
     TeamDiary,
     TightFilter,
+    TwoMemories,
     module_of,
 )
 
@@ -49,7 +52,9 @@ JUMBLE = spaces.Dict(
     pixels=spaces.Box(0, 3, (2, 2, 1), np.uint8),
     age=spaces.Box(0, 1, (), np.float32),
 )
-CONTROLS = spaces.Tuple([spaces.MultiDiscrete([2, 4]), MIXED, spaces.Box(-np.inf, np.inf, (1,))])
+CONTROLS = spaces.Tuple(
+    [spaces.MultiDiscrete([2, 4], np.int32), MIXED, spaces.Box(-np.inf, np.inf, (1,))]
+)
 
 
 def through(config, *connectors):
@@ -120,8 +125,48 @@ CASES = {
     "first state is not zero": lambda: ppo(Diary, LEVERS).rl_module(
         rl_module_spec=RLModuleSpec(Impatient, model_config={"max_seq_len": 4})
     ),
+    "own recurrent layers": lambda: ppo(Diary, LEVERS).rl_module(
+        rl_module_spec=RLModuleSpec(TwoMemories, model_config={"max_seq_len": 4})
+    ),
     "multi-agent past": remembering_team,
     "custom module": lambda: ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(HandMade)),
     "multi-agent": team,
     "multi-agent turns with lstm": lambda: team(turns=True, **LSTM),
 }
+
+
+def train_and_watch(config, folder):
+    """Save a checkpoint, and return the diaries of its greedy and of its sampled steps."""
+    algo = config.build_algo()
+    algo.train()
+    algo.save_to_path(folder)
+    runner = algo.env_runner
+    # IMPALA and APPO go on learning on a thread, so the saved weights are the only fixed ones.
+    saved = (folder / WEIGHTS).parent
+    runner.module.restore_from_path(saved.parent if config.is_multi_agent else saved)
+    for connector in runner._env_to_module.connectors:
+        connector._update_stats = False
+    env, diaries = runner.env.unwrapped.envs[0].unwrapped, []
+    for explore in (False, True):
+        env.entries = []
+        torch.manual_seed(7)
+        runner.sample(num_episodes=3 - 2 * explore, explore=explore)
+        diaries.append(env.entries)
+    algo.stop()
+    return diaries
+
+
+def replay(policy, diary, deterministic=True):
+    state, actions = None, []
+    for start, observation, reward, _ in diary:
+        action, state = policy.predict(observation, state, start, deterministic, reward=reward)
+        actions.append(action)
+    return actions
+
+
+def assert_same(actions, expected):
+    tree.map_structure(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), actions, expected)
+
+
+def taken(diary):
+    return [action for *_, action in diary]

@@ -122,6 +122,27 @@ class Impatient(TorchRLModule, ValueFunctionAPI):
         return self.value(batch[Columns.OBS]).squeeze(-1)
 
 
+class TwoMemories(Impatient):
+    """Has torch's recurrent layers, two deep, and a part of its state that never changes."""
+
+    def setup(self):
+        super().setup()
+        self.lstm = torch.nn.LSTM(3, 5, num_layers=2, batch_first=True)
+        self.gru = torch.nn.GRU(5, 4, batch_first=True)
+
+    def get_initial_state(self):
+        shapes = {"h": (2, 5), "c": (2, 5), "gru": (1, 4), "idle": (1, 1)}
+        return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+
+    def _forward(self, batch, **_):
+        old = {name: each.transpose(0, 1) for name, each in batch[Columns.STATE_IN].items()}
+        hidden, (h, c) = self.lstm(batch[Columns.OBS], (old["h"], old["c"]))
+        logits, gru = self.gru(hidden, old["gru"])
+        new = {name: each.transpose(0, 1) for name, each in {"h": h, "c": c, "gru": gru}.items()}
+        state = batch[Columns.STATE_IN] | new
+        return {Columns.ACTION_DIST_INPUTS: logits, Columns.STATE_OUT: state}
+
+
 class TightFilter(MeanStdFilter):
     """RLlib records its parent's arguments, so a checkpoint cannot rebuild it from them."""
 

@@ -1,0 +1,143 @@
+"""Exports in other people's processes: a bare venv, and MLflow's server."""
+
+import os
+import pickle
+import subprocess
+import sys
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+import yaml
+
+from rl_tracking import export_policy, load_model, log_model, save_model
+from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
+from tests.support.acting_envs import STEPS
+from tests.support.servers import free_port, running
+
+pytestmark = pytest.mark.slow
+
+KINDS = [
+    *("appo", "impala", "dqn", "sac", "discrete observations", "a long past", "stacked frames"),
+    *("action mask", "every space", "doubles, free_log_std", "first state is not zero"),
+    *("own recurrent layers", "multi-agent", "multi-agent past"),
+]
+ROBOT = """
+import importlib.metadata, pickle, sys
+from rl_tracking import ArgumentError, RLTrackingError, load_model
+
+results = {}
+for name, diary in pickle.load(sys.stdin.buffer).items():
+    policy, state, actions = load_model(f"{name}.onnx"), None, []
+    for start, observation, reward, _ in diary:
+        action, state = policy.predict(observation, state, start, reward=reward)
+        actions.append(action)
+    results[name] = actions
+errors = []
+for attempt in (lambda: policy.observation_space, lambda: load_model("models:/robot/1")):
+    try:
+        attempt()
+    except RLTrackingError as error:
+        errors.append(str(error))
+installed = sorted(each.name.replace("_", "-") for each in importlib.metadata.distributions())
+pickle.dump((results, errors, installed), sys.stdout.buffer)
+"""
+
+
+def turns_of(agent, diary):
+    """One agent's part of a diary. Its reward is all that it earned since its last turn."""
+    own, is_first, earned = [], True, 0.0
+    for start, observations, rewards, actions in diary:
+        is_first |= start
+        earned += (rewards or {}).get(agent, 0.0)
+        if agent in actions:
+            own.append((is_first, observations[agent], earned, actions[agent]))
+            is_first, earned = False, 0.0
+    return own
+
+
+def bare_venv(model):
+    """NumPy and ONNX Runtime are linked in, and pip installs a model's wheel with --no-deps."""
+    venv.create("bare", symlinks=True)
+    site = next(Path().glob("bare/lib/*/site-packages"))
+    for name in ("numpy", "onnxruntime"):
+        for part in Path(find_spec(name).origin).parents[1].glob(f"{name}[-.]*"):
+            (site / part.name).symlink_to(part)
+        (site / name).symlink_to(Path(find_spec(name).origin).parent)
+    pip = [sys.executable, "-m", "pip", "-q", "install", "--no-deps", "--no-compile", "--no-index"]
+    subprocess.run([*pip, "--target", site, *Path(model).glob("wheels/*.whl")], check=True)
+    return "bare/bin/python"
+
+
+def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_session, tmp_path):
+    diaries = {}
+    for name in KINDS:
+        diary, _ = train_and_watch(CASES[name](), tmp_path / name)
+        module = {"multi-agent": {"rose": "warm"}, "multi-agent past": "warm"}.get(name)
+        export = export_policy(tmp_path / name, f"{name}.onnx", module=module)
+        assert export.description["check"]["env"].endswith("Diary")
+        diaries[name] = turns_of("rose", diary) if module else diary
+        source, exported = load_model(tmp_path / name), load_model(export.path)
+        for space in ("observation_space", "action_space"):
+            whole = getattr(source, space)
+            assert getattr(exported, space) == (whole["rose"] if module else whole), name
+    save_model(tmp_path / "dqn", "model")
+    robot = subprocess.run(
+        [bare_venv("model"), "-I", "-c", ROBOT],
+        input=pickle.dumps(diaries),
+        stdout=subprocess.PIPE,
+        check=True,
+    )
+    actions, errors, installed = pickle.loads(robot.stdout)
+    assert installed == ["numpy", "onnxruntime", "rl-tracking"]
+    for name, diary in diaries.items():
+        assert_same(actions[name], taken(diary))
+    assert "needs Gymnasium" in errors[0] and "Only a local .onnx file" in errors[1]
+
+
+def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tmp_path, store):
+    diary, _ = train_and_watch(CASES["lstm"](), tmp_path / "lstm")
+    log_model(tmp_path / "lstm", registered_model_name="arm", tracking_uri=store)
+    export = export_policy("models:/arm/1", "arm.onnx", register=True, tracking_uri=store)
+    (card,) = tmp_path.glob("mlruns/**/onnx/*/MLmodel")
+    assert set(yaml.safe_load(card.read_text())["flavors"]) == {"onnx", "python_function"}
+    needs = {line.split("==")[0] for line in (card.parent / "requirements.txt").read_text().split()}
+    assert needs == {"mlflow", "onnx", "onnxruntime"}
+
+    for name in ("ray", "torch", "gymnasium", "rl_tracking"):  # The server must do without them.
+        (tmp_path / "absent" / name).mkdir(parents=True)
+        (tmp_path / "absent" / name / "__init__.py").write_text("raise ImportError")
+    env = {"MLFLOW_TRACKING_URI": store, "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false"}
+    env = os.environ | env | {"PYTHONPATH": str(tmp_path / "absent")}
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = f"-m mlflow models serve -m {export.model_uri} --env-manager local -h 127.0.0.1"
+
+    def client(episode):
+        shapes = [each["shape"] for each in export.description["state"]]
+        state = {f"state_in/{i}": np.zeros([1, *shape]).tolist() for i, shape in enumerate(shapes)}
+        actions = []
+        for _, observation, *_ in episode:
+            inputs = {"obs": [observation.tolist()], **state}
+            reply = requests.post(f"{url}/invocations", json={"inputs": inputs}).json()
+            outputs = reply["predictions"]
+            state = {name: outputs[name.replace("_in", "_out")] for name in state}
+            actions.append(np.array(outputs["action"][0]))
+        return actions
+
+    episodes = diary[:STEPS], diary[STEPS : 2 * STEPS]
+    with (
+        running(
+            [sys.executable, *command.split(), "-p", port],
+            tmp_path / "serve.log",
+            lambda: requests.get(f"{url}/ping", timeout=5).ok,
+            env=env,
+        ),
+        ThreadPoolExecutor(2) as clients,
+    ):
+        for served, episode in zip(clients.map(client, episodes), episodes, strict=True):
+            assert_same(served, taken(episode))
+    assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))

@@ -1,0 +1,146 @@
+"""What the check lets through, and what is refused."""
+
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from gymnasium import spaces
+from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModuleSpec
+
+from rl_tracking import ArgumentError, CheckpointError, export_policy, load_model
+from rl_tracking.policy import _transforms
+from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
+from tests.support.acting_checkpoints import WEIGHTS, ppo, save
+from tests.support.acting_envs import Diary, HandMade, TeamDiary, module_of
+
+pytestmark = pytest.mark.slow
+
+
+class Quirky(HandMade):
+    """Its habit is a function of the logits, which each test sets."""
+
+    habit = None
+
+    def _forward(self, batch, **_):
+        return {"action_dist_inputs": Quirky.habit(self.layer(batch["obs"]))}
+
+
+@pytest.fixture(scope="module")
+def quirky(ray_session, tmp_path_factory):
+    config = ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(Quirky))
+    return save(config, tmp_path_factory.mktemp("quirky"))
+
+
+def only_when_traced(change):
+    return lambda logits: change(logits) if torch.compiler.is_exporting() else logits
+
+
+@pytest.mark.parametrize(
+    ("habit", "message"),
+    [
+        (lambda x: x if x.sum() > 0 else -x, "trace the module Quirky: it branches"),
+        (lambda x: torch.from_numpy(x.numpy() * 2), "Quirky: it computes in NumPy"),
+        (lambda x: torch.stack([2 * row for row in x]), "Quirky.* fixes the size of the batch"),
+        (lambda x: x + torch.randn_like(x), "Quirky draws random numbers"),
+        (lambda x: x + torch.tensor(9 * np.random.randn(4)), "Quirky does not always give one"),
+        (only_when_traced(torch.neg), r"Quirky chose \d at step 1 of episode 1, where the policy"),
+        (only_when_traced(lambda x: x.flip(0)), r"Quirky chose \d in row \d+ of a batch"),
+    ],
+)
+def test_a_module_that_a_graph_gets_wrong_is_refused_by_name(quirky, habit, message, capfd):
+    Quirky.habit = habit
+    Path("policy.onnx").write_text("the robot's policy")
+    capfd.readouterr()
+    with pytest.raises(CheckpointError, match=message):
+        export_policy(quirky, "policy.onnx")
+    assert [file.read_text() for file in Path().iterdir()] == ["the robot's policy"]
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_tie_that_rounding_decides_is_counted_and_passes(quirky, tmp_path):
+    checkpoint = shutil.copytree(quirky, tmp_path / "tied")
+    weights = pickle.loads((checkpoint / WEIGHTS).read_bytes())
+    for name in ("layer.weight", "layer.bias"):
+        weights[name][1] = weights[name][0]
+    (checkpoint / WEIGHTS).write_bytes(pickle.dumps(weights))
+    Quirky.habit = only_when_traced(lambda x: x + x.abs() * torch.tensor([0, 2e-7, 0, 0]))
+    check = export_policy(checkpoint, "policy.onnx").description["check"]
+    assert 0 < check["ties"] < check["steps"]
+
+
+def test_a_fault_of_the_compiled_policy_is_not_its_own_judge(ray_session, tmp_path, monkeypatch):
+    """Only later steps show it, and the fast path has it too."""
+    monkeypatch.setattr(_transforms.PastSteps, "remember", lambda *_: None)
+    config = CASES["past actions and rewards"]()
+    with pytest.raises(CheckpointError, match=r"at step (?!1 )\d+ of episode"):
+        export_policy(save(config, tmp_path / "past"), "policy.onnx")
+
+
+@pytest.mark.oldest
+def test_a_filtered_lstm_is_a_plain_graph_with_the_agreed_names(ray_session, tmp_path):
+    diary, _ = train_and_watch(CASES["a long past"](), tmp_path / "past")
+    export = export_policy(tmp_path / "past", "new/folder/policy.onnx", max_episode_steps=9)
+    assert_same(replay(load_model(export.path), diary), taken(diary))
+    assert load_model(export.path).description == export.description
+    assert export.description["check"]["cut_episodes"] == 1
+
+    model, count = onnx.load(export.path), len(export.description["state"])
+    inputs, outputs = ([v.name for v in side] for side in (model.graph.input, model.graph.output))
+    assert inputs == ["obs", "reward", *(f"state_in/{i}" for i in range(count))]
+    assert outputs == ["action", *(f"state_out/{i}" for i in range(count))]
+    assert [(each.domain, each.version) for each in model.opset_import] == [("", 18)]
+    assert onnx.TensorProto.DOUBLE not in {each.data_type for each in model.graph.initializer}
+    assert b"site-packages" not in export.path.read_bytes()
+
+
+def test_a_float32_filter_keeps_a_large_offset_precise(ray_session, tmp_path):
+    config = CASES["filter"]().environment(
+        env_config={"observations": spaces.Box(1e5, 1e5 + 1, (3,))}
+    )
+    export = export_policy(save(config, tmp_path / "offset", train=True), "policy.onnx", env=False)
+    assert export.description["check"]["env"] is None
+    assert export.description["check"]["largest_difference"] < 1e-5
+
+
+def test_an_env_that_fails_gives_way_to_samples_unless_it_was_asked_for(players, tmp_path, caplog):
+    checkpoint = players.stubborn(tmp_path / "breaks the env", action=2)
+    with pytest.raises(ArgumentError, match=r"the simulator broke.*env=False"):
+        export_policy(checkpoint, "policy.onnx", env_config={"steps": 3})
+    assert not Path("policy.onnx").exists()
+    check = export_policy(checkpoint, "policy.onnx").description["check"]
+    assert check["env"] is None and check["steps"] >= 300
+    assert "sampled observations" in caplog.text and "the simulator broke" in caplog.text
+
+
+def test_a_version_is_checked_with_the_code_and_the_env_that_it_carries(project):
+    model = project.model()
+    project.hide()
+    export = export_policy(model, "policy.onnx")
+    assert export.description["check"]["env"]
+    assert load_model("policy.onnx").predict([0.0, 0.0])[0] == 1
+
+
+class Encoded(MultiRLModule):
+    """Its modules share a step, as with a shared encoder."""
+
+    def _forward_inference(self, batch, **_):
+        return super()._forward_inference({m: {"obs": -own["obs"]} for m, own in batch.items()})
+
+
+def test_a_module_takes_along_what_its_container_does(ray_session, tmp_path):
+    specs = {name: RLModuleSpec() for name in ("warm", "cold")}
+    config = ppo(TeamDiary).multi_agent(policies=set(specs), policy_mapping_fn=module_of)
+    config.rl_module(
+        rl_module_spec=MultiRLModuleSpec(multi_rl_module_class=Encoded, rl_module_specs=specs)
+    )
+    checkpoint = save(config, tmp_path / "shared")
+    export = export_policy(checkpoint, "warm.onnx", module="warm", env=False)
+    assert export.description["agents"] == ["red", "rose"]
+    seen, policy = np.random.default_rng(0).normal(size=(40, 3)), load_model("warm.onnx")
+    assert_same(policy.predict(seen)[0], load_model(checkpoint).predict({"red": seen})[0]["red"])
+    with pytest.raises(ArgumentError, match="one agent's observation"):
+        policy.predict({"red": seen})
