@@ -52,7 +52,9 @@ class Compiler:
         self._is_multi_agent = None not in spaces
         self._connectors = [each for each in connectors if type(each) not in _BY_AGENT]
         self._transforms = [each for each in self._connectors if type(each) in _TRANSFORMS]
-        self.filters = {id(c): c.get_state() for c in self._transforms if type(c) is _FILTER}
+        self.filters = {
+            n: c.get_state() for n, c in enumerate(self._transforms) if type(c) is _FILTER
+        }
         self.is_plain = not self._transforms and not module.is_stateful()
         self.remembers = module.is_stateful() or any(
             type(each) in (_PAST, FrameStacking) for each in self._transforms
@@ -68,6 +70,8 @@ class Compiler:
             self._check_connectors()
             for agent in self._spaces:
                 self._transforms_for(agent, portable=False)
+            if not self._is_multi_agent:
+                self.runner()
         except Exception:  # The connectors themselves may still work.
             return False
         modules = dict(self._module.items()) if self._is_multi_agent else {None: self._module}
@@ -141,17 +145,13 @@ class Compiler:
 
     def _transforms_for(self, agent: Any, *, portable: bool) -> list[Transform]:
         space, actions = self._spaces[agent]
-        for whole in (space, actions):
-            found = [leaf for _, leaf in leaves(whole)]
-            for leaf in (
-                [each for each in found if not isinstance(each, _ARRAYS)] if found else [whole]
-            ):
-                raise CheckpointError(f"the space {leaf} is not made of arrays")
+        _require_arrays(space)
+        _require_arrays(actions)
         made: list[Transform] = []
-        for connector in self._transforms:
+        for number, connector in enumerate(self._transforms):
             kind = type(connector)
             if kind is _FILTER:
-                made.append(Filter(space, self.filters[id(connector)][agent], portable))
+                made.append(Filter(space, self.filters[number][agent], portable))
             elif kind is FLATTEN and _flattens(connector, agent):
                 made.append(Flatten(space, flattening_of(connector)[1]))
             elif kind is _PAST and isinstance(actions, spaces.Discrete):
@@ -164,6 +164,12 @@ class Compiler:
                 raise CheckpointError(f"a graph cannot express {kind.__name__} for these spaces")
             space = made[-1].space if made else space
         return made
+
+
+def _require_arrays(space: Any) -> None:
+    found = [leaf for _, leaf in leaves(space)]
+    if not found or not all(isinstance(leaf, _ARRAYS) for leaf in found):
+        raise CheckpointError(f"the space {space} is not made of arrays")
 
 
 def _flattens(connector: Any, agent: Any) -> bool:

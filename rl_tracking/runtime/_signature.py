@@ -1,6 +1,7 @@
 """A policy's inputs and outputs as flat lists of arrays, whose first axis is the batch."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,8 @@ from rl_tracking.runtime._spaces import (
     follow,
     leaves,
 )
+
+_MISFITS = LookupError, TypeError, ValueError, OverflowError  # A slower way then names the part.
 
 
 class Layout:
@@ -33,7 +36,7 @@ class Layout:
     def read(self, given: Any) -> tuple[list[Any], bool]:
         """Copies of the columns of one observation or of a batch, and whether it was a batch."""
         if self._is_dict and isinstance(given, list):
-            return self.stack([conform(self.space, each) for each in given]), True
+            return self._read_rows(given), True
         try:
             columns = []
             for route, array in self._leaves:
@@ -43,9 +46,16 @@ class Layout:
                 columns.append(column[None])
             else:
                 return columns, False
-        except (LookupError, TypeError, ValueError, OverflowError):
-            pass  # The way below says what is wrong.
+        except _MISFITS:
+            pass
         return checked_parts(self.space, given)[0], True
+
+    def _read_rows(self, rows: list[Any]) -> list[Any]:
+        with suppress(*_MISFITS):
+            columns = [np.array([follow(row, r) for row in rows], a.dtype) for r, a in self._leaves]
+            if [each.shape[1:] for each in columns] == [each.shape for each in self.arrays]:
+                return columns
+        return self.stack([conform(self.space, row) for row in rows])
 
     def stack(self, rows: Sequence[Any]) -> list[Any]:
         """The columns of values that are known to fit."""

@@ -108,7 +108,7 @@ def _column(space: Any, given: Any, route: Route) -> tuple[Any, int | None]:
     if space.shape is None or space.dtype is None:  # Text, graphs and the like have no array.
         return deepcopy(value), None
     try:
-        array = np.array(value, dtype=space.dtype)
+        array = np.array(value, dtype=space.dtype, order="C")
     except (TypeError, ValueError, OverflowError):
         hint = " env.reset() returns (observation, info)." if _is_reset_result(value) else ""
         raise ArgumentError(f"The {name} is not an array that fits {space}.{hint}") from None

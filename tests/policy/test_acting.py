@@ -133,6 +133,19 @@ def test_a_batch_gets_each_rows_action(trained, name):
     assert_same(policy.predict(batch)[0], stack(policy.action_space, taken(diary)))
 
 
+def test_a_list_of_dict_observations_is_a_batch(trained):
+    policy, diary, _ = trained("every space")
+    rows = [observation for _, observation, *_ in diary]
+    assert_same(policy.predict(rows)[0], stack(policy.action_space, taken(diary)))
+    with pytest.raises(ArgumentError, match=r"observation\['grid'\] has shape \(3,\)"):
+        policy.predict([rows[0], rows[1] | {"grid": np.zeros(3)}])
+
+
+def test_a_copy_of_a_filtered_team_acts_for_agents_that_have_not_acted_yet(ray_session, tmp_path):
+    diary, _ = train_and_watch(CASES["multi-agent"](), tmp_path)
+    assert_same(replay(copy.deepcopy(load_policy(tmp_path)), diary), taken(diary))
+
+
 def test_a_list_of_multi_agent_observations_gets_a_list(trained):
     policy, diary, _ = trained("multi-agent")
     actions, _ = policy.predict([observation for _, observation, *_ in diary])
