@@ -20,7 +20,13 @@ from rl_tracking.errors import ArgumentError, CheckpointError, FormatError, RLTr
 from rl_tracking.export._seat import Seat, choose_seat
 from rl_tracking.packing import Code
 from rl_tracking.policy import ModuleChoice, Policy, load_inference
-from rl_tracking.registry import Version, check_model_name, fetch_with_version, register_export
+from rl_tracking.registry import (
+    Version,
+    check_model_name,
+    fetch_with_version,
+    register_export,
+    require_model_of_exports,
+)
 from rl_tracking.runtime import METADATA_KEY, ExportedPolicy, describe_export
 from rl_tracking.scores import score_tags
 from rl_tracking.store import connect
@@ -84,6 +90,10 @@ def export_policy(
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
         folder, version = fetch_with_version(uri, Path(scratch), tracking_uri, registry_uri)
         source = version.uri if version else masked(str(getattr(uri, "path", uri)))
+        name = shortened(f"{version.name}-onnx") if register is True and version else str(register)
+        if register:
+            client = connect(tracking_uri, registry_uri, create=True)
+            require_model_of_exports(client, name)
         checkpoint, code = flavor.prepare(folder)
         inference = load_inference(checkpoint, code=code)
         seat = choose_seat(inference, module)
@@ -105,8 +115,6 @@ def export_policy(
     _write(model.SerializeToString(), target)
     if not register:
         return Export(target, description, None)
-    name = shortened(f"{version.name}-onnx") if register is True and version else str(register)
-    client = connect(tracking_uri, registry_uri, create=True)
     return Export(
         target, description, register_export(client, name, model, description, version).uri
     )

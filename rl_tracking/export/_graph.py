@@ -2,15 +2,20 @@
 
 import io
 import logging
+import re
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
 from typing import Any
 
 import onnx
 import torch
 
 from rl_tracking import __version__
+from rl_tracking._notices import logger
+from rl_tracking._text import listed
 from rl_tracking.errors import CheckpointError
 from rl_tracking.export._tracing import Traceable
 from rl_tracking.policy import CompiledPolicy, check_state
@@ -18,6 +23,7 @@ from rl_tracking.policy import CompiledPolicy, check_state
 # The oldest that torch's exporter writes, so that the most runtimes read them.
 OPSET, _IR_VERSION = 18, 8
 _EXAMPLE_ROWS = 7  # Unlike 0 and 1, torch does not take this size for a constant.
+_LIBRARIES = re.compile(r"/(site-packages|lib/python[\d.]+|rl_tracking/(export|policy))/|^<(?!ipy)")
 _RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
@@ -34,6 +40,7 @@ def build_graph(compiled: CompiledPolicy) -> Any:
     shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
     try:
         check_state(runner)  # This first step also lets a module set itself up.
+        _warn_of_own_state(compiled)
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 Traceable(compiled).eval(),
@@ -49,7 +56,9 @@ def build_graph(compiled: CompiledPolicy) -> Any:
     except CheckpointError:
         raise
     except Exception as error:
-        raise CheckpointError(f"torch cannot trace the module {name}: {_cause(error)}") from error
+        raise CheckpointError(
+            f"torch cannot trace the module {name}: {_cause(error)}{_place(error)}"
+        ) from error
     for node in _nodes(model.graph):
         if node.op_type.startswith(_RANDOM):
             raise CheckpointError(f"the module {name} draws random numbers for its greedy action")
@@ -58,6 +67,28 @@ def build_graph(compiled: CompiledPolicy) -> Any:
     _restore_names(model.graph, signature.input_names)
     _tidy(model)
     return model
+
+
+def _warn_of_own_state(compiled: CompiledPolicy) -> None:
+    """A counter may change the actions only long after the check has ended."""
+
+    def numbers() -> dict[tuple[str, str], Any]:
+        found: dict[tuple[str, str], str] = {}
+        for path, part in compiled.named_modules():
+            own = {key: each for key, each in vars(part).items() if isinstance(each, int | float)}
+            own |= {key: each.tolist() for key, each in part.named_buffers(recurse=False)}
+            found |= {(path, f"{type(part).__name__}.{key}"): repr(own[key]) for key in own}
+        return found
+
+    before = numbers()
+    check_state(compiled.runner)
+    changed = sorted({name for (_, name), _ in numbers().items() - before.items()})
+    if changed:
+        logger.warning(
+            "rl_tracking: %s changes at each step, and an export has it fixed. If the actions "
+            "depend on it, move it into the module's state.",
+            listed(changed),
+        )
 
 
 @contextmanager
@@ -78,12 +109,21 @@ def _cause(error: BaseException) -> str:
         error = error.__cause__
     kind, text = type(error).__name__, str(error).strip().partition("\n")[0]
     if "DataDependent" in kind:
-        return "it branches on a tensor's value. Write that with torch.where"
+        return "it branches on a tensor's value, or asserts one. Use torch.where"
     if "numpy()" in text:
         return "it computes in NumPy. Write that with torch"
     if "static shape" in str(error) or "specialized" in str(error):
-        return "it fixes the size of the batch. Use x.shape[0] as it is, with no loop over it"
+        return "it fixes the size of the batch. Use x.shape[0], with no len, int or loop"
     return f"{kind}: {text.rstrip('.')}"
+
+
+def _place(error: BaseException) -> str:
+    """The last line of the user's own code that was running."""
+    frames = []
+    for each in (error, error.__cause__):
+        frames += traceback.extract_tb(each.__traceback__) if each else []
+    own = [f for f in frames if not _LIBRARIES.search(f.filename.replace("\\", "/"))]
+    return f" (at {Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
 
 
 def _nodes(graph: Any) -> Iterator[Any]:

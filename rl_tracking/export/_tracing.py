@@ -1,9 +1,10 @@
-"""Works around what torch's tracer gets wrong in ordinary modules."""
+"""Works around what torch's tracer and ONNX Runtime get wrong in ordinary modules."""
 
 from contextlib import ExitStack
 from typing import Any
 
 import torch
+import tree
 
 
 class Traceable(torch.nn.Module):
@@ -15,6 +16,10 @@ class Traceable(torch.nn.Module):
 
     def forward(self, *inputs: Any) -> Any:
         with ExitStack() as undo:
+            # Distributions branch on their arguments' values to validate them.
+            validate = torch.distributions.Distribution.set_default_validate_args
+            undo.callback(validate, vars(torch.distributions.Distribution)["_validate_args"])
+            validate(False)
             for scope in _scopes(self.policy):
                 if "len" not in scope:
                     scope["len"] = _length
@@ -23,6 +28,7 @@ class Traceable(torch.nn.Module):
                 if isinstance(layer, torch.nn.RNNBase):
                     undo.enter_context(layer.register_forward_pre_hook(_with_plain_strides))
                     undo.enter_context(layer.register_forward_hook(_with_three_axes))
+                    undo.enter_context(layer.register_forward_hook(_with_nan_kept))
             return self.policy(*inputs)
 
 
@@ -55,6 +61,18 @@ def _with_three_axes(layer: Any, inputs: Any, outputs: Any) -> Any:
     """With a batch of any size, the tracer gives a recurrent layer's state an axis too many."""
     sequence, state = outputs
     return sequence, _map(lambda each: each.flatten(0, 1) if each.ndim == 4 else each, state)
+
+
+def _with_nan_kept(layer: Any, inputs: Any, outputs: Any) -> Any:
+    """ONNX Runtime's recurrent layers turn NaN into numbers, and so would hide a broken sensor."""
+    if inputs[0].ndim != 3:
+        return outputs
+    axis = 0 if layer.batch_first else 1
+    given = [inputs[0].transpose(axis, 1), *filter(torch.is_tensor, tree.flatten(inputs[1:]))]
+    count = sum(each.isnan().to(each.dtype).sum((0, 2), keepdim=True) for each in given)
+    nan = torch.where(count > 0, torch.nan, count)
+    sequence, state = outputs
+    return sequence + nan.transpose(axis, 1), _map(lambda each: each + nan, state)
 
 
 def _map(function: Any, state: Any) -> Any:

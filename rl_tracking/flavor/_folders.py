@@ -31,7 +31,7 @@ def local_folder(source: Any, scratch: Path) -> Path:
     if Path(str(name)).suffix.lower() == ".onnx" and not folder.is_dir():
         raise NotFoundError(
             f"There is no checkpoint at {masked(str(name))}. An export only acts, from a local "
-            "file through load_model(); for anything else, use its source."
+            "path through load_model(); for anything else, use its source."
         )
     if not folder.is_dir() or not any(folder.iterdir()):
         raise _missing(name)

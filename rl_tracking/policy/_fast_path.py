@@ -5,11 +5,12 @@ together. Here the same steps run on the whole batch, to the same result.
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from rl_tracking.errors import ArgumentError
 from rl_tracking.policy._compiled import Runner
 from rl_tracking.policy._compiler import Compiler
 from rl_tracking.policy._history import History
@@ -43,9 +44,11 @@ class LatestTurn(History):
         self.observe(Step(observation, None, None, None, None))
 
     def observe(self, step: Step) -> None:
-        if self.remembers:
-            for agent, reward in (step.reward or {}).items():
-                if agent in self.steps:
+        if self.remembers and step.reward:
+            if not isinstance(step.reward, Mapping):
+                raise ArgumentError(f"reward must be a dict by agent id; got {step.reward!r}.")
+            for agent, reward in step.reward.items():
+                if agent in self.steps and reward is not None:
                     self.steps[agent].reward += reward
         self.due = []
         for agent, observation in step.acting.items():

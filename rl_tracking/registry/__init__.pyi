@@ -2,6 +2,7 @@ from ._cards import add_remeasurement as add_remeasurement
 from ._cards import end_provisional as end_provisional
 from ._cards import write_card as write_card
 from ._exports import register_export as register_export
+from ._exports import require_model_of_exports as require_model_of_exports
 from ._history import moves_of as moves_of
 from ._history import offer_tag as offer_tag
 from ._holders import alias_for as alias_for

@@ -11,13 +11,22 @@ from rl_tracking._text import shortened, storable
 from rl_tracking.errors import ArgumentError
 from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
 from rl_tracking.registry._registering import ModelUpload, register_version
-from rl_tracking.registry._versions import Version
+from rl_tracking.registry._versions import Version, search_versions
 from rl_tracking.store import error_code, experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _ORIGIN_TAGS = ("algorithm", "trial_id", "training_iteration", "env_steps")
+
+
+def require_model_of_exports(client: "MlflowClient", name: str) -> None:
+    """An export among checkpoints could take their stage, and can be neither played nor trained."""
+    if any(EXPORTED_FROM not in version.tags for version in search_versions(client, name)):
+        raise ArgumentError(
+            f"The model {name!r} has versions that are not exports. Register this under a name of "
+            "its own, with register='NAME' (--register-as)."
+        )
 
 
 def register_export(
@@ -28,8 +37,6 @@ def register_export(
     source: Version | None,
 ) -> Version:
     """Make an ONNX model a version of `name`. Its files are its own, and outlive its source's."""
-    if source and source.name == name:
-        raise ArgumentError(f"Register the export under another name than its source's, {name!r}.")
     texts = {
         EXPORTED_FROM: description["source"],
         "source_version": description["source_version"],

@@ -1,6 +1,6 @@
 """A policy's inputs and outputs as flat lists of arrays, whose first axis is the batch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +13,7 @@ from rl_tracking.runtime._spaces import (
     checked_parts,
     conform,
     follow,
+    is_list_of_rows,
     leaves,
 )
 
@@ -27,7 +28,7 @@ class Layout:
         self.routes = [route for route, _ in leaves(space)]
         self.arrays = [Array(tuple(leaf.shape), leaf.dtype) for _, leaf in leaves(space)]
         self._leaves = list(zip(self.routes, self.arrays, strict=True))
-        self._is_array, self._is_dict = self.routes == [()], isinstance(space, Mapping)
+        self._is_array = self.routes == [()]
         self._places = assemble(space, iter(range(len(self.routes))))
 
     def names(self, prefix: str) -> list[str]:
@@ -35,7 +36,7 @@ class Layout:
 
     def read(self, given: Any) -> tuple[list[Any], bool]:
         """Copies of the columns of one observation or of a batch, and whether it was a batch."""
-        if self._is_dict and isinstance(given, list):
+        if isinstance(given, list) and not self._is_array and is_list_of_rows(self.space, given):
             return self._read_rows(given), True
         try:
             columns = []

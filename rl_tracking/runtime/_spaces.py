@@ -63,12 +63,24 @@ def follow(value: Any, route: Route) -> Any:
 
 def split(space: Any, given: Any) -> tuple[list[Any], bool]:
     """Copies of the observations in `given`, in the space's dtypes, and whether it was a batch."""
-    if isinstance(space, Mapping) and isinstance(given, list):
+    if is_list_of_rows(space, given):
         return [conform(space, item) for item in given], True
     values, size = checked_parts(space, given)
     if size is None:
         return [assemble(space, iter(values))], False
     return [assemble(space, (value[row] for value in values)) for row in range(size)], True
+
+
+def is_list_of_rows(space: Any, given: Any) -> bool:
+    """Whether it is a list of whole observations. For a Tuple, it may also hold one's parts."""
+    if not isinstance(given, list) or parts(space) is None:
+        return False
+    if isinstance(space, Mapping):
+        return True
+    with suppress(ArgumentError):
+        is_alike = all(isinstance(row, tuple) and len(row) == len(space) for row in given)
+        return is_alike and all(checked_parts(space, row)[1] is None for row in given[:1])
+    return False
 
 
 def checked_parts(space: Any, given: Any) -> tuple[list[Any], int | None]:

@@ -140,4 +140,7 @@ def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tm
     ):
         for served, episode in zip(clients.map(client, episodes), episodes, strict=True):
             assert_same(served, taken(episode))
+    for policy in (load_model(tmp_path / "lstm"), load_model("arm.onnx")):  # A broken sensor shows.
+        _, state = policy.predict([[np.nan, 0, 0], [0, 0, 0]])
+        assert np.isnan(policy.predict(np.zeros((2, 3)), state)[0]).tolist() == [[1, 1], [0, 0]]
     assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))

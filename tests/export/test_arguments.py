@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking import ArgumentError, CheckpointError, RLTrackingError, export_policy
+from rl_tracking import ArgumentError, CheckpointError, RLTrackingError, export_policy, log_model
 from tests.support.acting_cases import CASES
 from tests.support.acting_checkpoints import save
 from tests.support.games import game
@@ -26,6 +26,13 @@ def test_a_wrong_argument_names_its_fix(path, options, message):
     Path("a file").touch()
     with pytest.raises(ArgumentError, match=message):
         export_policy("checkpoint", path, **options)
+
+
+def test_an_export_does_not_join_a_model_of_checkpoints(players, store):
+    log_model(players.team(), registered_model_name="team", tracking_uri=store)
+    with pytest.raises(ArgumentError, match="not exports"):
+        export_policy(players.team(), "policy.onnx", register="team", tracking_uri=store)
+    assert not Path("policy.onnx").exists()
 
 
 def test_a_missing_extra_is_named(monkeypatch):

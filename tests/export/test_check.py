@@ -42,7 +42,7 @@ def only_when_traced(change):
 @pytest.mark.parametrize(
     ("habit", "message"),
     [
-        (lambda x: x if x.sum() > 0 else -x, "trace the module Quirky: it branches"),
+        (lambda x: x if x.sum() > 0 else -x, r"Quirky: it branches.*at test_check.py:\d+"),
         (lambda x: torch.from_numpy(x.numpy() * 2), "Quirky: it computes in NumPy"),
         (lambda x: torch.stack([2 * row for row in x]), "Quirky.* fixes the size of the batch"),
         (lambda x: x + torch.randn_like(x), "Quirky draws random numbers"),
@@ -59,6 +59,19 @@ def test_a_module_that_a_graph_gets_wrong_is_refused_by_name(quirky, habit, mess
         export_policy(quirky, "policy.onnx")
     assert [file.read_text() for file in Path().iterdir()] == ["the robot's policy"]
     assert capfd.readouterr() == ("", "")
+
+
+def test_a_module_may_use_distributions_and_is_told_of_its_counter(quirky, monkeypatch, caplog):
+    def counting(module, batch, **_):
+        module.calls = getattr(module, "calls", 0) + 1
+        logits = torch.distributions.Categorical(logits=module.layer(batch["obs"])).logits
+        return {"action_dist_inputs": logits}
+
+    monkeypatch.setattr(Quirky, "_forward", counting)
+    assert export_policy(quirky, "policy.onnx").description["check"]["passed"]
+    assert "Quirky.calls changes at each step" in caplog.text
+    with pytest.raises(ValueError, match="scale"):  # Validation is on again.
+        torch.distributions.Normal(0.0, -1.0)
 
 
 def test_a_tie_that_rounding_decides_is_counted_and_passes(quirky, tmp_path):

@@ -141,6 +141,24 @@ def test_a_list_of_dict_observations_is_a_batch(trained):
         policy.predict([rows[0], rows[1] | {"grid": np.zeros(3)}])
 
 
+def test_a_list_of_tuples_is_a_batch_and_a_list_of_parts_is_one_observation(trained):
+    fast, diary, _ = trained("tuple")
+    first, second = (observation for _, observation, *_ in diary[:2])
+    for policy in (fast, slowly(fast)):
+        assert_same(list(policy.predict([first, second])[0]), taken(diary[:2]))
+        assert_same(policy.predict([tuple(part) for part in first])[0], diary[0][3])
+
+
+def test_a_teams_rewards_may_be_none_and_come_by_agent(trained):
+    policy, diary, _ = trained("multi-agent past")
+    seen = diary[0][1]
+    _, state = policy.predict(seen)
+    paid_nothing = policy.predict(seen, copy.deepcopy(state), reward={"red": 0})[0]
+    assert policy.predict(seen, state, reward={"red": None})[0] == paid_nothing
+    with pytest.raises(ArgumentError, match="dict by agent id"):
+        policy.predict(seen, state, reward=1.0)
+
+
 def test_a_copy_of_a_filtered_team_acts_for_agents_that_have_not_acted_yet(ray_session, tmp_path):
     diary, _ = train_and_watch(CASES["multi-agent"](), tmp_path)
     assert_same(replay(copy.deepcopy(load_policy(tmp_path)), diary), taken(diary))

@@ -100,6 +100,9 @@ CASES = {
     "discrete observations": lambda: through(
         ppo(Diary, {"observations": spaces.Discrete(9), **LEVERS}), FlattenObservations
     ),
+    "tuple": lambda: through(
+        ppo(Diary, {"observations": spaces.Tuple([VECTOR] * 2), **LEVERS}), FlattenObservations
+    ),
     "filter": lambda: through(ppo(Diary, OFFSET | LEVERS), MeanStdFilter),
     "filter subclass": lambda: through(ppo(Diary, OFFSET | LEVERS), lambda: TightFilter(2)),
     "lstm": lambda: ppo(Diary, LEVERS, **LSTM),
