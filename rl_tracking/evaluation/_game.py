@@ -94,7 +94,7 @@ class Game:
             self._record.choose(actions, outputs)
             self._record.observe(Step(self._conform(observation), *copied(rest)))
 
-        ended = {a for flags in step[2:4] for a, has_ended in flags.items() if has_ended}
+        ended = step.ended
         self._playing = (self._playing | observation.keys()) - ended
         is_done = "__all__" in ended or not self._playing
         self._capped = not is_done and len(self._moves) >= self._rules.max_episode_steps

@@ -1,7 +1,7 @@
 """Runs the check: in the env if there is one, and else on sampled observations."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import Any
 
@@ -34,10 +34,8 @@ def check_export(
     if make_env:
         try:
             with ExitStack() as cleanup:
-                try:
+                with _blaming_the_env():
                     env, name = make_env()
-                except Exception as error:
-                    raise _EnvError(f"{type(error).__name__}: {error}") from error
                 cleanup.callback(getattr(env, "close", lambda: None))
                 return {"env": name} | _check_in(env, new_check(), reference, max_episode_steps)
         except _EnvError as error:
@@ -67,7 +65,7 @@ def _check_in(env: Any, check: Check, reference: Policy, limit: int) -> dict[str
     for seed in range(_MOST_EPISODES):
         if check.steps >= limit or (seed >= _FEWEST_EPISODES and check.steps >= _FEWEST_STEPS):
             break
-        steps = _blaming_the_env(play(reference, env, seed))
+        steps = _steps(reference, env, seed)
         check.episode(islice(steps, limit))
         cut += next(steps, None) is not None
     if not check.steps:
@@ -84,8 +82,14 @@ def _check_in(env: Any, check: Check, reference: Policy, limit: int) -> dict[str
     }
 
 
-def _blaming_the_env(steps: Iterator[list[Turn]]) -> Iterator[list[Turn]]:
+def _steps(reference: Policy, env: Any, seed: int) -> Iterator[list[Turn]]:
+    with _blaming_the_env():
+        yield from play(reference, env, seed)
+
+
+@contextmanager
+def _blaming_the_env() -> Iterator[None]:
     try:
-        yield from steps
+        yield
     except Exception as error:
         raise _EnvError(f"{type(error).__name__}: {error}") from error

@@ -39,7 +39,7 @@ def play(policy: Policy, env: Any, seed: int) -> Iterator[list[Turn]]:
         yield [Turn(agent, seen[agent], earned.pop(agent, 0.0), chosen[agent]) for agent in chosen]
         step = Step(*env.step(copied(action)))
         if policy.is_multi_agent:
-            ended = {a for flags in step[2:4] for a, has_ended in flags.items() if has_ended}
+            ended = step.ended
             playing = (playing | step.observation.keys()) - ended
             if "__all__" in ended or not playing:
                 return

@@ -15,7 +15,7 @@ _ONE = torch.tensor(1.0)  # torch would make one of a number at each step.
 
 
 def as_tensor(values: Any) -> Any:
-    """A module's output as the connectors pass it on. Those without a network answer in NumPy."""
+    """A value as the connectors pass it on: no float64. A module may also answer in NumPy."""
     if not isinstance(values, torch.Tensor):
         values = torch.from_numpy(np.array(values))
     return values.float() if values.dtype == torch.float64 else values

@@ -73,7 +73,7 @@ class Runner:
         for transform in self._transforms:
             parts = transform(parts, memory)
         if self._has_doubles:
-            parts = [each.float() if each.dtype == torch.float64 else each for each in parts]
+            parts = [as_tensor(each) for each in parts]
         if self._recurrence:
             batch = {
                 Columns.OBS: self._for_module.nest([each.unsqueeze(1) for each in parts]),

@@ -20,3 +20,9 @@ class Step(NamedTuple):
         return {
             agent: each for agent, each in seen if not (ends[0].get(agent) or ends[1].get(agent))
         }
+
+    @property
+    def ended(self) -> set[Any]:
+        """The agents that have finished in a multi-agent step, and "__all__" if the episode has."""
+        ends = self.terminated, self.truncated
+        return {agent for flags in ends for agent, has_ended in flags.items() if has_ended}

@@ -8,7 +8,7 @@ import numpy as np
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.runtime._signature import Signature
-from rl_tracking.runtime._spaces import Array, leaves
+from rl_tracking.runtime._spaces import Array, leaves, part_name
 
 EMPTY_BATCH = "The batch of observations is empty."
 
@@ -89,8 +89,7 @@ def _check_choices(space: Any, columns: list[Any]) -> None:
         if hasattr(leaf, "start"):
             offsets = column - leaf.start
             if np.any((offsets < 0) | (offsets >= getattr(leaf, "nvec", getattr(leaf, "n", 0)))):
-                name = "observation" + "".join(f"[{key!r}]" for key in route)
-                raise ArgumentError(f"The {name} is outside {leaf}.") from None
+                raise ArgumentError(f"The {part_name(route)} is outside {leaf}.") from None
 
 
 def wrong_state(state: Any, count: int) -> ArgumentError:

@@ -111,8 +111,12 @@ def stack(space: Any, values: Sequence[Any]) -> Any:
     return assemble(space, columns)
 
 
+def part_name(route: Route) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in route)
+
+
 def _column(space: Any, given: Any, route: Route) -> tuple[Any, int | None]:
-    name = "observation" + "".join(f"[{key!r}]" for key in route)
+    name = part_name(route)
     try:
         value = follow(given, route)
     except (LookupError, TypeError):
