@@ -1,3 +1,4 @@
+from ._finding import find_run as find_run
 from ._loading import load_model as load_model
 from .callback import MLflowRLCallback as MLflowRLCallback
 from .errors import ArgumentError as ArgumentError
@@ -14,6 +15,7 @@ from .evaluation import select_best as select_best
 from .export import export_policy as export_policy
 from .flavor import save_model as save_model
 from .loop import start_run as start_run
+from .media import log_artifact as log_artifact
 from .policy import Policy as Policy
 from .registry import list_models as list_models
 from .registry import load_best_model as load_best_model

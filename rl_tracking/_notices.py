@@ -7,9 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from rl_tracking._secrets import masked
-from rl_tracking._text import printable_line
+from rl_tracking._text import printable, printable_line
+
+
+def _as_text(record: logging.LogRecord) -> bool:
+    """Keep the names and errors that a message quotes from steering the terminal."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
 
 logger = logging.getLogger("rl_tracking")
+logger.addFilter(_as_text)
 
 
 def say(line: str) -> None:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from rl_tracking._notices import Notices, say
-from rl_tracking._secrets import masked
+from rl_tracking._secrets import masked, secrets_in
 from rl_tracking._text import printable_line, storable
 from rl_tracking.delivery import Journal, Session, Sweep, default_root, no_playoff_cause
+from rl_tracking.media import Inbox
 from rl_tracking.playoff import (
     Ending,
     Plan,
@@ -17,8 +18,10 @@ from rl_tracking.playoff import (
     opening_line,
     why_no_playoff,
 )
+from rl_tracking.results import PlainConfig
 from rl_tracking.store import PARENT_TAG
 from rl_tracking.tracker import (
+    Provenance,
     SweepPacker,
     SweepState,
     TopK,
@@ -40,7 +43,7 @@ class Recording:
     """A sweep that is being recorded. With `sweep_name=None`, it is one trial without a parent.
 
     One that `is_live` says where its runs go and how it ended, packs the user's code, and may
-    end with a playoff.
+    end with a playoff. With an `inbox`, it also gets media.
     """
 
     _open: ClassVar[dict[str, "Recording"]] = {}
@@ -58,9 +61,10 @@ class Recording:
         tags: dict[str, str] | None = None,
         tunes: TuneObjective = _NO_OBJECTIVE,
         is_live: bool = False,
+        inbox: Inbox | None = None,
     ) -> None:
         self._key, self._notices, self._options = state.key, notices, options
-        tags = provenance() if tags is None else tags
+        record = _record_of(first, options, notices) if tags is None else Provenance(tags)
         # A second Ctrl-C skips Tune's last hook, so in a notebook the earlier fit may be open.
         if earlier := self._open.get(self._key):
             earlier.close("KILLED")
@@ -102,12 +106,13 @@ class Recording:
             state,
             self._session.writer,
             notices,
-            tags=tags,
+            record=record,
             nesting={PARENT_TAG: user_run} if user_run else {},
             resumed=resumed,
             tunes=tunes,
             shortlists=self._plan.shortlists if self._plan else None,
             packer=self._packer,
+            inbox=inbox,
         )
         self._open[self._key] = self
         atexit.register(self.close, "KILLED")
@@ -117,6 +122,10 @@ class Recording:
     @property
     def journal(self) -> Journal:
         return self._session.writer.journal
+
+    def run_id(self) -> str | None:
+        """MLflow's id for the outermost run."""
+        return self._session.run_id()
 
     def close(
         self, status: str, error: str | None = None, time_ms: int | None = None, quiet: bool = False
@@ -171,6 +180,14 @@ class Recording:
                 closing_lines(ending, holding, self._plan, self._options) if self._plan else ()
             ):
                 say(masked(line, self._notices.secrets))
+
+
+def _record_of(first: TrialInfo, options: TrackingOptions, notices: Notices) -> Provenance:
+    secrets = PlainConfig(first.config, first.searched).secrets
+    secrets |= {
+        secret for text in options.secrets.values() for secret in secrets_in(text) or [text]
+    }
+    return provenance(secrets, notices, with_code=options.save_code is True)
 
 
 def _journal_folder(options: TrackingOptions, state: SweepState) -> Path:

@@ -19,6 +19,7 @@ from rl_tracking.delivery import (
     NOTICE_PREFIX,
     PROGRESS_PREFIX,
     RIVAL_PREFIX,
+    RUN_PREFIX,
     Drain,
     Journal,
     Overflow,
@@ -91,6 +92,7 @@ def main() -> None:
         writer_done=driver_done,
         notices=_DriverNotices(),
         progress=sent.put,
+        on_run=lambda run_id: _tell_the_driver(RUN_PREFIX + run_id),
     )
     for target, arguments in (
         (_listen_to_the_driver, (_take_stdin(), drain)),

@@ -28,6 +28,11 @@ def printable_line(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
+def printable(text: str) -> str:
+    """Lines that cannot steer a terminal."""
+    return "\n".join(map(printable_line, text.split("\n")))
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     """Some names for a message, and the number of the others."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -3,7 +3,7 @@
 import time
 import traceback
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,9 @@ from rl_tracking._notices import Notices
 from rl_tracking._recording import Recording
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation import PlayoffTerms
+from rl_tracking.media import Inbox
 from rl_tracking.rllib import (
+    actor_ids,
     attach_to_algorithm,
     config_problems,
     finish_videos,
@@ -32,6 +34,8 @@ class Run:
         self._notices = Notices()
         self._id = uuid.uuid4().hex[:8]
         self._recording: Recording | None = None
+        self._inbox = Inbox(self._notices)
+        self._find_id: Callable[[], str | None] = lambda: None
         with self._notices.guard("checking the RLlib config"):
             for problem in config_problems(algo.config.to_dict(), metric=options.metric):
                 self._notices.warn(problem)
@@ -48,9 +52,22 @@ class Run:
                 is_rllib=True,
             )
             self._recording = Recording(
-                options, info, None, SweepState(), self._notices, is_live=True
+                options, info, None, SweepState(), self._notices, is_live=True, inbox=self._inbox
             )
-            self._recording.tracker.start_trial(info)
+            self._find_id, tracker = self._recording.run_id, self._recording.tracker
+            tracker.start_trial(info)
+            wants_load = bool(tracker.media and tracker.media.wants_load)
+            self._inbox.serve_this_process(self._id, samples_load=wants_load)
+            self._inbox.listen()
+            self._inbox.claim(self._id, actor_ids(algo))
+
+    @property
+    def run_id(self) -> str | None:
+        """The run's id in MLflow. It is None offline, and while MLflow has not made the run.
+
+        The first look waits for that, 20 seconds at most.
+        """
+        return self._find_id()
 
     def log(self, result: Mapping[str, Any]) -> Mapping[str, Any]:
         """Log the result of the last `algo.train()`, and return it.
@@ -74,6 +91,9 @@ class Run:
             elif wanted:
                 with self._notices.guard("saving a checkpoint"):
                     tracker.add_checkpoint(self._id, self._save)
+        with self._notices.guard("collecting artifacts"):
+            if tracker.media:
+                tracker.media.collect()
         return result
 
     def _save(self, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -16,9 +17,11 @@ from rl_tracking._recording import Recording
 from rl_tracking.callback import _trials
 from rl_tracking.callback._footprint import Footprint, name_of
 from rl_tracking.callback._saver import Saver
+from rl_tracking.callback._stays import Stays
 from rl_tracking.callback._tune_internals import tune_objective
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation import PlayoffTerms
+from rl_tracking.media import Inbox
 from rl_tracking.rllib import (
     TUNE_CALLBACK_IN_CONFIG,
     attach_to_trial,
@@ -37,6 +40,8 @@ from rl_tracking.tracker import (
     link_checkpoint,
 )
 
+_COLLECT_S = 1
+
 
 class MLflowRLCallback(Callback):
     """Logs a Tune sweep to MLflow, and registers its best checkpoints.
@@ -49,7 +54,7 @@ class MLflowRLCallback(Callback):
             variables, else the env id, else the trainable's name.
         tags: Set on every run.
         tracking_token: A bearer token for the server. It is never written to disk.
-        save_artifact: Upload each trial's folder of Tune logs when the trial ends.
+        save_artifact: Upload each trial's Tune logs, console output and files when it ends.
         log_params_on_trial_end: Log params from the trial's last config instead of its first.
         metric: The score, as a flat key. By default `instrument`'s metric; else the mean return
             of evaluation, or of training if none is configured; else `TuneConfig`'s metric.
@@ -65,7 +70,8 @@ class MLflowRLCallback(Callback):
             the one that is really best. "auto" does so if RLlib evaluates and a stage is to move.
             A dict has keywords of `select_best`, and `timeout` in seconds.
         save_code: "needed" uploads, with each version, the sources of your own that acting and the
-            env need, so that it loads on any machine. False uploads only `code_paths`.
+            env need, so that it loads on any machine. True also puts the script and the uncommitted
+            changes on the runs. False uploads only `code_paths`.
         code_paths: More files or folders for each version. Loading puts them on the import path.
         include: Glob patterns. If given, only the metrics that match are logged.
         exclude: Glob patterns of metrics to leave out.
@@ -139,6 +145,9 @@ class MLflowRLCallback(Callback):
         self._recording: Recording | None = None
         self._trials: dict[str, Trial] = {}  # Those with an open run
         self._saver = Saver(self._notices)
+        self._inbox = Inbox(self._notices)
+        self._stays = Stays(self._inbox, saves_files=self._options.save_artifact)
+        self._collect_at = 0.0
         self._footprint = Footprint(self._state.requested, self._options, self._notices)
         self._error_before_fit: BaseException | None = None
 
@@ -168,6 +177,8 @@ class MLflowRLCallback(Callback):
             self._recording.close("KILLED")
         self._reset(self._restored)
         self._error_before_fit = sys.exc_info()[1]
+        with self._notices.guard("preparing for artifacts"):
+            self._inbox.listen()  # A trial may log one before Tune tells us that it has started.
 
     def _open(self, trial: Trial, trials: list[Trial]) -> Tracker:
         """The tracker, with a run for this trial. Tune may end a trial that it never started."""
@@ -189,6 +200,7 @@ class MLflowRLCallback(Callback):
                 resumed=self._resumed,
                 tunes=tune_objective(),
                 is_live=True,
+                inbox=self._inbox,
             )
         self._trials[trial.trial_id] = trial
         self._recording.tracker.start_trial(info)
@@ -212,7 +224,8 @@ class MLflowRLCallback(Callback):
             self._saver.started(trial)
             detach_forgotten(trial.storage)
         with self._notices.guard("starting a run"):
-            self._start(trial, trials)
+            media = self._start(trial, trials).media
+            self._stays.started(trial, samples_load=bool(media and media.wants_load))
 
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
@@ -274,9 +287,16 @@ class MLflowRLCallback(Callback):
         # A time budget or `stop_all` ends trials with no hook. Ctrl-C does so after the last step.
         for trial in [t for t in self._trials.values() if t.status == Trial.TERMINATED]:
             self._end(trial, trials, "FINISHED")
+        if self._recording and time.monotonic() > self._collect_at:
+            self._collect_at = time.monotonic() + _COLLECT_S
+            with self._notices.guard("collecting the trials' artifacts"):
+                self._stays.update()
+                if media := self._recording.tracker.media:
+                    media.collect()
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
         if (recording := self._recording) is None:
+            self._inbox.close()
             return
         # A trial whose actor could not be reused fails with no hook.
         for trial in [t for t in self._trials.values() if t.status == Trial.ERROR]:
@@ -289,6 +309,8 @@ class MLflowRLCallback(Callback):
         failed = crashed or all(trial.status == Trial.ERROR for trial in trials)
         with self._notices.guard("removing checkpoints from Tune's storage"):
             self._footprint.close(trials, is_state_saved=not crashed)
+        with self._notices.guard("saving the trials' files"):
+            self._stays.update(is_last=True)
         self._recording = None
         status = "FAILED" if failed else "KILLED" if interrupted else "FINISHED"
         recording.close(status, traceback.format_exc() if crashed else None)
@@ -306,6 +328,7 @@ class MLflowRLCallback(Callback):
                 self._trials.pop(trial.trial_id, None)
                 self._saver.ended(trial)
             with self._notices.guard("saving a trial's files"):
+                self._stays.ended(trial)
                 tracker.add_videos(trial.trial_id, finish_videos(trial))
                 if self._options.save_artifact and (run := tracker.run_of(trial.trial_id)):
                     run.add_folder(Path(trial.local_path))

@@ -9,6 +9,7 @@ import click
 
 from rl_tracking import __version__
 from rl_tracking._secrets import masked
+from rl_tracking._text import printable
 from rl_tracking.cli import (
     _evaluate,
     _export,
@@ -16,12 +17,13 @@ from rl_tracking.cli import (
     _list,
     _play,
     _promote,
+    _prune,
     _rate,
     _report,
     _rollback,
+    _status,
     _sync,
 )
-from rl_tracking.cli._common import printable
 from rl_tracking.errors import RLTrackingError
 
 
@@ -62,4 +64,6 @@ main.add_command(_play.command, "play")
 main.add_command(_export.command, "export")
 main.add_command(_report.command, "report")
 main.add_command(_rollback.command, "rollback")
+main.add_command(_prune.command, "prune")
+main.add_command(_status.command, "status")
 main.add_command(_sync.command, "sync")

@@ -1,4 +1,4 @@
-"""EvaluationOptions and output that the commands share."""
+"""Options and output that the commands share."""
 
 import json
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from rl_tracking._text import printable_line
+from rl_tracking._text import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,11 +33,6 @@ def store_options(function: Function) -> Function:
         metavar="URI",
         help="The MLflow store. [default: MLFLOW_TRACKING_URI, else mlflow.db in this folder]",
     )(function)
-
-
-def printable(text: str) -> str:
-    """Text that cannot steer the terminal."""
-    return "\n".join(map(printable_line, text.split("\n")))
 
 
 def _cell(value: Any) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from rl_tracking._text import printable_line
 from rl_tracking.cli._common import json_option, store_options
 from rl_tracking.cli._play_options import (
     bounds_option,
@@ -75,7 +76,7 @@ def command(
     with reported(board, as_json, csv, publish, experiment) as winner:
         if register:
             winner = f"models:/{register}/{board.register_best(register)}"
-            click.echo(f"The winner is {winner}.")
+            click.echo(printable_line(f"The winner is {winner}."))
         if stage:
             challenge(winner, stage, gate=True, **terms, **options)
 

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from rl_tracking.cli._common import printable, store_options
+from rl_tracking._text import printable
+from rl_tracking.cli._common import store_options
 from rl_tracking.cli._play_options import (
     env_choice_options,
     import_from_working_folder,

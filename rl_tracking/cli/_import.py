@@ -8,7 +8,8 @@ import click
 
 from rl_tracking._notices import Notices
 from rl_tracking._secrets import masked
-from rl_tracking.cli._common import printable, store_options, timeout_option
+from rl_tracking._text import printable
+from rl_tracking.cli._common import store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from rl_tracking.cli._common import printable, store_options
+from rl_tracking._text import printable
+from rl_tracking.cli._common import store_options
 from rl_tracking.errors import NotFoundError
 
 

@@ -2,6 +2,7 @@
 
 import click
 
+from rl_tracking._text import printable_line
 from rl_tracking.cli._common import store_options
 
 
@@ -14,4 +15,5 @@ def command(name: str, stage: str, tracking_uri: str | None, registry_uri: str |
     from rl_tracking.registry import rollback
 
     move = rollback(name, stage, tracking_uri=tracking_uri, registry_uri=registry_uri)
-    click.echo(f"{stage} of {name} went back from version {move.previous} to {move.version}.")
+    line = f"{stage} of {name} went back from version {move.previous} to {move.version}."
+    click.echo(printable_line(line))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rl_tracking._secrets import masked
-from rl_tracking.cli._common import printable, store_options, timeout_option
+from rl_tracking._text import printable
+from rl_tracking.cli._common import store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
 from rl_tracking.store import check_uri
 

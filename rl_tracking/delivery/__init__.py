@@ -30,14 +30,16 @@ from rl_tracking.delivery._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery._picture_requests import PictureRequest
 from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest, no_playoff_cause
 from rl_tracking.delivery._rejected import has_damaged_lines
-from rl_tracking.delivery._session import Session
+from rl_tracking.delivery._session import Session, stores_in_use
 from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery._status import status_of
 from rl_tracking.delivery._supervisor import (
     GAVE_UP,
     HOLDING_PREFIX,
     NOTICE_PREFIX,
     PROGRESS_PREFIX,
     RIVAL_PREFIX,
+    RUN_PREFIX,
 )
 
 __all__ = [
@@ -47,6 +49,7 @@ __all__ = [
     "PACK_KEY",
     "PROGRESS_PREFIX",
     "RIVAL_PREFIX",
+    "RUN_PREFIX",
     "Annotate",
     "Best",
     "Confirm",
@@ -81,6 +84,8 @@ __all__ = [
     "ranking_key",
     "request_timeout",
     "shell_command",
+    "status_of",
+    "stores_in_use",
     "with_password",
     "write_atomically",
 ]

@@ -1,11 +1,14 @@
 """The lane `files` as MLflow calls: artifacts and, through a registrar for each env, versions."""
 
+from rl_tracking.delivery._descriptions import VersionPages
 from rl_tracking.delivery._events import Register, Upload
 from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._playoffs import Holding
 from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._registrar import Registrar
 from rl_tracking.delivery._staging import Staged
+
+_MOST_ENVS_DESCRIBED = 5
 
 
 class ArtifactSender:
@@ -20,7 +23,9 @@ class ArtifactSender:
 
     def _registrar(self, other_env: str | None) -> Registrar:
         if other_env not in self._registrars:
-            self._registrars[other_env] = Registrar(self._delivery, self._pruner, other_env)
+            has_room = len(self._registrars) < _MOST_ENVS_DESCRIBED
+            pages = VersionPages(self._delivery, is_on_sweep=has_room)
+            self._registrars[other_env] = Registrar(self._delivery, self._pruner, other_env, pages)
         return self._registrars[other_env]
 
     def send(self, event: Upload | Register) -> bool:

@@ -27,6 +27,7 @@ from rl_tracking.delivery._rejected import Rejected, has_damaged_lines
 from rl_tracking.delivery._retries import Retries, Schedule
 from rl_tracking.delivery._run_lane import RunLane
 from rl_tracking.delivery._runs import Runs
+from rl_tracking.delivery._status import note_why_it_waits
 from rl_tracking.delivery._store import Store
 
 _SILENCE_S = 120  # A request to a database or a cloud's storage may have no timeout.
@@ -72,6 +73,7 @@ class Drain:
     destination: Destination | None = None
     notices: Notices = field(default_factory=Notices)
     progress: Callable[[int], None] = lambda count: None
+    on_run: Callable[[str], None] = lambda run_id: None  # Gets the id of the outermost run
     outcome: Outcome = field(default=Outcome(delivered=False), init=False)
     delivery: Future[Delivery] = field(default_factory=Future, init=False)  # Once it has begun
 
@@ -156,6 +158,7 @@ class _Sender:
     def _report(self, error: BaseException, failures: int) -> None:
         if classify(error) is not Fault.PASSING:
             verb = "refuses us" if is_about_credentials(error) else "cannot be written to"
+            note_why_it_waits(self._journal, f"{self._destination} {verb}: {explain(error)}")
             kept = f" Everything is kept in {self._journal.folder}." * self._drain.keeps_journal
             self._notices.warn(
                 f"{self._destination} {verb}: {explain(error)}{kept}",
@@ -167,13 +170,15 @@ class _Sender:
     def _report_outage(self, reason: str) -> None:
         self._has_reported_outage = True
         advice = "" if self._delivery.store.is_connected else f" {_CHECK_THE_ADDRESS}"
+        note_why_it_waits(self._journal, f"{self._destination} is not answering: {reason}{advice}")
         kept = " Everything is kept, and is sent when it is back." * self._drain.keeps_journal
         self._notices.warn(
             f"{self._destination} is not answering: {reason}{advice}{kept}", "outage"
         )
 
     def run(self) -> Generator[PictureRequest, None, Outcome]:
-        runs, files = RunLane(self._delivery), FileLane(self._delivery, self._drain.best_first)
+        runs = RunLane(self._delivery, self._drain.on_run)
+        files = FileLane(self._delivery, self._drain.best_first)
         threads = [threading.Thread(target=lane.run, daemon=True) for lane in (runs, files)]
 
         def is_finished() -> bool:

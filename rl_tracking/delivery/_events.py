@@ -90,6 +90,7 @@ class Register:
     seal: list[int] | None = None  # Shows whether the files were rewritten; see `_staging.py`.
     size: int | None = None  # Their bytes, which an interrupted copy of the journal lacks
     other_env: str | None = None  # Its env, if not the sweep's first. `sweep` is then that env's.
+    params: dict[str, str] = field(default_factory=dict)  # Those that its weights were trained with
 
 
 @dataclass

@@ -16,6 +16,7 @@ from rl_tracking.delivery._playoffs import Holding, with_standing
 from rl_tracking.delivery._rejected import event_text
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.delivery._staging import Staged, bytes_in
+from rl_tracking.delivery._status import note_why_it_waits
 from rl_tracking.scores import Score, best_scores
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
@@ -196,9 +197,10 @@ class FileLane(Lane):
         if not entry.refusal:
             self._note_failure()
         if entry.refusal or entry.failures >= 3:
+            reason = f"MLflow did not take {event_text(entry.event)}: {explain(error)}"
+            note_why_it_waits(self._delivery.journal, reason)
             self._delivery.notices.warn(
-                f"MLflow did not take {event_text(entry.event)}: {explain(error)} The rest is "
-                "still sent. This is kept, and tried again later.",
+                f"{reason} The rest is still sent. This is kept, and tried again later.",
                 f"not taken {explain(error)[:25]}",
             )
 

@@ -7,6 +7,7 @@ staged/NAME/          files that wait for their upload; see `_staging.py`
 packs/                the user's code, for the versions; see `_packs.py`
 rows/                 rows that are still being appended to, and become staged files
 deleting.json         pruned versions whose files may still be in MLflow
+waiting.json          why events wait, for `rl-tracking status`
 writer.lock           held while a sweep writes; sender.lock likewise while one is sent
 """
 

@@ -13,6 +13,7 @@ from rl_tracking.delivery._faults import Fault, classify
 from rl_tracking.delivery._journal import Cursor, Journal, Sweep
 from rl_tracking.delivery._rejected import Rejected
 from rl_tracking.delivery._runs import Runs
+from rl_tracking.delivery._status import note_why_it_waits
 from rl_tracking.delivery._store import Store
 
 # While training runs, events gather for this long: few large batches cost less than many small.
@@ -102,5 +103,7 @@ class Lane(ABC):
         self.failing_since = self.failing_since or time.monotonic()
 
     def _note_progress(self, events: int) -> None:
+        if self.failing_since or not self.sent:
+            note_why_it_waits(self._delivery.journal, None)
         self.sent += events
         self.failing_since = None

@@ -1,26 +1,41 @@
 """Tags that change during a run, where one that arrives late must not replace a newer one."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 
 from rl_tracking.scores import BEST_SCORE, Tag, is_better
-from rl_tracking.store import DESCRIPTION_TAG
+from rl_tracking.store import DESCRIPTION_TAG, PART_PREFIX
 
 # Tags that change during a run. Each group has one tag that only grows, or for a score improves.
 _CHANGING = {
-    BEST_SCORE: ("best_trial_id", "best_trial_name", Tag.METRIC, DESCRIPTION_TAG),
-    "failures": ("error",),
+    BEST_SCORE: (
+        "best_trial_id",
+        "best_trial_name",
+        Tag.METRIC,
+        DESCRIPTION_TAG,
+        f"{PART_PREFIX}summary",
+    ),
+    "failures": ("error", f"{PART_PREFIX}error"),
     "pbt_exploits": ("pbt_donor",),
 }
+_CHANGES_AT_A_RESTORE = re.compile(
+    r"(?:rl_tracking|score|best|pbt|git)_|mlflow\.source\.|\w+_version$|(?:command|error|failures)$"
+)
 
 
 def can_be_outdated(tags: Mapping[str, str]) -> bool:
     return not _CHANGING.keys().isdisjoint(tags)
 
 
-def without_outdated(tags: Mapping[str, str], stored: Mapping[str, str]) -> dict[str, str]:
-    """The tags, less those that arrive late and would replace newer ones in `stored`."""
-    outdated: set[str] = set()
+def without_outdated(
+    tags: Mapping[str, str], stored: Mapping[str, str], *, is_restored: bool
+) -> dict[str, str]:
+    """The tags, less those that arrive late and would replace newer ones in `stored`.
+
+    A restore repeats a run's first tags, which the user may have edited since.
+    """
+    outdated = {tag for tag in stored if is_restored and not _CHANGES_AT_A_RESTORE.match(tag)}
     for leader, followers in _CHANGING.items():
         with suppress(KeyError, ValueError):
             mode = {**stored, **tags}.get(Tag.MODE, "") if leader == BEST_SCORE else "max"

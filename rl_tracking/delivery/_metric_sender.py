@@ -6,13 +6,15 @@ from itertools import groupby
 from typing import Any
 
 from rl_tracking.delivery._batches import Batches
+from rl_tracking.delivery._descriptions import describe
 from rl_tracking.delivery._events import Annotate, Best, End, Event, Log, Start
 from rl_tracking.delivery._faults import Fault, classify
+from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._late_tags import can_be_outdated, with_its_leader, without_outdated
 from rl_tracking.delivery._retries import side_by_side
-from rl_tracking.delivery._runs import Runs
-from rl_tracking.delivery._store import Store
+from rl_tracking.results import CHECKPOINT_SCORE, GRID_SCORE, SYSTEM_METRICS, our_key
 from rl_tracking.scores import BEST_SCORE, Tag, is_better
+from rl_tracking.store import MODEL_METRICS, end_run, parts_in
 
 Reject = Callable[[Event, Exception], None]
 
@@ -37,10 +39,10 @@ class MetricSender:
     a tag that changes is compared with the run's before it is set.
     """
 
-    def __init__(self, store: Store, runs: Runs) -> None:
-        self.batches = Batches(store, runs)
-        self._store = store
-        self._runs = runs
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._store, self._runs = delivery.store, delivery.runs
+        self.batches = Batches(self._store, self._runs)
 
     def send(self, events: Iterable[Event], memory: dict[str, Any], reject: Reject) -> None:
         by_run: dict[str, list[Event]] = {}
@@ -78,8 +80,9 @@ class MetricSender:
         for event in events:
             before = memory.get(key, {})
             if isinstance(event, Log):
-                if event.step > before.get("step", -1):
-                    before.pop("step", None)
+                axis = _axis_of_all(event.metrics) if before else "step"
+                if event.step > before.get(axis, -1):
+                    before.pop(axis, None)
                     metrics = _keeping_best(event.metrics, before)
                     time_ms, step = event.time_ms, event.step
                     pending.metrics += [Metric(k, v, time_ms, step) for k, v in metrics.items()]
@@ -107,9 +110,13 @@ class MetricSender:
         run = self._store.client.get_run(run_id)
         if run.info.lifecycle_stage == "active" and not _has_ended_since(run, event.time_ms):
             self._store.client.update_run(run_id, status="RUNNING")
+        reached: dict[str, int] = {}
+        for metric in run.data.to_proto().metrics:
+            axis = _axis_of(metric.key)
+            reached[axis] = max(reached.get(axis, -1), metric.step)
         return {
-            "step": max((metric.step for metric in run.data.to_proto().metrics), default=-1),
-            "best": run.data.metrics.get(BEST_SCORE),
+            **{axis: reached.get(axis, -1) for axis in ("step", "grid step")},
+            "best": run.data.metrics.get(our_key(BEST_SCORE, run.data.metrics)),
             # State that was saved before the first result may not know the mode yet.
             "mode": run.data.tags.get(Tag.MODE, event.mode),
             "has_params": bool(run.data.params),
@@ -118,8 +125,8 @@ class MetricSender:
     def _end(self, event: End, reject: Reject) -> None:
         client, run_id = self._store.client, self._runs.get(event.run).id
         try:
-            if not _has_ended_since(client.get_run(run_id), event.time_ms):
-                client.set_terminated(run_id, event.status, event.time_ms)
+            if not _has_ended_since(run := client.get_run(run_id), event.time_ms):
+                end_run(client, run, event.status, event.time_ms)
             self._runs.delete_twins(event.run)
         except Exception as error:
             if classify(error) is not Fault.REJECTED:
@@ -132,11 +139,14 @@ class MetricSender:
         if not (pending.metrics or pending.params or pending.tags):
             return
         run_id, params, tags = self._runs.get(key).id, pending.params, pending.tags
-        if (params and before.get("has_params")) or can_be_outdated(tags):
+        is_restored = bool(before.get("has_params") and (params or tags))
+        if is_restored or can_be_outdated(tags):
             stored = self._store.client.get_run(run_id).data
             # A param cannot change.
             params = {name: value for name, value in params.items() if name not in stored.params}
-            tags = without_outdated(tags, stored.tags)
+            tags = without_outdated(tags, stored.tags, is_restored=is_restored)
+        every_tag = tags
+        parts, tags = parts_in(tags)
         if key in self._runs.unnamed and "trial_name" in tags:
             tags = tags | {"mlflow.runName": tags["trial_name"]}
 
@@ -146,7 +156,7 @@ class MetricSender:
 
         def reject_tags(refused: list[Any], error: Exception) -> None:
             for tag in refused:
-                reject(Annotate(key, with_its_leader(tag.key, tags)), error)
+                reject(Annotate(key, with_its_leader(tag.key, every_tag)), error)
 
         def reject_metrics(refused: list[Any], error: Exception) -> None:
             for when, metrics in groupby(refused, lambda metric: (metric.timestamp, metric.step)):
@@ -155,6 +165,20 @@ class MetricSender:
         self.batches.send(key, "params", [Param(*pair) for pair in params.items()], reject_params)
         self.batches.send(key, "tags", [RunTag(*pair) for pair in tags.items()], reject_tags)
         self.batches.send(key, "metrics", pending.metrics, reject_metrics)
+        if parts:
+            describe(self._delivery, key, parts)
+
+
+def _axis_of(key: str) -> str:
+    """Which steps a metric counts. A few have their own, and say nothing about the results'."""
+    if key.startswith((SYSTEM_METRICS, MODEL_METRICS)):
+        return "other"
+    return "grid step" if key == GRID_SCORE else "step"
+
+
+def _axis_of_all(keys: Iterable[str]) -> str:
+    axes = set(map(_axis_of, keys))
+    return axes.pop() if len(axes) == 1 else "step"
 
 
 def _has_ended_since(run: Any, time_ms: int) -> bool:
@@ -162,7 +186,8 @@ def _has_ended_since(run: Any, time_ms: int) -> bool:
 
 
 def _keeping_best(metrics: dict[str, float], before: dict[str, Any]) -> dict[str, float]:
-    best = before.get("best")
-    if best is None or is_better(metrics.get(BEST_SCORE, best), best, before["mode"]):
+    best, key = before.get("best"), our_key(BEST_SCORE, metrics)
+    # Without our score beside it, a `best_score` is the user's own.
+    if best is None or CHECKPOINT_SCORE not in metrics or key not in metrics:
         return metrics
-    return {name: best if name == BEST_SCORE else value for name, value in metrics.items()}
+    return metrics if is_better(metrics[key], best, before["mode"]) else metrics | {key: best}

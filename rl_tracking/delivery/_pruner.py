@@ -11,12 +11,11 @@ from rl_tracking.delivery._lane import Delivery
 from rl_tracking.delivery._retries import Schedule
 from rl_tracking.registry import (
     Version,
+    delete_unshared_files,
     delete_version,
-    files_are_shared,
     is_deleted,
     surplus,
 )
-from rl_tracking.store import Feature, supports
 
 
 class Pruner:
@@ -29,6 +28,7 @@ class Pruner:
         self._delivery = delivery
         self._path = delivery.journal.folder / "deleting.json"
         self._notes: list[Version] = []
+        self._deleted: dict[str, list[Version]] = {}
         with suppress(OSError, ValueError, TypeError):
             self._notes = [Version(**note) for note in json.loads(self._path.read_bytes())]
         self._next_try = {"versions": Schedule(30), "files": Schedule(30)}
@@ -41,6 +41,10 @@ class Pruner:
     def prune(self, versions: list[Version], keep: int | None) -> None:
         self._attempt("versions", lambda: self._delete(surplus(versions, keep)))
         self._attempt("files", self._delete_files)
+
+    def take_deleted(self, name: str) -> list[Version]:
+        """A model's versions that were deleted since the last call."""
+        return self._deleted.pop(name, [])
 
     def prune_at_last(self, read_versions: Callable[[], list[Version]], keep: int | None) -> None:
         """Prune once more. Only an outage of the whole store raises, to be waited out."""
@@ -69,17 +73,15 @@ class Pruner:
     def _delete(self, versions: list[Version]) -> None:
         for version in versions:
             self._note(version)
-            delete_version(self._delivery.store.client, version.name, version.number)
+            if delete_version(self._delivery.store.client, version.name, version.number):
+                self._deleted.setdefault(version.name, []).append(version)
 
     def _delete_files(self) -> None:
-        from rl_tracking.store import delete_files  # It imports MLflow, which the driver does not.
-
         client = self._delivery.store.client
-        while self._notes and supports(client, Feature.DELETION):
+        while self._notes:
             version = self._notes[0]
-            is_gone = version.number == 0 or is_deleted(client, version)
-            if is_gone and not files_are_shared(client, version):
-                delete_files(client, version.source)
+            if version.number == 0 or is_deleted(client, version):
+                delete_unshared_files(client, version)
             del self._notes[0]
             self._save()
 

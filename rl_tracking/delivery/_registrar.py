@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking import flavor
+from rl_tracking.delivery._descriptions import VersionPages
 from rl_tracking.delivery._events import Confirm, Register
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._journal import ranking_key
@@ -34,7 +35,7 @@ from rl_tracking.registry import (
     write_card,
 )
 from rl_tracking.scores import Tag, sweep_top_k
-from rl_tracking.store import KEY_TAG
+from rl_tracking.store import KEY_TAG, find_logged_model
 
 _WATCH_S = 10
 
@@ -51,7 +52,10 @@ def _best(versions: list[Version]) -> Version | None:
 class Registrar:
     """Keeps the model of one of a sweep's envs: its versions, its top k and its stage."""
 
-    def __init__(self, delivery: Delivery, pruner: Pruner, other_env: str | None) -> None:
+    def __init__(
+        self, delivery: Delivery, pruner: Pruner, other_env: str | None, pages: VersionPages
+    ) -> None:
+        self._pages = pages
         self._delivery = delivery
         self._pruner = pruner
         self._other_env = other_env
@@ -94,8 +98,6 @@ class Registrar:
             if (version := self._create(event, ours, card_errors.append)) is None:
                 return False
             ours.append(version)
-        # A verdict adds to the description of a version that the user may have edited.
-        is_repeat = not is_new and (not isinstance(event, Confirm) or version.evidence.own_playoff)
         try:
             offers = self._stage()
             if isinstance(event, Confirm):
@@ -105,17 +107,21 @@ class Registrar:
                     offers.settle(rival or version, None if rival else event.sweeps_best)
             elif offers and (best := _best(ours)) and best.number == version.number:
                 offers.offer(version)
-            if card_errors or is_repeat:  # A description that fails must not hold the stage up.
+            # A description that fails must not hold the stage up.
+            if card_errors or (not is_new and not version.description):
                 self._write_card_again(event, version)
         finally:
             self._pruner.prune(ours, event.keep)
         self._leading = [_best(ours) or version]
+        best = version if self._leading[0] is version else None
+        self._pages.update_soon(ours, self._pruner.take_deleted(name), best)
         return is_new
 
     def _create(
         self, event: Register, ours: list[Version], on_card_error: Callable[[Exception], None]
     ) -> Version | None:
-        run = self._delivery.runs.get(event.run)
+        run, store = self._delivery.runs.get(event.run), self._delivery.store
+        experiment = store.experiment.experiment_id
         staged = Staged(self._delivery.journal, event.staged)
         tags = {**event.tags, KEY_TAG: event.key, Tag.RANKING: event.sweep}
         if ".." in Path(event.path).parts or Path(event.path).is_absolute():
@@ -131,16 +137,20 @@ class Registrar:
             if is_wanted and (model := self._assemble(event, staged, run, cleanup)):
                 has_begun, kind = True, event.description["kind"]
                 return register_version(
-                    self._delivery.store.client,
+                    store.client,
                     self._name,
-                    ModelUpload(model, kind, run.id, run.artifact_uri, event.path),
+                    ModelUpload(
+                        model, kind, experiment, run.id, run.artifact_uri, event.path, event.params
+                    ),
                     tags,
                     model_exists=bool(ours),
                     check_upload=check_upload,
                     on_card_error=on_card_error,
                 )
         if has_begun:
-            self._pruner.abandon(self._name, f"{run.artifact_uri}/{event.path}", run.id)
+            logged = find_logged_model(store.client, experiment, run.id, event.path)
+            source = logged.artifact_location if logged else f"{run.artifact_uri}/{event.path}"
+            self._pruner.abandon(self._name, source, run.id)
         return None
 
     def _assemble(
@@ -224,6 +234,8 @@ class Registrar:
                 holder = stage.final_holder(self._name, lambda: _best(self._ours()))
                 displaced = stage.displaced_unmet(holder) if holder else None
         self._pruner.prune_at_last(self._ours, self._sweep.keep)
+        with self._minding_the_stage():
+            self._pages.update_at_last(self._ours(), self._pruner.take_deleted(self._name))
         if holder is None:
             return None
         return Holding(self._other_env, holder.name, holder.number, dict(holder.tags), displaced)

@@ -16,6 +16,7 @@ from rl_tracking.delivery._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery._staging import Staged, link_tree
 
 _MAX_REASONS = 1000
+REASONS = "reasons.txt"
 _UNREADABLE = "unreadable.txt"
 
 
@@ -140,7 +141,7 @@ class Rejected:
     def _note(self, reason: str) -> None:
         if reason not in self._reasons and len(self._reasons) < _MAX_REASONS:
             self._reasons.add(reason)
-            self._append("reasons.txt", reason.encode(errors="backslashreplace") + b"\n")
+            self._append(REASONS, reason.encode(errors="backslashreplace") + b"\n")
 
 
 def has_damaged_lines(journal: Journal) -> bool:

@@ -31,7 +31,9 @@ _LONGEST_FINAL_WAIT_S = 3.0
 _TRIES_IN_PLACE = 4
 _SECONDS_IN_PLACE = 10.0
 # If the reply to one of these is lost, its caller must look before it calls again.
-_NOT_REPEATABLE = frozenset({"create_run", "create_model_version", "delete_model_version"})
+_NOT_REPEATABLE = frozenset(
+    {"create_run", "create_logged_model", "create_model_version", "delete_model_version"}
+)
 
 
 def side_by_side(function: Callable[[T], None], items: Iterable[T], at_once: int = 3) -> None:
@@ -124,6 +126,12 @@ class RetryingClient:
         if not callable(member):
             return member
         return partial(keeping_reply if name in _NOT_REPEATABLE else self._retries.call, member)
+
+    def log_model_artifacts(self, model_id: str, folder: str) -> None:
+        if self._client.tracking_uri.startswith("http"):
+            self.log_artifacts(model_id, folder)
+        else:
+            self._retries.call(self._client.log_model_artifacts, model_id, folder)
 
     def log_artifacts(self, run_id: str, folder: str, target: str | None = None) -> None:
         """Upload a folder; to a server file by file, so that a fault costs only one of them."""

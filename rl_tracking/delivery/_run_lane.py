@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections.abc import Callable
 from itertools import takewhile
 
 from rl_tracking.delivery._events import Event, Start
@@ -16,11 +17,12 @@ _WINDOW_BYTES = 2**20
 class RunLane(Lane):
     """Sends runs, metrics, params and tags in their order."""
 
-    def __init__(self, delivery: Delivery) -> None:
+    def __init__(self, delivery: Delivery, on_run: Callable[[str], None]) -> None:
         super().__init__(delivery)
+        self._on_run: Callable[[str], None] | None = on_run
         self.cursor = delivery.journal.cursor("runs")
         self.reading = threading.Lock()  # Keeps the cursor, and the segments after it, in place.
-        self._sender = MetricSender(delivery.store, delivery.runs)
+        self._sender = MetricSender(delivery)
         self._next_try = Schedule(2)
         self._next_try.postpone()
 
@@ -32,6 +34,9 @@ class RunLane(Lane):
                 journal.commit("runs", cursor)
                 self.cursor = cursor
             self._note_progress(len(window))
+            if self._on_run and (run := self._delivery.runs.known(self._delivery.sweep.key)):
+                self._on_run(run.id)
+                self._on_run = None
         is_last = is_complete and not window
         if is_last or (self._next_try.is_due() and not is_complete):
             self._try_rejected_again()

@@ -45,6 +45,9 @@ class Runs:
         # Of twins, the one that was written to leads.
         return sorted(runs, key=lambda run: (run.info.lifecycle_stage, -len(run.data.tags)))
 
+    def known(self, key: str | None) -> RunAddress | None:
+        return self._known.get(key or "")
+
     def get(self, key: str, start: Start | None = None) -> RunAddress:
         if key not in self._known:
             with self._reading:

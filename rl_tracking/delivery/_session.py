@@ -5,24 +5,40 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rl_tracking._notices import Notices
 from rl_tracking._progress import is_watched, progress_bar
 from rl_tracking.delivery._commands import sync_command
-from rl_tracking.delivery._destination import Destination
+from rl_tracking.delivery._destination import Destination, with_password
 from rl_tracking.delivery._events import Register
 from rl_tracking.delivery._journal import Journal, Overflow, Sweep, header_for
 from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest
 from rl_tracking.delivery._staging import Staged
+from rl_tracking.delivery._status import OFFLINE, note_why_it_waits
 from rl_tracking.delivery._supervisor import Supervisor
 from rl_tracking.delivery._writer import JournalWriter
+from rl_tracking.store import sqlite_file
 
 _BAR = "Sending to MLflow (Ctrl-C stops)"
 _WAITING = "Sending to MLflow (Ctrl-C leaves the rest for `rl-tracking sync`)"
 _LONG_WAIT_S = 15
+_ID_WAIT_S = 20  # A sender first imports MLflow, and may have to create the database.
+_stores: dict[str, dict[str, str]] = {}
+
+
+def stores_in_use() -> list[tuple[str | None, dict[str, str]]]:
+    """The stores that this process has tracked to, oldest first, each with its secret variables."""
+    return list(_stores.items())
+
+
+def _whole_uri(destination: Destination, secrets: Mapping[str, str]) -> str:
+    variable = "MLFLOW_TRACKING_URI"
+    uri = secrets.get(variable) or with_password(destination.tracking_uri, variable)
+    file = sqlite_file(uri or "sqlite:///mlflow.db")
+    return f"sqlite:///{destination.working_folder / file}" if file else str(uri)
 
 
 @contextmanager
@@ -77,13 +93,25 @@ class Session:
                     f"Cannot use the journal {folder} ({error}), so it goes to {spare.folder}."
                 )
         self._supervisor = None
-        if not offline:
+        self._id_wait_s = _ID_WAIT_S
+        if offline:
+            note_why_it_waits(self.writer.journal, OFFLINE)
+        else:
+            _stores.pop(uri := _whole_uri(destination, secrets), None)
+            _stores[uri] = dict(secrets)
             with notices.guard("starting the sender"):
                 self._supervisor = Supervisor(self.writer.journal, secrets, drain_timeout, notices)
 
     def ask_for_rival(self, request: RivalRequest) -> Future[Rival] | None:
         """The version that a playoff must include. None where there is no sender to ask."""
         return self._supervisor.ask_for_rival(request) if self._supervisor else None
+
+    def run_id(self) -> str | None:
+        """The id of the outermost run, once it has its first tags. Only the first call waits."""
+        if self._supervisor is None:
+            return None
+        found, seconds, self._id_wait_s = self._supervisor.run_id, self._id_wait_s, 0
+        return found.result() if wait([found], seconds).done else None
 
     @property
     def holdings(self) -> list[Holding]:
@@ -107,7 +135,7 @@ class Session:
             )
 
     def close(self, *, quiet: bool = False) -> None:
-        began, is_sent = time.monotonic(), False
+        began, is_sent, self._id_wait_s = time.monotonic(), False, 0
         try:
             is_sent = self._close_the_journal(quiet)
         finally:

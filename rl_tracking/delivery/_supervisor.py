@@ -24,6 +24,7 @@ NOTICE_PREFIX = "rl_tracking notice "
 PROGRESS_PREFIX = "rl_tracking sent "
 RIVAL_PREFIX = "rl_tracking rival "  # The driver's request, and the answer to it
 HOLDING_PREFIX = "rl_tracking holding "
+RUN_PREFIX = "rl_tracking run "
 GAVE_UP = 3  # The sender's exit code when it stops with events left.
 _SILENCE_S = 120  # At the end, a sender that lives reports several times a second.
 _FINAL_DEATHS = 5
@@ -50,6 +51,7 @@ class Supervisor:
         self._stopped = False
         self.holdings: list[Holding] = []
         self._rivals: dict[str, Future[Rival]] = {}  # By the request's folder
+        self.run_id: Future[str] = Future()  # Of the outermost run
         self._sent = 0
         self._heard_at = 0.0
         self._final_deaths = 0  # In a row, since the sweep's end and without progress
@@ -104,6 +106,9 @@ class Supervisor:
                         self.holdings.append(
                             Holding(**json.loads(line.removeprefix(HOLDING_PREFIX)))
                         )
+                    elif line.startswith(RUN_PREFIX):
+                        if not self.run_id.done():
+                            self.run_id.set_result(line.removeprefix(RUN_PREFIX))
                     elif line.startswith(RIVAL_PREFIX):
                         folder, rival = json.loads(line.removeprefix(RIVAL_PREFIX))
                         self._rivals[folder].set_result(Rival(**rival))

@@ -23,7 +23,7 @@ from rl_tracking.delivery._events import (
     lane_of,
 )
 from rl_tracking.delivery._journal import Journal, Overflow
-from rl_tracking.delivery._staging import Staged
+from rl_tracking.delivery._staging import Staged, link_tree
 
 _SEGMENT_BYTES = 8 * 2**20
 _MAX_UNWRITTEN_BYTES = 64 * 2**20
@@ -215,12 +215,28 @@ class JournalWriter:
         self.append(Upload(run, self.stage(move).name))
         self.append(Illustrate(run, "actions"))
 
+    def append_text(self, run: str, path: str, text: str) -> None:
+        """Add to a file of those that wait for the run's next upload of text."""
+        file = self.journal.folder / "rows" / f"{run}.text" / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("a", encoding="utf-8") as lines:
+            lines.write(text)
+
+    def send_text(self, run: str) -> None:
+        if (waiting := self.journal.folder / "rows" / f"{run}.text").is_dir():
+            staged = self.stage(lambda folder: link_tree(waiting, folder))
+            self.append(Upload(run, staged.name))
+            shutil.rmtree(waiting)
+
     def close(self) -> Overflow:
         """Release the journal, and return what the disk had no space for."""
         try:
             for rows in list(self.journal.folder.glob("rows/*.jsonl")):
                 with self._notices.guard("saving action histograms"):
                     self.send_histograms(rows.stem)
+            for rows in list(self.journal.folder.glob("rows/*.text")):
+                with self._notices.guard("saving a run's text"):
+                    self.send_text(rows.stem)
             self._flush()
             segments = {}
             for name, lane in self._lanes.items():

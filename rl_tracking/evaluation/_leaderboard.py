@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from rl_tracking._spreadsheets import json_text, spreadsheet_text, written
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._display import as_html, as_text, leaderboard_layout
 from rl_tracking.evaluation._episode import PlayedTask
@@ -16,7 +17,6 @@ from rl_tracking.evaluation._publishing import (
     store_for,
 )
 from rl_tracking.evaluation._sources import Candidate
-from rl_tracking.evaluation._spreadsheets import json_text, spreadsheet_text, written
 from rl_tracking.evaluation._standings import Row
 from rl_tracking.store import connect
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, StrictBool
 
 from rl_tracking._student import what_is_unseen
+from rl_tracking._text import printable, printable_line
 from rl_tracking._validation import Number, checked
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._options import (
@@ -59,7 +60,10 @@ class Promotion:
         return self.verdict in ("promoted", "unchanged")
 
     def __str__(self) -> str:
-        version = f"Version {self.version} of {self.name}"
+        return printable(self._text())
+
+    def _text(self) -> str:
+        version = f"Version {self.version} of {printable_line(self.name)}"
         if self.verdict == "unchanged":
             return f"{version} already holds {self.stage}."
         if self.verdict == "promoted":

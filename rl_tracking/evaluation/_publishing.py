@@ -12,21 +12,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._notices import logger
-from rl_tracking._text import shortened, storable
+from rl_tracking._text import interval_text, markdown_text, number_text, shortened, storable
 from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._metrics import PLAYED_PREFIX
 from rl_tracking.evaluation._own_objective import measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
 from rl_tracking.evaluation._standings import Row
-from rl_tracking.registry import add_remeasurement, is_deleted, log_model
+from rl_tracking.registry import (
+    add_remeasurement,
+    describe_or_warn,
+    is_deleted,
+    log_model,
+    version_link,
+)
 from rl_tracking.results import safe_key
 from rl_tracking.scores import Objective, Placing, Remeasurement, Score, Task, actions_word
-from rl_tracking.store import KIND_TAG, experiment_id
+from rl_tracking.store import KIND_TAG, describe_run, end_run, experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _BATCH = 100
+_MOST_ROWS_DESCRIBED = 15
 
 
 @dataclass(frozen=True)
@@ -69,7 +76,8 @@ def publish(
         or (names.pop() if len(names) == 1 else "evaluations"),
     )
     tags = {KIND_TAG: kind} | ({"best_checkpoint": storable(rows[0].label)} if rows else {})
-    run_id: str = client.create_run(experiment, tags=tags, run_name=run_name or kind).info.run_id
+    run = client.create_run(experiment, tags=tags, run_name=run_name or kind)
+    run_id: str = run.info.run_id
     status = "FAILED"
     try:
         params = [Param(name, _text(value)) for name, value in settings.items()]
@@ -84,6 +92,7 @@ def publish(
                 )
                 Path(folder, name).write_bytes(encoded)
             client.log_artifacts(run_id, folder)
+        describe_run(client, run_id, {"summary": _description(client, rows, versions, settings)})
         placings = _placings(rows, versions, settings, run_id)
         for row in rows:
             if candidate := versions.get(row.label):
@@ -91,10 +100,13 @@ def publish(
                 with _unless_deleted(candidate):
                     again = replace(row.score, run_id=run_id, placing=placings.get(row.label))
                     add_remeasurement(candidate.client, candidate.version, again)
+        for name, owner in {v.version.name: v.client for v in versions.values()}.items():
+            played = (each.version for each in versions.values() if each.version.name == name)
+            describe_or_warn(owner, name, played)
         _say_what_does_not_rank(rows, versions, placings)
         status = "FINISHED"
     finally:
-        client.set_terminated(run_id, status)
+        end_run(client, run, status)
     return run_id
 
 
@@ -130,15 +142,53 @@ def register_winner(
     return logged.registered_model_version
 
 
+def _description(
+    client: "MlflowClient",
+    rows: Sequence[Measured],
+    versions: Mapping[str, Registered],
+    settings: Mapping[str, Any],
+) -> str:
+    """The ranking as a table in Markdown, with a link to each version."""
+    if not rows:
+        return "No checkpoint could be evaluated."
+
+    def name(label: str) -> str:
+        own = versions.get(label)
+        if own and own.client.tracking_uri == client.tracking_uri:
+            return version_link(client, own.version)
+        return markdown_text(label if len(label) <= 80 else f"…{label[-79:]}")
+
+    best = rows[0].score
+    what = markdown_text(f"{best.metric} on {best.env}"[:200])
+    lines = [
+        f"**Best of {len(rows)}:** {name(rows[0].label)}, by {what}: {best}",
+        "",
+        f"| Rank | Checkpoint | {markdown_text(best.metric[:40])} | 95% interval | Played |",
+        "|---|---|---|---|---|",
+    ]
+    for rank, row in enumerate(rows[:_MOST_ROWS_DESCRIBED], 1):
+        score = row.score
+        numbers = number_text(score.mean), interval_text(score.ci_low, score.ci_high).strip("[]")
+        cells = rank, name(row.label), numbers[0], numbers[1].replace(",", " to"), score.episodes
+        lines.append(f"| {' | '.join(map(str, cells))} |")
+    more = " The whole table is among the artifacts." * (len(rows) > _MOST_ROWS_DESCRIBED)
+    shown = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in settings.items())
+    return "\n".join([*lines, "", f"Settings: {markdown_text(shown[:600])}.{more}"])
+
+
 def _metrics(rows: Sequence[Measured], labels: list[str]) -> list[Any]:
-    """The best row, and a curve over the checkpoints in the order in which they were given."""
+    """The best row, and two curves: from the worst checkpoint to the best, and as they were given.
+
+    MLflow shows a metric's last step as its value, so the first curve ends with the best.
+    """
     from mlflow.entities import Metric
 
     position = {label: index for index, label in enumerate(labels)}
     points = []
     for place, row in enumerate(rows):
         for name, value in row.metrics.items():
-            points.append((f"checkpoints/{name}", value, position[row.label]))
+            points.append((f"checkpoints/{name}", value, len(rows) - 1 - place))
+            points.append((f"in_given_order/{name}", value, position[row.label]))
             points += [(f"best/{name}", value, 0)] if place == 0 else []
     now = int(time.time() * 1000)
     return [Metric(safe_key(key), v, now, step) for key, v, step in points if math.isfinite(v)]

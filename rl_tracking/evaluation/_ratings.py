@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from rl_tracking._spreadsheets import json_text, spreadsheet_text, written
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._arena import Arena
 from rl_tracking.evaluation._display import as_html, as_text
@@ -11,7 +12,6 @@ from rl_tracking.evaluation._episode import PlayedTask
 from rl_tracking.evaluation._publishing import Measured, publish, remeasurement, store_for
 from rl_tracking.evaluation._rating_display import ratings_layout, win_matrix_picture
 from rl_tracking.evaluation._rating_rows import RatedRow, records_of
-from rl_tracking.evaluation._spreadsheets import json_text, spreadsheet_text, written
 from rl_tracking.scores import RATING
 from rl_tracking.store import RATINGS_FILE, RATINGS_KIND, connect
 

@@ -144,6 +144,8 @@ def _info(folder: Path, results: Results, saved: SavedTrial | None, taken: set[s
         searched=saved.searched if saved else _searched_in_name(folder, config),
         defaults=_rllib_defaults(algorithm) if is_rllib else {},
         is_rllib=is_rllib,
+        folder=folder.absolute().as_posix(),
+        is_named=bool(saved.custom_name if saved else not has_id),
     )
 
 

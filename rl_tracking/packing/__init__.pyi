@@ -12,6 +12,7 @@ from ._explicit import read_code_paths as read_code_paths
 from ._importing import borrowed_modules as borrowed_modules
 from ._importing import install as install
 from ._importing import using as using
+from ._leaks import without_secrets as without_secrets
 from ._local import is_local as is_local
 from ._local import warn_of_differences as warn_of_differences
 from ._local import with_local_edits as with_local_edits

@@ -7,6 +7,7 @@ envs have their `start_token` and their `secret_word`.
 import re
 from fnmatch import fnmatch
 
+from rl_tracking._secrets import MASK
 from rl_tracking.packing._references import References
 
 ALLOWANCE = "pragma: allowlist secret"
@@ -23,6 +24,7 @@ _KNOWN_FORM = re.compile(
     r"|\bBearer [\w.~+/=-]{16,}"
     r"|://[^\s/:'\"]*:(?!pass(?:word)?@)[^\s/@{}$%<*'\"][^\s/@{}'\"]{3,}@"
 )
+_KEY_BLOCK = re.compile(r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY.*?(?:-----END [A-Z ]*-----|\Z)")
 _NAME = r"(?<![\w-])([\w-]{4,80})"
 _QUOTED = r"""\(?\s*[bru]?["']{1,3}([^"'\n]+)["']"""
 _IN_SOURCE = (
@@ -43,19 +45,39 @@ def _is_secret(name: str, value: str) -> bool:
     return is_odd and bool(_LIKELY_NAME.search(name))
 
 
+def _is_all_secrets(name: str) -> bool:
+    return any(fnmatch(name.rpartition("/")[2], pattern) for pattern in _FILES)
+
+
+def _patterns_for(name: str) -> tuple[re.Pattern[str], ...]:
+    return _IN_SOURCE if name.endswith(".py") else (*_IN_SOURCE, _IN_SETTINGS)
+
+
 def secret_in_file(name: str, content: bytes) -> str | None:
     """The place of a file's first secret, as `name:line`."""
-    if any(fnmatch(name.rpartition("/")[2], pattern) for pattern in _FILES):
+    if _is_all_secrets(name):
         return name
     if b"\0" in content:
         return None
     text = content.decode(errors="replace")
-    patterns = _IN_SOURCE if name.endswith(".py") else (*_IN_SOURCE, _IN_SETTINGS)
-    matches = [m for each in patterns for m in each.finditer(text) if _is_secret(m[1], m[2])]
+    found = (match for pattern in _patterns_for(name) for match in pattern.finditer(text))
+    matches = [match for match in found if _is_secret(match[1], match[2])]
     lines = text.split("\n")
     numbers = (text.count("\n", 0, m.end() - 1) for m in (*matches, *_KNOWN_FORM.finditer(text)))
     first = min((number for number in numbers if ALLOWANCE not in lines[number]), default=None)
     return None if first is None else f"{name}:{first + 1}"
+
+
+def without_secrets(name: str, text: str) -> str:
+    """A file's text with its secrets masked. Of a file that is all secrets, nothing is left."""
+    if _is_all_secrets(name):
+        return ""
+    text = _KEY_BLOCK.sub(MASK, text)
+    for pattern in _patterns_for(name):
+        text = pattern.sub(
+            lambda m: m[0].replace(m[2], MASK) if _is_secret(m[1], m[2]) else m[0], text
+        )
+    return _KNOWN_FORM.sub(lambda m: f"://{MASK}@" if m[0].startswith("://") else MASK, text)
 
 
 def holds_secret(pickled: References) -> bool:

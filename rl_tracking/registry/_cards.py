@@ -32,7 +32,8 @@ def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> s
     variable, function = ("policy", "load_model") if acts else ("checkpoint", "load_checkpoint")
     uri = f"models:/{name}/{number}"
     facts = "\n".join(f"- {label}: {text}" for label, text in _facts(tags).items())
-    return f"{_title(tags)}\n\n{facts}{_LOAD_IT}\n    {variable} = rl_tracking.{function}({uri!r})"
+    code = f"    {variable} = rl_tracking.{function}({uri!r})"
+    return f"{version_title(tags)}\n\n{facts}{_LOAD_IT}\n{code}"
 
 
 def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
@@ -82,7 +83,7 @@ def _retag(client: "MlflowClient", entity: Any, tags: Mapping[str, str], gone: S
 
 def _edited(card: str, before: Mapping[str, str], after: Mapping[str, str]) -> str:
     """The card with the lines that new tags change. The user may have written the rest."""
-    card = card.replace(_title(before), _title(after), 1)
+    card = card.replace(version_title(before), version_title(after), 1)
     old, new = _facts(before), _facts(after)
     for label in old | new:
         if old.get(label) != new.get(label):
@@ -93,7 +94,7 @@ def _edited(card: str, before: Mapping[str, str], after: Mapping[str, str]) -> s
     return card
 
 
-def _title(tags: Mapping[str, str]) -> str:
+def version_title(tags: Mapping[str, str]) -> str:
     """The registry's table shows the first few characters as they are, so those are the score."""
     env = f" on {markdown_text(tags[Tag.ENV])}" if Tag.ENV in tags else ""
     what = markdown_text(tags.get("algorithm", "Checkpoint")) + env

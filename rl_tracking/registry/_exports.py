@@ -10,9 +10,10 @@ from rl_tracking import flavor
 from rl_tracking._text import shortened, storable
 from rl_tracking.errors import ArgumentError
 from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
+from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.registry._versions import Version, search_versions
-from rl_tracking.store import error_code, experiment_id
+from rl_tracking.store import end_run, error_code, experiment_id
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -49,8 +50,12 @@ def register_export(
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
         flavor.save_export(model, folder := Path(scratch, "model"), run.run_id)
         path = f"onnx/{uuid.uuid4().hex[:8]}"
-        upload = ModelUpload(folder, EXPORT_KIND, run.run_id, run.artifact_uri, path)
-        return register_version(client, name, upload, description["score"] | tags)
+        upload = ModelUpload(
+            folder, EXPORT_KIND, run.experiment_id, run.run_id, run.artifact_uri, path
+        )
+        version = register_version(client, name, upload, description["score"] | tags)
+    describe_or_warn(client, name, [version])
+    return version
 
 
 def _run_for(client: "MlflowClient", name: str, source: Version | None) -> Any:
@@ -63,5 +68,5 @@ def _run_for(client: "MlflowClient", name: str, source: Version | None) -> Any:
         run = None
     if run is None or run.info.lifecycle_stage != "active":
         run = client.create_run(experiment_id(client, name))
-        client.set_terminated(run.info.run_id)
+        end_run(client, run)
     return run

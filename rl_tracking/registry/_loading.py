@@ -23,7 +23,7 @@ from rl_tracking.registry._versions import (
     numbered,
     read_versions,
 )
-from rl_tracking.store import connect, error_code
+from rl_tracking.store import connect, error_code, find_logged_model, logged_paths
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -99,19 +99,30 @@ def _download_current(
 
 
 def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
+    from rl_tracking.store import repository
+
     run_id, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
     try:
-        root = client.get_run(run_id).info.artifact_uri
+        run = client.get_run(run_id).info
     except Exception as error:
         if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             raise
         raise NotFoundError(f"There is no run {run_id!r} in this MLflow store.") from None
-    if ".." in path.split("/") or not client.list_artifacts(run_id, path):
-        known = [item.path for item in client.list_artifacts(run_id, "checkpoints")]
-        raise NotFoundError(
-            f"Run {run_id} has no folder {path!r}. Its checkpoints: {', '.join(known) or 'none'}."
-        )
-    return download(client, f"{root}/{path}", folder)
+    if ".." not in path.split("/"):
+        if client.list_artifacts(run_id, path):
+            return download(client, f"{run.artifact_uri}/{path}", folder)
+        # A checkpoint that is a logged model keeps its address in the run.
+        parts = path.split("/")
+        model = find_logged_model(client, run.experiment_id, run.run_id, "/".join(parts[:2]))
+        if model and repository(client, model.artifact_location).list_artifacts(
+            "/".join(parts[2:])
+        ):
+            return download(client, "/".join([model.artifact_location, *parts[2:]]), folder)
+    known = [item.path for item in client.list_artifacts(run_id, "checkpoints")]
+    known += logged_paths(client, run.experiment_id, run.run_id)
+    raise NotFoundError(
+        f"Run {run_id} has no folder {path!r}. Its checkpoints: {', '.join(known) or 'none'}."
+    )
 
 
 def fetch(source: Any, folder: Path, tracking_uri: str | None, registry_uri: str | None) -> Path:

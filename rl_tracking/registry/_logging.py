@@ -4,15 +4,17 @@ import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
+from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._names import check_model_name
-from rl_tracking.registry._registering import ModelUpload, register_version
+from rl_tracking.registry._registering import MOST_MODEL_PARAMS, ModelUpload, register_version
 from rl_tracking.results import safe_part
-from rl_tracking.store import connect, experiment_id
+from rl_tracking.store import connect, end_run, experiment_id
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint
@@ -57,7 +59,7 @@ def log_model(
         run = client.get_run(run_id) if run_id else active
         if run is None:
             run = client.create_run(experiment_id(client, registered_model_name or "Default"))
-            client.set_terminated(run.info.run_id)
+            end_run(client, run)
         run_id = run.info.run_id
         if client.list_artifacts(run_id, name):
             raise ArgumentError(f"Run {run_id} has a folder {name!r} already. Pass another name.")
@@ -66,7 +68,10 @@ def log_model(
             number = None
         else:
             texts = flavor.tags_of(description) | {t: str(v) for t, v in (tags or {}).items()}
-            kind = description["kind"]
-            upload = ModelUpload(Path(folder), kind, run_id, run.info.artifact_uri, name)
-            number = register_version(client, registered_model_name, upload, texts).number
+            place = run.info.experiment_id, run_id, run.info.artifact_uri, name
+            params = dict(islice(client.get_run(run_id).data.params.items(), MOST_MODEL_PARAMS))
+            upload = ModelUpload(Path(folder), description["kind"], *place, params, True)
+            version = register_version(client, registered_model_name, upload, texts)
+            describe_or_warn(client, registered_model_name, [version])
+            number = version.number
     return LoggedModel(f"runs:/{run_id}/{name}", run_id, number)

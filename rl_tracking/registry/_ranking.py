@@ -12,10 +12,10 @@ _MOST_GROUPS_LISTED = 10
 
 
 def best_first(versions: Iterable[Version]) -> list[Version]:
-    """Every version: group by group, as `_groups` orders them, and then those without a score."""
+    """Every version: group by group, as `ranked_groups` has them, then those without a score."""
     versions = sorted(versions, key=lambda version: -version.number)
     unscored = [version for version in versions if version.evidence.score is None]
-    return [version for group in _groups(versions) for version in group] + unscored
+    return [version for group in ranked_groups(versions) for version in group] + unscored
 
 
 def sole_best(versions: list[Version], name: str) -> Version:
@@ -47,7 +47,7 @@ def _score(version: Version) -> Score:
     return version.evidence.score
 
 
-def _groups(versions: Iterable[Version]) -> list[list[Version]]:
+def ranked_groups(versions: Iterable[Version]) -> list[list[Version]]:
     """The versions with a score, in groups that compare, each with its best first.
 
     A smoke test is often the newest, and must not lead for that. So groups that were evaluated
@@ -71,7 +71,7 @@ def _groups(versions: Iterable[Version]) -> list[list[Version]]:
 
 
 def _required_groups(versions: list[Version], name: str) -> list[list[Version]]:
-    if groups := _groups(versions):
+    if groups := ranked_groups(versions):
         return groups
     known = ", ".join(str(version.number) for version in versions) or "none"
     raise NotFoundError(

@@ -1,29 +1,44 @@
 """Registering a version. The sender, `log_model` and `register_best` all come through here."""
 
+import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._cards import write_card
+from rl_tracking.registry._cards import EXPORTED_FROM, write_card
 from rl_tracking.registry._versions import Version, registered_model, version_from
-from rl_tracking.store import error_code
+from rl_tracking.scores import Tag
+from rl_tracking.store import (
+    error_code,
+    finish_logged_model,
+    is_one_store,
+    log_model_metrics,
+    logged_model_id,
+    open_logged_model,
+)
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+MOST_MODEL_PARAMS = 100
+_SHOWN_TAGS = (Tag.ENV, Tag.METRIC, Tag.MODE, "algorithm", "trial_id", "training_iteration")
+
 
 @dataclass(frozen=True)
 class ModelUpload:
-    """A model folder on this machine, and the place in a run that it goes to."""
+    """A model folder on this machine, and the folder of a run that it stands for."""
 
     folder: Path
     kind: str  # Of its checkpoint
+    experiment_id: str
     run_id: str
     artifact_uri: str
     path: str
+    params: Mapping[str, str] = field(default_factory=dict)
+    stays_on_run: bool = False  # Whether the run gets the files even beside a logged model
 
 
 def register_version(
@@ -44,12 +59,15 @@ def register_version(
     """
     if not model_exists:
         _ensure_model(client, name)
-    client.log_artifacts(upload.run_id, str(upload.folder), upload.path)
-    check_upload()
-    source = f"{upload.artifact_uri}/{upload.path}"
+    source = _as_logged_model(client, upload, tags, check_upload)
+    if source is None or upload.stays_on_run:
+        client.log_artifacts(upload.run_id, str(upload.folder), upload.path)
+        check_upload()
+    source = source or f"{upload.artifact_uri}/{upload.path}"
     version = create_version(client, name, source, upload.run_id, tags)
     try:
         write_card(client, version, upload.kind)
+        _show_on_its_model(client, version)
     except Exception as error:
         if on_card_error is None:
             raise
@@ -57,11 +75,54 @@ def register_version(
     return version
 
 
+def _as_logged_model(
+    client: "MlflowClient",
+    upload: ModelUpload,
+    tags: Mapping[str, str],
+    check_upload: Callable[[], None],
+) -> str | None:
+    """Upload a logged model, and return where its files are. None if the store has none."""
+    shown = {tag: tags[tag] for tag in _SHOWN_TAGS if tag in tags}
+    place = upload.experiment_id, upload.run_id, upload.path
+    if (model := open_logged_model(client, *place, upload.params, shown)) is None:
+        return None
+    if model.status != "READY":
+        client.log_model_artifacts(model.model_id, str(upload.folder))
+        check_upload()
+        finish_logged_model(client, model, _step_of(tags))
+    return str(model.artifact_location)
+
+
+def _step_of(tags: Mapping[str, str]) -> int:
+    step = tags.get("env_steps") or tags.get("training_iteration", "")
+    return int(step) if step.isdecimal() else 0
+
+
+def show_scores(client: "MlflowClient", version: Version) -> None:
+    """Give a version's logged model its scores, by which the Models tab ranks. Safe to repeat."""
+    points = version.evidence.ranking_metrics(version.created_ms)
+    model_id = logged_model_id(version.source)
+    # An export has its source's score, and would stand in the ranking a second time.
+    if points and model_id and version.run_id and EXPORTED_FROM not in version.tags:
+        log_model_metrics(client, model_id, version.run_id, points, _step_of(version.tags))
+
+
+def _show_on_its_model(client: "MlflowClient", version: Version) -> None:
+    """Have the Models tab link to the version. A server does that by itself, and a database not."""
+    if (model_id := logged_model_id(version.source)) and not client.tracking_uri.startswith("http"):
+        listed = json.dumps([{"name": version.name, "version": str(version.number)}])
+        client.set_logged_model_tags(model_id, {"mlflow.modelVersions": listed})
+
+
 def create_version(
     client: "MlflowClient", name: str, source: str, run_id: str | None, tags: Mapping[str, str]
 ) -> Version:
     """Make a version of files that MLflow already has."""
-    created = version_from(client.create_model_version(name, source, run_id, dict(tags)), ())
+    # A server checks files of its own against their model. Another registry knows no such model.
+    is_known = is_one_store(client) or source.startswith(("/", "file:", "mlflow-artifacts:"))
+    model_id = logged_model_id(source) if is_known else None
+    reply = client.create_model_version(name, source, run_id, dict(tags), model_id=model_id)
+    created = version_from(reply, ())
     return replace(created, tags={**tags, **created.tags})  # Some hosts reply without them.
 
 

@@ -14,7 +14,15 @@ from rl_tracking.registry._history import MOVE_TAG
 from rl_tracking.registry._registering import create_version
 from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, search_entities
 from rl_tracking.scores import Evidence, sweep_top_k
-from rl_tracking.store import KEY_TAG, Feature, error_code, is_unsupported
+from rl_tracking.store import (
+    KEY_TAG,
+    Feature,
+    delete_logged_model,
+    error_code,
+    is_unsupported,
+    logged_model_id,
+    supports,
+)
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -96,6 +104,16 @@ def delete_version(client: "MlflowClient", name: str, number: int) -> bool:
     return version is None
 
 
+def delete_unshared_files(client: "MlflowClient", deleted: Version) -> None:
+    """Delete a deleted version's logged model and files, unless another version has them."""
+    from rl_tracking.store import delete_files  # It imports MLflow, which the driver does not.
+
+    if not files_are_shared(client, deleted):
+        delete_logged_model(client, deleted.source)
+        if supports(client, Feature.DELETION):
+            delete_files(client, deleted.source)
+
+
 def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
     """Whether another version, of any model, has the files of this one."""
     inside_run = "/".join(deleted.source.split("/")[-2:])
@@ -105,8 +123,12 @@ def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
         by_run: f"{by_run} AND source_path LIKE 'models:/%'",
         f"source_path = '{deleted.uri}'": None,
     }
+    if model_id := logged_model_id(deleted.source):
+        queries[f"source_path = 'models:/{model_id}'"] = None
     for query, narrower in queries.items():
         for other in _search_if_possible(client, query, narrower):
+            if (other.name, int(other.version)) == (deleted.name, deleted.number):
+                continue
             location = other.source
             if location.startswith("models:/"):
                 location = client.get_model_version_download_uri(other.name, other.version)

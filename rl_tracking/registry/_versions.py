@@ -32,6 +32,7 @@ class Version:
     stage: str | None  # The legacy stage; the aliases are the truth.
     aliases: tuple[str, ...]
     created_ms: int = 0
+    description: str = ""
 
     @property
     def is_copy(self) -> bool:
@@ -79,6 +80,7 @@ def version_from(entity: Any, aliases: Iterable[str] | None = None) -> Version:
         stage=None if entity.current_stage in (None, "", "None") else entity.current_stage,
         aliases=tuple(sorted(entity.aliases if aliases is None else aliases)),
         created_ms=entity.creation_timestamp or 0,
+        description=entity.description or "",
     )
 
 
@@ -126,7 +128,13 @@ def read_versions(
     client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
     """A model's versions with their aliases, oldest first. A missing model is an error."""
-    aliases = sorted(registered_model(client, name).aliases.items())
+    return versions_of_model(client, registered_model(client, name), tagged)
+
+
+def versions_of_model(
+    client: "MlflowClient", model: Any, tagged: tuple[str, str] | None = None
+) -> list[Version]:
+    name, aliases = model.name, sorted(model.aliases.items())
     return [
         replace(version, aliases=tuple(a for a, held in aliases if int(held) == version.number))
         for version in search_versions(client, name, tagged)

@@ -11,9 +11,9 @@ from rl_tracking.report import _pictures as pictures
 from rl_tracking.report._canvas import rendered
 from rl_tracking.report._studies import studies_of
 from rl_tracking.report._trials import Trial, children_of, is_child, read_histories
-from rl_tracking.results import CHECKPOINT_SCORE
+from rl_tracking.results import CHECKPOINT_SCORE, OUR_PREFIX
 from rl_tracking.scores import BEST_SCORE, Objective, is_better
-from rl_tracking.store import DESCRIPTION_TAG, KIND_TAG, Feature, supports
+from rl_tracking.store import KIND_TAG, Feature, describe_run, supports
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -44,7 +44,11 @@ def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
         [parent.info.experiment_id],
         children_of(parent.info.run_id),
         max_results=_MOST_TRIALS + 1,
-        order_by=[f"metrics.{BEST_SCORE} {order}", "attributes.run_name"],
+        order_by=[
+            f"metrics.{OUR_PREFIX}{BEST_SCORE} {order}",
+            f"metrics.{BEST_SCORE} {order}",
+            "attributes.run_name",
+        ],
     )
     return [run for run in children if is_child(run, parent.info.run_id)]
 
@@ -76,11 +80,9 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
 
 
 def _show_in_description(client: "MlflowClient", run: Any) -> None:
-    """Put the curves under the description's text, once."""
     image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
-    description = run.data.tags.get(DESCRIPTION_TAG, "")
-    if image not in description and supports(client, Feature.ARTIFACT_LINKS):
-        client.set_tag(run.info.run_id, DESCRIPTION_TAG, f"{description}\n\n{image}".lstrip())
+    if supports(client, Feature.ARTIFACT_LINKS):
+        describe_run(client, run.info.run_id, {"picture": image})
 
 
 def illustrate(client: "MlflowClient", run_id: str, subject: str) -> None:

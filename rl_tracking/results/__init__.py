@@ -8,6 +8,7 @@ from rl_tracking.results._envs import (
     training_env,
 )
 from rl_tracking.results._flatten import Flattener, as_number, flatten
+from rl_tracking.results._media import is_a, is_picture, is_pixels, is_table
 from rl_tracking.results._metrics import fresh_metrics
 from rl_tracking.results._modules import (
     has_win_rates,
@@ -24,28 +25,42 @@ from rl_tracking.results._names import (
     safe_part,
     without_addresses,
 )
-from rl_tracking.results._params import PlainConfig, is_searched, leaves, param_text, select_params
+from rl_tracking.results._params import (
+    PlainConfig,
+    is_searched,
+    is_seed,
+    leaves,
+    param_text,
+    select_params,
+)
 from rl_tracking.results._readings import (
     CHECKPOINT_SCORE,
+    GRID_SCORE,
     LATEST_SCORE,
+    OUR_PREFIX,
     OUR_SCORES,
     PAYLOAD,
     RETURN_KEYS,
+    SYSTEM_METRICS,
     Result,
     env_steps,
     evaluated,
     has_return,
     is_rllib_result,
     lookup,
+    our_key,
     read_score,
 )
 
 __all__ = [
     "CHECKPOINT_SCORE",
+    "GRID_SCORE",
     "LATEST_SCORE",
+    "OUR_PREFIX",
     "OUR_SCORES",
     "PAYLOAD",
     "RETURN_KEYS",
+    "SYSTEM_METRICS",
     "Flattener",
     "PlainConfig",
     "Result",
@@ -59,9 +74,14 @@ __all__ = [
     "fresh_metrics",
     "has_return",
     "has_win_rates",
+    "is_a",
     "is_multi_agent",
+    "is_picture",
+    "is_pixels",
     "is_rllib_result",
     "is_searched",
+    "is_seed",
+    "is_table",
     "key_text",
     "leaves",
     "lookup",
@@ -69,6 +89,7 @@ __all__ = [
     "module_ids",
     "module_returns",
     "nearest_keys",
+    "our_key",
     "param_text",
     "read_score",
     "returns_cancel",

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rl_tracking._text import digest, shortened
+from rl_tracking.results._media import is_media
 from rl_tracking.results._names import key_text, safe_part
 
 MAX_KEYS = 20_000
@@ -103,7 +104,20 @@ class Flattener:
         self._excluded = _matcher(exclude or ())
         self._is_noise = _matcher(_NOISE)
         self._warn = warn
+        self._media: list[tuple[str, Any]] = []
         self._forget_keys()
+
+    def take_media(self) -> list[tuple[str, Any]]:
+        """The images, tables and text of the last result, by name."""
+        media, self._media = self._media, []
+        return media
+
+    def excludes(self, name: str) -> bool:
+        return bool(self._excluded(name))
+
+    def wants(self, name: str) -> bool:
+        wanted = self._included(name) if self._included else not self._is_noise(name)
+        return bool(wanted) and not self._excluded(name)
 
     def _forget_keys(self) -> None:
         self._root = _Key("", "", False)
@@ -119,6 +133,7 @@ class Flattener:
 
     def _walk(self, metrics: Mapping[Any, Any], result: Mapping[Any, Any]) -> None:
         self._leaves: list[tuple[_Key, float]] = []
+        self._media = []
         budget = MAX_KEYS
         # Breadth first, so that one huge branch cannot use up the limit before its neighbours.
         queue: deque[tuple[Mapping[Any, Any], _Key, tuple[int, ...]]]
@@ -160,10 +175,8 @@ class Flattener:
     def _new_key(self, parent: _Key, lookup: Any, raw_key: Any) -> _Key:
         text = key_text(raw_key)
         path = f"{parent.path}/{safe_part(text)}" if parent.path else safe_part(text)
-        name = shortened(path)
-        wanted = self._included(name) if self._included else not self._is_noise(name)
         raw = f"{parent.raw}[{text!r}]" if isinstance(raw_key, str) else f"{parent.raw}[{text}]"
-        key = parent.children[lookup] = _Key(raw, path, bool(wanted) and not self._excluded(name))
+        key = parent.children[lookup] = _Key(raw, path, self.wants(shortened(path)))
         self._known += 1
         return key
 
@@ -172,6 +185,9 @@ class Flattener:
             if (number := as_number(value)) is not None:
                 if key.wanted:
                     self._leaves.append((key, number))
+            elif isinstance(value, str) or is_media(value):
+                if key.wanted and not self._is_noise(key.name):
+                    self._media.append((key.name, value))
             elif isinstance(value, list | tuple | deque) or hasattr(value, "shape"):
                 self._add_statistics(key, value)
         except Exception as error:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from itertools import islice
@@ -79,10 +80,13 @@ class PlainConfig:
     """A config as JSON values, in `data`, with the values in `secrets` masked.
 
     Objects become text for people to read. With `in_full` they become all that they hold, so that
-    different ones give different data.
+    different ones give different data. A `searched` value is less readily taken for a secret.
     """
 
-    def __init__(self, config: Mapping[Any, Any], *, in_full: bool = False) -> None:
+    def __init__(
+        self, config: Mapping[Any, Any], searched: Iterable[str] = (), *, in_full: bool = False
+    ) -> None:
+        self._searched = {path.rpartition("/")[2] for path in searched}
         self._in_full = in_full
         self.secrets: set[str] = set()
         self._budget = 5 * MAX_KEYS
@@ -115,7 +119,7 @@ class PlainConfig:
                 if name in plain:
                     name = f"{name} ({type(key).__name__})"
                 plain[name] = self._plain(item, inside)
-                if is_secret(name, item):
+                if is_secret(name, item, is_searched=name in self._searched):
                     found = (leaf for _, leaf in leaves({name: plain[name]}))
                     self.secrets.update(leaf for leaf in found if isinstance(leaf, str))
                     plain[name] = MASK
@@ -135,6 +139,11 @@ def leaves(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from leaves(value, f"{prefix}{key}/")
         else:
             yield prefix + key, value
+
+
+def is_seed(name: str) -> bool:
+    """Whether a param only tells repeats of one configuration apart."""
+    return bool(re.search(r"(?i)(?:^|[/_.])seed$|^trial_index$", name))
 
 
 def is_searched(path: str, searched: Iterable[str]) -> bool:

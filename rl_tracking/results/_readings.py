@@ -1,7 +1,7 @@
 """Which numbers in a result were measured on this iteration, and the score among them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,10 @@ RETURN_KEYS = (
 )
 # What our RLlib callback adds to each result, for Tune's own tools.
 CHECKPOINT_SCORE, LATEST_SCORE = OUR_SCORES = ("checkpoint_score", "latest_score")
+# MLflow's charts come in sections, sorted by name with capitals first, so this one leads.
+GRID_SCORE = "Learning curves/score"
+SYSTEM_METRICS = "system/"
+OUR_PREFIX = "rl_tracking_"  # A metric of ours gets it if the user has one of that name.
 PAYLOAD = "rl_tracking"  # The key under which it sends histograms and warnings to the driver
 OFFLINE_BRANCH = "offline_eval_runners"
 _COUNT_KEYS = ("env_runners/episodes/count", "env_runners/num_episodes")
@@ -34,6 +38,11 @@ class Reading:
     source: str  # "evaluation" or "training"
     episodes: int | None
     modules: tuple[str, ...] = ()  # The trained ones, if it is their return alone
+
+
+def our_key(name: str, keys: Container[str]) -> str:
+    """The key that one of our metrics has among a run's."""
+    return OUR_PREFIX + name if OUR_PREFIX + name in keys else name
 
 
 def is_rllib_result(result: Result) -> bool:

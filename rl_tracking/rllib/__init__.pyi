@@ -15,7 +15,10 @@ from ._instrument import instrument as instrument
 from ._instrument import require_editable as require_editable
 from ._options import MetricOptions as MetricOptions
 from ._options import instrument_options as instrument_options
+from ._ray_internals import actor_ids as actor_ids
+from ._ray_internals import after_results_and_stop as after_results_and_stop
 from ._ray_internals import bare_inference_of as bare_inference_of
+from ._ray_internals import bundled_nvml as bundled_nvml
 from ._ray_internals import call_in_trial as call_in_trial
 from ._ray_internals import flattening_of as flattening_of
 from ._ray_internals import freeze_filter as freeze_filter
@@ -25,11 +28,14 @@ from ._ray_internals import is_driver as is_driver
 from ._ray_internals import pickled_env as pickled_env
 from ._ray_internals import pipelines_of as pipelines_of
 from ._ray_internals import registered_env as registered_env
+from ._ray_internals import worker_logs as worker_logs
 from ._ray_internals import works_by_agent as works_by_agent
+from ._remote import portable as portable
 from ._shaping import shape_rewards as shape_rewards
 from ._shaping import with_connectors as with_connectors
 from ._shaping import without_shaping as without_shaping
 from ._videos import encode_video as encode_video
 from ._videos import finish_videos as finish_videos
+from ._videos import has_encoder as has_encoder
 from ._videos import require_encoder as require_encoder
 from ._videos import take_videos as take_videos

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import wraps
 from importlib import import_module
 from typing import Any
 
@@ -18,6 +19,45 @@ def call_in_trial(trial: Any, function: Callable[[Any], Any]) -> "Future[Any]":
     """Queue `function(algorithm)` on a trial's actor, ahead of whatever Tune asks of it next."""
     future: Future[Any] = trial.temporary_state.ray_actor.__ray_call__.remote(function).future()
     return future
+
+
+def after_results_and_stop(function: Callable[[], None]) -> None:
+    """Call a function whenever a trainable of this process makes a result, and as it stops.
+
+    It goes on Ray's base class, since a checkpoint may pickle the user's class or its instance.
+    """
+    from ray.tune import Trainable
+
+    def followed(method: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(method)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            function()
+            return method(*args, **kwargs)
+
+        return call
+
+    for name in ("get_auto_filled_metrics", "_close_logfiles"):
+        if method := getattr(Trainable, name, None):
+            setattr(Trainable, name, followed(method))
+
+
+def worker_logs() -> dict[str, str]:
+    """The files that Ray writes this worker's output to."""
+    import ray
+
+    worker = ray._private.worker.global_worker
+    return {"stdout": worker.get_out_file_path(), "stderr": worker.get_err_file_path()}
+
+
+def actor_ids(algorithm: Any) -> list[str]:
+    """The ids of an algorithm's remote runners and learners."""
+    names = "env_runner_group", "eval_env_runner_group", "learner_group"
+    managers = (getattr(getattr(algorithm, name, None), "_worker_manager", None) for name in names)
+    return [actor._actor_id.hex() for each in managers if each for actor in each.actors().values()]
+
+
+def bundled_nvml() -> Any:
+    return import_module("ray._private.thirdparty.pynvml")
 
 
 def callbacks_of(runner: Any) -> Any:

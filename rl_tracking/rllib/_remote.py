@@ -8,12 +8,12 @@ TIMEOUT_S = 60
 
 
 def portable(module: str, name: str, *args: Any) -> Callable[[Any], Reply]:
-    """A function that runs `name(target, *args)` of a module in this folder, and never raises.
+    """A function that runs `name(target, *args)` of a module, and never raises.
 
     It is pickled by value and names none of our globals, so it also unpickles where we are not
     installed. RLlib restarts a runner in which a call raises. `args` must be plain data.
     """
-    qualified = f"{__package__}.{module}"
+    qualified = module if "." in module else f"{__package__}.{module}"
 
     def call(target):  # type: ignore[no-untyped-def]
         from importlib import import_module

@@ -1,6 +1,6 @@
 """Fetches recorded episodes from a trial and encodes them, on a thread of the driver.
 
-A result only says that a frames is waiting. The frames travel through Ray's object store, so that
+A result only says that a video is waiting. The frames travel through Ray's object store, so that
 they cross nodes and stay out of the files in which Tune writes results.
 """
 
@@ -30,8 +30,12 @@ _pending: "WeakKeyDictionary[Any, list[Future[Video]]]" = WeakKeyDictionary()
 _notices = Notices()
 
 
+def has_encoder() -> bool:
+    return bool(find_spec("imageio") and find_spec("imageio_ffmpeg"))
+
+
 def require_encoder() -> None:
-    if not (find_spec("imageio") and find_spec("imageio_ffmpeg")):
+    if not has_encoder():
         raise RLTrackingError("Video needs an encoder: pip install 'rl-tracking[video]'")
 
 

@@ -37,7 +37,7 @@ from rl_tracking.scores._score import (
     sample_text,
     top_k,
 )
-from rl_tracking.scores._task import Task
+from rl_tracking.scores._task import Task, names_a_run
 
 __all__ = [
     "BEST_SCORE",
@@ -61,6 +61,7 @@ __all__ = [
     "direction",
     "is_better",
     "merit",
+    "names_a_run",
     "outcome",
     "outcomes_by_module",
     "same_metric",

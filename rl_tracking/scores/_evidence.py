@@ -132,6 +132,15 @@ class Evidence:
             mean, objective = self.measurements[0].mean, Objective.from_tags(tags)
             self.score = Score(mean, objective, "playoff", ranking=self._ranking)
 
+    def ranking_metrics(self, created_ms: int) -> dict[str, tuple[float, int]]:
+        """The numbers that rank it, each with its time. One from another task is none of them."""
+        points: dict[str, tuple[float, int]] = {}
+        if self.trained:
+            points[Tag.SCORE] = self.trained.value, created_ms
+        if self.measurements and (latest := self.measurements[0]).placing:
+            points["eval_mean"] = latest.mean, latest.placing.time_ms
+        return points
+
     def playoff_of(self, ranking: str) -> Placing | None:
         """Its place in the latest playoff of a sweep."""
         placings = (placing for placing, _ in self._contests.values())

@@ -103,13 +103,13 @@ def _first_few(texts: Sequence[str]) -> str:
 def _essence(value: Any) -> Any:
     """Plain data without what only names a run, and with 1.0 as 1."""
     if isinstance(value, dict):
-        return {key: _essence(item) for key, item in value.items() if not _names_a_run(key, item)}
+        return {key: _essence(item) for key, item in value.items() if not names_a_run(key, item)}
     if isinstance(value, list):
         return [_essence(item) for item in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _names_a_run(key: str, value: Any) -> bool:
+def names_a_run(key: str, value: Any) -> bool:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", key).lower().strip("_")
     if _COUNT.match(words):
         return False

@@ -12,6 +12,7 @@ from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepositor
 
 from rl_tracking.store._capabilities import Feature, note_refusal
 from rl_tracking.store._errors import error_code
+from rl_tracking.store._logged_models import logged_model_id
 
 
 def repository(client: MlflowClient, uri: str) -> Any:
@@ -25,6 +26,8 @@ def repository(client: MlflowClient, uri: str) -> Any:
 
 def delete_files(client: MlflowClient, source: str) -> None:
     """Delete the folder at an artifact URI, if it is still there."""
+    # A logged model has a folder of its own around its files.
+    source = source.removesuffix("/artifacts") if logged_model_id(source) else source
     parent, _, folder = source.rpartition("/")
     try:
         repository(client, parent).delete_artifacts(folder)
@@ -45,9 +48,13 @@ class SelfContainedClient(MlflowClient):
         """Do nothing. MLflow would read every version of a model, to rule out a prompt."""
 
     def _files(self, run_id: str) -> Any:
+        """The files of a run, or of a logged model."""
         known, files = self._last_run
         if known != run_id:
-            files = repository(self, self.get_run(run_id).info.artifact_uri)
+            if run_id.startswith("m-"):
+                files = repository(self, self.get_logged_model(run_id).artifact_location)
+            else:
+                files = repository(self, self.get_run(run_id).info.artifact_uri)
             self._last_run = run_id, files
         return files
 
@@ -56,6 +63,9 @@ class SelfContainedClient(MlflowClient):
 
     def log_artifacts(self, run_id: str, local_dir: str, artifact_path: str | None = None) -> None:
         self._files(run_id).log_artifacts(local_dir, artifact_path)
+
+    def log_model_artifacts(self, model_id: str, local_dir: str) -> None:
+        self.log_artifacts(model_id, local_dir)
 
     def list_artifacts(self, run_id: str, path: str | None = None) -> Any:
         return self._files(run_id).list_artifacts(path)

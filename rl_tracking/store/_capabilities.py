@@ -23,10 +23,11 @@ class Feature(Enum):
     ALIASES = "aliases"
     STAGES = "legacy stages"
     LOGGED_MODELS = "logged models"
+    RUN_OUTPUTS = "a run's list of its logged models"
     TAG_FILTERS = "searching versions by tag"
     LIKE_FILTERS = "searching versions by a part of their source"
     DELETION = "deleting artifacts"
-    ARTIFACT_LINKS = "artifacts shown in a run's description"
+    ARTIFACT_LINKS = "pictures and links in a description"
 
 
 _FILTERS = (Feature.TAG_FILTERS, Feature.LIKE_FILTERS)
@@ -34,19 +35,10 @@ _lacking: "WeakKeyDictionary[MlflowClient, dict[Feature, float]]" = WeakKeyDicti
 
 
 def supports(client: "MlflowClient", feature: Feature) -> bool:
-    """Whether the store has a feature, which it is taken to have until it refuses it.
-
-    Only logged models are asked for, since a caller must know before it uploads anything.
-    """
+    """Whether the store has a feature, which it is taken to have until it refuses it."""
     if feature is Feature.ARTIFACT_LINKS:
         return not client.tracking_uri.startswith(("databricks", "azureml"))
-    if time.monotonic() < _lacking.get(client, {}).get(feature, 0):
-        return False
-    if feature is Feature.LOGGED_MODELS:
-        with attempting(client, feature):
-            client.search_logged_models(["0"], max_results=1)
-        return time.monotonic() >= _lacking.get(client, {}).get(feature, 0)
-    return True
+    return time.monotonic() >= _lacking.get(client, {}).get(feature, 0)
 
 
 def note_refusal(client: "MlflowClient", feature: Feature, error: Exception) -> bool:

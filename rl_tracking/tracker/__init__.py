@@ -6,17 +6,19 @@ from rl_tracking.tracker._links import detach_forgotten, link_checkpoint
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import TrackingOptions, checked_options
 from rl_tracking.tracker._packing import SweepPacker
-from rl_tracking.tracker._provenance import provenance
+from rl_tracking.tracker._provenance import Provenance, provenance
+from rl_tracking.tracker._run import run_name
 from rl_tracking.tracker._shortlist import Shortlisted, ShortlistPlace
 from rl_tracking.tracker._state import SweepState
 from rl_tracking.tracker._top_k import TopK
-from rl_tracking.tracker._tracker import Tracker, now_ms, run_name
+from rl_tracking.tracker._tracker import Tracker, now_ms
 from rl_tracking.tracker._trial import Counters, TrialInfo, iteration_of
 
 __all__ = [
     "SHORTLIST_SIZE",
     "Candidates",
     "Counters",
+    "Provenance",
     "ShortlistPlace",
     "Shortlisted",
     "SweepPacker",

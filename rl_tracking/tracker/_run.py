@@ -4,13 +4,17 @@ import json
 import shutil
 import time
 from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from rl_tracking._files import Files
 from rl_tracking._secrets import masked, without
 from rl_tracking._text import storable
-from rl_tracking.delivery import Annotate, End, Log, Upload
+from rl_tracking.delivery import Annotate, End, Log
+from rl_tracking.registry import MOST_MODEL_PARAMS
 from rl_tracking.results import (
+    GRID_SCORE,
     PlainConfig,
     Result,
     as_number,
@@ -19,17 +23,24 @@ from rl_tracking.results import (
     is_searched,
     param_text,
     safe_key,
-    safe_part,
     select_params,
 )
 from rl_tracking.scores import GAME_TAG, Objective, Tag, Task
+from rl_tracking.store import FOLDER_TAG, folder_key
+from rl_tracking.tracker._grid import grid_points, spacing_for
+from rl_tracking.tracker._naming import configuration_of, trial_title
 from rl_tracking.tracker._pairing import Pairing
-from rl_tracking.tracker._sink import CheckpointWriter, EventSink
+from rl_tracking.tracker._sink import EventSink, upload, upload_files
+from rl_tracking.tracker._summary import ERROR, SETTINGS, error_summary, trial_settings
 from rl_tracking.tracker._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
 
 _MAX_TAG_LENGTH = 5000
-_MAX_WAITING_FILE = 2**18  # On a full disk, a larger one is lost rather than held in memory.
 _FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from training.
+_MAX_RUN_NAME = 250
+
+
+def run_name(text: str) -> str:
+    return storable(text)[:_MAX_RUN_NAME]
 
 
 class TrialRun:
@@ -45,7 +56,7 @@ class TrialRun:
         self._sink = sink
         self._began = time.monotonic()
         self._histograms_due = self._began + _FIRST_HISTOGRAMS_S
-        self._repeating = False
+        self.is_repeating = False
         self._before_change: dict[str, Any] = {}
         self._identity = {"trial_id": info.id, "algorithm": storable(info.algorithm)}
         self._identity |= info.lineage_tags
@@ -57,7 +68,7 @@ class TrialRun:
 
     def restart(self, info: TrialInfo) -> dict[str, Any]:
         """Take the config of a start, which a scheduler may have changed. Returns it as data."""
-        config = PlainConfig(info.config)
+        config = PlainConfig(info.config, info.searched)
         self.info = info
         self.secrets |= config.secrets
         if info.env:
@@ -67,23 +78,42 @@ class TrialRun:
         kept = [*info.searched, *state.params]
         params = select_params(config.data, PlainConfig(info.defaults).data, kept)
         if state.step >= 0:
-            self._repeating = True
+            self.is_repeating = True
             for name, value in params.items():
                 if param_text(value) != param_text(state.params.get(name)):
                     self._before_change.setdefault(name, state.params.get(name))
         self._searched = [name for name in params if is_searched(name, info.searched)]
         state.params = params
+        shown = islice(params.items(), MOST_MODEL_PARAMS)
+        self._model_params = {name: param_text(value)[:500] for name, value in shown}
         return config.data
 
-    def announce(self, tags: Mapping[str, str], *, with_params: bool) -> None:
-        tags = {**tags, **self._identity, "trial_name": self.state.name}
+    def take_names(self) -> None:
+        """Name the run and its configuration, by the values that the trial begins with."""
+        state, info, searched = self.state, self.info, self.searched_values()
+        state.name = run_name(self.text(info.name))
+        title = trial_title(searched, info.id) if searched and not info.is_named else state.name
+        state.title = state.title or run_name(title)
+        algorithm = self._identity["algorithm"]
+        state.configuration = state.configuration or configuration_of(
+            algorithm, state.params, searched
+        )
+
+    def announce(self, tags: Mapping[str, str], files: Files, *, with_params: bool) -> None:
+        state, info = self.state, self.info
+        settings = self.searched_values() or {k: v for k, v in state.params.items() if k != "env"}
+        tags = {**tags, **self._identity, "trial_name": state.name}
+        tags["configuration"] = state.configuration
+        tags[SETTINGS] = trial_settings(tags["algorithm"], info.env_id, settings)
+        if info.folder:
+            tags[FOLDER_TAG] = folder_key(info.folder)
         if (seed := self._config.get("seed")) is not None:
             tags["seed"] = param_text(seed)
         tags["searched_params"] = json.dumps(self._searched[:100])[:_MAX_TAG_LENGTH]
         self._sink.append(Annotate(self.state.run, tags))
         if with_params:
             self.log_params()
-        self.add_file("config.json", json.dumps(self._config, indent=2).encode())
+        self.add_files({"config.json": json.dumps(self._config, indent=2).encode(), **files})
         self._config = {}
 
     def aim(self, mode: str, task: Task) -> None:
@@ -108,7 +138,7 @@ class TrialRun:
         state.offset = max(state.step, 0) - own_step
         state.exploits += 1
         state.opponents, state.era = dict(donor.opponents), donor.era
-        self._repeating = False
+        self.is_repeating = False
         record = {
             "step": max(state.step, 0),
             "donor": donor_id,
@@ -133,18 +163,30 @@ class TrialRun:
         state = self.state
         step = state.own_step(Counters.of(result)) + state.offset
         # MLflow cannot replace a point, so what a retry repeats is left out.
-        self._repeating = self._repeating and step <= state.step
-        if self._repeating:
+        self.is_repeating = self.is_repeating and step <= state.step
+        if self.is_repeating:
             return 0
         self._begin_series_of_changed_params(time_ms)
         for name in state.mutated:
             if (value := as_number(state.params.get(name))) is not None:
-                metrics[safe_key(f"config/{name}")] = value
+                metrics.setdefault(safe_key(f"config/{name}"), value)
         self._sink.append(Log(state.run, time_ms, step, metrics))
         grown, state.step = step - max(state.step, 0), step
         if state.first_step < 0:
             state.first_step = step
         return max(grown, 0)
+
+    def log_on_grid(self, score: float, spacings: dict[str, int], time_ms: int) -> None:
+        """Log the score of the last result on the grid of the trial's configuration."""
+        state = self.state
+        if self.is_repeating or (state.last_score and state.step <= state.last_score[0]):
+            return
+        if state.configuration not in spacings:
+            spacings[state.configuration] = spacing_for(state.step, state.first_step)
+        spacing = spacings[state.configuration]
+        for step, value in grid_points(state.last_score, state.step, score, spacing):
+            self._sink.append(Log(state.run, time_ms, step, {GRID_SCORE: value}))
+        state.last_score = state.step, score
 
     def _begin_series_of_changed_params(self, time_ms: int) -> None:
         """Log a changed param as a metric, from its start, since MLflow cannot change a param."""
@@ -166,10 +208,12 @@ class TrialRun:
             tags["env_steps"] = str(steps)
         if has_win_rates(result):
             tags[GAME_TAG] = "two sides"
-        return CheckpointRef(self.state.run, self.state.exploits, iteration, tags)
+        return CheckpointRef(
+            self.state.run, self.state.exploits, iteration, tags, self._model_params
+        )
 
     def add_histograms(self, series: Mapping[str, Any]) -> None:
-        if self._repeating:
+        if self.is_repeating:
             return
         self._sink.append_histograms(self.state.run, {"step": self.state.step, "series": series})
         if (now := time.monotonic()) >= self._histograms_due:
@@ -177,19 +221,8 @@ class TrialRun:
             self._histograms_due = now + max(_FIRST_HISTOGRAMS_S, (now - self._began) / 4)
             self._sink.send_histograms(self.state.run)
 
-    def add_file(self, name: str, content: bytes) -> None:
-        def write(folder: Path) -> None:
-            path = folder / safe_part(name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-
-        if len(content) <= _MAX_WAITING_FILE:
-            self._sink.now_or_later(f"{self.state.run}/{name}", lambda: self._upload(write))
-        else:
-            self._upload(write)
-
-    def _upload(self, fill: CheckpointWriter) -> None:
-        self._sink.append(Upload(self.state.run, self._sink.stage(fill).name))
+    def add_files(self, files: Files) -> None:
+        upload_files(self._sink, self.state.run, files)
 
     def add_folder(self, source: Path) -> None:
         """Upload a trial's folder. Secrets in its files are masked, or their file is left out."""
@@ -209,14 +242,14 @@ class TrialRun:
         def fill(folder: Path) -> None:
             shutil.copytree(source, folder, copy_function=copy, dirs_exist_ok=True)
 
-        self._upload(fill)
+        upload(self._sink, self.state.run, fill)
 
     def add_error(self, traceback: str) -> None:
         self.state.failures += 1
         traceback = self.text(traceback).strip()
         tags = {"failures": str(self.state.failures), "error": traceback[-_MAX_TAG_LENGTH:]}
-        self._sink.append(Annotate(self.state.run, tags))
-        self.add_file("error.txt", traceback.encode())
+        self._sink.append(Annotate(self.state.run, tags | {ERROR: error_summary(traceback)}))
+        self.add_files({"error.txt": traceback.encode()})
 
     def end(self, status: str, time_ms: int) -> None:
         self._sink.append(End(self.state.run, time_ms, status))

@@ -1,11 +1,14 @@
 """Where a tracker's events and files go."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from rl_tracking.delivery import Event, Staged
+from rl_tracking._files import Files, write_files
+from rl_tracking.delivery import Annotate, Best, Event, Staged, Upload
 
+SMALL_FILES = 2**18  # In bytes
 CheckpointWriter = Callable[[Path], object]  # Puts a checkpoint's files into the given folder.
 
 
@@ -25,3 +28,36 @@ class EventSink(Protocol):
     def append_histograms(self, run: str, row: dict[str, Any]) -> None: ...
 
     def send_histograms(self, run: str) -> None: ...
+
+    def append_text(self, run: str, path: str, text: str) -> None: ...
+
+    def send_text(self, run: str) -> None: ...
+
+
+class UserTagsFirst:
+    """A sink in which a tag that the user gave is never replaced by one of ours."""
+
+    def __init__(self, sink: EventSink, tags: Mapping[str, str]) -> None:
+        self._sink = sink
+        self._tags = tags
+
+    def append(self, event: Event) -> None:
+        if isinstance(event, Annotate | Best):
+            event.tags = {tag: self._tags.get(tag, text) for tag, text in event.tags.items()}
+        self._sink.append(event)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sink, name)
+
+
+def upload(sink: EventSink, run: str, fill: CheckpointWriter) -> None:
+    sink.append(Upload(run, sink.stage(fill).name))
+
+
+def upload_files(sink: EventSink, run: str, files: Files) -> None:
+    """Add files to a run's artifacts. Small ones wait for space if the disk is full."""
+    send = partial(upload, sink, run, partial(write_files, files))
+    if sum(map(len, files.values())) <= SMALL_FILES:
+        sink.now_or_later(f"{run}/{next(iter(files))}", send)
+    else:
+        send()

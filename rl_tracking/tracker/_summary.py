@@ -1,20 +1,49 @@
-"""What a sweep's parent run says about its best trial."""
+"""What the descriptions of a sweep and of its trials say, in Markdown."""
 
+import re
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
-from rl_tracking._text import markdown_text
+from rl_tracking._text import listed, markdown_text
 from rl_tracking.results import param_text
 from rl_tracking.scores import BEST_SCORE, Score, Tag, sample_text
-from rl_tracking.store import DESCRIPTION_TAG
+from rl_tracking.store import PART_PREFIX
 from rl_tracking.tracker._state import RankingState
 
-_MOST_CHARACTERS = 4500
+SUMMARY, SETTINGS, ERROR = (PART_PREFIX + part for part in ("summary", "settings", "error"))
+_MOST_CHARACTERS = 4000
+_MOST_SETTINGS = 8
 
 
 def _brief(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else param_text(value)[:60]
+
+
+def _pairs(values: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} = {_brief(value)}" for name, value in values.items())
+
+
+def _what(algorithm: str, env: str | None) -> str:
+    return f"**{markdown_text(f'{algorithm} on {env}' if env else algorithm)}**"
+
+
+def trial_settings(algorithm: str, env: str | None, values: Mapping[str, Any]) -> str:
+    shown = _pairs(dict(islice(values.items(), _MOST_SETTINGS)))[:500]
+    more = f" and {len(values) - _MOST_SETTINGS} more" if len(values) > _MOST_SETTINGS else ""
+    return _what(algorithm, env) + (f" with {markdown_text(shown)}{more}" if shown else "")
+
+
+def sweep_settings(algorithm: str, env: str | None, searched: Sequence[str]) -> str:
+    names = markdown_text(listed(searched, _MOST_SETTINGS)[:500])
+    return _what(algorithm, env) + (f", searching over {names}" if names else "")
+
+
+def error_summary(traceback: str) -> str:
+    """The line of a traceback that names the exception. Its message may go on below."""
+    lines = re.findall(r"(?m)^[\w.]*(?:Error|Exception|Exit|Interrupt)\b.*", traceback)
+    line = lines[-1] if lines else traceback.rpartition("\n")[2]
+    return f"**Last error:** {markdown_text(line[:300])}"
 
 
 def best_trial_summary(
@@ -22,7 +51,7 @@ def best_trial_summary(
 ) -> str:
     """The trial with the best score, in Markdown."""
     sample = f" over {sample_text(score.episodes, score.actions)}" if score.episodes else ""
-    settings = ", ".join(f"{name} = {_brief(value)}" for name, value in searched.items())
+    settings = _pairs(searched)
     lines = [
         f"**Best trial: {markdown_text(trial_name)}**",
         "",
@@ -50,5 +79,5 @@ def best_tags(score: Score, trial_id: str, trial_name: str, description: str) ->
         "best_trial_id": trial_id,
         "best_trial_name": trial_name,
         Tag.METRIC: score.objective.metric,
-        DESCRIPTION_TAG: description,
+        SUMMARY: description,
     }

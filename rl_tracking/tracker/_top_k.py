@@ -19,13 +19,12 @@ from rl_tracking.delivery import (
 from rl_tracking.registry import safe_model_name
 from rl_tracking.rllib import WARM_START
 from rl_tracking.scores import GAME_TAG, Objective, Score, Tag, best_scores, is_better
-from rl_tracking.store import DESCRIPTION_TAG
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._shortlist import Shortlist, Shortlisted
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import KeptCheckpoint, RankingState, SweepState
-from rl_tracking.tracker._summary import sweep_description
+from rl_tracking.tracker._summary import SUMMARY, sweep_description
 from rl_tracking.tracker._trial import CheckpointRef
 
 
@@ -137,7 +136,7 @@ class TopK:
 
         self.ranking.summary = f"{summary}\n\n{self.ranking.summary}"
         run, description = self._sweep.key, sweep_description(self._sweep.rankings)
-        self._sink.append(Annotate(run, {DESCRIPTION_TAG: description}))
+        self._sink.append(Annotate(run, {SUMMARY: description}))
         self._sink.append(Upload(run, self._sink.stage(write).name))
 
     def _event(
@@ -165,6 +164,7 @@ class TopK:
             seal=staged.seal(),
             size=bytes_in(staged.folder),
             other_env=self.other_env,
+            params=checkpoint.params,
         )
 
     def forget(self, run: str) -> None:

@@ -3,14 +3,18 @@
 import time
 from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import cast
 
 from rl_tracking._notices import Notices
 from rl_tracking._secrets import masked
 from rl_tracking._text import digest, storable
 from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
+from rl_tracking.media import Inbox
 from rl_tracking.registry import Version
 from rl_tracking.results import (
     CHECKPOINT_SCORE,
+    GRID_SCORE,
+    OUR_PREFIX,
     PAYLOAD,
     Flattener,
     PlainConfig,
@@ -18,40 +22,53 @@ from rl_tracking.results import (
     fresh_metrics,
     is_searched,
     leaves,
+    safe_part,
 )
 from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
-from rl_tracking.store import DESCRIPTION_TAG, KEY_TAG, KIND_TAG
+from rl_tracking.store import KEY_TAG, KIND_TAG
+from rl_tracking.tracker._media import MediaLog
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._pairing import Pairing
+from rl_tracking.tracker._provenance import Provenance
 from rl_tracking.tracker._rankings import Rankings
 from rl_tracking.tracker._run import TrialRun
 from rl_tracking.tracker._scoring import Scorer
 from rl_tracking.tracker._shortlist import Shortlist, ShortlistPlace
-from rl_tracking.tracker._sink import CheckpointWriter, EventSink
+from rl_tracking.tracker._sink import (
+    SMALL_FILES,
+    CheckpointWriter,
+    EventSink,
+    UserTagsFirst,
+    upload_files,
+)
 from rl_tracking.tracker._state import KeptCheckpoint, SweepState
-from rl_tracking.tracker._summary import best_tags, best_trial_summary, sweep_description
+from rl_tracking.tracker._summary import (
+    SETTINGS,
+    SUMMARY,
+    best_tags,
+    best_trial_summary,
+    sweep_description,
+    sweep_settings,
+)
 from rl_tracking.tracker._top_k import TopK
 from rl_tracking.tracker._trial import Counters, TrialInfo, TrialState
 
-_MAX_RUN_NAME = 250
+_OUR_METRICS = (BEST_SCORE, CHECKPOINT_SCORE, GRID_SCORE)
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def run_name(text: str) -> str:
-    return storable(text)[:_MAX_RUN_NAME]
-
-
 class Tracker:
     """Decides what to record of a sweep. The Tune callback, plain loops and `import` drive it.
 
-    `tags` go on every run. Until `start_sweep` is called there is no parent run, and the one trial
-    takes its place. `nesting` puts that outermost run under one of the user's. With `shortlists`,
-    a playoff is to come. With a `packer`, versions carry the user's code.
+    Every run gets the `record`. Until `start_sweep` is called there is no parent run, and the one
+    trial takes its place. `nesting` puts that outermost run under one of the user's. With
+    `shortlists`, a playoff is to come. With a `packer`, versions carry the user's code, and with an
+    `inbox`, runs get media.
     """
 
     def __init__(
@@ -62,24 +79,29 @@ class Tracker:
         sink: EventSink,
         notices: Notices,
         *,
-        tags: Mapping[str, str],
+        record: Provenance,
         nesting: Mapping[str, str],
         resumed: bool,
         tunes: TuneObjective,
         shortlists: ShortlistPlace | None = None,
         packer: SweepPacker | None = None,
+        inbox: Inbox | None = None,
     ) -> None:
         self._options = options
         self._state = state
-        self._sink = sink
+        # We find runs again by our own tags.
+        own = {tag: text for tag, text in options.tags if not tag.startswith("rl_tracking_")}
+        self._sink = sink = cast(EventSink, UserTagsFirst(sink, own)) if own else sink
+        self._files = record.files
         self._notices = notices
         self._resumed = resumed
-        self._tags = {**tags, **dict(options.tags)}
+        self._tags = record.tags | dict(options.tags)
         self._nesting = dict(nesting)
         self._has_parent = False
         self._saw_result = False
         self._runs: dict[str, TrialRun] = {}
         self._flatten = Flattener(options.include, options.exclude, notices.warn)
+        self.media = inbox and MediaLog(inbox, state.trials, sink, self._flatten, notices)
         state.evaluates = first.evaluates if state.evaluates is None else state.evaluates
         self._scorer = Scorer(state, options, tunes, notices)
         self._began = time.monotonic() - state.seconds
@@ -112,7 +134,15 @@ class Tracker:
         tags = {KIND_TAG: "sweep", Tag.MODE: mode, "algorithm": storable(first.algorithm)}
         if first.env:
             tags[Tag.ENV] = storable(masked(first.env))
+        searched = [storable(name.lstrip("_")) for name in first.searched]
+        env = None if "env" in searched else first.env_id
+        tags[SETTINGS] = sweep_settings(tags["algorithm"], env, searched)
         self._sink.append(Annotate(key, self._tags | self._nesting | tags | first.lineage_tags))
+        if self._files:
+            with self._notices.guard("saving the record of the code"):
+                upload_files(self._sink, key, self._files)
+            if sum(map(len, self._files.values())) > SMALL_FILES // 2:  # Too much for each trial
+                self._files = {}
 
     def run_of(self, trial_id: str) -> TrialRun | None:
         """The trial's run, while it is open."""
@@ -132,6 +162,8 @@ class Tracker:
         else:
             run = self._open_run(info, top, time_ms or now_ms())
         self._aim(run)
+        if self.media:
+            self.media.start(info.id)
 
     def _open_run(self, info: TrialInfo, top: TopK, time_ms: int) -> TrialRun:
         options, trials = self._options, self._state.trials
@@ -141,11 +173,11 @@ class Tracker:
         run = self._runs[info.id] = TrialRun(info, state, self._sink, pairing)
         trials[info.id] = state
         self._notices.secrets |= run.secrets
-        state.name = run_name(run.text(info.name))
+        run.take_names()
         parent = self._state.key if self._has_parent else None
-        self._sink.append(Start(state.run, time_ms, state.name, parent, resumed, self._state.mode))
+        self._sink.append(Start(state.run, time_ms, state.title, parent, resumed, self._state.mode))
         tags = self._tags | {KIND_TAG: "trial"} | ({} if parent else self._nesting)
-        run.announce(tags, with_params=not options.log_params_on_trial_end)
+        run.announce(tags, self._files, with_params=not options.log_params_on_trial_end)
         if run.secrets and info.is_rllib and options.keep_top_k != 0:
             self._notices.warn(
                 "The config holds a secret. It is masked in params and artifacts, but RLlib "
@@ -225,13 +257,10 @@ class Tracker:
             score = self._scorer.read(result, run, is_fresh)
         with self._notices.guard("reading metrics"):
             metrics = fresh_metrics(result, self._flatten, is_fresh)
-        if score:
-            if is_better(score.value, run.state.best, self._state.mode):
-                run.state.best = score.value
-            best = score.value if run.state.best is None else run.state.best
-            scores = {BEST_SCORE: best, CHECKPOINT_SCORE: score.value}
-            metrics = scores | metrics | scores  # MLflow's comparison plots a run's first metric.
-        self._state.steps += run.log(result, metrics, time_ms)
+        self._log(run, result, metrics, score, time_ms)
+        shown = self._flatten.take_media()
+        if self.media and not run.is_repeating:
+            self.media.on_result(trial_id, run.state.step, shown)
         checkpoint = run.checkpoint_ref(result)
         if score and run.pairing.top.note_score(score):
             self._announce_best(run, score, checkpoint.iteration - run.pairing.lag, time_ms)
@@ -244,14 +273,36 @@ class Tracker:
                     run.add_histograms(histograms)
         return wanted
 
+    def _log(
+        self,
+        run: TrialRun,
+        result: Result,
+        metrics: dict[str, float],
+        score: Score | None,
+        time_ms: int,
+    ) -> None:
+        """Log a result's metrics and its score. A name that the user's metrics have is theirs."""
+        state, taken = self._state, self._state.taken_names
+        taken += [name for name in _OUR_METRICS if name in metrics and name not in taken]
+        if score:
+            if is_better(score.value, run.state.best, state.mode):
+                run.state.best = score.value
+            best = score.value if run.state.best is None else run.state.best
+            scores = {BEST_SCORE: best, CHECKPOINT_SCORE: score.value}
+            # MLflow's comparison plots a run's first metric.
+            metrics = {OUR_PREFIX * (k in taken) + k: v for k, v in scores.items()} | metrics
+        state.steps += run.log(result, metrics, time_ms)
+        if score and GRID_SCORE not in taken and not self._flatten.excludes(GRID_SCORE):
+            run.log_on_grid(score.value, state.spacings, time_ms)
+
     def _announce_best(self, run: TrialRun, score: Score, iteration: int, time_ms: int) -> None:
         """Describe an env's new best on the parent, whose own best score is the first env's."""
         top, state = run.pairing.top, self._state
-        name, searched = run.state.name, run.searched_values()
-        top.ranking.summary = best_trial_summary(score, name, iteration, searched)
-        tags = best_tags(score, run.info.id, name, sweep_description(state.rankings))
+        title, searched = run.state.title, run.searched_values()
+        top.ranking.summary = best_trial_summary(score, title, iteration, searched)
+        tags = best_tags(score, run.info.id, run.state.name, sweep_description(state.rankings))
         if top.other_env:
-            shared = {tag: tags[tag] for tag in (Tag.METRIC, DESCRIPTION_TAG)}
+            shared = {tag: tags[tag] for tag in (Tag.METRIC, SUMMARY)}
             self._sink.append(Annotate(state.key, shared))
         elif self._has_parent:
             self._sink.append(Best(state.key, time_ms, state.steps, score.value, tags))
@@ -289,10 +340,13 @@ class Tracker:
 
     def add_videos(self, trial_id: str, videos: list[tuple[str, bytes]]) -> None:
         for name, content in videos:
-            self._runs[trial_id].add_file(f"videos/{name}", content)
+            self._runs[trial_id].add_files({safe_part(f"videos/{name}"): content})
 
     def end_trial(self, trial_id: str, status: str, time_ms: int | None = None) -> None:
         if run := self._runs.pop(trial_id, None):
+            if self.media:
+                with self._notices.guard("saving a trial's artifacts"):
+                    self.media.end(trial_id)
             if self._options.log_params_on_trial_end:
                 run.log_params()
             run.end(status, time_ms or now_ms())
@@ -303,6 +357,9 @@ class Tracker:
         for trial_id in self.open_trials():
             with self._notices.guard("ending a run"):
                 self.end_trial(trial_id, "KILLED", time_ms)
+        if self.media:
+            with self._notices.guard("saving the last artifacts"):
+                self.media.collect(is_last=True)
         key = self._state.key
         if self._has_parent:
             if error:

@@ -22,6 +22,8 @@ class TrialInfo:
     searched: Sequence[str] = ()
     defaults: Mapping[Any, Any] = field(default_factory=dict)  # The algorithm's default config
     is_rllib: bool = False
+    is_named: bool = False  # Whether the user chose its name
+    folder: str = ""  # Its folder in Tune's storage
 
     @property
     def env(self) -> str | None:
@@ -89,6 +91,7 @@ class CheckpointRef:
     exploits: int  # After PBT copies another trial, iteration numbers come round again.
     iteration: int
     tags: dict[str, str]
+    params: dict[str, str] = field(default_factory=dict)
 
     @property
     def lineage(self) -> str:
@@ -140,6 +143,10 @@ class TrialState:
     opponents: dict[str, str] = field(default_factory=dict)
     scored_episodes: int = 0
     era: int = 0  # How often they have changed
+    title: str = ""  # Its run's name
+    configuration: str = ""
+    last_score: tuple[int, float] | None = None  # With its step
+    samples: int = 0  # Of its process's load
 
     def own_step(self, counters: Counters) -> int:
         """The step by the weights' own counters."""

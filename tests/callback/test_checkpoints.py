@@ -71,7 +71,7 @@ def test_so_they_are_when_tune_deletes_them_during_a_slow_upload(ray_session, se
             deleted.touch()
 
     def hold_up_the_first_checkpoint(request):
-        if request.method == "PUT" and "/checkpoints/" in request.path:
+        if request.method == "PUT" and "/models/m-" in request.path:
             uploading.touch()
             wait_for(deleted.exists)
 

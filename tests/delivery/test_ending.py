@@ -69,7 +69,7 @@ def test_the_best_is_staged_ahead_of_every_backlog(proxy, remote, name, caplog):
     finish(tracker)
     assert not drain(tracker.journal, stall_timeout=1, best_first=True).delivered
     first_file = next(request for request in proxy.requests if request.method == "PUT")
-    assert "/checkpoints/" in first_file.path
+    assert "/models/m-" in first_file.path
     assert scores(remote, name) == [9, 1, 2, 3, 4]
     assert weights(f"models:/{name}/Staging", proxy.url)["score"] == 9
     proxy.rule = lambda request: None

@@ -56,7 +56,7 @@ def test_a_torn_or_damaged_line_costs_only_itself(store, client, caplog):
     journal = write_sweep(store, [1, 2, 3])
     segment = journal.segment_path("runs", 1)
     lines = segment.read_bytes().splitlines(keepends=True)
-    logs = [index for index, line in enumerate(lines) if b'"Log"' in line]
+    logs = [index for index, line in enumerate(lines) if b'"checkpoint_score"' in line]
     lines[logs[0]] = b"\0\0\xff garbage\n"
     segment.write_bytes(b"".join(lines[: logs[2]]) + lines[logs[2]][:30])
     send(JOURNALS)

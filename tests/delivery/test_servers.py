@@ -81,7 +81,8 @@ def test_a_drain_that_times_out_shows_what_is_left_and_how_to_send_it(proxy, rem
 
 def test_retry_after_is_honoured(proxy, remote, name):
     def batches():
-        return [request for request in proxy.requests if "log-batch" in request.path]
+        sent = (request for request in proxy.requests if "log-batch" in request.path)
+        return [request for request in sent if b"model_id" not in request.body]  # The other lane's
 
     busy = Reply(429, headers={"Retry-After": "2"})
     proxy.rule = lambda request: busy if batches() == [request] else None

@@ -39,7 +39,7 @@ def test_runs_keep_their_own_times_and_the_folder_is_untouched(folder, store, cl
 
     (run,), (parent,) = runs(client), runs(client, kind="sweep")
     assert "Trials: 1, results: 3, checkpoints: 3, registered: 2" in said
-    assert run.info.run_name == "train_abcde_00000"
+    assert (run.info.run_name, run.data.tags["trial_name"]) == ("lr=0.1 #0", "train_abcde_00000")
     assert run.data.params == {"lr": "0.1", "api_key": "***"}
     assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id
     assert "ray_version" not in run.data.tags

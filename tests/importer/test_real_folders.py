@@ -46,7 +46,7 @@ def test_a_function_keeps_the_checkpoints_that_num_to_keep_left(tmp_path, store,
     assert registered(client, store) == [(4, 30), (6, 20)]
     assert weights("models:/toy@staging", store)["score"] == 30
     assert run.info.status == "FINISHED"
-    assert run.info.run_name == f"reporting_{run.data.tags['trial_id']}"
+    assert run.data.tags["trial_name"] == f"reporting_{run.data.tags['trial_id']}"
     assert json.loads(run.data.tags["searched_params"]) == ["lr"]
     assert history(client, run, "score") == list(enumerate(space["scores"], 1))
 

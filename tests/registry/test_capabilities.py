@@ -1,18 +1,10 @@
 """What a store can do is learned from its refusals, and the rest goes on working."""
 
-from rl_tracking.store import Feature, connect, supports
 from tests.support.journals import drain
 from tests.support.proxy import Reply
 from tests.support.sweeps import scores, weights, write_sweep
 
 MISSING = Reply(404, "ENDPOINT_NOT_FOUND")
-
-
-def test_a_store_is_asked_for_logged_models(proxy, client):
-    assert supports(client, Feature.LOGGED_MODELS)
-    assert supports(connect(proxy.url), Feature.LOGGED_MODELS)
-    proxy.rule = lambda request: MISSING if "logged-models" in request.path else None
-    assert not supports(connect(proxy.url), Feature.LOGGED_MODELS)
 
 
 def test_a_missing_feature_is_tried_once(proxy, remote, server, name):

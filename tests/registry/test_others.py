@@ -70,8 +70,9 @@ def test_a_copy_loads_after_its_original_falls_out(store, client, target):
 
 @pytest.mark.parametrize("knows_like", [True, False])
 def test_files_stay_for_a_copy_of_a_copy_and_for_a_version_made_from_the_run(
-    proxy, server, remote, name, knows_like
+    proxy, server, remote, name, knows_like, monkeypatch
 ):
+    monkeypatch.setenv("RL_TRACKING_LOGGED_MODELS", "false")
     proxy.rule = lambda request: INVALID if "LIKE" in request.path and not knows_like else None
     tracker, score = sweep(proxy.url, name, keep_top_k=2)
     score(1)

@@ -163,4 +163,4 @@ def test_frames_are_refused_or_skipped_without_a_copy(exclude, nested):
         assert tracemalloc.get_traced_memory()[1] < 1_000_000
     finally:
         tracemalloc.stop()
-    assert len(said) == (0 if exclude else 1)
+    assert len(said) + len(flattener.take_media()) == (0 if exclude else 1)

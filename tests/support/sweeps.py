@@ -10,6 +10,7 @@ from rl_tracking import load_checkpoint
 from rl_tracking._notices import Notices
 from rl_tracking._recording import Recording
 from rl_tracking.registry._versions import read_versions
+from rl_tracking.store import repository
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import checked_options
 from rl_tracking.tracker._state import SweepState
@@ -129,14 +130,25 @@ def snapshot(client, experiment):
                 run.info.status,
                 sorted(run.data.params.items()),
                 sorted(run.data.tags),
-                [(key, history(client, run, key)) for key in sorted(run.data.metrics)],
-                sorted(
-                    path[:28] + path[35:] if path.startswith("checkpoints/") else path
-                    for path in files_under(client, run)
-                    if not path.endswith(".png")
-                ),
+                [
+                    (key, history(client, run, key))
+                    for key in sorted(run.data.metrics)
+                    if not key.startswith("registered/")  # It depends on when each was uploaded.
+                ],
+                sorted(path for path in files_under(client, run) if not path.endswith(".png")),
             )
             for run in client.search_runs([experiment_id])
+        ),
+        "models": sorted(
+            (
+                model.name[:-7],
+                [(metric.key, metric.value) for metric in model.metrics or ()],
+                [
+                    each.path
+                    for each in repository(client, model.artifact_location).list_artifacts()
+                ],
+            )
+            for model in client.search_logged_models([experiment_id])
         ),
         "versions": sorted(
             (version.score, version.tags["training_iteration"], version.aliases, version.stage)

@@ -72,7 +72,7 @@ def test_names_escape_no_folder_and_break_no_filter(store, client, tmp_path, nam
     write_sweep(store, [1], experiment_name=name)
     write_sweep(store, [2], model_name='o\'Brien "x" 100%')
     tracker = open_tracker(store, trial(name), experiment_name="files")
-    tracker.run_of(name).add_file(f"videos/{name}.mp4", b"")
+    tracker.add_videos(name, [(f"{name}.mp4", b"")])
     finish(tracker)
     send(JOURNALS)
     assert list(list_models(safe_model_name(name), tracking_uri=store).score) == [1]

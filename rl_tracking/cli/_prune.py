@@ -1,0 +1,98 @@
+"""rl-tracking prune"""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import click
+
+from rl_tracking._secrets import masked
+from rl_tracking._text import printable_line
+from rl_tracking.cli._common import json_option, print_table, store_options
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from rl_tracking.registry import Fate
+
+
+def _table(fates: "list[Fate]") -> "pd.DataFrame":
+    import pandas as pd
+
+    rows = [
+        {
+            "version": (version := fate.version).number,
+            "created": time.strftime("%Y-%m-%d", time.localtime(version.created_ms / 1000)),
+            "score": version.score,
+            "eval_mean": next((each.mean for each in version.evidence.measurements), None),
+            "action": "keep" if fate.why_it_stays else "delete",
+            "why": fate.why_it_stays,
+        }
+        for fate in fates
+    ]
+    return pd.DataFrame(rows)
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=0),
+    default=5,
+    show_default=True,
+    help="How many of the best stay, in each group of scores that compare.",
+)
+@click.option(
+    "--older-than",
+    type=click.FloatRange(min=0),
+    default=0,
+    metavar="DAYS",
+    help="Delete only versions of this age.",
+)
+@click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
+@click.option("--dry-run", is_flag=True, help="Only show what would be deleted.")
+@json_option
+@store_options
+def command(
+    name: str,
+    keep: int,
+    older_than: float,
+    yes: bool,
+    dry_run: bool,
+    as_json: bool,
+    tracking_uri: str | None,
+    registry_uri: str | None,
+) -> None:
+    """Delete old versions of the model NAME, with their files.
+
+    It shows each version's fate, and asks before it deletes. Whatever holds or held a stage, or
+    was copied, stays.
+    """
+    from rl_tracking.registry import plan_pruning, prune
+    from rl_tracking.store import connect
+
+    def say(line: str) -> None:
+        click.echo(printable_line(masked(line)), err=as_json)
+
+    client = connect(tracking_uri, registry_uri)
+    fates = plan_pruning(client, name, keep, older_than)
+    print_table(_table(fates) if as_json else _table(fates).dropna(axis=1, how="all"), as_json)
+    doomed = [fate.version for fate in fates if not fate.why_it_stays]
+    what = f"{len(doomed)} of the {len(fates)} versions of {name}, with their files"
+    if not doomed:
+        say(f"There is nothing to delete in {name}.")
+    elif dry_run or not (yes or (sys.stdin.isatty() and _agrees(what))):
+        say(
+            f"Nothing was deleted. With --yes{', and no --dry-run' * dry_run}, this deletes {what}."
+        )
+    else:
+        problems = [f"Version {v.number}: {why}." for v, why in prune(client, doomed) if why]
+        say(f"Deleted {len(doomed) - len(problems)} version(s) of {name}, with their files.")
+        for problem in problems:
+            say(problem)
+        if problems:
+            raise SystemExit(1)
+
+
+def _agrees(what: str) -> bool:
+    return click.confirm(printable_line(f"Delete {what}?"), err=True)

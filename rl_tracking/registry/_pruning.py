@@ -1,0 +1,110 @@
+"""Removing a model's old versions on request. A sweep prunes only its own; see `_retention.py`."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rl_tracking.registry._descriptions import best_by_run, describe_or_warn, name_best_version
+from rl_tracking.registry._history import moves_of
+from rl_tracking.registry._ranking import ranked_groups
+from rl_tracking.registry._retention import delete_unshared_files, delete_version, files_are_shared
+from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, read_versions
+from rl_tracking.scores import Tag
+from rl_tracking.store import KEY_TAG, PARENT_TAG, Feature, error_code, supports
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_DAY_MS = 86_400_000
+
+
+@dataclass(frozen=True)
+class Fate:
+    """What pruning does with a version."""
+
+    version: Version
+    why_it_stays: str | None
+
+
+def plan_pruning(
+    client: "MlflowClient", name: str, keep: int, older_than_days: float
+) -> list[Fate]:
+    """Each version's fate, oldest first. This changes nothing."""
+    versions = read_versions(client, name)
+    unscored = [version for version in reversed(versions) if version.evidence.score is None]
+    leading = {
+        v.number: "among the best" for group in ranked_groups(versions) for v in group[:keep]
+    }
+    leading |= {version.number: "among the newest without a score" for version in unscored[:keep]}
+    held = {n: move.stage for move in moves_of(versions) for n in (move.previous, move.version)}
+    newest_ms = time.time() * 1000 - older_than_days * _DAY_MS
+
+    def why_it_stays(version: Version) -> str | None:
+        if version.aliases or version.stage not in (None, "Archived"):
+            return f"holds {', '.join(version.aliases) or version.stage}"
+        if version.number in held or version.stage:
+            return f"held {held.get(version.number, 'a stage')}"
+        if KEEP_TAG in version.tags:
+            return f"has the tag {KEEP_TAG}"
+        if version.number in leading:
+            return leading[version.number]
+        if older_than_days and version.created_ms > newest_ms:
+            return "too new"
+        if version.is_copy:
+            return "is a copy"
+        if KEY_TAG not in version.tags and "rl_tracking.load_" not in version.description:
+            return "not made by rl_tracking"
+        return "was copied" if files_are_shared(client, version) else None
+
+    return [Fate(version, why_it_stays(version)) for version in versions]
+
+
+def prune(
+    client: "MlflowClient", doomed: Sequence[Version]
+) -> Iterator[tuple[Version, str | None]]:
+    """Delete one model's versions with their files. Yields each, with what stays of it, if any."""
+    gone: list[Version] = []
+    try:
+        for version in doomed:
+            # The plan may have waited for an answer.
+            now = find_version(client, version.name, version.number)
+            is_used = now and (moves_of([now]) or files_are_shared(client, now))
+            if is_used or not delete_version(client, version.name, version.number):
+                yield version, "it stays, since it has just been staged or copied"
+            else:
+                gone.append(version)
+                yield version, _delete_files(client, version)
+    finally:
+        if gone:
+            _describe_again(client, gone)
+
+
+def _delete_files(client: "MlflowClient", version: Version) -> str | None:
+    try:
+        delete_unshared_files(client, version)
+    except Exception as error:
+        return f"it is deleted, but its files stay at {version.source}: {error}"
+    if not supports(client, Feature.DELETION):
+        return f"it is deleted, but the store cannot delete its files at {version.source}"
+    return None
+
+
+def _describe_again(client: "MlflowClient", gone: Sequence[Version]) -> None:
+    """Have the runs and sweeps that lost versions name the best that they have left."""
+    describe_or_warn(client, name := gone[0].name)
+    left = read_versions(client, name)
+    best, sweeps = best_by_run(left), {}
+    for run_id, version in {each.run_id: each for each in gone if each.run_id}.items():
+        try:
+            parent = client.get_run(run_id).data.tags.get(PARENT_TAG)
+        except Exception as error:
+            if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            continue
+        name_best_version(client, name, run_id, best.get(run_id), is_news=False)
+        if parent and (ranking := version.tags.get(Tag.RANKING)):
+            sweeps[parent] = ranking
+    for parent, ranking in sweeps.items():
+        own = best_by_run(each for each in left if each.tags.get(Tag.RANKING) == ranking)
+        name_best_version(client, name, parent, next(iter(own.values()), None), is_news=False)

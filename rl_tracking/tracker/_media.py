@@ -1,0 +1,149 @@
+"""Images, files, text and the load of a process become a run's events, each at its step."""
+
+import json
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from rl_tracking._notices import Notices
+from rl_tracking._secrets import masked, without
+from rl_tracking._text import shortened, storable
+from rl_tracking.delivery import Annotate, Log
+from rl_tracking.errors import ArgumentError
+from rl_tracking.media import LOAD_METRICS, Encoded, Inbox, items_in_result
+from rl_tracking.results import Flattener
+from rl_tracking.tracker._sink import EventSink, upload_files
+from rl_tracking.tracker._trial import TrialState
+
+_REMEMBERED_RESULTS = 1000
+_LONGEST_TEXT = 100_000
+_FIRST_TEXT_S = 30
+
+
+@dataclass
+class _Recent:
+    """What an open trial has reported lately."""
+
+    results: deque[tuple[float, int]] = field(
+        default_factory=lambda: deque(maxlen=_REMEMBERED_RESULTS)
+    )
+    texts: dict[str, str] = field(default_factory=dict)  # The last under each name
+    unsent_since: int | None = None  # The first step of the text that waits in the journal
+    began: float = field(default_factory=time.monotonic)
+    text_due: float = field(default_factory=lambda: time.monotonic() + _FIRST_TEXT_S)
+
+
+class MediaLog:
+    """Passes a result's media to the inbox, and what that has encoded to the sink."""
+
+    def __init__(
+        self,
+        inbox: Inbox,
+        trials: dict[str, TrialState],
+        sink: EventSink,
+        flatten: Flattener,
+        notices: Notices,
+    ) -> None:
+        self.wants_load = any(map(flatten.wants, LOAD_METRICS))
+        self._inbox = inbox
+        self._trials = trials
+        self._sink = sink
+        self._flatten = flatten
+        self._notices = notices
+        self._open: dict[str, _Recent] = {}
+        self._with_images: set[str] = set()
+
+    def start(self, trial_id: str) -> None:
+        self._open.setdefault(trial_id, _Recent())
+
+    def on_result(self, trial_id: str, step: int, values: Iterable[tuple[str, Any]]) -> None:
+        self._open[trial_id].results.append((time.time(), step))
+        for name, value in values:
+            with self._notices.guard("saving a result's images, tables and text"):
+                if isinstance(value, str):
+                    self._add_text(trial_id, step, name, value)
+                else:
+                    self._add_media(trial_id, step, name, value)
+
+    def _add_media(self, trial_id: str, step: int, name: str, value: Any) -> None:
+        try:
+            for item in items_in_result(name, value, step):
+                self._inbox.encode_now(trial_id, item, step)
+        except ArgumentError as error:
+            message = f"A result's value at {name!r} is not all logged: {error}."
+            self._notices.warn(message, f"media {str(error)[:6]}")
+
+    def _add_text(self, trial_id: str, step: int, name: str, text: str) -> None:
+        """Note text whenever it changes. It is sent ever less often, as histograms are."""
+        recent = self._open[trial_id]
+        if recent.texts.get(name, "") != (text := text[:_LONGEST_TEXT]):
+            recent.texts[name] = text
+            recent.unsent_since = step if recent.unsent_since is None else recent.unsent_since
+            path = f"text/{shortened(name, 100)}/from_step_{recent.unsent_since:012d}.txt"
+            entry = f"[step {step}] {masked(storable(text), self._notices.secrets)}\n"
+            self._sink.append_text(self._trials[trial_id].run, path, entry)
+
+    def _send_text(self, trial_id: str, recent: _Recent) -> None:
+        now, recent.unsent_since = time.monotonic(), None
+        recent.text_due = now + max(_FIRST_TEXT_S, (now - recent.began) / 4)
+        self._sink.send_text(self._trials[trial_id].run)
+
+    def _step_at(self, trial_id: str, moment: float, can_wait: bool) -> int | None:
+        """What is logged during an iteration gets the step of that iteration's result."""
+        recent, step = self._open.get(trial_id), None
+        for when, its_step in reversed(recent.results if recent else ()):
+            if when < moment:
+                break
+            step = its_step
+        if step is not None or (recent and can_wait):
+            return step
+        return max(self._trials[trial_id].step, 0)
+
+    def collect(self, *, is_last: bool = False) -> None:
+        """Start on what has come, and log what is ready."""
+        self._inbox.fetch(is_last=is_last)
+        self._inbox.sort(self._step_at)
+        if is_last:
+            self._inbox.close()
+        for trial_id, encoded in self._inbox.take():
+            with self._notices.guard("saving an artifact"):
+                self._log(self._trials[trial_id], encoded)
+        for trial_id, recent in self._open.items():
+            if recent.unsent_since is not None and time.monotonic() > recent.text_due:
+                self._send_text(trial_id, recent)
+
+    def end(self, trial_id: str) -> None:
+        self._inbox.stop_serving()
+        self.collect()
+        self._inbox.release(trial_id)
+        if (recent := self._open.pop(trial_id, None)) and recent.unsent_since is not None:
+            self._send_text(trial_id, recent)
+
+    def _log(self, state: TrialState, encoded: Encoded) -> None:
+        if encoded.notice:
+            notice = masked(encoded.notice, self._notices.secrets)
+            self._notices.warn(notice, notice.partition(": ")[2][:12] or notice)
+        if load := {name: x for name, x in encoded.load.items() if self._flatten.wants(name)}:
+            self._sink.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
+            state.samples += 1
+        files = encoded.files
+        if encoded.may_hold_secrets:
+            safe = ((name, self._without_secrets(name, data)) for name, data in files.items())
+            files = {name: data for name, data in safe if data is not None}
+        if files:
+            upload_files(self._sink, state.run, files)
+        if encoded.has_image_series and state.run not in self._with_images:
+            self._with_images.add(state.run)
+            self._sink.append(Annotate(state.run, {"mlflow.loggedImages": "True"}))
+
+    def _without_secrets(self, name: str, data: bytes) -> bytes | None:
+        """Text with its secrets masked. Any other file that holds one is left out."""
+        secrets = self._notices.secrets
+        secrets = secrets | {json.dumps(secret)[1:-1] for secret in secrets}
+        if b"\0" in data:
+            return None if any(secret.encode() in data for secret in secrets) else data
+        text = data.decode(errors="surrogateescape")
+        is_output = name.startswith("console/") or name in ("stdout", "stderr")
+        return (masked if is_output else without)(text, secrets).encode(errors="surrogateescape")
