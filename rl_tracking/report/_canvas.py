@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -44,6 +45,7 @@ def panels(count: int, height: float = 3.0, columns: int = 3) -> tuple[Figure, l
 
 
 def title(axes: Any, text: str, limit: int = 90) -> None:
+    axes.set_label(text)  # In full, for the page
     axes.set_title(literal(text, limit), loc="left", fontsize=10)
 
 
@@ -55,7 +57,9 @@ def step_axis(axes: Any, unit: str) -> None:
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 44) -> None:
+def legend(
+    axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int = 44, most_lines: int = 1
+) -> None:
     """Add a legend beside the picture, where it hides nothing."""
     shown = axes.legend(
         handles,
@@ -67,7 +71,10 @@ def legend(axes: Any, handles: Sequence[Any], labels: Sequence[str], limit: int 
         handlelength=1.2,
     )
     for text, label in zip(shown.get_texts(), labels, strict=True):
-        text.set_text(literal(label, limit))
+        text.set_label(label)  # In full, for the page
+        lines = textwrap.wrap(label, limit) if most_lines > 1 else [label]
+        lines[most_lines - 1 :] = [" ".join(lines[most_lines - 1 :])]
+        text.set_text("\n".join(literal(line, limit) for line in lines if line))
 
 
 def thinned(values: Floats, most: int = 400) -> Floats:

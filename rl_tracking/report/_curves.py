@@ -3,8 +3,8 @@
 import pandas as pd
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import find_experiment, read_histories, read_trials, require_metric
+from rl_tracking.report._studies import read_studies
+from rl_tracking.report._trials import find_experiment, read_trials, require_metric
 from rl_tracking.results import CHECKPOINT_SCORE
 from rl_tracking.store import connect
 
@@ -22,7 +22,9 @@ def learning_curves(
     Trials that differ only in their seed are one configuration. The columns are `env`, `metric`,
     `configuration`, `step`, `mean`, `ci_low`, `ci_high` (Student's 95% interval over seeds, NaN
     for one seed), `seeds`, and `params.<name>` for each param that varies. If one env has several
-    tasks, the column `task` tells them apart.
+    tasks, the column `task` tells them apart. Trials that ended well before the others of their
+    configuration, such as a smoke test, have rows of their own, named like `lr=0.1 (to 400 env
+    steps)`.
 
     Args:
         experiment: The MLflow experiment's name or id.
@@ -36,10 +38,9 @@ def learning_curves(
             raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
     client = connect(tracking_uri)
     trials = read_trials(client, find_experiment(client, experiment), sweep)
-    metric = metric or CHECKPOINT_SCORE
-    require_metric(trials, metric)
-    histories = read_histories(client, trials, metric)
-    studies = studies_of(trials, histories, metric, pool_seeds=pool_seeds)
+    if not metric and not any(trial.score_key in trial.latest for trial in trials):
+        require_metric(trials, CHECKPOINT_SCORE)
+    studies = read_studies(client, trials, metric, pool_seeds=pool_seeds)
     has_tasks = len({study.task for study in studies}) > len({study.env for study in studies})
     tables = [
         pd.DataFrame(
@@ -47,7 +48,7 @@ def learning_curves(
                 "env": study.env,
                 **({"task": study.task} if has_tasks else {}),
                 "metric": study.metric,
-                "configuration": configuration.label,
+                "configuration": label,
                 "step": configuration.curve.steps.astype("int64"),
                 "mean": configuration.curve.mean,
                 "ci_low": configuration.curve.low,
@@ -57,7 +58,7 @@ def learning_curves(
             }
         )
         for study in studies
-        for configuration in study.ranked
+        for label, configuration in zip(study.names(), study.configurations, strict=True)
     ]
     if not tables:
         columns = ["env", "metric", "configuration", "step", "mean", "ci_low", "ci_high", "seeds"]

@@ -1,4 +1,4 @@
-"""Pictures of a study's best configuration. Each is None where there is no data for it."""
+"""Curves and pictures of a study's best configuration. A picture without data is None."""
 
 import re
 from collections.abc import Iterable
@@ -28,6 +28,8 @@ _RETURNS = {
 }
 _SHAPING = re.compile(r"(.+/shaping/(?:(.+)/)?)raw_(reward|return)_mean")
 
+Groups = dict[str, dict[str, Band]]  # For each panel, its curves by name
+
 
 def _best_trial(study: Study) -> Trial:
     return study.ranked[0].trials[0]
@@ -48,7 +50,19 @@ def _keys_by_name(keys: Iterable[str], patterns: Iterable[str], prefix: str) -> 
     return {}
 
 
+def _drawn(groups: Groups, study: Study) -> Figure | None:
+    return pictures.named_curves(groups, study.step_unit) if groups else None
+
+
 def agent_returns(client: "MlflowClient", study: Study) -> Figure | None:
+    return _drawn(agent_curves(client, study), study)
+
+
+def shaped_rewards(client: "MlflowClient", study: Study) -> Figure | None:
+    return _drawn(reward_curves(client, study), study)
+
+
+def agent_curves(client: "MlflowClient", study: Study) -> Groups:
     latest = {key: value for t in study.ranked[0].trials for key, value in t.latest.items()}
     groups = {}
     for phase, prefix in (("Training", ""), ("Evaluation", "evaluation/")):
@@ -64,10 +78,10 @@ def agent_returns(client: "MlflowClient", study: Study) -> Figure | None:
                     keys = {name: keys[name] for name in order[:half] + order[-half:]}
                 if bands := _bands(client, study, keys):
                     groups[heading] = bands
-    return pictures.named_curves(groups, study.step_unit) if groups else None
+    return groups
 
 
-def shaped_rewards(client: "MlflowClient", study: Study) -> Figure | None:
+def reward_curves(client: "MlflowClient", study: Study) -> Groups:
     groups = {}
     for key in sorted(_best_trial(study).latest):
         if match := _SHAPING.fullmatch(key):
@@ -76,7 +90,7 @@ def shaped_rewards(client: "MlflowClient", study: Study) -> Figure | None:
             heading = "Reward per step" if what == "reward" else "Return"
             if bands := _bands(client, study, keys):
                 groups[f"{heading}: {module}" if module else heading] = bands
-    return pictures.named_curves(groups, study.step_unit) if groups else None
+    return groups
 
 
 def actions(client: "MlflowClient", trial: Trial) -> Figure | None:
@@ -101,7 +115,7 @@ def ancestry(study: Study) -> tuple[Figure, list[Stretch]] | None:
     return pictures.ancestry(population, ends, winner, study.step_unit), winner
 
 
-def mutated_params(client: "MlflowClient", study: Study) -> Figure | None:
+def mutated_params(client: "MlflowClient", study: Study) -> Groups:
     """The values that a scheduler gave the best trials over time."""
     trials = [trial for trial in study.scored if exploits_of(trial)][: pictures.MOST_CURVES]
     keys = sorted({key for trial in trials for key in trial.latest if key.startswith("config/")})
@@ -110,4 +124,4 @@ def mutated_params(client: "MlflowClient", study: Study) -> Figure | None:
         histories = read_histories(client, trials, key)
         if bands := {t.id: pool([[histories[t.run_id]]]) for t in trials if t.run_id in histories}:
             groups[key.removeprefix("config/")] = bands
-    return pictures.named_curves(groups, study.step_unit) if groups else None
+    return groups

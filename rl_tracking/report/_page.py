@@ -1,7 +1,5 @@
 """An experiment as one HTML page that needs no other file, no script and no network."""
 
-import base64
-import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -10,25 +8,19 @@ from importlib import resources
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import matplotlib
-from matplotlib.figure import Figure
 
 from rl_tracking import __version__
 from rl_tracking.report import _details as details
 from rl_tracking.report import _pictures
 from rl_tracking.report import _tables as tables
-from rl_tracking.report._canvas import rendered
+from rl_tracking.report._charts import Chart, chart
+from rl_tracking.report._histograms import read_distributions
+from rl_tracking.report._labels import numbered
 from rl_tracking.report._leaderboard import versions_of
 from rl_tracking.report._ratings import published_ratings, rating_curves
-from rl_tracking.report._studies import Study, studies_of
-from rl_tracking.report._trials import (
-    Trial,
-    find_experiment,
-    read_histories,
-    read_trials,
-    require_metric,
-)
-from rl_tracking.results import CHECKPOINT_SCORE
+from rl_tracking.report._studies import Study, read_studies
+from rl_tracking.report._trials import Trial, find_experiment, read_trials
+from rl_tracking.report._verdict import caveats, counted, opening, verdict
 from rl_tracking.scores import direction
 from rl_tracking.store import error_code
 
@@ -45,8 +37,18 @@ class Section:
 
     title: str
     note: str
-    pictures: list[Figure] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
     table: tables.Table | None = None
+
+
+@dataclass
+class Part:
+    """The sections of one study, or those about all trials. Only several studies get headings."""
+
+    heading: str
+    sections: list[Section]
+    verdict: str = ""
+    caveats: str = ""
 
 
 def render_page(
@@ -59,115 +61,131 @@ def render_page(
 ) -> str:
     experiment = find_experiment(client, experiment_name)
     trials = read_trials(client, experiment, sweep)
-    if metric:
-        require_metric(trials, metric)
-    metric = metric or CHECKPOINT_SCORE
-    studies = studies_of(trials, read_histories(client, trials, metric), metric, mode)
-    studies = [study for study in studies if study.ranked]
+    studies = [study for study in read_studies(client, trials, metric, mode) if study.ranked]
+    detailed = len(studies) <= _MOST_DETAILED_STUDIES
     parts = [
-        (
-            f"{study.task or 'Trials'}: {study.metric}" if len(studies) > 1 else "",
-            list(_study_sections(client, study, len(studies) <= _MOST_DETAILED_STUDIES)),
+        Part(
+            heading, list(_study_sections(client, study, detailed)), verdict(study), caveats(study)
         )
-        for study in studies
+        for heading, study in zip(_headings(studies), studies, strict=True)
     ]
     if closing := [
         *_checkpoint_sections(client, trials),
         *_rating_sections(client, experiment, trials),
         *_failure_sections(trials),
     ]:
-        parts.append(("All trials" if len(studies) > 1 else "", closing))
+        parts.append(Part("All trials" if len(studies) > 1 else "", closing))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["image"] = _data_uri
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     return environment.from_string(source).render(
         title=f"{experiment.name}: {sweep}" if sweep else experiment.name,
         facts=_facts(trials, studies),
-        has_scores=bool(studies),
+        opening=opening(trials, studies),
         parts=parts,
         made=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         version=__version__,
     )
 
 
-def _data_uri(picture: Figure) -> str:
-    # Text stays text, so the browser draws scripts that matplotlib's font lacks.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rl_tracking"}):
-        return f"data:image/svg+xml;base64,{base64.b64encode(rendered(picture, 'svg')).decode()}"
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _headings(studies: Sequence[Study]) -> list[str]:
+    if len(studies) == 1:
+        return [""]
+    plain = [f"{study.task or 'Trials'}: {study.metric}" for study in studies]
+    return numbered(
+        [
+            f"{text} ({direction(study.mode)} is better, by {study.step_unit})"
+            if plain.count(text) > 1
+            else text
+            for text, study in zip(plain, studies, strict=True)
+        ]
+    )
 
 
 def _facts(trials: Sequence[Trial], studies: Sequence[Study]) -> list[str]:
     statuses = Counter(trial.status.lower() for trial in trials if trial.status != "FINISHED")
-    facts = [_counted(len(trials), "trial")]
+    facts = [counted(len(trials), "trial")]
     if studies:
-        facts.append(_counted(sum(len(study.ranked) for study in studies), "configuration"))
+        count = sum(len(study.ranked) + len(study.left_behind) for study in studies)
+        facts.append(counted(count, "configuration"))
     facts += [f"{count:,} {status}" for status, count in sorted(statuses.items())]
     if unscored := len(trials) - sum(len(study.scored) for study in studies):
         facts.append(f"{unscored:,} without a score")
     return facts
 
 
-def _verdict(study: Study) -> str:
-    """A sentence on whether the seeds bear out the first place."""
-    if len(study.ranked) < 2:
-        return ""
-    (_, low, high), *others = (each.estimate for each in study.ranked)
-    if math.isnan(low) or math.isnan(others[0][1]):
-        return " With one seed there is no interval, and the order may be luck."
-    if rivals := sum(low <= top and bottom <= high for _, bottom, top in others):
-        overlaps = f"overlaps {_counted(rivals, 'other')}"
-        return f" The first one's interval {overlaps}, so more seeds may change the winner."
-    return " The first one's interval overlaps no other."
+def _curves_note(study: Study) -> str:
+    seeds = [len(each.finals) for each in study.configurations[: _pictures.MOST_CURVES]]
+    notes = ["A thick line is the mean over seeds." if max(seeds) > 1 else "Each line is one seed."]
+    if any(1 < count <= _pictures.FEW_SEEDS for count in seeds):
+        notes.append("The thin lines in its colour are the seeds.")
+    if max(seeds) > _pictures.FEW_SEEDS:
+        notes.append("A band is the mean's 95% interval.")
+    return " ".join(notes)
+
+
+def _ranking_note(study: Study) -> str:
+    note = (
+        f"Compared at {study.step_text(study.step)}, by the mean of the last tenth of each seed's "
+        f"scores up to there. {direction(study.mode).capitalize()} is better."
+    )
+    if len(study.ranked) == 1:
+        return note
+    seeds = [len(each.finals) for each in study.ranked]
+    if seeds[0] > 1 and max(seeds[1:]) > 1:
+        note += " “≈ best” cannot be told from the best by Welch's test over seeds (two-sided, 5%)."
+    return note + (" One seed cannot be tested." if min(seeds) == 1 else "")
+
+
+def _panels(groups: details.Groups, unit: str) -> list[Chart]:
+    shown = list(groups.items())[: _pictures.MOST_PANELS]
+    return [
+        chart(_pictures.named_curves(dict([group]), unit), wide=len(shown) == 1) for group in shown
+    ]
 
 
 def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Iterator[Section]:
-    best = study.ranked[0]
-    pooled = any(len(each.finals) > 1 for each in study.ranked)
-    yield Section(
-        "Learning curves",
-        "Each line is the mean over a configuration's seeds, and its band the 95% interval. "
-        "A seed counts for as long as it trained."
-        if pooled
-        else "Each line is one seed, so there are no intervals.",
-        [_pictures.score_curves(study)],
-    )
-    yield Section(
-        "Configurations",
-        "Ranked by final score: the mean of the last tenth of a trial's scores, averaged over "
-        f"seeds. {direction(study.mode).capitalize()} is better.{_verdict(study)}",
-        table=tables.ranking(study),
-    )
+    curves = chart(_pictures.score_curves(study), wide=True)
+    yield Section("Learning curves", _curves_note(study), [curves])
+    yield Section("Configurations", _ranking_note(study), table=tables.ranking(study))
+    if study.shorter:
+        note = (
+            f"These did not reach {study.step_text(study.step)}, so they are not ranked. Each has "
+            "its score at its own last step, beside what the best configuration had then."
+        )
+        yield Section("Shorter trials", note, table=tables.shorter(study))
     if not detailed:
         return
     if study.varied:
-        note = "A dot for each seed, in the colour of its curve."
-        if details.population_of(study):
-            note += " Under PBT, these are the values that the trials began with."
-        if len(study.varied) > _pictures.MOST_PANELS:
-            note += f" The first {_pictures.MOST_PANELS} of {len(study.varied)} params are shown."
-        yield Section(
-            "Score against hyperparameters", note, [_pictures.score_against_params(study)]
-        )
-    of_best = "Of the best configuration."
-    if picture := details.agent_returns(client, study):
-        yield Section("Agents", of_best, [picture])
-    yield from _action_sections(client, best.trials[0])
-    if picture := details.shaped_rewards(client, study):
+        yield _params_section(study)
+    of_best, unit = "Of the best configuration.", study.step_unit
+    if groups := details.agent_curves(client, study):
+        yield Section("Agents", of_best, _panels(groups, unit))
+    yield from _action_sections(client, study.ranked[0].trials[0])
+    if groups := details.reward_curves(client, study):
         note = f"{of_best} The learner saw the shaped reward; episode returns are raw."
-        yield Section("Raw and shaped reward", note, [picture])
+        yield Section("Raw and shaped reward", note, _panels(groups, unit))
     if drawn := details.ancestry(study):
-        pictures = [drawn[0], details.mutated_params(client, study)]
+        mutated = _panels(details.mutated_params(client, study), unit)
         yield Section(
             "PBT ancestry",
             "An arrow leads from a donor to the trial that copied it. The table follows the best "
             "trial's weights.",
-            [picture for picture in pictures if picture],
+            [chart(drawn[0], wide=True, tall=True), *mutated],
             tables.lineage(drawn[1]),
         )
+
+
+def _params_section(study: Study) -> Section:
+    note = "A dot for each seed, in the colour of its curve."
+    if study.left_behind:
+        note += " A ring is a shorter trial, at its own last step."
+    if details.population_of(study):
+        note += " Under PBT, these are the values that the trials began with."
+    names = study.varied[: _pictures.MOST_PANELS]
+    if len(names) < len(study.varied):
+        note += f" The first {len(names)} of {len(study.varied)} params are shown."
+    charts = [chart(_pictures.score_against_params(study, [name]), name) for name in names]
+    return Section("Score against hyperparameters", note, charts)
 
 
 def _unreadable(error: Exception) -> str:
@@ -179,8 +197,13 @@ def _unreadable(error: Exception) -> str:
 
 def _action_sections(client: "MlflowClient", trial: Trial) -> Iterator[Section]:
     try:
-        if picture := details.actions(client, trial):
-            yield Section("Actions", f"Of {trial.name}, the best seed.", [picture])
+        every = read_distributions(client, trial.run_id)
+        if shown := every[: _pictures.MOST_PANELS]:
+            note = f"Of {trial.name}, the best seed."
+            if len(shown) < len(every):
+                note += f" The first {len(shown)} of {len(every)} series are shown."
+            drawn = (_pictures.actions_over_time([each], trial.step_unit) for each in shown)
+            yield Section("Actions", note, [chart(each, wide=len(shown) == 1) for each in drawn])
     except Exception as error:
         yield Section("Actions", _unreadable(error))
 
@@ -209,7 +232,7 @@ def _rating_sections(
                 "Rating over training",
                 f"From the matches in the run named {name!r}, with 95% intervals. The mean is "
                 "1500, and a lead of 200 promises three quarters of the points.",
-                [rating_curves(rows)],
+                [chart(rating_curves(rows), wide=True)],
                 tables.ratings(rows),
             )
     except Exception as error:
@@ -218,5 +241,5 @@ def _rating_sections(
 
 def _failure_sections(trials: Sequence[Trial]) -> Iterator[Section]:
     if failed := [trial for trial in trials if trial.status == "FAILED"]:
-        note = "Their scores, up to the failure, count in the ranking."
+        note = "One counts in the ranking only if it reached the step of the comparison."
         yield Section("Failed trials", note, table=tables.failures(failed))

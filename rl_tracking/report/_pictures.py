@@ -1,12 +1,14 @@
 """The pictures. Each takes data that is already read, and returns a picture."""
 
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from rl_tracking.report._ancestry import Stretch, exploits_of
@@ -21,48 +23,75 @@ from rl_tracking.report._canvas import (
     title,
 )
 from rl_tracking.report._histograms import Distribution
+from rl_tracking.report._labels import short_names
 from rl_tracking.report._pooling import Band
-from rl_tracking.report._studies import Study, short_value
-from rl_tracking.report._trials import Trial
+from rl_tracking.report._studies import Study
+from rl_tracking.report._trials import Floats, Trial
 
 MOST_CURVES = 8
 MOST_PANELS = 12
+FEW_SEEDS = 5
 _MOST_CHOICES = 12
+_LETTERS_IN_A_PANEL = 32
+
+
+def _draw_seeds(axes: Any, steps: Floats, band: Band, colour: str) -> None:
+    if len(steps) == 1:
+        axes.plot(steps.repeat(len(band.each)), band.each, ".", color=colour, alpha=0.5)
+        return
+    paths = [np.column_stack([steps, thinned(row)]) for row in band.each]
+    axes.add_collection(LineCollection(paths, colors=colour, linewidths=0.7, alpha=0.5))
 
 
 def _draw_bands(axes: Any, bands: Sequence[Band]) -> list[Any]:
+    """Each mean, with its seeds if they are few, and else with its interval."""
     lines, shading = [], []
     for band, colour in zip(bands, COLOURS, strict=False):
-        steps, mean, low, high = map(thinned, band[:4])
+        steps, mean = thinned(band.steps), thinned(band.mean)
+        if len(band.each) > FEW_SEEDS:
+            # Where all but two or three have ended, the interval would be a slab.
+            low = np.where(band.seeds > 3, band.low, np.nan)
+            shading.append((steps, thinned(low), thinned(band.high), colour))
+        elif len(band.each) > 1:
+            _draw_seeds(axes, steps, band, colour)
         marker = "o" if len(steps) <= 12 else None
-        lines += axes.plot(steps, mean, color=colour, linewidth=1.7, marker=marker, markersize=3.5)
-        shading.append((steps, low, high, colour))
+        lines += axes.plot(steps, mean, color=colour, linewidth=1.9, marker=marker, markersize=3.5)
     bottom, top = axes.get_ylim()
     for steps, low, high, colour in shading:
         if len(steps) == 1:
             axes.vlines(steps, low, high, color=colour, alpha=0.4)
         elif np.isfinite(low).any():
             axes.fill_between(steps, low, high, color=colour, alpha=0.13, linewidth=0)
-    # The interval of two seeds is so wide that it would flatten the curves.
+    # A wide interval must not flatten the curves.
     room, (lowest, highest) = 0.3 * (top - bottom), axes.get_ylim()
     axes.set_ylim(max(lowest, bottom - room), min(highest, top + room))
     return lines
 
 
 def score_curves(study: Study, heading: str | None = None) -> Figure:
-    """The best configurations in colour, and the rest in grey."""
+    """The best configurations in colour, and the rest in grey. Shorter ones are dashed."""
     picture, (axes,) = panels(1, height=4.2)
-    best, rest = study.ranked[:MOST_CURVES], study.ranked[MOST_CURVES:]
-    paths = [thinned(np.column_stack(each.curve[:2]), 100) for each in rest]
-    others = LineCollection(paths, colors=GREY, linewidths=0.6, alpha=0.6, zorder=1)
+    best, rest = study.configurations[:MOST_CURVES], study.configurations[MOST_CURVES:]
     if rest:
-        axes.add_collection(others)
-    lines = _draw_bands(axes, [each.curve for each in best])
-    labels = [
-        f"{rank}. {each.label}" + (f" ({len(each.finals)} seeds)" if len(each.finals) > 1 else "")
-        for rank, each in enumerate(best, 1)
-    ]
-    legend(axes, lines + [others] * bool(rest), labels + [f"{len(rest)} more"] * bool(rest))
+        paths = [thinned(np.column_stack(each.curve[:2]), 100) for each in rest]
+        axes.add_collection(LineCollection(paths, colors=GREY, linewidths=0.6, alpha=0.6, zorder=1))
+        if dots := [path[0] for path in paths if len(path) == 1]:
+            axes.plot(*np.transpose(dots), ".", color=GREY, zorder=1)
+    lines, labels = _draw_bands(axes, [each.curve for each in best]), []
+    for rank, (each, line) in enumerate(zip(best, lines, strict=True), 1):
+        notes = [f"{len(each.finals)} seeds"] * (len(each.finals) > 1)
+        if rank > len(study.ranked):
+            line.set_linestyle("--")
+            notes.append(f"to {study.step_text(each.step)}")
+        number = f"{rank}. " if rank <= len(study.ranked) else ""
+        labels.append(number + each.label + (f" ({', '.join(notes)})" if notes else ""))
+    if rest:
+        lines.append(Line2D([], [], color=GREY))
+        labels.append(f"{len(rest)} more")
+    if any(each.curve.steps[-1] > 1.02 * study.step for each in study.ranked):
+        lines.append(axes.axvline(study.step, color=COLOURS[-1], linewidth=0.9, linestyle=":"))
+        labels.append(f"compared at {study.step_text(study.step)}")
+    legend(axes, lines, labels, most_lines=2)
     step_axis(axes, study.step_unit)
     title(axes, f"{heading}: {study.metric}" if heading else study.metric)
     return picture
@@ -91,21 +120,39 @@ def _numbers(texts: Sequence[str]) -> list[float] | None:
     return numbers if all(abs(number) < 1e150 for number in numbers) else None
 
 
-def score_against_params(study: Study) -> Figure:
-    """A dot for each seed of each configuration."""
-    names = study.varied[:MOST_PANELS]
+def _name_ticks(axes: Any, ticks: Sequence[int], names: Sequence[str]) -> None:
+    room = _LETTERS_IN_A_PANEL // len(names)
+    if len(names) > 3 and max(map(len, names)) > room:
+        axes.set_xticks(ticks, list(map(literal, names)), rotation=30, ha="right")
+    else:
+        axes.set_xticks(ticks, ["\n".join(map(literal, textwrap.wrap(n, room))) for n in names])
+
+
+def _different(values: Sequence[float]) -> list[str]:
+    attempts = ([f"{value:.{digits}g}" for value in values] for digits in range(5, 18))
+    return next(texts for texts in attempts if len(set(texts)) == len(values))
+
+
+def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
+    """A dot for each seed at the common step, and a ring for each that ended before it."""
+    names = names or study.varied[:MOST_PANELS]
     picture, every = panels(len(names))
-    dots = [(rank, each, y) for rank, each in enumerate(study.ranked) for y in each.finals][::-1]
-    colours = [COLOURS[rank] if rank < MOST_CURVES else GREY for rank, _, _ in dots]
+    shown = [*study.ranked, *study.left_behind]
+    dots = [(rank, each, y) for rank, each in enumerate(shown) for y in each.finals][::-1]
+    colours = [
+        COLOURS[rank] if rank < min(MOST_CURVES, len(study.ranked)) else GREY for rank, _, _ in dots
+    ]
+    fills = [
+        c if dot[0] < len(study.ranked) else "none" for c, dot in zip(colours, dots, strict=True)
+    ]
+    short = short_names(study.varied)
     for axes, name in zip(every, names, strict=True):
         texts = [each.settings[name] for _, each, _ in dots]
         if (places := _numbers(texts)) is None:
             choices = sorted(set(texts))
             places = [choices.index(text) for text in texts]
             ticks = list(range(len(choices)))[:: math.ceil(len(choices) / _MOST_CHOICES)]
-            labels = [literal(short_value(choices[tick]), 18) for tick in ticks]
-            slant = {"rotation": 30, "ha": "right"} if len("".join(labels)) > 30 else {}
-            axes.set_xticks(ticks, labels, **slant)
+            _name_ticks(axes, ticks, [study.labels.values[name][choices[tick]] for tick in ticks])
             axes.set_xlim(-0.5, len(choices) - 0.5)
         else:
             if min(places) > 0 and max(places) / min(places) > 20:
@@ -115,13 +162,13 @@ def score_against_params(study: Study) -> Figure:
                 axes.locator_params(axis="x", nbins=4)
             if len(values := sorted(set(places))) <= 4:
                 axes.margins(x=0.2)
-                axes.set_xticks(values, [f"{value:.5g}" for value in values])
+                axes.set_xticks(values, _different(values))
             else:  # Plain labels: the default ones are formulas, which are slow to draw.
                 axes.xaxis.set_major_formatter("{x:.5g}")
-        axes.scatter(places, [y for _, _, y in dots], c=colours, s=26, alpha=0.85, linewidths=0)
-        axes.set_xlabel(literal(name, 36), fontsize=10)
+        axes.scatter(places, [y for _, _, y in dots], c=fills, s=22, alpha=0.85, edgecolors=colours)
+        axes.set_xlabel(literal(short[name], 36), fontsize=10)
         if axes.get_subplotspec().is_first_col():
-            axes.set_ylabel("final score", fontsize=9)
+            axes.set_ylabel("score", fontsize=9)
     return picture
 
 

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rl_tracking._student import student_margin
+from rl_tracking._student import CONFIDENCE, student_margin
 from rl_tracking.report._trials import Floats, History
+
+LEVEL = round(1 - CONFIDENCE, 6)  # Of Welch's test
 
 
 class Band(NamedTuple):
@@ -18,6 +20,7 @@ class Band(NamedTuple):
     low: Floats
     high: Floats
     seeds: Floats
+    each: Floats  # A row for each seed
 
 
 def over_seeds(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:
@@ -32,11 +35,25 @@ def over_seeds(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     return mean, mean - margin, mean + margin, count
 
 
+def _slack(history: History) -> float:
+    """How far apart two steps may be and count as one. Seeds report a few steps apart."""
+    own = history.steps
+    spacing = (own[-1] - own[0]) / (len(own) - 1) if len(own) > 1 else own[0]
+    return float(min(0.25 * spacing, 0.05 * own[-1]))
+
+
+def reaches(history: History, step: float) -> bool:
+    # Over a long run, seeds drift apart by more than one report.
+    return bool(history.steps[-1] + max(_slack(history), 0.005 * step) >= step)
+
+
+def has_begun(history: History, step: float) -> bool:
+    return bool(history.steps[0] - _slack(history) <= step)
+
+
 def _at(history: History, steps: Floats) -> Floats:
     """A history's values at these steps. They are NaN outside it: a trial may have stopped."""
-    own = history.steps
-    # Seeds report a few steps apart, which must not cost the first and last point their interval.
-    slack = 0.25 * (np.median(np.diff(own)) if len(own) > 1 else own[0])
+    own, slack = history.steps, _slack(history)
     inside = (steps >= own[0] - slack) & (steps <= own[-1] + slack)
     return np.where(inside, np.interp(steps, own, history.values), np.nan)
 
@@ -52,9 +69,35 @@ def pool(seeds: Sequence[Sequence[History]]) -> Band:
     histories = (history for repeats in seeds for history in repeats)
     steps = max(histories, key=lambda history: (history.steps[-1], len(history.steps))).steps
     rows = [_mean_of_repeats(np.array([_at(h, steps) for h in repeats])) for repeats in seeds]
-    return Band(steps, *over_seeds(np.array(rows)))
+    return Band(steps, *over_seeds(np.array(rows)), np.array(rows))
 
 
-def final_value(history: History) -> float:
-    """The mean of the last tenth. A trial's best value would reward noise."""
-    return float(history.values[-math.ceil(len(history.values) / 10) :].mean())
+def final_value(history: History, step: float = math.inf) -> float:
+    """The mean of the last tenth of the values up to a step. The best value would reward noise."""
+    slack = _slack(history)
+    count = int(np.searchsorted(history.steps, step + slack, side="right"))
+    values = history.values[:count]
+    if count < len(history.steps) and (not count or history.steps[count - 1] < step - slack):
+        # A trial that reports seldom must not be judged by an older value than the others.
+        values = np.append(values, np.interp(step, *history))
+    return float(values[-math.ceil(len(values) / 10) :].mean())
+
+
+def are_equal(values: Sequence[float]) -> bool:
+    """Whether values differ by rounding at most."""
+    return math.isclose(min(values), max(values), rel_tol=1e-12)
+
+
+def welch(first: Sequence[float], second: Sequence[float]) -> float:
+    """The two-sided p-value of Welch's test for equal means. NaN if a side has one value."""
+    if min(len(first), len(second)) < 2:
+        return math.nan
+    means = float(np.mean(first)), float(np.mean(second))
+    if are_equal(first) and are_equal(second):
+        return float(are_equal(means))
+    from scipy.special import stdtr  # `scipy.stats` takes a second to import.
+
+    a, b = (float(np.var(side, ddof=1)) / len(side) for side in (first, second))
+    share = a / (a + b)
+    freedom = 1 / (share**2 / (len(first) - 1) + (1 - share) ** 2 / (len(second) - 1))
+    return float(2 * stdtr(freedom, -abs(means[0] - means[1]) / math.sqrt(a + b)))

@@ -1,22 +1,26 @@
 """The page's tables, as text."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from rl_tracking._secrets import masked
 from rl_tracking._student import what_is_unseen
 from rl_tracking._text import number_text
 from rl_tracking.registry import Version
 from rl_tracking.report._ancestry import Stretch
-from rl_tracking.report._studies import Study, short_value
+from rl_tracking.report._labels import short_names, short_value
+from rl_tracking.report._pooling import LEVEL
+from rl_tracking.report._studies import Configuration, Study
 from rl_tracking.report._trials import History, Trial
 from rl_tracking.results import param_text
 from rl_tracking.scores import MATCH_SCORE, RATING, Objective, Remeasurement, merit
 
 _ROWS_IN_VIEW = 15
-_MOST_PARAM_COLUMNS = 5
+_MOST_PARAM_COLUMNS = 2
+_LONG_WORD = 14  # A longer one would be broken beside the numbers on a phone.
 
 
 @dataclass
@@ -26,14 +30,40 @@ class Column:
     heading: str
     cells: list[str]
     is_number: bool = False
+    is_main: bool = False
+
+
+class Row(NamedTuple):
+    """A table's row, as text."""
+
+    cells: tuple[str, ...]
+    is_marked: bool
 
 
 class Table:
-    """A table without its empty columns. `folded` are the rows that a click opens."""
+    """A table without its empty columns. `folded` are the rows that a click opens.
 
-    def __init__(self, *columns: Column, pinned: Sequence[int] = ()) -> None:
+    On a phone only the columns at the places `main` stay columns, and the others go under each row.
+    """
+
+    def __init__(
+        self,
+        *columns: Column,
+        main: Sequence[int] = (0, 1, 2),
+        pinned: Sequence[int] = (),
+        marked: Sequence[int] = (),
+    ) -> None:
         self.columns = [column for column in columns if any(column.cells)]
-        rows = list(zip(*(column.cells for column in self.columns), strict=True))
+        for place, column in enumerate(columns):
+            column.is_main = place in main
+        cells = zip(*(column.cells for column in self.columns), strict=True)
+        rows = [Row(own, place in marked) for place, own in enumerate(cells)]
+        texts = (cell for c in self.columns if c.is_main and not c.is_number for cell in c.cells)
+        self.has_long_text = any(
+            len(word) > _LONG_WORD or len(text) > 2 * _LONG_WORD
+            for text in texts
+            for word in text.split()
+        )
         in_view = {*range(_ROWS_IN_VIEW), *pinned}
         self.rows = [row for place, row in enumerate(rows) if place in in_view]
         self.folded = [row for place, row in enumerate(rows) if place not in in_view]
@@ -52,6 +82,41 @@ def _interval(low: float, high: float) -> str:
     return f"{_number(low)} to {_number(high)}" if _number(low) else ""
 
 
+def _other_settings(study: Study, shown: Sequence[Configuration]) -> list[Column]:
+    """The params that differ, but that the labels leave out or cut short."""
+    is_labelled = all(each.label == study.labels.of(each.settings) for each in shown)
+    names = [name for name in study.varied if not (is_labelled and study.labels.shows(name))]
+    short = short_names(study.varied)
+
+    def value(each: Configuration, name: str) -> str:
+        text = each.settings[name]
+        return study.labels.values[name][text] if short_value(text) != text else brief(text, 80)
+
+    if len(names) <= _MOST_PARAM_COLUMNS:
+        return [Column(short[name], [value(each, name) for each in shown]) for name in names]
+    joined = (", ".join(f"{short[name]}={value(each, name)}" for name in names) for each in shown)
+    return [Column("Other settings", [brief(text, 400) for text in joined])]
+
+
+def _against(best: Configuration, other: Configuration) -> str:
+    if other is best:
+        return "best"
+    if other.ties(best):
+        return "tied"
+    if math.isnan(p := other.p_value(best)):
+        return "untested"
+    return "worse" if p < LEVEL else "≈ best"
+
+
+def _p_text(best: Configuration, other: Configuration) -> str:
+    p = other.p_value(best)
+    if other is best or math.isnan(p):
+        return ""
+    if best.is_constant and other.is_constant:
+        return "no spread"
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+
 def ranking(study: Study) -> Table:
     def peak(histories: list[History]) -> float:
         best = max(merit(history.values, study.mode).max() for history in histories)
@@ -59,25 +124,46 @@ def ranking(study: Study) -> Table:
 
     ranked = study.ranked
     histories = [[each.scores[trial.run_id] for trial in each.trials] for each in ranked]
-    own, joined = study.varied[:_MOST_PARAM_COLUMNS], study.varied[_MOST_PARAM_COLUMNS:]
-    values = [{n: short_value(v) for n, v in each.settings.items()} for each in ranked]
+    standings = [_against(ranked[0], each) for each in ranked] if len(ranked) > 1 else []
     return Table(
-        Column("Rank", [str(rank + 1) for rank in range(len(ranked))], True),
-        *(Column(name, [brief(each[name], 80) for each in values]) for name in own),
-        Column(
-            "Other settings",
-            [brief(", ".join(f"{name}={each[name]}" for name in joined), 400) for each in values],
-        ),
+        Column("#", [str(rank + 1) for rank in range(len(ranked))], True),
+        Column("Configuration", [each.label for each in ranked]),
+        Column("Score", [_number(each.score) for each in ranked], True),
         Column("Seeds", [str(len(each.finals)) for each in ranked], True),
-        Column("Final score", [_number(each.estimate[0]) for each in ranked], True),
+        Column("Standing", standings, True),
+        Column("p", [_p_text(ranked[0], each) for each in ranked], True),
         Column("95% interval", [_interval(*each.estimate[1:]) for each in ranked], True),
         Column("Peak", [_number(peak(each)) for each in histories], True),
         Column(
-            study.step_unit.capitalize(),
+            "Trained to",
             [_number(max(history.steps[-1] for history in each)) for each in histories],
             True,
         ),
+        *_other_settings(study, ranked),
         Column("Best trial", [each.trials[0].id for each in ranked]),
+        main=range(5),
+        marked=[p for p, word in enumerate(standings) if word in ("best", "tied", "≈ best")],
+    )
+
+
+def shorter(study: Study) -> Table:
+    def states(each: Configuration) -> str:
+        counts = Counter(trial.status.lower() for trial in each.trials)
+        return ", ".join(
+            f"{n} {state}" if len(each.trials) > 1 else state for state, n in counts.items()
+        )
+
+    shown = study.shorter
+    return Table(
+        Column("Configuration", [each.label for each in shown]),
+        Column(study.step_unit.capitalize(), [_number(each.step) for each in shown], True),
+        Column("Score", [_number(each.score) for each in shown], True),
+        Column("Best then", [_number(study.best_at(each.step)) for each in shown], True),
+        Column("Seeds", [str(len(each.finals)) for each in shown], True),
+        Column("Status", [states(each) for each in shown]),
+        *_other_settings(study, shown),
+        Column("Best trial", [each.trials[0].id for each in shown]),
+        main=range(4),
     )
 
 
@@ -115,6 +201,7 @@ def leaderboard(versions: Sequence[Version]) -> Table:
         counts("Iteration", "training_iteration"),
         counts("Env steps", "env_steps"),
         Column("Trial", [version.tags.get("trial_id", "") for version in versions]),
+        main=(0, 1, 2, 9),
         pinned=[place for place, stage in enumerate(stages) if stage],
     )
 

@@ -5,14 +5,14 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.results import nearest_keys
+from rl_tracking.results import CHECKPOINT_SCORE, nearest_keys
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, every_page
 
@@ -23,6 +23,8 @@ Floats = NDArray[np.float64]
 
 IS_TRIAL = f"tags.{KIND_TAG} = 'trial'"
 _STEP_METRICS = {"num_env_steps_sampled_lifetime", "timesteps_total"}
+# Where our score is stored if the user logs a metric of its name.
+_RENAMED_SCORE = f"rl_tracking_{CHECKPOINT_SCORE}"
 # A SQL store keeps infinity as the largest float.
 _LARGEST = 1e150
 
@@ -45,6 +47,7 @@ class Trial:
     tags: dict[str, str]
     latest: dict[str, float]  # The last value of each metric
     score_metric: str
+    defaults: dict[str, str] = field(default_factory=dict)  # Of params that only others logged
 
     @classmethod
     def of(cls, run: Any, parent: Any = None) -> "Trial":
@@ -67,7 +70,18 @@ class Trial:
     @property
     def objective(self) -> Objective:
         own = Objective.from_tags(self.tags)
+        # The tag `env` may be the user's own. A task that was typed into its tag has no env.
+        if own.task and (own.task.env or own.task.settings is not None):
+            own = replace(own, env=own.task.env)
         return replace(own, metric=self.score_metric or "score", mode=own.mode or DEFAULT_MODE)
+
+    @property
+    def score_key(self) -> str:
+        return _RENAMED_SCORE if _RENAMED_SCORE in self.latest else CHECKPOINT_SCORE
+
+    @property
+    def iterations(self) -> float:
+        return self.latest.get("training_iteration", 0)
 
     @property
     def step_unit(self) -> str:
@@ -136,19 +150,35 @@ def children_of(run_id: str) -> str:
     return f"{IS_TRIAL} AND tags.`{PARENT_TAG}` = '{run_id}'"
 
 
-def read_histories(client: "MlflowClient", trials: Sequence[Trial], key: str) -> dict[str, History]:
-    """A metric's history by run id, for the trials that have a finite value."""
+def read_histories(
+    client: "MlflowClient", trials: Sequence[Trial], key: str, *, as_logged: bool = False
+) -> dict[str, History]:
+    """A metric's history by run id, for the trials that have a finite value.
+
+    The score's key means our score, under whichever name a trial has it, unless `as_logged`.
+    """
+    is_score = key == CHECKPOINT_SCORE and not as_logged
+    keys = {trial.run_id: trial.score_key if is_score else key for trial in trials}
 
     def read(run_id: str) -> History:
-        points = sorted(client.get_metric_history(run_id, key), key=lambda p: (p.step, p.timestamp))
+        logged = client.get_metric_history(run_id, keys[run_id])
+        points = sorted(logged, key=lambda point: (point.step, point.timestamp))
         by_step = {point.step: point.value for point in points if abs(point.value) < _LARGEST}
         return History(np.array(list(by_step), float), np.array(list(by_step.values()), float))
 
-    run_ids = [trial.run_id for trial in trials if key in trial.latest]
+    run_ids = [trial.run_id for trial in trials if keys[trial.run_id] in trial.latest]
     # Threads hide a server's latency. On a local store they would only fight over the GIL.
     with ThreadPoolExecutor(1 if client.tracking_uri.startswith("sqlite") else 6) as pool:
         histories = zip(run_ids, pool.map(read, run_ids), strict=True)
         return {run_id: history for run_id, history in histories if len(history.steps)}
+
+
+def other_metric(trials: Sequence[Trial], metric: str | None) -> str | None:
+    """The metric that the user named, or None if that is the score."""
+    if metric:
+        require_metric(trials, metric)
+    is_ours = all(trial.score_key == metric for trial in trials)
+    return None if is_ours else metric or None
 
 
 def require_metric(trials: Sequence[Trial], metric: str) -> None:

@@ -8,26 +8,35 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
+from rl_tracking import learning_curves
 from rl_tracking.cli import main
 from tests.support.journals import send
 from tests.support.recorded import real_results
 from tests.support.report_data import HOSTILE
-from tests.support.sweeps import finish, open_tracker, report, trial
+from tests.support.sweeps import finish, open_tracker, report, report_scores, trial
 
 
 def sections(store, experiment, *arguments):
-    """For each heading: its HTML, its table's rows, and the texts in its charts."""
+    """For each heading: its HTML, its table's rows, and the texts in and around its charts."""
     command = ["report", experiment, "--output", "page.html", "--tracking-uri", store, *arguments]
     outcome = CliRunner().invoke(main, command, catch_exceptions=False)
     assert outcome.exit_code == 0, outcome.output
     found = {}
     for section in Path("page.html").read_text("utf-8").split("<section")[1:]:
-        rows = [re.findall(r"<td.*?>(.*?)</td>", row) for row in section.split("<tr>")[2:]]
+        rows = [re.findall(r"<td.*?>(.*?)</td>", row) for row in section.split("<tr")[2:]]
         charts = [base64.b64decode(data) for data in re.findall(r'base64,(.*?)"', section)]
         texts = [t.strip() for svg in charts for t in ElementTree.fromstring(svg).itertext()]
+        around = re.findall(r"(?:<figcaption>|</i>)(.*?)</", section)
+        texts += map(html.unescape, around)
         title = re.search("<h2>(.*)</h2>", section)[1]
         found[title] = section, [[html.unescape(c) for c in row] for row in rows if row], texts
     return found
+
+
+def opening():
+    """The first element of the last page that was written."""
+    page = Path("page.html").read_text("utf-8")
+    return html.unescape(re.search(r"<body>\s*<p.*?>(.*?)</p>", page)[1])
 
 
 @pytest.mark.oldest
@@ -44,12 +53,15 @@ def test_a_grid_over_seeds(known_store):
         "Checkpoints",
         "Failed trials",
     ]
-    note, ranking, _ = page["Configurations"]
-    assert ranking == [
-        ["1", "10", HOSTILE, "3", "41", "38.52 to 43.48", "42", "4,002", "r10s2"],
-        ["2", "1", "b", "3", "5", "2.516 to 7.484", "6", "4,002", "r1s2"],
+    best, other = page["Configurations"][1]
+    assert best[1].startswith("rate=10, note=<img")
+    assert best[2:] == ["41", "3", "best", "", "38.52 to 43.48", "42", "4,002", HOSTILE, "r10s2"]
+    assert other == [
+        *("2", "rate=1, note=b", "5", "3", "worse", "< 0.001"),
+        *("2.516 to 7.484", "6", "4,002", "b", "r1s2"),
     ]
-    assert "overlaps no other" in note
+    assert "41 at 4,000 env steps (3 seeds), and beats rate=1, note=b" in opening()
+    assert "<img src=x" not in Path("page.html").read_text("utf-8")
     assert {"env steps", "2. rate=1, note=b (3 seeds)"} <= set(page["Learning curves"][2])
     assert {"rate", "note"} <= set(page["Score against hyperparameters"][2])
     assert "red" in page["Agents"][2]
@@ -68,7 +80,7 @@ def test_a_population_shows_where_the_best_weights_came_from(known_store):
         ["2,000", "b", "rate=2"],
         ["4,000", "c", "rate=3"],
     ]
-    assert "the order may be luck" in page["Configurations"][0]
+    assert "the order may be luck" in opening()
 
 
 def test_another_metric_and_mode_turn_the_ranking(known_store):
@@ -104,15 +116,35 @@ def test_many_trials_fold_and_lost_artifacts_do_no_harm(store):
     assert {"12 more", "iteration"} <= set(page["Learning curves"][2])
 
 
-def test_the_winner_is_doubted_if_any_interval_reaches_it(store):
-    tracker = open_tracker(store, metric="score", keep_top_k=0)
-    for lr, scores in {1: (10, 10.1), 2: (7, 7.1), 3: (0, 9)}.items():
-        for seed, score in enumerate(scores):
-            tracker.start_trial(trial(f"{lr}-{seed}", {"lr": lr, "seed": seed}))
-            report(tracker, {"training_iteration": 1, "score": score}, f"{lr}-{seed}")
-    finish(tracker)
+def test_a_smoke_test_stands_apart_and_a_default_is_no_difference(store):
+    def write(name, scores, config, searched=()):
+        info = trial(name, config, searched=searched, defaults={"lr": 0.5, "_gamma": 1})
+        tracker = open_tracker(store, info, metric="score", keep_top_k=0)
+        report_scores(tracker, scores, name)
+        finish(tracker)
+
+    config = {"lr": 0.5, "_gamma": 1, "seed": 1}
+    write("smoke", [21, 21], config | {"log_dir": "a"})
+    write("full", [500] * 10, config | {"log_dir": "b"}, searched=["lr", "_gamma"])
+    write("other", [90] * 10, config | {"lr": 0.1})
     send("journals")
-    assert "overlaps 1 other" in sections(store, "toy")["Configurations"][0]
+
+    page = sections(store, "toy")
+
+    assert opening().startswith("lr=0.5 has the highest score, 500 at iteration 10 (1 seed)")
+    assert [row[1:4] for row in page["Configurations"][1]] == [
+        ["lr=0.5", "500", "1"],
+        ["lr=0.1", "90", "1"],
+    ]
+    assert page["Shorter trials"][1] == [["lr=0.5", "2", "21", "500", "1", "finished", "smoke"]]
+    curves = learning_curves("toy", tracking_uri=store)
+    assert set(zip(curves["configuration"], curves["mean"], curves["seeds"], strict=True)) == {
+        ("lr=0.5", 500, 1),
+        ("lr=0.1", 90, 1),
+        ("lr=0.5 (to iteration 2)", 21, 1),
+    }
+    shutil.rmtree("mlruns")  # Without its config, a trial's value is not known.
+    assert "default" in set(learning_curves("toy", tracking_uri=store)["params.lr"])
 
 
 def test_trials_without_a_score_give_a_page_that_says_so(store):
@@ -121,7 +153,7 @@ def test_trials_without_a_score_give_a_page_that_says_so(store):
     finish(tracker)
     send("journals")
     assert sections(store, "toy") == {}
-    assert "No trial has a score" in Path("page.html").read_text("utf-8")
+    assert opening() == "No trial has a score."
 
 
 def test_a_missing_folder_is_named_before_anything_is_read():

@@ -75,8 +75,13 @@ def test_the_report_stands_alone_and_keeps_text_as_text(grid, page, tmp_path):
     page.goto(output.as_uri())
 
     assert [url for url in requested if not url.startswith("data:")] == [output.as_uri()]
-    drawn = page.eval_on_selector_all("img", "all => all.map(image => image.naturalWidth > 500)")
-    assert drawn == [True] * 5
     assert page.get_by_role("cell", name=HOSTILE, exact=True).is_visible()
-    page.set_viewport_size({"width": 400, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth") <= 400
+    for width in (1280, 390):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.reload()
+        # At its own size, a chart's text is 12 px high.
+        scales = page.eval_on_selector_all("img", "all => all.map(e => e.width / e.naturalWidth)")
+        assert len(scales) == 7 and all(0.9 < scale < 1.3 for scale in scales)
+        hidden = "all => all.map(e => e.scrollWidth - e.clientWidth)"
+        assert set(page.eval_on_selector_all("html, .scroll", hidden)) == {0}
+        assert page.get_by_role("cell", name="worse", exact=True).is_visible()
