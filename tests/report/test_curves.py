@@ -73,6 +73,14 @@ def test_every_page_of_a_history_is_read(store, client, monkeypatch):
     assert list(learning_curves("long", tracking_uri=store)["mean"]) == values[:50]
 
 
+def test_our_score_is_read_where_the_user_has_one_of_its_name(store, client):
+    run = client.create_run(client.create_experiment("own"), tags={"rl_tracking_kind": "trial"})
+    points = [Metric("checkpoint_score", 7, 1, 1), Metric("rl_tracking_checkpoint_score", 3, 1, 1)]
+    client.log_batch(run.info.run_id, points)
+    assert list(learning_curves("own", tracking_uri=store)["mean"]) == [3]
+    assert list(learning_curves("own", "checkpoint_score", tracking_uri=store)["mean"]) == [7]
+
+
 def test_a_seed_that_stopped_is_not_extended():
     band = pool([[history([10, 20, 30], [1, 2, 3])], [history([5, 15, 20], [2, 4, 6])]])
     assert (list(band.mean), list(band.seeds)) == ([2, 4, 3], [2, 2, 1])

@@ -1,9 +1,17 @@
-"""Sweeps with known answers, written through the tracker."""
+"""Sweeps with known answers, written through the tracker or held in memory."""
 
+import itertools
+import json
+
+import numpy as np
+
+from rl_tracking.report._studies import studies_of
+from rl_tracking.report._trials import History, Trial
 from tests.support.journals import send
 from tests.support.sweeps import finish, open_tracker, report, trial
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{ *a* b_c_ & :+1: @me 雪"
+_numbers = itertools.count()
 
 
 def _result(iteration, score, seed=0, **more):
@@ -71,3 +79,21 @@ def write_population(store, journals):
             report(tracker, _result(iteration, score * iteration), name, previous=previous)
     finish(tracker)
     send(journals, draw=True)
+
+
+def scored(params, scores, *, every=100, status="FINISHED", sweep=None, searched=(), **tags):
+    """A trial in memory, with a score after each `every` env steps. By default its own sweep."""
+    name = f"t{next(_numbers)}"
+    tags = {"algorithm": "PPO", "searched_params": json.dumps(list(searched))} | tags
+    tags["mlflow.parentRunId"] = sweep or name
+    latest = {"training_iteration": len(scores), "num_env_steps_sampled_lifetime": 1}
+    texts = {key: str(value) for key, value in params.items()}
+    steps = every * np.arange(1.0, len(scores) + 1)
+    run = Trial(name, name, status, texts, tags, latest, "score")
+    return run, History(steps, np.array(scores, float))
+
+
+def studies_from(*pairs, **options):
+    """The studies of what `scored` gave."""
+    scores = {run.run_id: history for run, history in pairs if len(history.steps)}
+    return studies_of([run for run, _ in pairs], scores, **options)

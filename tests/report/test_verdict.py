@@ -1,0 +1,78 @@
+import pytest
+from scipy import stats
+
+from rl_tracking.report._pooling import welch
+from rl_tracking.report._tables import ranking
+from rl_tracking.report._verdict import opening
+from tests.support.report_data import scored, studies_from
+
+
+def grid(*seeds, **tags):
+    return [
+        scored({"lr": lr, "seed": seed}, [score], **tags)
+        for lr, scores in enumerate(seeds, 1)
+        for seed, score in enumerate(scores)
+    ]
+
+
+def said(*pairs):
+    studies = [study for study in studies_from(*pairs) if study.ranked]
+    return opening([trial for trial, _ in pairs], studies)
+
+
+@pytest.mark.parametrize("other", [[1, 5], [7.5, 8, 9, 30], [-3, -2, -2.5]])
+def test_welchs_test_is_scipys(other):
+    expected = stats.ttest_ind([10, 11, 13], other, equal_var=False).pvalue
+    assert welch([10, 11, 13], other) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("seeds", "words", "standings"),
+    [
+        ([[4, 6]], "PPO scores 5 at 100 env steps (2 seeds), and is the only configuration", []),
+        ([[9], [1, 2]], "(1 seed), but one seed cannot be tested", ["untested"]),
+        ([[9, 10], [1]], "cannot be tested against lr=2, which has one seed.", ["untested"]),
+        ([[10, 10.1], [7, 7.1], [0, 9]], "but cannot be told from lr=3.", ["worse", "≈ best"]),
+        ([[10, 10.1], [7, 7.1], [1, 1.1]], "and beats all 2 others (Welch", ["worse"] * 2),
+        ([[500, 500], [500, 500]], "No configuration is best: lr=1 and lr=2 tie", ["tied"]),
+        ([[0.1] * 3, [0.1] * 2, [0.1]], "and 2 others tie", ["tied"] * 2),
+        ([[500, 500], [9, 9]], "no spread to judge by", ["worse"]),
+        ([[500, 500], [499, 300]], "cannot be told from lr=2", ["≈ best"]),
+        # Their intervals overlap, and yet they differ.
+        ([[10, 11, 12], [6.5, 7.5, 8.5]], "and beats lr=2", ["worse"]),
+    ],
+)
+def test_the_verdict_says_what_the_seeds_show(seeds, words, standings):
+    trials = grid(*seeds)
+    assert words in said(*trials)[0]
+    table = ranking(studies_from(*trials)[0])
+    cells = {column.heading: column.cells for column in table.columns}
+    assert cells.get("Standing", [])[1:] == standings
+    assert [row.is_marked for row in table.rows[1:]] == [s in ("tied", "≈ best") for s in standings]
+
+
+def test_lower_may_be_better():
+    verdict, _ = said(*grid([10, 10.1], [1, 1.1], score_mode="min"))
+    assert verdict.startswith("lr=2 has the lowest score, 1.05 ") and "beats lr=1" in verdict
+
+
+def test_what_the_verdict_leaves_out_is_said():
+    verdict, caveats = said(
+        scored({"lr": 1}, range(10)),
+        scored({"lr": 2}, [50], status="RUNNING"),
+        scored({"lr": 3}, [-1], status="FAILED"),
+    )
+    assert verdict.endswith("is the only configuration to get that far.")
+    assert caveats == (
+        "2 trials did not reach that step, and are shown apart. 1 shorter configuration was ahead "
+        "at the time. 1 trial failed. 1 trial is still running, so this may change."
+    )
+
+
+def test_several_envs_have_no_overall_winner():
+    assert "no overall winner" in said(*grid([1], env="A"), *grid([2], env="B"))[0]
+
+
+@pytest.mark.parametrize(("status", "words"), [("RUNNING", "score yet"), ("FAILED", "all failed")])
+def test_a_lack_of_scores_is_explained(status, words):
+    assert words in said(scored({}, [], status=status))[0]
