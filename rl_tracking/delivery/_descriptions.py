@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from urllib.parse import urlencode
+from typing import Any
 
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._lane import Delivery
@@ -15,7 +15,16 @@ from rl_tracking.registry import (
     name_best_version,
     show_scores,
 )
-from rl_tracking.store import PARENT_TAG, describe_run, ui_link
+from rl_tracking.store import (
+    PARENT_TAG,
+    POOLED_VIEW,
+    UNFOLDED,
+    VIEW_TAG,
+    Feature,
+    describe_run,
+    supports,
+    ui_link,
+)
 
 _SMALL_MODEL = 30  # Up to this version, each new best describes the model again.
 
@@ -30,15 +39,25 @@ def describe(delivery: Delivery, key: str, parts: dict[str, str]) -> None:
 
 
 def _links(delivery: Delivery, key: str) -> dict[str, str]:
-    client, sweep = delivery.store.client, delivery.sweep
-    runs = "experiments", delivery.store.experiment.experiment_id, "runs"
+    client, sweep, experiment = delivery.store.client, delivery.sweep, delivery.store.experiment
+    if not supports(client, Feature.ARTIFACT_LINKS):
+        return {}
+    runs = "experiments", experiment.experiment_id, "runs"
+    charts: dict[str, Any] = {"compareRunsMode": "CHART"}
     if sweep.name is None or sweep.key is None:
-        return {"links": ui_link(client, "Compare runs", *runs, query="compareRunsMode=CHART")}
-    parent = delivery.runs.get(sweep.key).id
-    trials = {"searchFilter": f"tags.`{PARENT_TAG}` = '{parent}'", "compareRunsMode": "CHART"}
-    links = [ui_link(client, "Compare the trials", *runs, query=urlencode(trials))]
-    if key != sweep.key:
-        links.append(ui_link(client, f"Sweep {sweep.name}", *runs, parent))
+        links = [ui_link(client, "Compare runs", *runs, **charts)]
+    else:
+        parent = delivery.runs.get(sweep.key).id
+        own = f"tags.`{PARENT_TAG}` = '{parent}'"
+        links = [
+            ui_link(client, "Compare the trials", *runs, searchFilter=own, **charts | UNFOLDED)
+        ]
+        if key != sweep.key:
+            links.append(ui_link(client, f"Sweep {sweep.name}", *runs, parent))
+    if VIEW_TAG + POOLED_VIEW in experiment.tags:
+        links.insert(
+            1, ui_link(client, "Pool the seeds", *runs, viewStateShareKey=POOLED_VIEW, **charts)
+        )
     return {"links": " · ".join(links)}
 
 

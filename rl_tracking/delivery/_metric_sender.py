@@ -16,6 +16,9 @@ from rl_tracking.results import CHECKPOINT_SCORE, GRID_SCORE, SYSTEM_METRICS, ou
 from rl_tracking.scores import BEST_SCORE, Tag, is_better
 from rl_tracking.store import MODEL_METRICS, end_run, parts_in
 
+# The chart view first shows the sweeps alone, and its first section would be empty.
+_SWEEPS_CURVE = f"{GRID_SCORE.partition('/')[0]}/sweep_best"
+
 Reject = Callable[[Event, Exception], None]
 
 
@@ -92,7 +95,8 @@ class MetricSender:
             elif isinstance(event, Best):
                 if is_better(event.score, before.get("best"), before.get("mode", "max")):
                     step = max(event.step, before.get("step", 0))
-                    pending.metrics.append(Metric(BEST_SCORE, event.score, event.time_ms, step))
+                    for name in (BEST_SCORE, _SWEEPS_CURVE):
+                        pending.metrics.append(Metric(name, event.score, event.time_ms, step))
                     pending.tags |= event.tags
             elif isinstance(event, Start):
                 memory[key] = self._start(event)

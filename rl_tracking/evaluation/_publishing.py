@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 _BATCH = 100
+_CELL_END = "\N{EM SPACE} | "  # MLflow gives the cells of a table no padding.
 _MOST_ROWS_DESCRIBED = 15
 
 
@@ -170,7 +171,7 @@ def _description(
         score = row.score
         numbers = number_text(score.mean), interval_text(score.ci_low, score.ci_high).strip("[]")
         cells = rank, name(row.label), numbers[0], numbers[1].replace(",", " to"), score.episodes
-        lines.append(f"| {' | '.join(map(str, cells))} |")
+        lines.append(f"| {_CELL_END.join(map(str, cells))} |")
     more = " The whole table is among the artifacts." * (len(rows) > _MOST_ROWS_DESCRIBED)
     shown = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in settings.items())
     return "\n".join([*lines, "", f"Settings: {markdown_text(shown[:600])}.{more}"])

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking._text import markdown_text, number_text
 from rl_tracking.flavor import TRAINED_TAG
+from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.rllib import WARM_START
 from rl_tracking.scores import (
@@ -66,18 +67,17 @@ def end_provisional(client: "MlflowClient", version: Version) -> None:
 
 def _retag(client: "MlflowClient", entity: Any, tags: Mapping[str, str], gone: Set[str]) -> None:
     before = version_from(entity)
-    name, number, after = before.name, str(before.number), {**before.tags, **tags}
-    gone &= after.keys()
-    card = _edited(
-        entity.description or "", before.tags, {t: after[t] for t in after.keys() - gone}
-    )
+    name, number = before.name, str(before.number)
+    after = {tag: text for tag, text in {**before.tags, **tags}.items() if tag not in gone}
+    card, stored = _edited(before.description, before.tags, after), folded(after, entity.tags)
     try:  # It goes first: once the tags are there, no retry knows which lines are outdated.
         client.update_model_version(name, number, card)
     finally:
-        for tag, value in tags.items():
-            if before.tags.get(tag) != value:
+        # The folded tag is the last, and has the placing by which a retry sees that all is done.
+        for tag, value in stored.items():
+            if entity.tags.get(tag) != value:
                 client.set_model_version_tag(name, number, tag, value)
-        for tag in gone:
+        for tag in entity.tags.keys() - stored.keys():
             client.delete_model_version_tag(name, number, tag)
 
 

@@ -1,5 +1,6 @@
 """What runs and registered models say about their best version."""
 
+import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -32,7 +33,7 @@ def _best_version(
     client: "MlflowClient", version: Version | None, label: str = "Best version"
 ) -> str:
     if version is None:
-        return "**Best version:** none is left in the registry."
+        return "**Best version:** none of its checkpoints is still registered."
     evidence, facts = version.evidence, []
     if evidence.measurements:
         facts.append(f"{number_text(evidence.measurements[0].mean)} when measured again")
@@ -109,7 +110,9 @@ def _origin(client: "MlflowClient", version: Version) -> list[str]:
         return []
     if run is None or run.info.lifecycle_stage != "active":
         return []
-    info, settings = run.info, run.data.tags.get("configuration", "").rpartition(" #")[0]
+    info, params = run.info, run.data.params
+    searched = re.findall(r'"([^"]+)"', run.data.tags.get("searched_params", ""))
+    settings = ", ".join(f"{key} = {params[key][:40]}" for key in searched[:8] if key in params)
     link = ui_link(client, info.run_name, "experiments", info.experiment_id, "runs", info.run_id)
     return [
         "",

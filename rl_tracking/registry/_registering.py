@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._cards import EXPORTED_FROM, write_card
+from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, registered_model, version_from
 from rl_tracking.scores import Tag
 from rl_tracking.store import (
@@ -121,7 +122,7 @@ def create_version(
     # A server checks files of its own against their model. Another registry knows no such model.
     is_known = is_one_store(client) or source.startswith(("/", "file:", "mlflow-artifacts:"))
     model_id = logged_model_id(source) if is_known else None
-    reply = client.create_model_version(name, source, run_id, dict(tags), model_id=model_id)
+    reply = client.create_model_version(name, source, run_id, folded(tags, {}), model_id=model_id)
     created = version_from(reply, ())
     return replace(created, tags={**tags, **created.tags})  # Some hosts reply without them.
 

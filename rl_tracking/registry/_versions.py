@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
+from rl_tracking.registry._folded_tags import unfolded
 from rl_tracking.scores import Evidence, Score
 from rl_tracking.store import Feature, attempting, error_code, every_page, supports
 
@@ -74,7 +75,7 @@ def version_from(entity: Any, aliases: Iterable[str] | None = None) -> Version:
     return Version(
         name=entity.name,
         number=int(entity.version),
-        tags=dict(entity.tags),
+        tags=unfolded(entity.tags),
         source=entity.source,
         run_id=entity.run_id or None,
         stage=None if entity.current_stage in (None, "", "None") else entity.current_stage,

@@ -13,11 +13,6 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from rl_tracking.report._trials import Floats
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers, and three of Paul Tol's.
-COLOURS = (
-    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00"),
-    *("#56B4E9", "#332288", "#999933", "#882255", "#444444"),
-)
 GREY = "#B8BEC6"
 _WIDTH = 9.0
 

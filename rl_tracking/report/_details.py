@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
+from rl_tracking._colours import COLOURS
 from rl_tracking.report import _pictures as pictures
 from rl_tracking.report._ancestry import Stretch, exploits_of, lineage
-from rl_tracking.report._canvas import COLOURS
 from rl_tracking.report._histograms import read_distributions
 from rl_tracking.report._pooling import Band, pool
 from rl_tracking.report._studies import Study

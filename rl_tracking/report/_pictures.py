@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
+from rl_tracking._colours import COLOURS
 from rl_tracking.report._ancestry import Stretch, exploits_of
 from rl_tracking.report._canvas import (
-    COLOURS,
     GREY,
     legend,
     literal,

@@ -1,7 +1,6 @@
 """Trials grouped into configurations, which differ in more than the seed, and ranked."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -25,24 +24,22 @@ from rl_tracking.report._pooling import (
 )
 from rl_tracking.report._settings import canonical, differences, with_defaults
 from rl_tracking.report._trials import History, Trial, other_metric, read_histories
-from rl_tracking.results import CHECKPOINT_SCORE
+from rl_tracking.results import CHECKPOINT_SCORE, is_seed
 from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups, merit, top_k
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_SEED = re.compile(r"(?:^|[/_.])seed$|^trial_index$", re.IGNORECASE)
-
 
 def settings_of(trial: Trial) -> dict[str, str]:
     known = trial.defaults | trial.params
-    params = {name: value for name, value in known.items() if not _SEED.search(name)}
+    params = {name: value for name, value in known.items() if not is_seed(name)}
     return {"algorithm": trial.tags.get("algorithm", "")} | params
 
 
 def _seed_of(trial: Trial) -> tuple[str, ...]:
     """What tells a trial's seed from others. An unseeded trial is a seed of its own."""
-    seeds = {name: canonical(value) for name, value in trial.params.items() if _SEED.search(name)}
+    seeds = {name: canonical(value) for name, value in trial.params.items() if is_seed(name)}
     is_seeded = seeds.get("seed", "None") != "None" or seeds.keys() & set(trial.searched)
     return tuple(sorted(map(str, seeds.items()))) if is_seeded else (trial.run_id,)
 

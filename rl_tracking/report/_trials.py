@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.results import CHECKPOINT_SCORE, nearest_keys
+from rl_tracking.results import CHECKPOINT_SCORE, nearest_keys, our_key
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, every_page
 
@@ -23,8 +23,6 @@ Floats = NDArray[np.float64]
 
 IS_TRIAL = f"tags.{KIND_TAG} = 'trial'"
 _STEP_METRICS = {"num_env_steps_sampled_lifetime", "timesteps_total"}
-# Where our score is stored if the user logs a metric of its name.
-_RENAMED_SCORE = f"rl_tracking_{CHECKPOINT_SCORE}"
 # A SQL store keeps infinity as the largest float.
 _LARGEST = 1e150
 
@@ -77,7 +75,7 @@ class Trial:
 
     @property
     def score_key(self) -> str:
-        return _RENAMED_SCORE if _RENAMED_SCORE in self.latest else CHECKPOINT_SCORE
+        return our_key(CHECKPOINT_SCORE, self.latest)
 
     @property
     def iterations(self) -> float:

@@ -20,8 +20,8 @@ RETURN_KEYS = (
 )
 # What our RLlib callback adds to each result, for Tune's own tools.
 CHECKPOINT_SCORE, LATEST_SCORE = OUR_SCORES = ("checkpoint_score", "latest_score")
-# MLflow's charts come in sections, sorted by name with capitals first, so this one leads.
-GRID_SCORE = "Learning curves/score"
+# MLflow's charts come in sections, sorted by name, so this one leads.
+GRID_SCORE = "1. Learning curves/score"
 SYSTEM_METRICS = "system/"
 OUR_PREFIX = "rl_tracking_"  # A metric of ours gets it if the user has one of that name.
 PAYLOAD = "rl_tracking"  # The key under which it sends histograms and warnings to the driver

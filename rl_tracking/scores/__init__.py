@@ -4,6 +4,7 @@ No other package spells a score's tag or decides between two scores.
 """
 
 from rl_tracking.scores._evidence import (
+    DETAIL_TAGS,
     Evidence,
     Placing,
     Remeasurement,
@@ -42,6 +43,7 @@ from rl_tracking.scores._task import Task, names_a_run
 __all__ = [
     "BEST_SCORE",
     "DEFAULT_MODE",
+    "DETAIL_TAGS",
     "GAME_TAG",
     "MATCH_SCORE",
     "RATES",

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from rl_tracking._student import what_is_unseen
 from rl_tracking._text import interval_text, number_text
+from rl_tracking.scores._games import GAME_TAG
 from rl_tracking.scores._score import Objective, Score, Tag, best_scores, number_in, sample_text
 
 T = TypeVar("T")
@@ -18,6 +19,11 @@ _PLACINGS_TAG = "rl_tracking_placings"
 _MOST_PLACINGS = 20  # A tag holds 5,000 characters.
 _NUMBERS = ("mean", "ci_low", "ci_high", "episodes")
 _TEXTS = ("metric", "env", "run_id", "actions")
+# What a version's description and `list_models` say better than its tags do
+DETAIL_TAGS = (
+    *(Tag.TASK, Tag.ACTIONS, Tag.MODULES, Tag.OPPONENTS, Tag.ERA, Tag.RECENCY),
+    *(GAME_TAG, _PLACINGS_TAG, "eval_actions"),
+)
 
 
 class Placing(NamedTuple):

@@ -36,3 +36,6 @@ from ._runs import folder_key as folder_key
 from ._runs import runs_tagged as runs_tagged
 from ._uris import check_uri as check_uri
 from ._uris import sqlite_file as sqlite_file
+from ._views import POOLED_VIEW as POOLED_VIEW
+from ._views import UNFOLDED as UNFOLDED
+from ._views import VIEW_TAG as VIEW_TAG

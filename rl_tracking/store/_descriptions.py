@@ -8,7 +8,7 @@ import re
 import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from rl_tracking._text import digest, markdown_text
 from rl_tracking.store._capabilities import Feature, supports
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 PART_PREFIX = "description/"  # In an event, a tag with this prefix is a part of the description.
-_ORDER = ("error", "version", "settings", "links", "summary", "picture")
+_ORDER = ("error", "version", "links", "settings", "summary", "picture")
 _LONGEST = 8000
 _MARK = re.compile(r"\n\n<!-- rl_tracking ([\w-]+) (\d+) (\w+) -->")
 _WITHOUT_MARKS = {  # As earlier releases wrote them
@@ -102,9 +102,12 @@ def describe_run(
             client.set_tag(run_id, DESCRIPTION_TAG, after, synchronous=True)
 
 
-def ui_link(client: "MlflowClient", label: str, *path: Any, query: str = "") -> str:
+def ui_link(client: "MlflowClient", label: str, *path: Any, **query: Any) -> str:
     """Markdown that leads to a page of MLflow's UI. Other hosts get the label alone."""
     if not supports(client, Feature.ARTIFACT_LINKS):
         return markdown_text(label)
     route = "/".join(quote(str(part), safe="") for part in path)
-    return f"[{markdown_text(label)}](#/{route}{'?' if query else ''}{query})"
+    settings = {name: str(x).lower() if isinstance(x, bool) else x for name, x in query.items()}
+    # A link opens a new tab, which would else show the sidebar for GenAI.
+    settings["workflowType"] = "machine_learning"
+    return f"[{markdown_text(label)}](#/{route}?{urlencode(settings, quote_via=quote)})"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking._text import digest
 from rl_tracking.store._client import every_page
 from rl_tracking.store._errors import error_code
+from rl_tracking.store._views import view_tags
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -18,7 +19,6 @@ FOLDER_TAG = "rl_tracking_folder"
 PARENT_TAG = "mlflow.parentRunId"
 RATINGS_KIND, RATINGS_FILE = "ratings", "ratings.json"  # A published rating, and its table
 DESCRIPTION_TAG = "mlflow.note.content"
-_OPENS_ON_RUNS = {"mlflow.experimentKind": "custom_model_development"}  # And not on GenAI
 
 
 def folder_key(trial_folder: str) -> str:
@@ -30,7 +30,7 @@ def experiment_id(client: "MlflowClient", name: str) -> str:
     """The experiment's id. It is created if need be."""
     if (experiment := client.get_experiment_by_name(name)) is None:
         try:
-            return str(client.create_experiment(name, tags=_OPENS_ON_RUNS))
+            return str(client.create_experiment(name, tags=view_tags(KIND_TAG)))
         except Exception as error:
             if error_code(error) != "RESOURCE_ALREADY_EXISTS":
                 raise

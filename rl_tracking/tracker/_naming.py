@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from rl_tracking._colours import COLOURS
 from rl_tracking._text import digest, printable_line
 from rl_tracking.results import is_seed, param_text
 from rl_tracking.scores import names_a_run
@@ -13,6 +14,11 @@ _MOST_SETTINGS = 6
 _LONGEST_VALUE = 40
 # MLflow's charts show about 14 characters of a name. Longer labels would use those up.
 _ROOM_FOR_LABELS = 6
+
+
+def colour_of(sweep_key: str, number: int) -> str:
+    """A colour for a sweep's nth trial. MLflow's own are random, and often alike."""
+    return COLOURS[(int(digest(sweep_key), 16) + number) % len(COLOURS)]
 
 
 def _value(value: Any) -> str:

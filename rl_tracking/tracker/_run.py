@@ -10,7 +10,7 @@ from typing import Any
 
 from rl_tracking._files import Files
 from rl_tracking._secrets import masked, without
-from rl_tracking._text import storable
+from rl_tracking._text import number_text, storable
 from rl_tracking.delivery import Annotate, End, Log
 from rl_tracking.registry import MOST_MODEL_PARAMS
 from rl_tracking.results import (
@@ -31,7 +31,7 @@ from rl_tracking.tracker._grid import grid_points, spacing_for
 from rl_tracking.tracker._naming import configuration_of, trial_title
 from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._sink import EventSink, upload, upload_files
-from rl_tracking.tracker._summary import ERROR, SETTINGS, error_summary, trial_settings
+from rl_tracking.tracker._summary import ERROR, SETTINGS, SUMMARY, error_summary, trial_settings
 from rl_tracking.tracker._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
 
 _MAX_TAG_LENGTH = 5000
@@ -251,7 +251,10 @@ class TrialRun:
         self._sink.append(Annotate(self.state.run, tags | {ERROR: error_summary(traceback)}))
         self.add_files({"error.txt": traceback.encode()})
 
-    def end(self, status: str, time_ms: int) -> None:
+    def end(self, status: str, time_ms: int, *, is_in_sweep: bool) -> None:
+        if is_in_sweep and (best := self.state.best) is not None:  # A lone run has a fuller one.
+            summary = f"Its best score in training was {number_text(best)}."
+            self._sink.append(Annotate(self.state.run, {SUMMARY: summary}))
         self._sink.append(End(self.state.run, time_ms, status))
         self.pairing.end()
         self._sink.send_histograms(self.state.run)

@@ -27,6 +27,7 @@ from rl_tracking.results import (
 from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
 from rl_tracking.store import KEY_TAG, KIND_TAG
 from rl_tracking.tracker._media import MediaLog
+from rl_tracking.tracker._naming import colour_of
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._packing import SweepPacker
@@ -177,6 +178,7 @@ class Tracker:
         parent = self._state.key if self._has_parent else None
         self._sink.append(Start(state.run, time_ms, state.title, parent, resumed, self._state.mode))
         tags = self._tags | {KIND_TAG: "trial"} | ({} if parent else self._nesting)
+        tags.setdefault("mlflow.runColor", colour_of(self._state.key, len(trials)))
         run.announce(tags, self._files, with_params=not options.log_params_on_trial_end)
         if run.secrets and info.is_rllib and options.keep_top_k != 0:
             self._notices.warn(
@@ -349,7 +351,7 @@ class Tracker:
                     self.media.end(trial_id)
             if self._options.log_params_on_trial_end:
                 run.log_params()
-            run.end(status, time_ms or now_ms())
+            run.end(status, time_ms or now_ms(), is_in_sweep=self._has_parent)
             run.pairing.top.forget(run.state.run)
 
     def end_sweep(self, status: str, error: str | None, time_ms: int | None) -> None:
