@@ -23,7 +23,7 @@ def trial_info(trial: Trial) -> TrialInfo:
         searched=list(trial.evaluated_params),
         defaults=defaults.to_dict() if hasattr(defaults, "to_dict") else defaults,
         is_rllib=is_rllib,
-        folder=trial.path,
+        folder=trial.path if trial.storage.trial_dir_name else "",
         is_named=bool(trial.custom_trial_name),
     )
 

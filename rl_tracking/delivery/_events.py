@@ -11,6 +11,8 @@ from dataclasses import dataclass, field, fields
 from types import UnionType
 from typing import Any, get_args, get_origin
 
+from pydantic_core import to_json
+
 FORMAT_VERSION = 1
 
 
@@ -130,6 +132,9 @@ def lane_of(event: Event) -> str:
 
 def encode(event: Event) -> bytes:
     record = {"event": type(event).__name__, **vars(event)}
+    # Python's own encoder takes several times as long for a result's numbers.
+    if isinstance(event, Log) and (line := to_json(record)).isascii():
+        return line + b"\n"
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 

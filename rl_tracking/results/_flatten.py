@@ -40,6 +40,7 @@ _NOISE = (
     "*actor_manager_num_outstanding_async_reqs",
     "*/throughput_since_last_restore",
 )
+_LARGEST_WHOLE = 2**63
 _STATISTICS = ("mean", "std", "min", "max", "count")
 _SCALARS = frozenset({float, int, bool, np.float32, np.float64, np.int32, np.int64})
 
@@ -81,13 +82,14 @@ def _matcher(patterns: Sequence[str]) -> Callable[[str], object]:
 class _Key:
     """One path through results. Kept between results, so its name is worked out once."""
 
-    __slots__ = ("children", "name", "path", "raw", "wanted")
+    __slots__ = ("children", "is_dead_end", "name", "path", "raw", "wanted")
 
     def __init__(self, raw: str, path: str, wanted: bool) -> None:
         self.raw = raw
         self.path = path
         self.name = shortened(path)
         self.wanted = wanted
+        self.is_dead_end = False  # Whether nothing below it is wanted
         self.children: dict[Any, _Key] = {}
 
 
@@ -103,6 +105,7 @@ class Flattener:
         self._included = None if include is None else _matcher(include)
         self._excluded = _matcher(exclude or ())
         self._is_noise = _matcher(_NOISE)
+        self._is_noisy_branch = _matcher([pattern for pattern in _NOISE if pattern.endswith("/*")])
         self._warn = warn
         self._media: list[tuple[str, Any]] = []
         self._forget_keys()
@@ -159,16 +162,21 @@ class Flattener:
                 if type(value) is float:
                     if key.wanted:
                         leaves.append((key, value))
+                elif type(value) is int and abs(value) < _LARGEST_WHOLE:
+                    if key.wanted:
+                        leaves.append((key, float(value)))
                 elif type(value) is dict or (
                     type(value) not in _SCALARS and isinstance(value, Mapping)
                 ):
+                    if key.is_dead_end:
+                        continue
                     if id(value) in ancestors:
                         self._limit("a cycle", key, "cycle")
                     elif len(ancestors) >= MAX_DEPTH:
                         self._limit(f"more than {MAX_DEPTH} levels", key, "depth")
                     else:
                         queue.append((value, key, (*ancestors, id(value))))
-                else:
+                elif key.wanted or type(value) not in (str, bool):
                     self._add_value(key, value)
             budget = max(0, budget - len(branch))
 
@@ -177,6 +185,7 @@ class Flattener:
         path = f"{parent.path}/{safe_part(text)}" if parent.path else safe_part(text)
         raw = f"{parent.raw}[{text!r}]" if isinstance(raw_key, str) else f"{parent.raw}[{text}]"
         key = parent.children[lookup] = _Key(raw, path, self.wants(shortened(path)))
+        key.is_dead_end = not self._included and bool(self._is_noisy_branch(f"{path}/"))
         self._known += 1
         return key
 

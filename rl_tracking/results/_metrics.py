@@ -1,6 +1,7 @@
 """The metrics of one result: what was measured on this iteration, and nothing left over."""
 
 import re
+from functools import lru_cache
 
 from rl_tracking.results._flatten import Flattener
 from rl_tracking.results._readings import (
@@ -42,12 +43,18 @@ def fresh_metrics(
     return {key: metrics[key] for key in RETURN_KEYS if key in metrics} | metrics
 
 
-def _diverged(key: str, result: Result, from_rllib: bool) -> bool:
+@lru_cache(maxsize=4096)
+def _can_diverge(key: str, from_rllib: bool) -> bool:
     group, _, name = key.rpartition("/")
-    if not from_rllib:
-        return bool(_DIVERGES.search(key))
-    if "env_runners" in group or not _DIVERGES.search(name):
-        return False
+    if from_rllib:
+        return "env_runners" not in group and bool(_DIVERGES.search(name))
+    return bool(_DIVERGES.search(key))
+
+
+def _diverged(key: str, result: Result, from_rllib: bool) -> bool:
+    if not (from_rllib and _can_diverge(key, True)):
+        return _can_diverge(key, from_rllib)
+    group = key.rpartition("/")[0]
     # An asynchronous learner that sent no update on this iteration is padded with NaN too.
     trained = lookup(result, f"{group}/num_module_steps_trained")
     return trained is None or trained > 0

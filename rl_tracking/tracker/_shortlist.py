@@ -139,7 +139,9 @@ class Shortlist:
 
     def _admits(self, candidate: Candidate) -> bool:
         is_new = all(kept.key != candidate.key for kept in self._candidates.kept)
-        return is_new and candidate in self._candidates.by_need(candidate)[: self._room()]
+        if (room := self._room()) > len(self._candidates.kept):
+            return is_new
+        return is_new and candidate in self._candidates.by_need(candidate)[:room]
 
     def _room(self) -> int:
         """How many checkpoints fit. A playoff needs two, but a full disk comes first."""
