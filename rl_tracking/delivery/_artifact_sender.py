@@ -37,9 +37,11 @@ class ArtifactSender:
         client.log_artifacts(run.id, str(folder))
         return False
 
-    def watch(self) -> None:
+    def watch(self, *, has_checkpoints_waiting: bool) -> None:
         for registrar in self._registrars.values():
-            registrar.watch()
+            registrar.catch_up()
+            if not has_checkpoints_waiting:
+                registrar.watch()
 
     def tidy(self) -> list[Holding]:
         return list(filter(None, (registrar.tidy() for registrar in self._registrars.values())))

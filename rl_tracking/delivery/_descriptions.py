@@ -6,6 +6,7 @@ from typing import Any
 
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery._lane import Delivery
+from rl_tracking.delivery._retries import Schedule
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry import (
     LARGE_MODEL,
@@ -82,17 +83,29 @@ class VersionPages:
         self._named: dict[str, Version | None] = {}  # By run id
         self._scored: set[object] = set()
         self._emptied: set[str] = set()  # Runs that have lost a version
+        self._known: dict[int, Version] = {}
+        self._is_behind = self._has_new_best = False
+        self._next = Schedule(10, 60)
 
     def update_soon(self, ours: list[Version], gone: list[Version], best: Version | None) -> None:
         """Show a new version, which may be the `best`. What fails now is made up for at the end."""
         self._emptied |= {version.run_id for version in gone if version.run_id}
-        if self._delivery.store.retries.training_done.is_set():
-            return
         # Without a top k, only some of the sweep's versions are at hand.
-        known = {each.number: each for each in (*self._named.values(), *ours) if each}
-        left = [known[number] for number in known.keys() - {each.number for each in gone}]
-        with suppress(Exception):
-            self._update(left, with_model=best is not None and best.number <= _SMALL_MODEL)
+        self._known |= {version.number: version for version in ours}
+        for version in gone:
+            self._known.pop(version.number, None)
+        self._has_new_best |= best is not None and best.number <= _SMALL_MODEL
+        self._is_behind = True
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Show what is new, if that is due. Early on, most versions are soon displaced."""
+        is_over = self._delivery.store.retries.training_done.is_set()
+        if self._is_behind and self._next.is_due() and not is_over:
+            self._next.postpone()
+            with suppress(Exception):
+                self._update(list(self._known.values()), with_model=self._has_new_best)
+                self._is_behind = self._has_new_best = False
 
     def update_at_last(self, ours: list[Version], gone: list[Version]) -> None:
         self._emptied |= {version.run_id for version in gone if version.run_id}

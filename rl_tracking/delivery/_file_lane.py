@@ -88,8 +88,9 @@ class FileLane(Lane):
         elif is_complete and not self._waiting:
             self.holdings = self._sender.tidy()
             self.is_delivered = True
-        elif not any(isinstance(waiting.event, Register) for waiting in self._waiting):
-            self._sender.watch()
+        else:
+            is_waiting = any(isinstance(waiting.event, Register) for waiting in self._waiting)
+            self._sender.watch(has_checkpoints_waiting=is_waiting)
         self.commit()
         return entry is not None
 

@@ -47,7 +47,9 @@ def mlflow_settings(folder: Path, stall_timeout: float) -> Iterator[None]:
         with environment(request_timeout(stall_timeout) | _FORCED), watching_replies():
             import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
 
+            gc.freeze()  # Going through its modules once takes a third of a second.
             yield
     finally:
+        gc.unfreeze()
         gc.set_threshold(*thresholds)
         os.chdir(previous_folder)

@@ -216,6 +216,9 @@ class Registrar:
                 f"{version.uri} has no description: {explain(error)}", "card"
             )
 
+    def catch_up(self) -> None:
+        self._pages.catch_up()
+
     def watch(self) -> None:
         """Fill the stage again if someone deleted its holder. It runs often during training."""
         if self._leading and time.monotonic() > self._watched_at + _WATCH_S:

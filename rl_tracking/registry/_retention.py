@@ -20,7 +20,6 @@ from rl_tracking.store import (
     delete_logged_model,
     error_code,
     is_unsupported,
-    logged_model_id,
     supports,
 )
 
@@ -123,8 +122,6 @@ def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
         by_run: f"{by_run} AND source_path LIKE 'models:/%'",
         f"source_path = '{deleted.uri}'": None,
     }
-    if model_id := logged_model_id(deleted.source):
-        queries[f"source_path = 'models:/{model_id}'"] = None
     for query, narrower in queries.items():
         for other in _search_if_possible(client, query, narrower):
             if (other.name, int(other.version)) == (deleted.name, deleted.number):

@@ -1,6 +1,7 @@
 """An MLflow client that leaves the process's own MLflow settings alone."""
 
 import os
+import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -59,14 +60,28 @@ def _create_sqlite_store(file: Path) -> None:
     MLflow migrates in place, which a kill, or a second process doing the same, leaves half done.
     """
     from mlflow import MlflowClient
+    from sqlalchemy import Engine, event
+
+    def without_syncs(connection: Any, _: Any) -> None:
+        """A draft needs one sync at its end. One for each step takes half of the time."""
+        if isinstance(connection, sqlite3.Connection):
+            path = connection.execute("PRAGMA database_list").fetchone()[2]
+            if Path(path).parent.name == draft.parent.name:
+                connection.executescript("PRAGMA synchronous=OFF; PRAGMA journal_mode=MEMORY")
 
     file.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=file.parent) as folder:
         draft = Path(folder).absolute() / file.name
-        client = MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}")
-        client.search_experiments(max_results=1)
+        event.listen(Engine, "connect", without_syncs)
+        try:
+            client = MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}")
+            client.search_experiments(max_results=1)
+        finally:
+            event.remove(Engine, "connect", without_syncs)
         # Windows deletes no file that is open.
         client._tracking_client.store.engine.dispose()  # noqa: SLF001
+        with draft.open("rb+") as written:
+            os.fsync(written)
         # Another process was first, or there are no hard links and MLflow makes the file itself.
         with suppress(OSError):
             os.link(draft, file)

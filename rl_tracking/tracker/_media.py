@@ -19,7 +19,7 @@ from rl_tracking.tracker._trial import TrialState
 
 _REMEMBERED_RESULTS = 1000
 _LONGEST_TEXT = 100_000
-_FIRST_TEXT_S = 30
+_FIRST_TEXT_S = _LONGEST_LOAD_WAIT_S = 30
 
 
 @dataclass
@@ -54,18 +54,30 @@ class MediaLog:
         self._notices = notices
         self._open: dict[str, _Recent] = {}
         self._with_images: set[str] = set()
+        self._loads: list[Log] = []
+        self._loads_due = 0.0
 
     def start(self, trial_id: str) -> None:
         self._open.setdefault(trial_id, _Recent())
 
     def on_result(self, trial_id: str, step: int, values: Iterable[tuple[str, Any]]) -> None:
         self._open[trial_id].results.append((time.time(), step))
+        if self._loads:
+            self._send_loads(self._trials[trial_id].run)
         for name, value in values:
             with self._notices.guard("saving a result's images, tables and text"):
                 if isinstance(value, str):
                     self._add_text(trial_id, step, name, value)
                 else:
                     self._add_media(trial_id, step, name, value)
+
+    def _send_loads(self, run: str | None = None) -> None:
+        """Samples wait for a run's next result, with which they share a request."""
+        for event in (each for each in self._loads if run in (None, each.run)):
+            self._sink.append(event)
+        self._loads = [each for each in self._loads if run not in (None, each.run)]
+        if run is None:
+            self._loads_due = time.monotonic() + _LONGEST_LOAD_WAIT_S
 
     def _add_media(self, trial_id: str, step: int, name: str, value: Any) -> None:
         try:
@@ -110,6 +122,8 @@ class MediaLog:
         for trial_id, encoded in self._inbox.take():
             with self._notices.guard("saving an artifact"):
                 self._log(self._trials[trial_id], encoded)
+        if self._loads and (is_last or time.monotonic() > self._loads_due):
+            self._send_loads()
         for trial_id, recent in self._open.items():
             if recent.unsent_since is not None and time.monotonic() > recent.text_due:
                 self._send_text(trial_id, recent)
@@ -126,7 +140,7 @@ class MediaLog:
             notice = masked(encoded.notice, self._notices.secrets)
             self._notices.warn(notice, notice.partition(": ")[2][:12] or notice)
         if load := {name: x for name, x in encoded.load.items() if self._flatten.wants(name)}:
-            self._sink.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
+            self._loads.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
             state.samples += 1
         files = encoded.files
         if encoded.may_hold_secrets:
