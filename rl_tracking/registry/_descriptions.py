@@ -78,7 +78,9 @@ def describe_model(client: "MlflowClient", name: str) -> None:
     # The list of models shows the first characters as they are, so those are plain.
     lines = [version_title(best.tags), "", _best_version(client, best, label)]
     if best.evidence.score and Tag.METRIC in best.tags:
-        lines += ["", f"Ranked by {markdown_text(str(Objective.from_tags(best.tags)))}."]
+        objective = markdown_text(str(Objective.from_tags(best.tags)))
+        newest = max(version.number for version in versions)  # Later ones may not update this.
+        lines += ["", f"Ranked by {objective}, up to version {newest}."]
     if EXPORTED_FROM in best.tags:
         lines += ["", "Its versions are ONNX exports."]
     lines += _origin(client, best)

@@ -37,7 +37,9 @@ def learning_curves(
         if not isinstance(value, str) and (value is not None or name == "experiment"):
             raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
     client = connect(tracking_uri)
-    trials = read_trials(client, find_experiment(client, experiment), sweep)
+    # Programs select rows by Tune's names, which do not depend on what else was searched.
+    found = read_trials(client, find_experiment(client, experiment), sweep)
+    trials = [trial.as_tune_named() for trial in found]
     if not metric and not any(trial.score_key in trial.latest for trial in trials):
         require_metric(trials, CHECKPOINT_SCORE)
     studies = read_studies(client, trials, metric, pool_seeds=pool_seeds)

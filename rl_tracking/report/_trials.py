@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -56,6 +57,11 @@ class Trial:
             *(run.info.run_id, name, run.info.status),
             *(run.data.params, tags, run.data.metrics, score_metric),
         )
+
+    def as_tune_named(self) -> "Trial":
+        """The trial under Tune's name, unless someone has renamed its run."""
+        is_our_name = re.search(r" #\w+$", self.name)
+        return replace(self, name=self.tags.get("trial_name", self.name)) if is_our_name else self
 
     @property
     def id(self) -> str:

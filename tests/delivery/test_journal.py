@@ -37,7 +37,7 @@ def test_the_frozen_journal_of_format_1_is_sent_whole(store, client):
     (run,), (parent,) = runs(client), runs(client, kind="sweep")
     assert history(client, run, "score") == [(1, 1), (2, 3), (3, 2)]
     assert (run.info.status, run.data.params) == ("FINISHED", {"lr": "0.1"})
-    assert parent.data.metrics == {"best_score": 3}
+    assert parent.data.metrics == {"best_score": 3, "1. Learning curves/sweep_best": 3}
     assert {"config.json", "actions/histograms-000000000001.jsonl"} <= set(files_under(client, run))
     assert scores(client) == [3, 2]
     assert weights("models:/toy/Staging", store) == {"score": 3, "iteration": 2}

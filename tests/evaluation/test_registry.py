@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -25,6 +26,7 @@ from rl_tracking import (
 from rl_tracking.cli import main
 from rl_tracking.evaluation import _gate
 from rl_tracking.evaluation._options import SEED_LIMIT
+from rl_tracking.store import DESCRIPTION_TAG, logged_model_id
 from tests.support.acting_envs import RAISE
 
 
@@ -108,6 +110,12 @@ def test_evaluate_publishes_and_promotes_on_evidence(register, run, client, stor
     published = client.get_run(version.tags["eval_run_id"])
     assert published.info.status == "FINISHED"
     assert published.data.metrics["best/mean"] == best["mean"]
+    assert published.data.metrics["checkpoints/mean"] == best["mean"]
+    ranks = re.findall(r"\| (\d)\W+\[signs.*?versions/(\d)", published.data.tags[DESCRIPTION_TAG])
+    assert ranks == [("1", "2"), ("2", "1")]
+    assert "Best of 2 versions" in client.get_registered_model("signs").description
+    model = client.get_logged_model(logged_model_id(version.source))
+    assert [each.key for each in model.metrics] == ["registered/score"]  # Not its own metric
     assert published.data.params["episodes"] == "8"
     file = Path(client.download_artifacts(published.info.run_id, "episodes.csv", "."))
     returns = pd.read_csv(io.StringIO(file.read_text())).groupby("checkpoint")["return"]

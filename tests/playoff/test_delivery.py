@@ -56,7 +56,8 @@ def test_a_verdict_that_was_rejected_takes_effect_when_it_is_sent_later(
 ):
     def refuses_the_winner(request):
         is_new_version = request.path.endswith("model-versions/create")
-        return INVALID if is_new_version and "iteration_000003" in request.json["source"] else None
+        iteration = {"key": "training_iteration", "value": "3"}
+        return INVALID if is_new_version and iteration in request.json["tags"] else None
 
     proxy.rule = refuses_the_winner
     assert send_to(journal, proxy.url, name).rejected == 1

@@ -201,11 +201,15 @@ def test_a_sweep_leaves_a_stage_where_a_person_put_it(store, client):
     assert weights("models:/toy/Staging", store)["score"] == 1
 
 
-def test_a_new_best_a_promotion_and_a_load_read_no_more_of_a_large_model(store, client):
+def test_a_new_best_a_promotion_and_a_load_read_no_more_of_a_large_model(
+    store, client, monkeypatch
+):
     """It counts the rows that MLflow loads, which is what grows with the versions."""
     from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
     from sqlalchemy import event
 
+    monkeypatch.setattr("rl_tracking.delivery._descriptions.LARGE_MODEL", 1)
+    monkeypatch.setattr("rl_tracking.delivery._descriptions._SMALL_MODEL", 0)
     loaded, lock = [], threading.Lock()
 
     def note(*_):

@@ -69,7 +69,7 @@ def test_a_grid_over_seeds(known_store):
     assert {"Training actions: move", "Training actions: throttle"} <= set(page["Actions"][2])
     assert {"raw", "shaped"} <= set(page["Raw and shaped reward"][2])
     assert [row[1:3] for row in page["Checkpoints"][1]] == [["staging", "42"], ["", "41"]]
-    assert page["Failed trials"][1] == [["trial_broken", f"ValueError: {HOSTILE}"]]
+    assert page["Failed trials"][1] == [["rate=5 #broken", f"ValueError: {HOSTILE}"]]
 
 
 def test_a_population_shows_where_the_best_weights_came_from(known_store):

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,7 +45,8 @@ def test_a_parent_has_the_main_pictures_and_drawing_again_changes_nothing(known_
     }
     assert all(content.startswith(b"\x89PNG") for content in before.values())
     description = parent.data.tags["mlflow.note.content"]
-    assert description.startswith("**Best trial: trial\\_r10s2**") and "Score: 42" in description
+    assert re.search(r"\*\*Best trial: 10 .*#r10s2\*\*", description.replace("\\", ""))
+    assert description.startswith("**Best version:**") and "Score: 42" in description
 
     illustrate(client, parent.info.run_id, "sweep")
 

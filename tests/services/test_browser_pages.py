@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from mlflow import MlflowClient
+from playwright.sync_api import expect
 
 from rl_tracking.cli import main
 from rl_tracking.rllib._videos import encode_video
@@ -51,9 +52,30 @@ def test_mlflows_ui_shows_a_sweep_with_no_set_up(grid, page, tmp_path):
         page.get_by_text("Model training", exact=True).click()
         page.get_by_role("link", name="sweep", exact=True).click()
 
-        page.get_by_text("Best trial: trial_r10s2").wait_for()
+        page.get_by_text("Best version:").wait_for()
+        compare, pool = (
+            f"{url}/{page.get_by_text(text).get_attribute('href')}"
+            for text in ("Compare the trials", "Pool the seeds")
+        )
+        assert (
+            "rl_tracking" not in page.get_by_text("Best trial: 10 ").locator("../..").inner_text()
+        )
         assert HOSTILE in page.get_by_text("Settings:").inner_text()
         wait_until(page, "img[src*=learning_curves]", "e.naturalWidth > 500")
+
+        for address, curves in ((compare, 6), (pool, 2)):
+            page.goto(address)
+            first_chart = page.locator(".js-plotly-plot").first
+            expect(first_chart.locator(".scatter:has(.point)")).to_have_count(
+                curves, timeout=60_000
+            )
+            assert (
+                "Learning curves" in page.get_by_text(re.compile(r" \(\d+\)$")).first.inner_text()
+            )
+            page.goto("about:blank")
+
+        page.goto(f"{experiment}/models")
+        page.get_by_role("link", name=re.compile("iteration_000004")).wait_for()
 
         page.goto(f"{experiment}/runs/{best.info.run_id}/artifacts/videos/clip.mp4")
         wait_until(page, "video", "e.videoWidth === 64 && e.duration > 0.5")

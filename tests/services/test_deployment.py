@@ -36,7 +36,9 @@ import sys
 import ray
 from ray import tune
 from ray.cluster_utils import Cluster
-from rl_tracking import MLflowRLCallback, list_models, load_model
+from rl_tracking import MLflowRLCallback, find_run, list_models, load_model, log_artifact
+from tests.support.sweeps import files_under
+from rl_tracking.store import connect
 from tests.test_main_job import tiny_ppo
 
 uri = sys.argv[1]
@@ -45,7 +47,7 @@ cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": Fals
 try:
     cluster.add_node(num_cpus=1, **small)
     ray.init(cluster.address)
-    patient = {"drain_timeout": 300, "confirm": {"timeout": 120}}
+    patient = {"drain_timeout": 300, "confirm": {"timeout": 120}, "save_artifact": True}
     run_config = tune.RunConfig(
         name="two-nodes",
         storage_path="s3://bucket/tune",
@@ -54,10 +56,14 @@ try:
         callbacks=[MLflowRLCallback(uri, keep_top_k=2, journal_dir="journals", **patient)],
     )
     config = tiny_ppo().evaluation(evaluation_interval=1, evaluation_duration=2)
-    assert not tune.Tuner("PPO", param_space=config, run_config=run_config).fit().errors
+    config.callbacks(on_train_result=lambda **_: (print("training"), log_artifact("far", "away")))
+    (result,) = tune.Tuner("PPO", param_space=config, run_config=run_config).fit()
+    assert not result.error
 finally:
     ray.shutdown()
     cluster.shutdown()
+files = set(files_under(connect(uri), find_run(result)))
+assert {"far.txt", "console/stdout.txt"} <= files, files
 for version in list_models("CartPole-v1", tracking_uri=uri).uri:
     print("ACTED", load_model(version, tracking_uri=uri).predict([0.0] * 4)[0])
 """

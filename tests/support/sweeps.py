@@ -142,7 +142,7 @@ def snapshot(client, experiment):
         "models": sorted(
             (
                 model.name[:-7],
-                [(metric.key, metric.value) for metric in model.metrics or ()],
+                sorted({(metric.key, metric.value) for metric in model.metrics or ()}),
                 [
                     each.path
                     for each in repository(client, model.artifact_location).list_artifacts()
