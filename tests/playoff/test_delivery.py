@@ -36,10 +36,13 @@ def check(uri, name):
 
 
 @pytest.mark.oldest
-def test_the_frozen_journal_stages_its_winner_first(journal, store):
+def test_the_frozen_journal_stages_its_winner_first(journal, store, client):
     assert send_to(journal, store, "toy").delivered
     check(store, "toy")
     assert list_models("toy", tracking_uri=store).version[0] == 1
+    models = client.search_logged_models([client.get_experiment_by_name("toy").experiment_id])
+    points = [point for model in models for point in model.metrics]
+    assert sorted(p.value for p in points if p.key == "registered/eval_mean") == [350, 438]
 
 
 def test_lost_replies_double_nothing(journal, proxy, server, name):
