@@ -4,8 +4,10 @@ import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
+from weakref import WeakSet
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._cards import EXPORTED_FROM, write_card
@@ -15,7 +17,7 @@ from rl_tracking.scores import Tag
 from rl_tracking.store import (
     error_code,
     finish_logged_model,
-    is_one_store,
+    is_in_served_file_store,
     log_model_metrics,
     logged_model_id,
     open_logged_model,
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 
 MOST_MODEL_PARAMS = 100
 _SHOWN_TAGS = (Tag.ENV, Tag.METRIC, Tag.MODE, "algorithm", "trial_id", "training_iteration")
+_asking_for_models: "WeakSet[MlflowClient]" = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -104,13 +107,17 @@ def show_scores(client: "MlflowClient", version: Version) -> None:
     points = version.evidence.ranking_metrics(version.created_ms)
     model_id = logged_model_id(version.source)
     # An export has its source's score, and would stand in the ranking a second time.
-    if points and model_id and version.run_id and EXPORTED_FROM not in version.tags:
+    if not (points and model_id and version.run_id) or EXPORTED_FROM in version.tags:
+        return
+    # Every server insists on the model's id for a local source. See `create_version`.
+    is_local = version.source.startswith(("/", "file:"))
+    if not (is_local and is_in_served_file_store(client, model_id)):
         log_model_metrics(client, model_id, version.run_id, points, _step_of(version.tags))
 
 
 def _show_on_its_model(client: "MlflowClient", version: Version) -> None:
-    """Have the Models tab link to the version. A server does that by itself, and a database not."""
-    if (model_id := logged_model_id(version.source)) and not client.tracking_uri.startswith("http"):
+    """Have the Models tab link to the version. A server that is told the model does so itself."""
+    if (model_id := logged_model_id(version.source)) and client not in _asking_for_models:
         listed = json.dumps([{"name": version.name, "version": str(version.number)}])
         client.set_logged_model_tags(model_id, {"mlflow.modelVersions": listed})
 
@@ -118,12 +125,22 @@ def _show_on_its_model(client: "MlflowClient", version: Version) -> None:
 def create_version(
     client: "MlflowClient", name: str, source: str, run_id: str | None, tags: Mapping[str, str]
 ) -> Version:
-    """Make a version of files that MLflow already has."""
-    # A server checks files of its own against their model. Another registry knows no such model.
-    is_known = is_one_store(client) or source.startswith(("/", "file:", "mlflow-artifacts:"))
-    model_id = logged_model_id(source) if is_known else None
-    reply = client.create_model_version(name, source, run_id, folded(tags, {}), model_id=model_id)
-    created = version_from(reply, ())
+    """Make a version of files that MLflow already has.
+
+    Their logged model is named only to a server that insists, to check the source against it. Given
+    the id, MLflow 3.1's file store copies the model's metrics into the version and cannot save it.
+    """
+    create = partial(client.create_model_version, name, source, run_id, folded(tags, {}))
+    model_id = logged_model_id(source)
+    reply = None
+    if model_id and client not in _asking_for_models:
+        try:
+            reply = create()
+        except Exception as error:
+            if "Invalid model version source" not in str(error):
+                raise
+            _asking_for_models.add(client)
+    created = version_from(reply or create(model_id=model_id), ())
     return replace(created, tags={**tags, **created.tags})  # Some hosts reply without them.
 
 

@@ -5,7 +5,6 @@ from ._capabilities import attempting as attempting
 from ._capabilities import supports as supports
 from ._client import connect as connect
 from ._client import every_page as every_page
-from ._client import is_one_store as is_one_store
 from ._descriptions import PART_PREFIX as PART_PREFIX
 from ._descriptions import describe_run as describe_run
 from ._descriptions import parts_in as parts_in
@@ -19,6 +18,7 @@ from ._logged_models import MODEL_METRICS as MODEL_METRICS
 from ._logged_models import delete_logged_model as delete_logged_model
 from ._logged_models import find_logged_model as find_logged_model
 from ._logged_models import finish_logged_model as finish_logged_model
+from ._logged_models import is_in_served_file_store as is_in_served_file_store
 from ._logged_models import log_model_metrics as log_model_metrics
 from ._logged_models import logged_model_id as logged_model_id
 from ._logged_models import logged_paths as logged_paths

@@ -87,11 +87,6 @@ def _create_sqlite_store(file: Path) -> None:
             os.link(draft, file)
 
 
-def is_one_store(client: "MlflowClient") -> bool:
-    """Whether the registry is in the same store as the runs."""
-    return bool(client._registry_uri == client.tracking_uri)  # noqa: SLF001
-
-
 def every_page(search: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
     token = None
     while True:

@@ -85,6 +85,14 @@ def finish_logged_model(client: "MlflowClient", model: Any, step: int) -> None:
     client.finalize_logged_model(model.model_id, "READY")
 
 
+def is_in_served_file_store(client: "MlflowClient", model_id: str) -> bool:
+    """No server says what its store is. A database counts its experiments; files get random ids."""
+    if not client.tracking_uri.startswith("http"):
+        return False
+    experiment = client.get_logged_model(model_id).experiment_id
+    return bool(experiment == "0" or len(experiment) > 9)  # Any store may have the default one.
+
+
 def log_model_metrics(
     client: "MlflowClient",
     model_id: str,

@@ -9,9 +9,10 @@ from click.testing import CliRunner
 from rl_tracking import NotFoundError, load_checkpoint, promote
 from rl_tracking.registry._folded_tags import folded, unfolded
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.store import logged_model_id
+from rl_tracking.store import connect, logged_model_id
 from tests.support.journals import send
 from tests.support.proxy import LOSE_REPLY, Reply
+from tests.support.servers import mlflow_server
 from tests.support.sweeps import finish, open_tracker, report_scores, runs, trial, warnings, weights
 
 JOURNALS = Path("journals")
@@ -101,3 +102,29 @@ def test_folding_keeps_every_tag_within_the_limit():
     assert max(map(len, stored.values())) <= 5000
     assert folded(tags, tags) == tags  # As an earlier version has them
     assert unfolded({"rl_tracking_details": "edited", "score": "1"}) == {"score": "1"}
+
+
+def check_a_sweep_on_files(uri, name, caplog):
+    sweep(uri, name)
+    assert not warnings(caplog)
+    promote(name, "Production", version=2, tracking_uri=uri)
+    assert [each.stage for each in read_versions(connect(uri), name)] == ["Production", "Staging"]
+    assert weights(f"models:/{name}/Staging", uri)["score"] == 3
+
+
+@pytest.mark.oldest
+def test_a_file_store_that_is_also_the_global_one_moves_stages(caplog, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := Path("mlruns").absolute().as_uri())
+    check_a_sweep_on_files(uri, "toy", caplog)
+
+
+@pytest.mark.slow
+@pytest.mark.oldest
+def test_a_server_with_a_file_store_moves_stages_wherever_its_artifacts_are(tmp_path, caplog):
+    allowed = {"MLFLOW_ALLOW_FILE_STORE": "true"}
+    with mlflow_server(tmp_path, tmp_path / "mlruns", env=allowed) as url:
+        check_a_sweep_on_files(url, "served", caplog)
+        assert [model.metrics[0].value for model in models(connect(url), "served")] == [3, 2]
+        connect(url).create_experiment("local", str(tmp_path / "artifacts"))
+        check_a_sweep_on_files(url, "local", caplog)
