@@ -20,6 +20,7 @@ from rl_tracking.media._items import VIDEO_SUFFIXES, Item, Kind
 from rl_tracking.rllib import encode_video, has_encoder
 
 _FRAMES_PER_S = 20  # As in Ray's TensorBoard logger
+_OWN_FILES = frozenset({"config.json", "packages.txt", "error.txt"})
 _THUMBNAIL = 256, 256
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff", ".pdf")
 _FIGURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")
@@ -37,14 +38,14 @@ class Encoded:
     notice: str = ""
 
 
-def _as_bytes(pixels: Any) -> Any:
-    """Values from 0 to 255. Floats up to 1 are shares, and what is out of range is stretched."""
+def _as_bytes(pixels: Any, *, is_map: bool = False) -> Any:
+    """Values from 0 to 255. Those up to 1 are shares. A map, or what does not fit, is stretched."""
     if pixels.dtype == np.uint8:
         return pixels
     values = pixels.astype(np.float32)
     finite = values[np.isfinite(values)]
     low, high = (finite.min(), finite.max()) if finite.size else (0, 1)
-    if low >= 0 and high <= 255:
+    if low >= 0 and high <= (1 if is_map else 255):
         low, high = 0, 1 if high <= 1 else 255
     scaled = (values - low) * (255 / ((high - low) or 1))
     return np.nan_to_num(scaled, posinf=255, neginf=0).clip(0, 255).round().astype(np.uint8)
@@ -105,7 +106,7 @@ def _image_series(image: Any, item: Item, step: int) -> Encoded:
 
 
 def _encode_image(item: Item, step: int) -> Encoded:
-    pixels = _as_bytes(_channels_last(item.value))
+    pixels = _as_bytes(_channels_last(item.value), is_map=item.value.ndim == 2)
     image = _image(_tiled(pixels) if pixels.ndim == 4 else pixels)
     encoded = _image_series(image, item, step)
     if item.suffix.lower() in _IMAGE_SUFFIXES:
@@ -153,6 +154,26 @@ def _encode_table(item: Item) -> Encoded:
 
 
 def encode(item: Item, step: int) -> Encoded:
+    """An item's files, with a notice if one is not where its name said."""
+    wanted = item.name + item.suffix
+    try:
+        encoded = _encode(item, step)
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}"
+        return Encoded(notice=f"The artifact {wanted!r} is left out: {reason}.")
+    if item.suffix and wanted not in encoded.files:
+        kept = next(iter(encoded.files))
+        encoded.notice = (
+            f"The artifact {wanted!r} is saved as {kept!r}: its suffix does not fit its value. For "
+            "another format, save it yourself and log the path."
+        )
+    for own in _OWN_FILES.intersection(encoded.files):
+        encoded.files[f"logged/{own}"] = encoded.files.pop(own)
+        encoded.notice = f"The artifact {own!r} is in 'logged/': the run has a file of that name."
+    return encoded
+
+
+def _encode(item: Item, step: int) -> Encoded:
     match item.kind:
         case Kind.IMAGE:
             return _encode_image(item, step)

@@ -7,7 +7,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from rl_tracking.results import is_a, is_picture, is_pixels, is_table, safe_part
 
 LARGEST_ITEM = 100 * 10**6  # In bytes, before encoding
 VIDEO_SUFFIXES = (".mp4", ".gif")
+_NUMBER_SUFFIXES = (".npy", ".csv", ".json", ".pt", ".pth")
 _MOST_OF_A_LIST = 16
 _SUFFIX = re.compile(r"(?s)(.*?[^/])(\.[A-Za-z][A-Za-z\d]{0,9})?")
 
@@ -84,7 +85,8 @@ def _pickled_figure(figure: Any) -> bytes:
     # A figure that pyplot knows would open a window where it is unpickled.
     manager, figure.canvas.manager = figure.canvas.manager, None
     try:
-        pickled: bytes = cloudpickle.dumps(figure)
+        # Ray delivers arrays read-only, and protocol 5 would keep them so. Drawing writes to them.
+        pickled: bytes = cloudpickle.dumps(figure, protocol=4)
     finally:
         figure.canvas.manager = manager
     return pickled
@@ -93,6 +95,24 @@ def _pickled_figure(figure: Any) -> bytes:
 def _files(name: str, suffix: str, content: bytes | bytearray | str) -> Item:
     data = storable(content).encode() if isinstance(content, str) else bytes(content)
     return Item(Kind.FILES, {name + suffix: data}, name, size=_require_room(len(data)))
+
+
+def _numbers(name: str, suffix: str, value: Any) -> Item:
+    """An array or a tensor as a file that keeps its values."""
+    _require_room(value.nbytes)
+    file = io.BytesIO()
+    array = _from_tensor(value) if hasattr(value, "detach") else np.asarray(value)
+    if suffix.lower() == ".json":
+        return _files(name, suffix, json.dumps(array.tolist(), default=str))
+    if suffix.lower() == ".npy":
+        np.save(file, array, allow_pickle=False)
+    elif suffix.lower() == ".csv":
+        np.savetxt(file, array, "%s", ",")
+    else:
+        import torch
+
+        torch.save(torch.as_tensor(value).detach().cpu().clone(), file)
+    return _files(name, suffix, file.getvalue())
 
 
 def _from_disk(name: str, suffix: str, path: Path) -> Item:
@@ -113,12 +133,22 @@ def _from_disk(name: str, suffix: str, path: Path) -> Item:
 def _names_a_path(text: str) -> bool:
     """Whether text is meant as a path. A word such as "results" is not, though a folder has it."""
     # Unlike pathlib's, these take text that is too long for a path.
+    text = os.path.expanduser(text) if text.startswith("~/") else text  # noqa: PTH111
     return os.path.isfile(text) or (os.sep in text[1:] and os.path.isdir(text))  # noqa: PTH112, PTH113
+
+
+def is_missing_path(value: Any) -> bool:
+    """Whether text looks like a file's path, and names none."""
+    is_like_one = isinstance(value, str) and re.fullmatch(r"[\w.~/-]*/[\w.-]+\.[a-z]\w{1,4}", value)
+    return bool(is_like_one) and not _names_a_path(value)
 
 
 def _picture(name: str, suffix: str, value: Any) -> Item:
     if is_a(value, "plotly", "BaseFigure"):
-        return _files(name, ".html", value.to_html())
+        if suffix.lower() == ".json":
+            return _files(name, suffix, value.to_json())
+        # As in `mlflow.log_figure`. Plotly's script would add 5 MB to each.
+        return replace(_files(name, ".html", value.to_html(include_plotlyjs="cdn")), suffix=suffix)
     if is_a(value, "matplotlib", "Figure", "Axes"):
         pickled = _pickled_figure(value if hasattr(value, "savefig") else value.figure.figure)
         return Item(Kind.FIGURE, pickled, name, suffix, _require_room(len(pickled)))
@@ -143,7 +173,7 @@ def item_of(name: str, value: Any) -> Item:
     if isinstance(value, io.BytesIO | io.StringIO):
         value = value.getvalue()
     if isinstance(value, str | bytes | bytearray):
-        return _files(name, suffix or (".txt" if isinstance(value, str) else ""), value)
+        return _files(name, suffix or (".txt" if isinstance(value, str) else ".bin"), value)
     if _is_frames(value):
         return Item(Kind.VIDEO, (frames := _array(value))[None], name, suffix, frames.nbytes)
     if is_table(value) or is_a(value, "pandas", "Series"):
@@ -152,6 +182,8 @@ def item_of(name: str, value: Any) -> Item:
         return Item(Kind.TABLE, table.copy(), name, suffix, size)
     if is_picture(value):
         return _picture(name, suffix, value)
+    if suffix.lower() in _NUMBER_SUFFIXES and hasattr(value, "nbytes"):
+        return _numbers(name, suffix, value)
     if is_pixels(value) or len(getattr(value, "shape", ())) == 2:
         pixels = _array(value)
         pixels = pixels[None] if pixels.ndim == 4 and suffix.lower() in VIDEO_SUFFIXES else pixels

@@ -1,12 +1,13 @@
 """`log_artifact`, which may be called in any process of a trial."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.media import _mailbox as mailbox
-from rl_tracking.media._items import Item, Kind, item_of
+from rl_tracking.media._items import Item, Kind, is_missing_path, item_of
 from rl_tracking.rllib import is_driver
 
 open_loops: list[Callable[[Item], None]] = []  # This process's `start_run` blocks, innermost last
@@ -22,7 +23,7 @@ def log_artifact(name: str, value: Any) -> None:
 
     Args:
         name: A path inside the run, such as "plots/q_values". With a suffix, such as ".png" or
-            ".mp4", the file has exactly this name, and a later call replaces it.
+            ".npy", the file has exactly this name, and a later call replaces it.
         value: An array, a PIL image, a Matplotlib or Plotly figure, a list of frames, a DataFrame,
             text, bytes, a dict, or the path of a file or folder. At most 100 MB before encoding.
     """
@@ -33,6 +34,9 @@ def log_artifact(name: str, value: Any) -> None:
                 "MLflowRLCallback, or in a start_run block.",
                 "no run",
             )
+        elif is_missing_path(value):
+            where = Path(value).absolute()
+            tell_the_user(f"The artifact {name!r} is only text: there is no file {where}.", "text")
     except Exception as error:
         reason = error if isinstance(error, ArgumentError) else f"{type(error).__name__}: {error}"
         tell_the_user(f"The artifact {name!r} is left out: {reason}.", str(reason)[:12])

@@ -65,6 +65,40 @@ def test_a_value_is_copied_before_the_caller_changes_it():
     assert not plt.get_fignums()
 
 
+def test_a_map_of_values_is_stretched():
+    assert picture(np.array([[0.0, 1.0], [4.0, 5.0]])).tolist() == [[0, 51], [204, 255]]
+
+
+def test_a_suffix_keeps_the_numbers_or_says_that_it_cannot():
+    import torch
+
+    values = np.array([[0.25, -3.0], [1e-9, 7.0]])
+    readers = {
+        "q.npy": np.load,
+        "q.pt": torch.load,
+        "q.json": json.load,
+        "q.csv": lambda file: np.loadtxt(file, delimiter=","),
+    }
+    for name, read in readers.items():
+        assert np.array_equal(read(io.BytesIO(files(name, values)[name])), values)
+    assert len(np.load(io.BytesIO(files("q.npy", torch.ones(3))["q.npy"]))) == 3
+    assert "its suffix does not fit" in encode(item_of("q.h5", values), 0).notice
+    assert not encode(item_of("q.png", values), 0).notice
+
+
+def test_a_file_of_the_run_is_not_replaced():
+    encoded = encode(item_of("config.json", {"mine": 1}), 0)
+    assert list(encoded.files) == ["logged/config.json"] and "logged/" in encoded.notice
+
+
+def test_text_that_looks_like_a_missing_file_is_kept_with_a_notice(monkeypatch):
+    monkeypatch.setattr(_logging, "open_loops", [(items := []).append])
+    for text in ("out/nope.csv", "see out/nope.csv", "https://example.com/a.html", "1/2.5"):
+        log_artifact("a", text)
+    (notice,) = (item.value for item in items if not item.name)
+    assert "there is no file" in notice and len(items) == 5
+
+
 def test_videos_play_with_or_without_an_encoder(monkeypatch):
     import imageio.v2 as imageio
 

@@ -25,8 +25,9 @@ def artist(config):
     if config["name"] == "fails":
         log_artifact("last_word", "the state before the crash")
         raise ValueError("bad shape\n[[1 2]\n [3 4]]")
-    ballast = np.ones(300_000_000 // 8)
+    sys.ballast = ballast = np.ones(300_000_000 // 8)  # The first sample may come after the end.
     figure = Figure(figsize=(2, 1), dpi=50)
+    figure.subplots().plot([1, 2])
     for iteration in (1, 2, 3):
         until = time.process_time() + 0.1
         while time.process_time() < until:

@@ -10,7 +10,6 @@ from rl_tracking import load_checkpoint
 from rl_tracking._notices import Notices
 from rl_tracking._recording import Recording
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.store import repository
 from rl_tracking.tracker._objective import TuneObjective
 from rl_tracking.tracker._options import checked_options
 from rl_tracking.tracker._state import SweepState
@@ -122,6 +121,8 @@ def files_under(client, run, path=None):
 
 def snapshot(client, experiment):
     """All that MLflow holds of a sweep, without ids and times. Twins show as extra entries."""
+    from rl_tracking.store import repository  # It imports MLflow, which some tests rule out.
+
     experiment_id = client.get_experiment_by_name(experiment).experiment_id
     return {
         "runs": sorted(
