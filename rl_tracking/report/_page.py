@@ -219,7 +219,7 @@ def _checkpoint_sections(client: "MlflowClient", trials: Sequence[Trial]) -> Ite
             "Checkpoints" if len(models) == 1 else f"Checkpoints of {name}",
             f"Versions of the model {name}, best first. A score that won a comparison tends to be "
             "too high, so among versions that were evaluated again together, that result decides.",
-            table=tables.leaderboard(versions),
+            table=tables.leaderboard(versions, trials),
         )
 
 

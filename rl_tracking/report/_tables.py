@@ -167,7 +167,7 @@ def shorter(study: Study) -> Table:
     )
 
 
-def leaderboard(versions: Sequence[Version]) -> Table:
+def leaderboard(versions: Sequence[Version], trials: Sequence[Trial]) -> Table:
     def column(heading: str, sources: Sequence[Any], field: str, varied: bool = False) -> Column:
         """One field of each source, which may be None. With `varied`, only if they differ."""
         values = [source and getattr(source, field) for source in sources]
@@ -182,6 +182,7 @@ def leaderboard(versions: Sequence[Version]) -> Table:
     scores = [version.tagged_score for version in versions]
     objectives = [Objective.from_tags(version.tags) for version in versions]
     again = [Remeasurement.from_tags(version.tags) for version in versions]
+    names = {trial.run_id: trial.name for trial in trials if trial.has_our_name}
     stages = [", ".join(version.aliases) or version.stage or "" for version in versions]
     return Table(
         Column("Version", [str(version.number) for version in versions], True),
@@ -201,6 +202,7 @@ def leaderboard(versions: Sequence[Version]) -> Table:
         counts("Iteration", "training_iteration"),
         counts("Env steps", "env_steps"),
         Column("Trial", [version.tags.get("trial_id", "") for version in versions]),
+        Column("Run", [brief(names.get(version.run_id or "", "")) for version in versions]),
         main=(0, 1, 2, 9),
         pinned=[place for place, stage in enumerate(stages) if stage],
     )

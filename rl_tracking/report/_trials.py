@@ -60,8 +60,13 @@ class Trial:
 
     def as_tune_named(self) -> "Trial":
         """The trial under Tune's name, unless someone has renamed its run."""
-        is_our_name = re.search(r" #\w+$", self.name)
-        return replace(self, name=self.tags.get("trial_name", self.name)) if is_our_name else self
+        name = self.tags.get("trial_name", self.name) if self.has_our_name else self.name
+        return replace(self, name=name)
+
+    @property
+    def has_our_name(self) -> bool:
+        """Whether its run is named by its searched values."""
+        return bool(re.search(r" #\w+$", self.name))
 
     @property
     def id(self) -> str:

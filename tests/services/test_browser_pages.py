@@ -63,15 +63,13 @@ def test_mlflows_ui_shows_a_sweep_with_no_set_up(grid, page, tmp_path):
         assert HOSTILE in page.get_by_text("Settings:").inner_text()
         wait_until(page, "img[src*=learning_curves]", "e.naturalWidth > 500")
 
-        for address, curves in ((compare, 6), (pool, 2)):
+        for address, curves in ((compare, 6), (pool, 2 + 2)):  # A pooled curve has a band.
             page.goto(address)
             first_chart = page.locator(".js-plotly-plot").first
             expect(first_chart.locator(".scatter:has(.point)")).to_have_count(
                 curves, timeout=60_000
             )
-            assert (
-                "Learning curves" in page.get_by_text(re.compile(r" \(\d+\)$")).first.inner_text()
-            )
+            assert page.get_by_text("1. Learning curves").first.bounding_box()["y"] < 500
             page.goto("about:blank")
 
         page.goto(f"{experiment}/models")

@@ -134,7 +134,7 @@ def test_ppo_on_two_nodes_with_everything_remote(uri, s3):
     assert [version.score for version in versions] == [evaluations[i - 1][1] for i in iterations]
     winner = client.get_model_version_by_alias("CartPole-v1", "staging")
     assert f"is version {winner.version} " in staged and "eval_mean" in winner.tags
-    stored = [path for path in s3_files(s3, "artifacts") if run.info.run_id in path]
+    stored = s3_files(s3, f"artifacts/{run.info.experiment_id}/models")
     assert sum(path.endswith("MLmodel") for path in stored) == 2
     for path in s3_files(s3, "tune/two-nodes"):
         assert PASSWORD.encode() not in s3.filesystem.open_input_stream(path).read()
