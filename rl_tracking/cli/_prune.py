@@ -49,6 +49,11 @@ def _table(fates: "list[Fate]") -> "pd.DataFrame":
     metavar="DAYS",
     help="Delete only versions of this age.",
 )
+@click.option(
+    "--outgrown",
+    is_flag=True,
+    help="Also delete versions that held a stage only until their own sweep did better.",
+)
 @click.option("--yes", "-y", is_flag=True, help="Delete without asking.")
 @click.option("--dry-run", is_flag=True, help="Only show what would be deleted.")
 @json_option
@@ -57,6 +62,7 @@ def command(
     name: str,
     keep: int,
     older_than: float,
+    outgrown: bool,
     yes: bool,
     dry_run: bool,
     as_json: bool,
@@ -68,17 +74,19 @@ def command(
     It shows each version's fate, and asks before it deletes. Whatever holds or held a stage, or
     was copied, stays.
     """
-    from rl_tracking.registry import plan_pruning, prune
+    from rl_tracking.registry import OUTGROWN, plan_pruning, prune
     from rl_tracking.store import connect
 
     def say(line: str) -> None:
         click.echo(printable_line(masked(line)), err=as_json)
 
     client = connect(tracking_uri, registry_uri)
-    fates = plan_pruning(client, name, keep, older_than)
+    fates = plan_pruning(client, name, keep, older_than, outgrown=outgrown)
     print_table(_table(fates) if as_json else _table(fates).dropna(axis=1, how="all"), as_json)
     doomed = [fate.version for fate in fates if not fate.why_it_stays]
     what = f"{len(doomed)} of the {len(fates)} versions of {name}, with their files"
+    if passing := sum(OUTGROWN in (fate.why_it_stays or "") for fate in fates):
+        say(f"{passing} held a stage only{OUTGROWN}. --outgrown stops sparing them for that.")
     if not doomed:
         say(f"There is nothing to delete in {name}.")
     elif dry_run or not (yes or (sys.stdin.isatty() and _agrees(what))):

@@ -1,6 +1,7 @@
 """rl-tracking status"""
 
 import json
+import re
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +25,8 @@ def command(folder: Path | None, as_json: bool) -> None:
 
     from rl_tracking.delivery import default_root, find_journals, status_of
 
-    if folder and not folder.is_dir() and not folder.parent.is_dir():
+    # A journal's own folder goes when all is sent.
+    if folder and not folder.is_dir() and not re.fullmatch(r"[0-9a-f]{24}\S*", folder.name):
         raise NotFoundError(f"There is no folder {folder}. Name the sweep's journal_dir.")
     folder, found = folder or default_root(), []
     for journal in find_journals(folder):
@@ -37,7 +39,8 @@ def command(folder: Path | None, as_json: bool) -> None:
         click.echo(printable_line(f"Nothing waits: there is no journal in {folder}."))
     for each in found:
         lines = [
-            f"{each.sweep or 'A run'} ({each.state}): {each.events:,} events wait, "
+            f"{each.sweep or each.experiment or 'A run'} ({each.state}): {each.events:,} "
+            f"{'event waits' if each.events == 1 else 'events wait'}, "
             f"{each.checkpoints} of them checkpoints, in {decimal(each.bytes)}",
             f"  Journal: {each.folder}",
             *([f"  For: {each.experiment} in {each.destination}"] if each.destination else []),

@@ -24,6 +24,7 @@ _NETWORK_ERRORS = {
     *("TransportError", "gaierror"),
 }
 _NETWORK_ERRNOS = {errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ESTALE}
+_NO_CONNECTION = re.compile(r"Failed to establish a new connection: \[\w+ -?\d+\] ([\w ]+)")
 _BUSY_CODES = ("REQUEST_LIMIT_EXCEEDED", "TEMPORARILY_UNAVAILABLE")
 # MLflow reports most of its database's troubles as BAD_REQUEST, these passing ones among them.
 _BUSY_DATABASE = re.compile(
@@ -115,7 +116,8 @@ def is_about_credentials(error: BaseException) -> bool:
 
 def explain(error: BaseException) -> str:
     """The error's own message as a sentence, and the fix where the message names none."""
-    text = masked(str(error).strip() or repr(error))[:_LONGEST_MESSAGE]
+    text = masked(str(error).strip() or repr(error))
+    text = (found[1] if (found := _NO_CONNECTION.search(text)) else text)[:_LONGEST_MESSAGE]
     fixes = [fix for sign, fix in _FIXES.items() if sign in text and _status(error) < 400]
     fixes += [CREDENTIALS] if is_about_credentials(error) else []
     return " ".join([text.removesuffix(".") + ".", *fixes])

@@ -28,6 +28,7 @@ from ._names import safe_model_name as safe_model_name
 from ._offers import Offer as Offer
 from ._offers import displaced_by as displaced_by
 from ._offers import offer_stage as offer_stage
+from ._pruning import OUTGROWN as OUTGROWN
 from ._pruning import Fate as Fate
 from ._pruning import plan_pruning as plan_pruning
 from ._pruning import prune as prune

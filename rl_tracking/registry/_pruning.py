@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from rl_tracking.registry._descriptions import best_by_run, describe_or_warn, name_best_version
 from rl_tracking.registry._history import moves_of
-from rl_tracking.registry._ranking import ranked_groups
+from rl_tracking.registry._ranking import best_first, ranked_groups
 from rl_tracking.registry._retention import delete_unshared_files, delete_version, files_are_shared
 from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, read_versions
 from rl_tracking.scores import Tag
@@ -16,6 +16,7 @@ from rl_tracking.store import KEY_TAG, PARENT_TAG, Feature, error_code, supports
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+OUTGROWN = " until its sweep did better"
 _DAY_MS = 86_400_000
 
 
@@ -28,7 +29,7 @@ class Fate:
 
 
 def plan_pruning(
-    client: "MlflowClient", name: str, keep: int, older_than_days: float
+    client: "MlflowClient", name: str, keep: int, older_than_days: float, *, outgrown: bool = False
 ) -> list[Fate]:
     """Each version's fate, oldest first. This changes nothing."""
     versions = read_versions(client, name)
@@ -38,13 +39,16 @@ def plan_pruning(
     }
     leading |= {version.number: "among the newest without a score" for version in unscored[:keep]}
     held = {n: move.stage for move in moves_of(versions) for n in (move.previous, move.version)}
+    passing = _passing_holders(versions)
     newest_ms = time.time() * 1000 - older_than_days * _DAY_MS
 
     def why_it_stays(version: Version) -> str | None:
         if version.aliases or version.stage not in (None, "Archived"):
             return f"holds {', '.join(version.aliases) or version.stage}"
-        if version.number in held or version.stage:
-            return f"held {held.get(version.number, 'a stage')}"
+        had_stage = version.number in held or version.stage
+        if had_stage and not (outgrown and version.number in passing):
+            until = OUTGROWN * (version.number in passing)
+            return f"held {held.get(version.number, 'a stage')}{until}"
         if KEEP_TAG in version.tags:
             return f"has the tag {KEEP_TAG}"
         if version.number in leading:
@@ -60,6 +64,19 @@ def plan_pruning(
     return [Fate(version, why_it_stays(version)) for version in versions]
 
 
+def _passing_holders(versions: Sequence[Version]) -> set[int]:
+    """The versions that only their own sweep has staged, and then replaced."""
+    sweeps = {version.number: version.tags.get(Tag.RANKING) for version in versions}
+    winners = {sweeps[version.number]: version.number for version in reversed(best_first(versions))}
+    lasting: set[int | None] = set(winners.values())
+    for move in moves_of(versions):
+        if move.action != "sweep":
+            lasting |= {move.previous, move.version}
+        elif move.previous and sweeps.get(move.previous) != sweeps.get(move.version):
+            lasting.add(move.previous)
+    return {number for number, sweep in sweeps.items() if sweep and number not in lasting}
+
+
 def prune(
     client: "MlflowClient", doomed: Sequence[Version]
 ) -> Iterator[tuple[Version, str | None]]:
@@ -69,7 +86,9 @@ def prune(
         for version in doomed:
             # The plan may have waited for an answer.
             now = find_version(client, version.name, version.number)
-            is_used = now and (moves_of([now]) or files_are_shared(client, now))
+            is_used = now and (
+                moves_of([now]) != moves_of([version]) or files_are_shared(client, now)
+            )
             if is_used or not delete_version(client, version.name, version.number):
                 yield version, "it stays, since it has just been staged or copied"
             else:

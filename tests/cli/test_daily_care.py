@@ -35,6 +35,8 @@ def status():
 
 
 def test_status_follows_a_journal_from_training_to_its_end(proxy, name):
+    assert "There is no folder" in cli("status", JOURNALS, code=1).output
+    JOURNALS.mkdir()
     assert "Nothing waits" in cli("status", JOURNALS).output
     tracker = open_tracker(proxy.url, experiment_name=name, metric="score", keep_top_k=2)
     report_scores(tracker, [1, 2, 3])
@@ -104,6 +106,21 @@ def test_prune_shows_first_and_spares_what_was_staged_copied_or_not_ours(store, 
     ]
     assert sum("versions/3?" in note for note in notes) == 2
     assert not any(f"versions/{number}?" in note for note in notes for number in (7, 8))
+
+
+def test_prune_spares_a_sweeps_passing_holders_unless_told(store, client):
+    for values in ([1, 2, 3], [4, 5]):
+        tracker = open_tracker(store, experiment_name="toy", metric="score")
+        for iteration, value in enumerate(values, 1):
+            report_scores(tracker, [value], first_iteration=iteration)
+            send(JOURNALS)
+        finish(tracker)
+        send(JOURNALS)
+    prune = "prune", "toy", "--keep", 1, "--yes", "--tracking-uri", store
+    assert "--outgrown" in cli(*prune).output
+    assert scores(client) == [1, 2, 3, 4, 5]
+    cli(*prune, "--outgrown")
+    assert scores(client) == [3, 5]
 
 
 def test_a_name_cannot_steer_the_terminal(store, client):
