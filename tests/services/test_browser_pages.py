@@ -73,7 +73,10 @@ def test_mlflows_ui_shows_a_sweep_with_no_set_up(grid, page, tmp_path):
             page.goto("about:blank")
 
         page.goto(f"{experiment}/models")
-        page.get_by_role("link", name=re.compile("iteration_000004")).wait_for()
+        models = client.search_logged_models([best.info.experiment_id])
+        assert len(models) > 1
+        for model in models:
+            page.get_by_role("link", name=model.name, exact=True).wait_for()
 
         page.goto(f"{experiment}/runs/{best.info.run_id}/artifacts/videos/clip.mp4")
         wait_until(page, "video", "e.videoWidth === 64 && e.duration > 0.5")
