@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import requests
 import yaml
+from mlflow import MlflowClient
 
 from rl_tracking import export_policy, load_model, log_model, save_model
 from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
@@ -103,7 +104,8 @@ def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tm
     diary, _ = train_and_watch(CASES["lstm"](), tmp_path / "lstm")
     log_model(tmp_path / "lstm", registered_model_name="arm", tracking_uri=store)
     export = export_policy("models:/arm/1", "arm.onnx", register=True, tracking_uri=store)
-    (card,) = tmp_path.glob("mlruns/**/onnx/*/MLmodel")
+    location = MlflowClient(store).get_model_version_download_uri("arm-onnx", "1")
+    card = Path(location.removeprefix("file://"), "MLmodel")
     assert set(yaml.safe_load(card.read_text())["flavors"]) == {"onnx", "python_function"}
     needs = {line.split("==")[0] for line in (card.parent / "requirements.txt").read_text().split()}
     assert needs == {"mlflow", "onnx", "onnxruntime"}
