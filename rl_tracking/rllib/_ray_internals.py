@@ -24,9 +24,10 @@ def call_in_trial(trial: Any, function: Callable[[Any], Any]) -> "Future[Any]":
 def after_results_and_stop(function: Callable[[], None]) -> None:
     """Call a function whenever a trainable of this process makes a result, and as it stops.
 
-    It goes on Ray's base class, since a checkpoint may pickle the user's class or its instance.
+    It goes on a helper that the trainable asks at those times. A checkpoint may pickle the
+    trainable or its class, and Ray gives an actor's class its own copies of inherited methods.
     """
-    from ray.tune import Trainable
+    from ray.tune.utils.util import UtilMonitor
 
     def followed(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
@@ -36,9 +37,9 @@ def after_results_and_stop(function: Callable[[], None]) -> None:
 
         return call
 
-    for name in ("get_auto_filled_metrics", "_close_logfiles"):
-        if method := getattr(Trainable, name, None):
-            setattr(Trainable, name, followed(method))
+    for name in ("get_data", "is_alive"):
+        if method := getattr(UtilMonitor, name, None):
+            setattr(UtilMonitor, name, followed(method))
 
 
 def worker_logs() -> dict[str, str]:

@@ -10,7 +10,7 @@ from ray import tune
 from rl_tracking import ArgumentError, MLflowRLCallback, NotFoundError, find_run, start_run
 from rl_tracking.media import _mailbox
 from tests.support.journals import send
-from tests.support.media_trials import Reused, artist
+from tests.support.media_trials import Reused, artist, open_a_stray_run
 from tests.support.sweeps import files_under, runs, tuner, warnings
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -83,6 +83,7 @@ def test_a_functions_media_load_output_and_files_are_on_its_run(store, client, c
 
 
 @pytest.mark.slow
+@pytest.mark.oldest
 def test_a_reused_actor_keeps_its_trials_apart_and_a_stray_run_is_pointed_out(
     store, client, caplog
 ):
@@ -90,7 +91,9 @@ def test_a_reused_actor_keeps_its_trials_apart_and_a_stray_run_is_pointed_out(
     settings = tune.TuneConfig(
         reuse_actors=True, max_concurrent_trials=1, trial_name_creator=lambda t: t.config["name"]
     )
-    results = fit(Reused, space, store, settings)
+    saving = tune.CheckpointConfig(checkpoint_at_end=False)
+    results = fit(Reused, space, store, settings, checkpoint_config=saving)
+    assert not results.errors
     assert len({result.metrics["pid"] for result in results}) == 1
     assert [run.info.run_name for run in runs(client)] == ["first", "second", "last"]
     for run in runs(client):
@@ -100,6 +103,16 @@ def test_a_reused_actor_keeps_its_trials_apart_and_a_stray_run_is_pointed_out(
             f"stepping {name}"
         ]
         assert "system/memory_usage_megabytes" in run.data.metrics
+    assert sum("rl_tracking.log_artifact(name, value)" in each for each in warnings(caplog)) == 1
+
+
+@pytest.mark.slow
+def test_a_stray_run_after_a_functions_last_report_is_pointed_out(store, caplog):
+    def train(config):
+        tune.report({"score": 1})
+        open_a_stray_run(config)
+
+    assert not fit(train, {"store": store}, store).errors
     assert sum("rl_tracking.log_artifact(name, value)" in each for each in warnings(caplog)) == 1
 
 

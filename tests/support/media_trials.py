@@ -41,6 +41,13 @@ def artist(config):
     log_artifact("odd", object())
 
 
+def open_a_stray_run(config):
+    import mlflow
+
+    mlflow.set_tracking_uri(config["store"])
+    mlflow.log_text("lost", "note.txt")
+
+
 class Reused(tune.Trainable):
     """Logs its name at each stage of an actor's life."""
 
@@ -55,8 +62,5 @@ class Reused(tune.Trainable):
         print(f"stepping {self.config['name']}")
         log_artifact("stepped", self.config["name"])
         if self.config["name"] == "last":
-            import mlflow
-
-            mlflow.set_tracking_uri(self.config["store"])
-            mlflow.log_text("lost", "note.txt")
+            open_a_stray_run(self.config)
         return {"score": 1, "done": True}
