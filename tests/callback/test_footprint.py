@@ -12,6 +12,8 @@ from ray import tune
 from tests.support.sweeps import scores, tuner, warnings, weights
 from tests.support.trainables import Moody, Scripted
 
+pytestmark = pytest.mark.slow
+
 
 def on_disk():
     """The iterations that have a checkpoint."""
@@ -155,7 +157,6 @@ def test_a_class_that_cannot_load_is_retried_from_the_start(callback, fit, store
     assert weights("models:/toy/Staging", store)["score"] == 9
 
 
-@pytest.mark.slow
 def test_msgpack_checkpoints_are_not_asked_for(callback, fit, caplog):
     """Saving one patches msgpack in the trial's process, and the next result then crashes Tune."""
     from ray.rllib.algorithms.ppo import PPO

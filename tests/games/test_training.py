@@ -30,6 +30,8 @@ from tests.support.sweeps import (
     write_sweep,
 )
 
+pytestmark = pytest.mark.slow
+
 FROZEN = {"policies": {"main": None, "random": None}, "policies_to_train": ["main"]}
 
 
@@ -268,7 +270,6 @@ class TestPlayoffs:
         assert best.eval_metric == "match score" and best.eval_mean > 0.9
         assert "by match score" in capsys.readouterr().err
 
-    @pytest.mark.slow
     def test_a_second_sweep_of_pure_self_play_must_beat_the_holder(self, ray_session, store):
         for script, staged in (([0, 3, 1], 3), ([1, 0], 3)):
             config = game(Noughts, seated(red="main", blue="main"), None, {"main": 0})
@@ -288,7 +289,6 @@ class TestPlayoffs:
             7,
         )
 
-    @pytest.mark.slow
     def test_rllibs_rock_paper_scissors_is_ranked_by_the_learner(self, ray_session, store, caplog):
         specs = {"main": RLModuleSpec(), "beat_last": RLModuleSpec(BeatLastHeuristicRLM)}
         config = ppo(RockPaperScissors).training(
@@ -339,7 +339,6 @@ class TestPlayoffs:
         assert list_models("toy", tracking_uri=store).eval_mean[0] == 6
 
 
-@pytest.mark.slow
 def test_the_one_line_stages_the_strongest_of_a_tune_sweep(ray_session, store, unhurried_playoff):
     config = learning(game(Noughts), main=[0, 3, 1])
     config.evaluation(evaluation_interval=1, evaluation_duration=1)

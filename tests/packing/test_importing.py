@@ -23,7 +23,7 @@ from tests.support.acting_checkpoints import ppo
 from tests.support.sweeps import warnings
 
 ZEROS = np.zeros(2, np.float32)
-pytestmark = pytest.mark.usefixtures("local_worker")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("local_worker")]
 
 
 def action(policy):

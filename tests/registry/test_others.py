@@ -21,6 +21,8 @@ from tests.support.sweeps import (
     write_sweep,
 )
 
+pytestmark = pytest.mark.slow
+
 JOURNALS = Path("journals")
 
 

@@ -7,6 +7,8 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from rl_tracking import ArgumentError, instrument, shape_rewards
 from tests.support.known_envs import Bandit, Ledger, Team, sharing_a_module, tiny
 
+pytestmark = pytest.mark.slow
+
 ALGORITHMS = ["PPO", "APPO", "IMPALA", "DQN", "SAC"]
 
 

@@ -27,6 +27,8 @@ from tests.support.journals import send
 from tests.support.proxy import Reply
 from tests.support.sweeps import finish, open_tracker, runs, tuner, warnings
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = {"experiment_name": "toy", "journal_dir": "journals", "offline": True, "confirm": False}
 
 
@@ -91,7 +93,6 @@ class Counting(PPO):
         return result | {"weight": bias[0].item(), "rates": bias[1].item(), "score": self.config.lr}
 
 
-@pytest.mark.slow
 def test_a_sweep_starts_from_it_once_and_its_trials_need_no_mlflow(
     ray_session, store, client, tmp_path
 ):
