@@ -8,7 +8,7 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from rl_tracking.selection._gate import judge
-from rl_tracking.selection._intervals import estimate, paired_difference
+from rl_tracking.selection._intervals import paired_difference
 from tests.support.returns import ACROBOT, LATE, RETURNS, resampled_acrobot, select_row
 
 CANDIDATES, SELECTIONS, GATES = len(ACROBOT), 1000, 15_000
@@ -32,7 +32,7 @@ for budget in (500, 1000, 2000):
 
 for name, (draw, truth) in RETURNS.items():
     tables = (draw(random, (CANDIDATES, 1000)) for _ in range(SELECTIONS))
-    winners = (estimate(select_row(table).final_scores) for table in tables)
+    winners = (select_row(table).score for table in tables)
     covered = np.mean([low <= truth <= high for _, low, high in winners])
     false = promoted(*draw(random, (2, GATES, 100)))
     print(f"{name}, between equals: the interval covers {covered:.1%}, {false:.1%} are promoted")

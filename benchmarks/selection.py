@@ -1,14 +1,19 @@
 """How far the staged policy falls short of a sweep's truly best checkpoint.
 
-Usage: python benchmarks/selection.py TABLE.csv
+Usage: python benchmarks/selection.py TABLE.csv [--budget EPISODES]
 
 The table has a row for each checkpoint: `trial`, `iteration`, and then its return on each env
 seed. A row's mean is its truth. Each resampling scores every checkpoint on 5 seeds, as training
 would, and passes those scores through the product's own shortlist and playoff.
+
+Without --budget it reports the largest default budget, and then the smallest. A line of JSON
+follows each report.
 """
 
+import argparse
 import csv
 import json
+import math
 import sys
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -17,8 +22,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rl_tracking.selection import DEFAULT_BUDGET, Estimate, play_off, select, split_budget
-from rl_tracking.tracker import SHORTLIST_SIZE, Candidates, TrackingOptions
+from rl_tracking.playoff._candidates import SHORTLIST_SIZE, Candidates
+from rl_tracking.playoff._terms import DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET
+from rl_tracking.selection import Budget, Estimate, eliminate
+from rl_tracking.tracker import TrackingOptions
 
 RESAMPLINGS = 2000
 TRAINING_EPISODES = 5
@@ -48,7 +55,9 @@ def read(path: str) -> tuple[list[str], np.ndarray]:
     return list(table["trial"]), returns
 
 
-def confirmed(trials: list[str], scores: list[float], seen: Callable) -> tuple[int, Estimate]:
+def confirmed(
+    trials: list[str], scores: list[float], seen: Callable, budget: int
+) -> tuple[int, Estimate]:
     """The winner's row and its score. `seen` gives a row's returns in some episodes."""
     candidates = Candidates(SHORTLIST_SIZE, TrackingOptions().keep_top_k)
     for row, (trial, score) in enumerate(zip(trials, scores, strict=True)):
@@ -61,28 +70,30 @@ def confirmed(trials: list[str], scores: list[float], seen: Callable) -> tuple[i
         return {index: seen(rows[index], episodes) for index in indexes}
 
     by_need = list(map(field.index, candidates.by_need()))
-    standings = play_off(play, by_need, DEFAULT_BUDGET, worst=candidates.worst)
+    terms = {"by_need": by_need, "worst": candidates.worst}
+    standings = eliminate(play, len(field), Budget(budget, has_spare=True), **terms)
     winner = rows[standings.order[0]]
     return winner, standings.score
 
 
-def halved(scores: np.ndarray, seen: Callable) -> tuple[int, float]:
-    """The peer: `select_best` on the highest scores, with the same budget."""
-    rows = np.argsort(-scores, kind="stable")[:SHORTLIST_SIZE]
+def halved(scores: np.ndarray, seen: Callable, budget: int) -> tuple[int, float]:
+    """The peer: successive halving of the highest scores, with the same budget."""
+    rows = list(np.argsort(-scores, kind="stable")[:SHORTLIST_SIZE])
+    final, played = min(budget // 5, 200), 0
+    a_round = (budget - final) // max(1, math.ceil(math.log2(len(rows))))
+    while len(rows) > 1:
+        played += max(1, a_round // len(rows))
+        rows.sort(key=lambda row: -seen(row, range(played)).mean())
+        del rows[math.ceil(len(rows) / 2) :]
+    return rows[0], seen(rows[0], range(played, played + final)).mean()
 
-    def play(indexes, episodes):
-        return {index: seen(rows[index], episodes) for index in indexes}
 
-    selection = select(play, len(rows), *split_budget(DEFAULT_BUDGET, len(rows), None))
-    return rows[selection.order[0]], selection.final_scores.mean()
-
-
-def resample(trials: list[str], returns: np.ndarray, seed: int) -> list[float]:
+def resample(trials: list[str], returns: np.ndarray, budget: int, seed: int) -> list[float]:
     """For each rule its shortfall and the error of the score that it shows; then the coverage."""
     random, truth = np.random.default_rng(seed), returns.mean(axis=1)
     drawn = random.integers(returns.shape[1], size=(len(returns), TRAINING_EPISODES))
     scores = np.take_along_axis(returns, drawn, axis=1).mean(axis=1)
-    shared = random.integers(returns.shape[1], size=2 * DEFAULT_BUDGET)
+    shared = random.integers(returns.shape[1], size=2 * budget)
 
     highest = int(scores.argmax())
     last = max({trial: row for row, trial in enumerate(trials)}.values(), key=scores.__getitem__)
@@ -90,9 +101,9 @@ def resample(trials: list[str], returns: np.ndarray, seed: int) -> list[float]:
     def seen(row, numbers):
         return returns[row, shared[numbers]]
 
-    winner, shown = confirmed(trials, scores.tolist(), seen)
+    winner, shown = confirmed(trials, scores.tolist(), seen, budget)
     picks = [(row, scores[row]) for row in (highest, last)]
-    picks += [halved(scores, seen), (winner, shown.mean)]
+    picks += [halved(scores, seen, budget), (winner, shown.mean)]
     slack = 1e-9 * abs(truth[winner])  # A constant row's mean is rounded.
     return [
         *(
@@ -104,21 +115,36 @@ def resample(trials: list[str], returns: np.ndarray, seed: int) -> list[float]:
     ]
 
 
-def main(path: str) -> None:
+def report(trials: list[str], returns: np.ndarray, budget: int) -> None:
     with ProcessPoolExecutor() as pool:
-        one = partial(resample, *read(path))
+        one = partial(resample, trials, returns, budget)
         results = np.array(list(pool.map(one, range(RESAMPLINGS), chunksize=100)))
     means, errors = results.mean(axis=0), results.std(axis=0, ddof=1) / RESAMPLINGS**0.5
     cells = [f"{mean:.2f} +- {error:.2f}" for mean, error in zip(means, errors, strict=True)]
-    print(f"{RESAMPLINGS} resamplings, with standard errors")
+    print(f"A budget of {budget} episodes; {RESAMPLINGS} resamplings, with standard errors")
     print(f"{'':26}{'Shortfall':>18}{'Score too high by':>20}")
     for place, rule in enumerate(RULES):
         print(f"{rule:26}{cells[2 * place]:>18}{cells[2 * place + 1]:>20}")
     print(f"The winner's 95% interval held its mean in {means[-1]:.1%} +- {errors[-1]:.1%}")
     released, last, halving, ours = means[:-1:2]
-    figures = {"shortfall": ours, "shortfall_se": errors[-3], "coverage": means[-1]}
+    figures = {
+        "budget": budget,
+        "shortfall": ours,
+        "shortfall_se": errors[-3],
+        "coverage": means[-1],
+    }
     print(json.dumps(figures | {"released": released, "last": last, "halving": halving}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1]) if len(sys.argv) == 2 else sys.exit(__doc__)
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("table")
+    parser.add_argument("--budget", type=int)
+    arguments = parser.parse_args()
+    if arguments.budget is not None and arguments.budget < 100:
+        parser.error("--budget must be at least 100, for the halving to have its rounds")
+    table = read(arguments.table)
+    for budget in (
+        [arguments.budget] if arguments.budget else [LARGEST_DEFAULT_BUDGET, DEFAULT_BUDGET]
+    ):
+        report(*table, budget)

@@ -1,8 +1,9 @@
-"""Ctrl-C, while the driver waits for other processes."""
+"""Ctrl-C and SIGTERM, while the driver waits for other processes."""
 
 import signal
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -27,3 +28,23 @@ def interruptible() -> Iterator[None]:
     finally:
         if previous is not None:
             signal.signal(signal.SIGINT, previous)
+
+
+@contextmanager
+def terminable() -> Iterator[threading.Event]:
+    """Let SIGTERM unwind the block, and then do what it would have done. The event tells of it."""
+    received, previous = threading.Event(), None
+
+    def unwind(number: int, _: object) -> None:
+        received.set()
+        raise SystemExit(128 + number)
+
+    with suppress(ValueError):
+        previous = signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield received
+    finally:
+        if previous is not None:
+            signal.signal(signal.SIGTERM, previous)
+        if received.is_set():
+            signal.raise_signal(signal.SIGTERM)

@@ -7,24 +7,16 @@ from typing import ClassVar
 
 from rl_tracking._notices import Notices, say
 from rl_tracking._secrets import masked, secrets_in
-from rl_tracking._text import printable_line, storable
+from rl_tracking._text import storable
 from rl_tracking.delivery import (
     Journal,
     Session,
     Sweep,
     default_root,
-    no_playoff_cause,
     warn_of_no_model,
 )
 from rl_tracking.media import Inbox
-from rl_tracking.playoff import (
-    Ending,
-    Plan,
-    closing_lines,
-    hold_playoffs,
-    opening_line,
-    why_no_playoff,
-)
+from rl_tracking.playoff import Ending, Plan, conclude, opening_line, save_for_later
 from rl_tracking.results import PlainConfig
 from rl_tracking.store import PARENT_TAG, CannotRegisterError
 from rl_tracking.tracker import (
@@ -69,7 +61,7 @@ class Recording:
         is_live: bool = False,
         inbox: Inbox | None = None,
     ) -> None:
-        self._key, self._notices, self._options = state.key, notices, options
+        self._key, self._notices, self._state = state.key, notices, state
         record = _record_of(first, options, notices) if tags is None else Provenance(tags)
         # A second Ctrl-C skips Tune's last hook, so in a notebook the earlier fit may be open.
         if earlier := self._open.get(self._key):
@@ -103,7 +95,7 @@ class Recording:
         if is_live:
             with notices.guard("planning the playoff"):
                 say(opening_line(destination, self.journal.folder, offline=options.offline))
-                self._plan = Plan(
+                self._plan = Plan.for_a_sweep(
                     options, first, self.journal.folder, notices, is_plain_loop=name is None
                 )
         packs = is_live and options.keep_top_k != 0 and (options.save_code or options.code_paths)
@@ -118,7 +110,8 @@ class Recording:
             nesting={PARENT_TAG: user_run} if user_run else {},
             resumed=resumed,
             tunes=tunes,
-            shortlists=self._plan.shortlists if self._plan else None,
+            is_live=is_live,
+            shortlist_for=self._plan.shortlist_for(notices) if self._plan else None,
             packer=self._packer,
             inbox=inbox,
         )
@@ -150,17 +143,19 @@ class Recording:
             self._session.save_postponed()
             if not self._session.writer.postponed:
                 self.tracker.explain_the_registry(quiet)
-        endings = [
-            Ending(top, self._model_name(top.other_env)) for top in self.tracker.scored_rankings()
-        ]
-        try:
-            with self._notices.guard("holding the playoff"):
-                self._play_off(endings, status)
-        finally:
+        if (plan := self._plan) is None:
             with self._notices.guard("delivering to MLflow"):
                 self._session.close(quiet=quiet)
-        with self._notices.guard("summing up"):
-            self._sum_up(endings)
+            return
+        endings = []
+        with self._notices.guard("preparing the playoff"):
+            for top in self.tracker.scored_rankings():
+                # If there can be no model, a warning has said where its checkpoints can go.
+                model = None if self._why_no_model() else self._model_name(top.other_env)
+                endings.append(Ending(top, model))
+            plan.allow_for(self.tracker.elapsed())
+            save_for_later(plan, endings, self._state, self._sweep)
+        conclude(endings, status, plan, self._session, self._notices, quiet=quiet)
 
     def _model_name(self, other_env: str | None) -> str | None:
         """None if it is named after an experiment whose name only MLflow knows."""
@@ -172,32 +167,6 @@ class Recording:
 
     def _why_no_model(self) -> CannotRegisterError | None:
         return self._destination.host.registry.problem_with(self._model_name(None) or "NAME")
-
-    def _play_off(self, endings: list[Ending], status: str) -> None:
-        if (plan := self._plan) is None or plan.shortlists is None:
-            return
-        endings = [ending for ending in endings if ending.top.awaits_playoff]
-        try:
-            if status == "FINISHED":
-                hold_playoffs(endings, plan, self.tracker.elapsed(), self._session, self._notices)
-        finally:
-            if status == "FINISHED" or not plan.can_be_restored:
-                plan.remove_shortlists()
-        for ending in endings:
-            if line := why_no_playoff(ending, status, plan, self._options):
-                line = printable_line(masked(line, self._notices.secrets))
-                self._notices.warn(line, no_playoff_cause(ending.top.key))
-
-    def _sum_up(self, endings: list[Ending]) -> None:
-        holdings = {holding.other_env: holding for holding in self._session.holdings}
-        for ending in endings:
-            holding = holdings.get(ending.top.other_env)
-            if self._why_no_model():  # A warning has said where its checkpoints can go.
-                ending.model = None
-            for line in (
-                closing_lines(ending, holding, self._plan, self._options) if self._plan else ()
-            ):
-                say(masked(line, self._notices.secrets))
 
 
 def _record_of(first: TrialInfo, options: TrackingOptions, notices: Notices) -> Provenance:

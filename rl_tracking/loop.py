@@ -11,8 +11,8 @@ from typing import Any
 from rl_tracking._notices import Notices
 from rl_tracking._recording import Recording
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation import PlayoffTerms
 from rl_tracking.media import Inbox
+from rl_tracking.playoff import PlayoffTerms
 from rl_tracking.rllib import (
     actor_ids,
     attach_to_algorithm,

@@ -4,6 +4,7 @@ import os
 import shutil
 import sqlite3
 import uuid
+from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -53,24 +54,26 @@ def local_worker(monkeypatch):
     """The real worker in this process. Starting one on Ray takes far longer than its episodes."""
     from ray import cloudpickle
 
-    from rl_tracking.evaluation._worker import Worker
+    from rl_tracking.evaluation.workers._worker import Worker
 
     worker = Worker()
+    worker.ready()
 
-    def run(pool, jobs, jobs_left, deadline=math.inf):
-        for job in jobs:
-            while not job.settle(worker.play(cloudpickle.loads(cloudpickle.dumps(job.batch)))):
-                pass
+    def run(pool, lanes, workers, deadline=math.inf):
+        for job in chain(*lanes.values()):
+            batches = cloudpickle.loads(cloudpickle.dumps(job.batches))
+            job.settle(worker.play(batches, deadline - pool.stopwatch.now()))
 
     for pool in ("_pool.Pool", "_child.ChildPool"):
-        monkeypatch.setattr(f"rl_tracking.evaluation.{pool}.run", run)
-        monkeypatch.setattr(f"rl_tracking.evaluation.{pool}.start", lambda pool: None)
-
-
-@pytest.fixture
-def unhurried_playoff(monkeypatch):
-    """Beside other tests, starting workers can take all of the default 20 s."""
-    monkeypatch.setattr("rl_tracking.evaluation._playoff_terms._FEWEST_SECONDS", 120)
+        place = f"rl_tracking.evaluation.workers.{pool}"
+        monkeypatch.setattr(f"{place}.run", run)
+        for method in ("close_envs", "close"):
+            monkeypatch.setattr(f"{place}.{method}", lambda pool: worker.close_envs())
+        for method in ("require", "wait_for_a_worker"):
+            monkeypatch.setattr(f"{place}.{method}", lambda *_: None)
+        monkeypatch.setattr(f"{place}.room", lambda pool: 0)
+    yield
+    worker.close_envs()
 
 
 @pytest.fixture(scope="session")

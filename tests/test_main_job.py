@@ -48,7 +48,7 @@ def tiny_ppo():
 
 
 @pytest.mark.oldest
-def test_one_line_then_the_best_policy_by_stage(ray_session, unhurried_playoff, caplog):
+def test_one_line_then_the_best_policy_by_stage(ray_session, caplog):
     config = tiny_ppo().training(lr=tune.grid_search([0.01]))
     config.evaluation(evaluation_interval=2, evaluation_duration=3)
     saves = tune.CheckpointConfig(checkpoint_frequency=1)  # To compare with, whichever wins
@@ -100,7 +100,7 @@ def test_a_plain_loop_registers_resumes_and_records_its_crash(ray_session, store
     assert (run.info.status, "ZeroDivisionError" in run.data.tags["error"]) == ("FAILED", True)
     assert [score for _, score in history(client, run, "checkpoint_score")] == returns
     (version,) = list_models("toy", tracking_uri=store).itertuples()
-    assert (version.score, version.score_source) == (max(returns), "training")
+    assert (version.score, version.score_source) == (max(returns[1:]), "training")
 
     algo.train()
     algo.restore_from_path(load_checkpoint("models:/toy/Staging", tracking_uri=store).path)

@@ -11,8 +11,8 @@ import rl_tracking
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# test_install.py runs the quickstart.
-EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")} - {"quickstart"}
+# test_install.py runs the quickstart, and the battery has a test of its own.
+EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")} - {"quickstart", "battery"}
 OUTCOMES = {
     "action_distributions": r"entropy\n +-\d+ ",
     "evaluate_checkpoints": r"It is version 1 of cartpole",
@@ -38,7 +38,8 @@ def run(ray_session, capsys, caplog, monkeypatch):
         monkeypatch.setattr(sys, "argv", [str(path), *arguments])
         runpy.run_path(str(path), run_name="__main__")
         printed = capsys.readouterr()
-        assert "failed, and training goes on" not in printed.out + printed.err + caplog.text
+        for trouble in ("failed, and training goes on", "has no verdict", "may not be your task"):
+            assert trouble not in printed.out + printed.err + caplog.text
         return printed.out
 
     return run_program
@@ -48,6 +49,13 @@ def run(ray_session, capsys, caplog, monkeypatch):
 @pytest.mark.parametrize("example", sorted(EXAMPLES))
 def test_example(run, example):
     assert re.search(OUTCOMES[example], run(ROOT / "examples" / f"{example}.py", "--quick"))
+
+
+@pytest.mark.slow
+def test_the_battery_earns_what_the_closing_line_says(run):
+    printed = run(ROOT / "examples/battery.py", "--quick")
+    said, low, high, earned = map(float, re.findall(r"-?\d+\.\d+", printed)[-4:])
+    assert abs(said - earned) <= high - low < 2  # Twice the margin: 95% would fail at times.
 
 
 @pytest.mark.slow

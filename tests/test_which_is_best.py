@@ -24,7 +24,7 @@ from tests.support.known_envs import tiny
 from tests.support.sweeps import tuner, warnings, weights
 from tests.support.trainables import Scripted, scripted_function
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_session", "unhurried_playoff")]
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("ray_session")]
 
 
 class OneGuess(tune.search.Searcher):

@@ -20,8 +20,8 @@ from rl_tracking.callback._processes import TrialProcesses
 from rl_tracking.callback._saver import Saver
 from rl_tracking.callback._tune_internals import tune_objective
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation import PlayoffTerms
 from rl_tracking.media import Inbox
+from rl_tracking.playoff import PlayoffTerms
 from rl_tracking.rllib import (
     TUNE_CALLBACK_IN_CONFIG,
     attach_to_trial,
@@ -67,7 +67,7 @@ class MLflowRLCallback(Callback):
             checkpoint, and 0 none.
         stage: Where the best goes, unless the holder is better. None moves no stage.
         confirm: Whether the best checkpoints play off when training ends, so that the stage goes to
-            the one that is really best. "auto" does so if RLlib evaluates and a stage is to move.
+            the one that is really best. "auto" does so for RLlib, if a stage is to move.
             A dict has keywords of `select_best`, and `timeout` in seconds.
         save_code: "needed" uploads, with each version, the sources of your own that acting and the
             env need, so that it loads on any machine. True also puts the script and the uncommitted

@@ -17,6 +17,7 @@ from rl_tracking.cli import (
     _import,
     _list,
     _play,
+    _playoff,
     _promote,
     _prune,
     _rate,
@@ -64,6 +65,7 @@ main.add_command(_promote.command, "promote")
 main.add_command(_evaluate.command, "evaluate")
 main.add_command(_rate.command, "rate")
 main.add_command(_play.command, "play")
+main.add_command(_playoff.command, "playoff")
 main.add_command(_export.command, "export")
 main.add_command(_report.command, "report")
 main.add_command(_rollback.command, "rollback")

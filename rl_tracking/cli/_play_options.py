@@ -48,6 +48,9 @@ opponent_option = click.option(
 promote_option = click.option(
     "--promote", "stage", metavar="STAGE", help="Give STAGE to the best if it beats the holder."
 )
+max_steps_option = click.option(
+    "--max-episode-steps", type=int, help="Cut longer episodes. [default: 100000]"
+)
 env_choice_options = option_group(
     click.option(
         "--env", help="Gymnasium id, MODULE:ID or MODULE:CLASS. [default: the checkpoint's]"
@@ -62,7 +65,7 @@ env_options = option_group(
     click.option(
         "--deterministic/--sample", default=None, help="Greedy actions (default), or sampled."
     ),
-    click.option("--max-episode-steps", type=int, help="Cut longer episodes. [default: 100000]"),
+    max_steps_option,
     module_option(
         "Who plays in a multi-agent env: a module id, AGENT=ID for each of some agents, "
         "or 'training' for the training mapping.",
@@ -85,16 +88,20 @@ ranking_options = option_group(
 )
 worker_options = option_group(
     click.option(
-        "--max-concurrent", type=int, help="How many workers play. [default: one per CPU]"
+        "--max-concurrent", type=int, help="How many workers play. [default: as many as fit]"
     ),
-    click.option("--batch-size", type=int, help="Episodes a worker plays at once. [default: 10]"),
+    click.option(
+        "--batch-size", type=int, help="Envs that a worker holds. [default: as a runner did]"
+    ),
     click.option(
         "--step-timeout", type=float, help="Seconds until an env counts as hung. [default: 300]"
     ),
 )
 result_options = option_group(
-    click.option("--work-dir", help="Where finished episodes are kept for resuming."),
-    click.option("--resume/--no-resume", default=True, help="Reuse finished episodes (default)."),
+    click.option("--work-dir", help="Where episodes wait until the end, for resuming."),
+    click.option(
+        "--resume/--no-resume", default=True, help="Go on after an interruption (default)."
+    ),
     click.option("--csv", type=FILE, help="Save the table as CSV."),
     click.option("--publish", is_flag=True, help="Store the result as an MLflow run."),
     click.option("--experiment", help="The experiment to publish in; implies --publish."),

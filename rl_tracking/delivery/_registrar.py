@@ -108,6 +108,8 @@ class Registrar:
                     offers.settle(rival or version, None if rival else event.sweeps_best)
             elif offers and (best := _best(ours)) and best.number == version.number:
                 offers.offer(version)
+            elif offers and event.stage and not (best or holder_of(client, name, offers.stage)):
+                offers.offer(version)  # Nothing has measured it, so it takes only an empty stage.
             # A description that fails must not hold the stage up.
             if card_errors or (not is_new and not version.description):
                 self._write_card_again(event, version)

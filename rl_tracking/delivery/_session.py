@@ -1,5 +1,6 @@
 """One stretch of training: a journal being written, and its sender."""
 
+import math
 import shutil
 import sys
 import tempfile
@@ -135,7 +136,9 @@ class Session:
                 "A checkpoint is still in Tune's storage, and `log_model` can register it."
             )
 
-    def close(self, *, quiet: bool = False) -> None:
+    def close(self, *, quiet: bool = False, most_seconds: float = math.inf) -> None:
+        if self._supervisor:
+            self._supervisor.timeout = min(self._supervisor.timeout, most_seconds)
         began, is_sent, self._id_wait_s = time.monotonic(), False, 0
         try:
             is_sent = self._close_the_journal(quiet)

@@ -43,7 +43,7 @@ class Supervisor:
         self._command = [sys.executable, "-m", "rl_tracking._sender", journal.folder, seconds]
         own = {"OMP_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8"}
         self._environment = {**os.environ, **secrets, **own}
-        self._timeout = math.inf if timeout is None else timeout
+        self.timeout = math.inf if timeout is None else timeout
         self._notices = notices
         self._lock = threading.Lock()
         self._closing = threading.Event()
@@ -151,7 +151,7 @@ class Supervisor:
         Returns whether all is sent. No process is left either way.
         """
         self._heard_at = time.monotonic()
-        deadline, shown = self._heard_at + self._timeout, 0
+        deadline, shown = self._heard_at + self.timeout, 0
         try:
             with interruptible():
                 with self._lock:

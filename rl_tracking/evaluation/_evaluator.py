@@ -1,82 +1,88 @@
-"""Plays candidates on shared seeds: what is already known comes from disk, the rest from Ray."""
+"""Plays candidates on the same episodes, and keeps each one's scores."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
 from rl_tracking._secrets import masked
 from rl_tracking._text import digest
 from rl_tracking.errors import CheckpointError
-from rl_tracking.evaluation._batch import Batch, Opponent
-from rl_tracking.evaluation._episode import Cast, Episode, Played, are_competitive
-from rl_tracking.evaluation._fingerprint import fingerprint
-from rl_tracking.evaluation._metrics import PART_METRIC, RETURN, modules_in
-from rl_tracking.evaluation._opponents import find_opponent
-from rl_tracking.evaluation._pool import Job
-from rl_tracking.evaluation._roster import Roster, seconds_an_episode
-from rl_tracking.evaluation._standings import scores_of
-from rl_tracking.scores import RATES, Task, merit
+from rl_tracking.evaluation.episodes._episode import Cast, Episode, Place, are_competitive
+from rl_tracking.evaluation.episodes._metrics import PART_METRIC, RETURN, modules_in
+from rl_tracking.evaluation.games._opponents import find_opponent
+from rl_tracking.evaluation.tables._standings import scores_of
+from rl_tracking.evaluation.workers._batch import Batch, Failure, Opponent, Played
+from rl_tracking.evaluation.workers._roster import Roster
+from rl_tracking.evaluation.workers._scheduler import Stretch
+from rl_tracking.scores import RATES, merit
 from rl_tracking.selection import EpisodeScores
 
 
 class Evaluator(Roster):
     """Scores each candidate by its own episodes."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
         self.episodes: list[list[Episode]] = [[] for _ in self.candidates]
-        self.envs: dict[int, str] = {}
-        self.tasks: dict[int, Task] = {}
+        self.places: dict[int, Place] = {}
         self.casts: dict[int, Cast] = {}
-        self.on_own_task: set[int] = set()
-        self._results: dict[tuple[int, range], Played] = {}
+        self.slots = 0  # The most envs that played side by side
 
     @cached_property
     def opponent(self) -> Opponent | None:
         """Whom all candidates meet. It may be set, before the first episode."""
         return find_opponent(self.options, self)
 
-    @cached_property
-    def _rules_key(self) -> str:
-        opponent = self.opponent and tuple(vars(replace(self.opponent, parcel=None)).values())
-        return fingerprint((tuple(self.options.rules), opponent))
-
     def play(
-        self,
-        indexes: Sequence[int],
-        seeds: range,
-        deadline: float = math.inf,
-        batch_size: int | None = None,
+        self, indexes: Sequence[int], numbers: range, deadline: float = math.inf
     ) -> dict[int, EpisodeScores]:
-        """Play seeds, and return the scores of those that did not fail. Higher is better."""
-        # The batches never depend on the workers: they decide rounding and sampled actions.
-        size = batch_size or self.options.batch_size
-        batches = [seeds[start : start + size] for start in range(0, len(seeds), size)]
-        self._results = {}
-        self._batches_left = len(indexes) * len(batches)
-        jobs = (job for index in indexes for job in self._jobs(index, batches))
-        self.pool.run(jobs, lambda: self._batches_left, deadline)
-
-        scores = {}
+        """Play these episodes, and return the scores of all that did not fail. Higher is better."""
+        seeds = range(self.seed + numbers.start, self.seed + numbers.stop)
+        stretches, opponent = {}, self.opponent.name if self.opponent else ""
         for index in indexes:
-            played = [self._results[index, batch] for batch in batches]
-            if error := next((batch.error for batch in played if batch.error), None):
-                self.errors[index] = masked(error)
-                continue
-            episodes = [episode for batch in played for episode in batch.episodes]
-            self.episodes[index] += episodes
-            self.envs[index], self.tasks[index] = played[0].env, Task.from_tag(played[0].task)
-            self.casts[index] = played[0].cast
-            if played[0].is_own_task:
-                self.on_own_task.add(index)
-            scores[index] = self.scores(index)[-len(episodes) :]
+            host = index if self.host is None else self.host
+            try:
+                name, batch = f"{index} {opponent}", partial(self._batch, index, host)
+                stretches[index] = Stretch(name, self.env_of(host), seeds, numbers.start, batch)
+            except CheckpointError as error:
+                self.errors[index] = masked(str(error))
+        round_ = self.round(list(stretches.values()), deadline)
+        try:
+            self.scheduler.play(round_)
+        finally:
+            for index, stretch in stretches.items():
+                if error_text := self._why_it_failed(round_.results.get(stretch)):
+                    self.errors[index] = masked(error_text)
+        self.seconds_an_episode = round_.seconds_an_episode
+        scores = {}
+        for index, stretch in stretches.items():
+            if index not in self.errors and isinstance(played := round_.results[stretch], Played):
+                self.episodes[index] += played.episodes
+                self.places[index], self.casts[index] = played.place, played.cast
+                self.slots = max(self.slots, played.slots)
+                new = scores_of(played.episodes, self.metric_of(index))
+                scores[index] = merit(new, self.options.mode)
         return scores
 
-    def seconds_an_episode(self) -> float | None:
-        """How long a worker took for an episode, in the last call of `play`."""
-        return seconds_an_episode(self._results)
+    def _batch(self, index: int, host: int) -> Batch:
+        terms = {"opponent": self.opponent, "keeps_players": self.host is not None}
+        return self.batch(self.parcel(index), host, self.options.rules, **terms)
+
+    def _why_it_failed(self, result: Played | Failure | None) -> str | None:
+        if not isinstance(result, Played):
+            return result.error if result else None
+        metric = self.options.metric or result.cast.metric
+        for episode in result.episodes:
+            if not math.isfinite(score := episode.score(metric)):
+                return f"The {metric} on seed {episode.seed} is {score}.{_hint(metric, episode)}"
+        return None
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether the envs took our seeds, so that all candidates had the same luck."""
+        hosts = self.places if self.host is None else [self.host] * bool(self.places)
+        return all(self.scheduler.habits_of(self.env_of(host)).takes_seeds for host in hosts)
 
     def metric_of(self, index: int) -> str:
         return self.options.metric or self.casts[index].metric
@@ -109,36 +115,6 @@ class Evaluator(Roster):
             own = set() if kind == "agents" and len(cast.modules) == 1 else own
         others = {name: mark for name, mark in cast.modules.items() if name not in own}
         return f"{', '.join(others)} ({digest(repr(others))})" if others else ""
-
-    def _jobs(self, index: int, all_seeds: list[range]) -> Iterator[Job]:
-        record, options, opponent = partial(self._record, index), self.options, self.opponent
-        try:
-            parcel, env = self.parcel(index), self.env_of(index)
-        except CheckpointError as error:
-            for seeds in all_seeds:
-                record(seeds, Played([], error=str(error)))
-            return
-        terms = options.rules, options.step_timeout, opponent
-        batches = [Batch(parcel, env, seeds, *terms) for seeds in all_seeds]
-        for job in self.jobs(batches, self._rules_key, record):
-            assert isinstance(job.batch, Batch)
-            if index in self.errors:  # An earlier batch failed, so the rest would be wasted.
-                record(job.batch.seeds, Played([], error=self.errors[index]))
-            else:
-                yield job
-
-    def _record(self, index: int, seeds: range, played: Played) -> None:
-        metric = self.options.metric or played.cast.metric
-        for episode in played.episodes:
-            if not math.isfinite(score := episode.score(metric)):
-                error = f"The {metric} on seed {episode.seed} is {score}.{_hint(metric, episode)}"
-                played = Played([], error=error)
-                break
-        if played.error:
-            self.errors.setdefault(index, played.error)
-        self._results[index, seeds] = played
-        self._batches_left -= 1
-        self.advance(len(seeds))
 
 
 def _hint(metric: str, episode: Episode) -> str:

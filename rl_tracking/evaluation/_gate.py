@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -12,21 +12,24 @@ import numpy as np
 from rl_tracking._student import unseen_rate
 from rl_tracking._text import shortened
 from rl_tracking.errors import ArgumentError, CheckpointError
-from rl_tracking.evaluation._arena import Arena, scout
-from rl_tracking.evaluation._common_opponents import share_opponents
-from rl_tracking.evaluation._episode import Played
+from rl_tracking.evaluation._doubts import warn_of_doubts
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
 from rl_tracking.evaluation._own_objective import first_scored, gate_options, trained_with
-from rl_tracking.evaluation._question import Question
-from rl_tracking.evaluation._rating_rows import records_of
-from rl_tracking.evaluation._ratings import match_settings
 from rl_tracking.evaluation._sources import Registered
-from rl_tracking.evaluation._tabulating import settings_of
+from rl_tracking.evaluation.episodes._episode import Place, are_repeats
+from rl_tracking.evaluation.episodes._habits import STOCK_BATCH_SIZE
+from rl_tracking.evaluation.games._arena import Arena, scout
+from rl_tracking.evaluation.games._common_opponents import share_opponents
+from rl_tracking.evaluation.games._question import Question
+from rl_tracking.evaluation.tables._rating_rows import records_of
+from rl_tracking.evaluation.tables._ratings import match_settings
+from rl_tracking.evaluation.tables._tabulating import settings_of
+from rl_tracking.evaluation.workers._batch import Scouted
 from rl_tracking.policy import read_settings, read_spaces_only
 from rl_tracking.registry import Version
 from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import MATCH_SCORE, Task, merit
+from rl_tracking.scores import MATCH_SCORE, merit
 from rl_tracking.selection import (
     PROMOTED,
     EpisodeScores,
@@ -61,7 +64,6 @@ def contest(
     """Play the challenger and any holder, and return the verdict with its evidence."""
     # Above every seed that evaluation and selection can use, so the challenger gains no luck.
     seed = secrets.randbelow(SEED_LIMIT - terms.episodes) if terms.seed is None else int(terms.seed)
-    seeds = range(SEED_LIMIT + seed, SEED_LIMIT + seed + terms.episodes)
     version, score = first_scored(versions) or (versions[0], None)
     question = Question(given, score, version.tags, matches)
     refusal: ArgumentError | None = None
@@ -74,16 +76,18 @@ def contest(
         options, refusal = EvaluationOptions.of(**given), error
 
     candidates = [Registered(each.uri, client, each) for each in versions]
-    with Evaluator(candidates, env, options, terms.episodes * len(versions)) as evaluator:
+    counts = {"seed": SEED_LIMIT + seed, "expected_episodes": terms.episodes * len(versions)}
+    with Evaluator(candidates, env, options, **counts) as evaluator:
         scouted, holder = _scout(evaluator, matches), len(versions) - 1
         kind = scouted and scouted.kind
         if scouted and kind and holder and question.wants_matches(kind, options.metric):
-            arena = Arena(evaluator, holder, kind, seeds.start)
-            advantage, evidence = _by_matches(arena, scouted.env, terms)
+            arena = Arena(evaluator, holder, kind)
+            advantage, evidence = _by_matches(arena, scouted.place.env, terms)
         elif not (kind and share_opponents(evaluator, holder, kind, question)) and refusal:
             raise refusal
         else:
-            advantage, evidence = _by_scores(evaluator, seeds, terms)
+            advantage, evidence = _by_scores(evaluator, terms)
+        warn_of_doubts(evaluator)
     evidence["env"] = shortened(evidence["env"], 500)  # A tag has little room.
     evidence |= {"seed": seed, "margin": float(terms.margin), "confidence": float(terms.confidence)}
     if advantage is None:
@@ -92,25 +96,25 @@ def contest(
     return judge(advantage, terms.margin), evidence | dict(zip(names, advantage, strict=True))
 
 
-def _scout(evaluator: Evaluator, matches: bool | None) -> Played | None:
+def _scout(evaluator: Evaluator, matches: bool | None) -> Scouted | None:
     """The kind of game that the last of them plays. None if there is only one agent."""
     with suppress(CheckpointError):  # Playing says why.
         settings = evaluator.read(0, lambda _, path: read_settings(path, read_spaces_only))
         if not (matches or is_multi_agent(settings)):
             return None
     scouted = [scout(evaluator, index) for index in range(len(evaluator.candidates))]
-    evaluator.errors |= {index: each.error for index, each in enumerate(scouted) if each.error}
-    _require_one_task(evaluator, [(Task.from_tag(each.task), each.env) for each in scouted])
+    _require_one_task(evaluator, [each.place for each in scouted if each])
     return scouted[-1]
 
 
-def _require_one_task(evaluator: Evaluator, played: Sequence[tuple[Task, str]]) -> None:
+def _require_one_task(evaluator: Evaluator, places: Collection[Place]) -> None:
     for index, error in sorted(evaluator.errors.items()):
         label = evaluator.candidates[index].label
         raise CheckpointError(f"{label} could not play, so nothing moved. {error}")
-    if len({task for task, _ in played}) > 1:
+    if len({place.played_task.task for place in places}) > 1:
+        challenger, holder = places
         raise ArgumentError(
-            f"The challenger plays {played[0][1]} and the holder {played[1][1]}, so nothing "
+            f"The challenger plays {challenger.env} and the holder {holder.env}, so nothing "
             "moved. Pass env and env_config (--env, --env-config) to compare them on one."
         )
 
@@ -136,19 +140,23 @@ def _by_matches(arena: Arena, env: str, terms: Terms) -> tuple[Estimate, dict[st
     return advantage, match_settings(arena, env) | measured
 
 
-def _by_scores(
-    evaluator: Evaluator, seeds: range, terms: Terms
-) -> tuple[Estimate | None, dict[str, Any]]:
+def _by_scores(evaluator: Evaluator, terms: Terms) -> tuple[Estimate | None, dict[str, Any]]:
     options, bounds, advantage = evaluator.options, terms.bounds, None
     while (played := len(evaluator.episodes[0])) < terms.episodes:
         # A betting test may be looked at as often as we like, and any other only once.
-        more = options.batch_size * max(1, played // 50) if bounds else terms.episodes
-        scores = _play(evaluator, seeds[played : played + more], bounds)
+        more = terms.episodes
+        if bounds:  # Ever more, since an env with a memory first plays the earlier ones again.
+            more = max(options.batch_size or STOCK_BATCH_SIZE, played // 50 * 10)
+        scores = _play(evaluator, range(played, min(played + more, terms.episodes)), bounds)
+        are_all_repeats = all(map(are_repeats, evaluator.episodes))
         if len(scores) == 1:
             break
+        gaps = scores[0] - scores[1]
         if bounds:
-            widest = bounds[1] - bounds[0]
-            advantage = betting_estimate(scores[0] - scores[1], -widest, widest, terms.confidence)
+            widest, counted = bounds[1] - bounds[0], gaps[:1] if are_all_repeats else gaps
+            advantage = betting_estimate(counted, -widest, widest, terms.confidence)
+        elif are_all_repeats:  # Then that is all there is to know, however often it is played.
+            advantage = Estimate(*[float(gaps.mean())] * 3)
         else:
             advantage = paired_difference(scores[0], scores[1], terms.confidence)
         if not advantage.low <= terms.margin <= advantage.high:
@@ -158,22 +166,24 @@ def _by_scores(
     del evidence["env_config"]  # It is part of "env".
     for name, own in zip(("challenger_mean", "holder_mean"), scores, strict=False):
         evidence[name] = estimate(merit(own, options.mode)).mean
+    if are_all_repeats:
+        evidence["seeds_had_no_effect"] = True
     if advantage and bounds:
         evidence["bounds"] = list(bounds)
-    elif advantage:
+    elif advantage and not are_all_repeats:
         evidence["unseen_rate"] = unseen_rate(terms.episodes, terms.confidence)
     return advantage, evidence
 
 
 def _play(
-    evaluator: Evaluator, seeds: range, bounds: tuple[float, float] | None
+    evaluator: Evaluator, numbers: range, bounds: tuple[float, float] | None
 ) -> list[EpisodeScores]:
-    """Play more seeds, and return each player's scores so far."""
+    """Play more episodes, and return each player's scores so far."""
     players = range(len(evaluator.candidates))
-    evaluator.play(players, seeds)
-    _require_one_task(evaluator, [(evaluator.tasks[i], evaluator.envs[i]) for i in evaluator.tasks])
+    evaluator.play(players, numbers)
+    _require_one_task(evaluator, evaluator.places.values())
     for index in players:
-        for score in evaluator.values(index)[-len(seeds) :]:
+        for score in evaluator.values(index)[-len(numbers) :]:
             if bounds and not bounds[0] <= score <= bounds[1]:
                 raise ArgumentError(
                     f"{evaluator.candidates[index].label} had a {evaluator.metric} of {score:g}, "

@@ -1,22 +1,23 @@
 """The two evaluation jobs: score every checkpoint alike, or spend a budget on finding the best."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from rl_tracking._validation import checked
+from rl_tracking.evaluation._doubts import warn_of_doubts
 from rl_tracking.evaluation._evaluator import Evaluator
-from rl_tracking.evaluation._leaderboard import Leaderboard
 from rl_tracking.evaluation._options import (
     SEED_LIMIT,
-    EpisodeMetrics,
     EvaluationOptions,
     whole,
 )
 from rl_tracking.evaluation._sources import Finder
-from rl_tracking.evaluation._tabulating import final_leaderboard
+from rl_tracking.evaluation.episodes._episode import EpisodeMetrics
+from rl_tracking.evaluation.tables._leaderboard import Leaderboard
+from rl_tracking.evaluation.tables._tabulating import final_leaderboard
 from rl_tracking.policy import ModuleChoice
 from rl_tracking.scores import top_k
-from rl_tracking.selection import EpisodeScores, select, split_budget
+from rl_tracking.selection import budget_for_all, eliminate
 
 
 def evaluate_checkpoints(
@@ -46,7 +47,7 @@ def evaluate_checkpoints(
         seed: Episode `i` is reset with `seed + i`.
         deterministic: False samples actions as training did.
         episode_metrics: `{name: func(episode) -> number}`, called with each whole episode.
-        max_concurrent: The number of one-CPU workers. Default: every CPU of the cluster.
+        max_concurrent: The number of workers. Default: as many as the cluster has room for.
         module: Who plays in a multi-agent env, as for `load_model`. Default: the mapping of
             `evaluation_config`, else of training.
         opponent: Whom every checkpoint meets, from each seat in turn: "random", a module id, a
@@ -58,8 +59,9 @@ def evaluate_checkpoints(
             opening_moves: How many steps of each multi-agent game are random.
             max_episode_steps: Longer episodes are cut. Default: 100,000.
             step_timeout: Seconds without a step after which an env counts as hung. Default: 300.
-            batch_size: How many episodes one worker plays side by side. Default: 10.
-            work_dir: Where finished episodes are kept, so that an interrupted job can go on.
+            batch_size: How many envs one worker holds. Default: as many as a runner of the
+                checkpoint, or 10 of Gymnasium's and PettingZoo's own.
+            work_dir: Where episodes are kept until the job ends, so that it can go on after a kill.
             resume: False plays those episodes again.
             progress: False hides the progress bar.
             tracking_uri, registry_uri: The MLflow store, for model URIs and for publishing.
@@ -79,8 +81,10 @@ def evaluate_checkpoints(
     checked("episodes", episodes, whole())
     checked("seed", seed, whole(0, SEED_LIMIT - episodes))
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
-    with Evaluator(candidates, env, chosen, len(candidates) * episodes) as evaluator:
-        scores = evaluator.play(range(len(candidates)), range(seed, seed + episodes))
+    total = len(candidates) * episodes
+    with Evaluator(candidates, env, chosen, seed=seed, expected_episodes=total) as evaluator:
+        scores = evaluator.play(range(len(candidates)), range(episodes))
+        warn_of_doubts(evaluator)
     order = top_k(scores, None, lambda index: scores[index].mean())
     return final_leaderboard(evaluator, order, {"episodes": episodes, "seed": seed})
 
@@ -97,7 +101,7 @@ def select_best(
 ) -> Leaderboard:
     """Find the best checkpoint within a budget of episodes, and measure its true score.
 
-    The worse half is dropped round by round on shared seeds. The winner then plays seeds that
+    The worst third is dropped round by round on shared seeds. The winner then plays seeds that
     had no part in choosing it, and its row reports those.
 
     Args:
@@ -116,15 +120,14 @@ def select_best(
     if final_episodes is not None:
         checked("final_episodes", final_episodes, whole(2))
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
-    shares = split_budget(budget, len(candidates), final_episodes)
-    with Evaluator(candidates, env, chosen, budget) as evaluator:
-
-        def play(indexes: Sequence[int], numbers: range) -> dict[int, EpisodeScores]:
-            return evaluator.play(indexes, range(seed + numbers.start, seed + numbers.stop))
-
-        selection = select(play, len(candidates), *shares)
-    settings = {"budget": budget, "final_episodes": shares[1], "seed": seed}
-    board = final_leaderboard(evaluator, selection.order, settings, final=shares[1])
+    shares = budget_for_all(budget, len(candidates), final_episodes)
+    with Evaluator(candidates, env, chosen, seed=seed, expected_episodes=budget) as evaluator:
+        standings = eliminate(
+            lambda indexes, numbers, _: evaluator.play(indexes, numbers), len(candidates), shares
+        )
+        warn_of_doubts(evaluator)
+    settings = {"budget": budget, "final_episodes": len(standings.final_episodes), "seed": seed}
+    board = final_leaderboard(evaluator, standings.order, settings, standings)
     if register_as is not None:
         board.register_best(register_as)
     return board

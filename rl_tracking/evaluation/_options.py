@@ -1,32 +1,20 @@
 """What the caller chose, checked before any work starts."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, InstanceOf
 
 from rl_tracking._validation import Number, Whole, checked_fields
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation._metrics import LENGTH, RETURN, is_built_in, played_as
-from rl_tracking.policy import ModuleChoice, check_module
+from rl_tracking.evaluation.episodes._episode import EpisodeMetrics, Rules
+from rl_tracking.evaluation.episodes._metrics import LENGTH, RETURN, is_built_in, played_as
+from rl_tracking.policy import check_module
 
 # Seeds below this are the caller's; a promotion gate draws its own from above it.
 SEED_LIMIT = 2**30
-
-EpisodeMetrics = Mapping[str, Callable[[Any], float | None]]
-
-
-class Rules(NamedTuple):
-    """All that decides an episode's result, besides the checkpoint, the env and the seeds."""
-
-    env_config: Mapping[str, Any]
-    deterministic: bool
-    episode_metrics: EpisodeMetrics
-    max_episode_steps: int
-    module: ModuleChoice = None
-    opening_moves: int | None = None
 
 
 def whole(least: int = 1, most: int | None = None) -> Any:
@@ -51,7 +39,7 @@ class EvaluationOptions:
     mode: Annotated[Literal["max", "min"], "give 'max' or 'min'"] = "max"
     max_episode_steps: _Count = 100_000
     step_timeout: Annotated[Number, Field(gt=0, lt=10**8), "give a finite number of seconds"] = 300
-    batch_size: _Count = 10
+    batch_size: Annotated[Whole | None, Field(ge=1), "give a number of envs, or None"] = None
     max_concurrent: Annotated[Whole | None, Field(ge=1), "give a number of workers, or None"] = None
     work_dir: str | os.PathLike[str] = ".rl_tracking/evaluations"
     resume: bool = True

@@ -9,15 +9,15 @@ from typing import Any
 
 from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._episode import PlayedTask
-from rl_tracking.evaluation._metrics import (
+from rl_tracking.evaluation._options import EvaluationOptions
+from rl_tracking.evaluation._sources import Finder, Registered
+from rl_tracking.evaluation.episodes._episode import PlayedTask
+from rl_tracking.evaluation.episodes._metrics import (
     RETURN,
     is_about_strength,
     is_built_in,
     played_as,
 )
-from rl_tracking.evaluation._options import EvaluationOptions
-from rl_tracking.evaluation._sources import Finder, Registered
 from rl_tracking.flavor import TRAINED_TAG, prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
@@ -56,7 +56,7 @@ def own_options(
     `trained` is called only if that is needed.
     """
     functions = dict(given.get("episode_metrics") or {})
-    own = _own_metric(objective, trained, functions)
+    own = own_metric(objective, trained, functions)
     named = given.get("metric")
     if named and named not in functions:
         named = played_as(named) or named
@@ -93,7 +93,7 @@ def measured_as_scored(
             return True
         trained = trained_with(candidate.client, candidate.version)
         with suppress(RLTrackingError):  # It may have been pruned since.
-            metric = _own_metric(objective, trained, [settings["metric"]])
+            metric = own_metric(objective, trained, [settings["metric"]])
             return (metric, objective.mode or DEFAULT_MODE) == (
                 settings["metric"],
                 settings["mode"],
@@ -119,7 +119,7 @@ def measured_as_scored(
     }
 
 
-def _own_metric(objective: Objective, trained: Trained, functions: Collection[str]) -> str | None:
+def own_metric(objective: Objective, trained: Trained, functions: Collection[str]) -> str | None:
     """An objective's metric by the name that played episodes have for it, if they have one."""
     key = objective.metric
     if key in OUR_SCORES:

@@ -75,7 +75,7 @@ class Promotion:
             return f"{outcome}\n{_about_the_match(evidence)}"
         against = f" against {evidence['opponent']}" if "opponent" in evidence else ""
         numbers = (
-            "On {episodes} fresh seeds, with {actions} actions: {challenger_mean:.4g} against "
+            "On {episodes} {sample}, with {actions} actions: {challenger_mean:.4g} against "
             "{holder_mean:.4g}, in {metric}{against} ({better} is better). "
             "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
             "{advantage_high:.4g}]; the margin to clear is {margin:g}."
@@ -83,10 +83,16 @@ class Promotion:
             **evidence,
             actions=actions_word(sampled=not evidence["deterministic"]),
             against=against,
+            sample="fresh seeds" if evidence.get("paired", True) else "unpaired episodes",
             percent=100 * evidence["confidence"],
             better=direction(evidence["mode"]),
         )
-        if "bounds" not in evidence:
+        if evidence.get("seeds_had_no_effect"):
+            limit = (
+                "The seeds had no effect: each version played one and the same episode every "
+                "time, so their number adds no certainty."
+            )
+        elif "bounds" not in evidence:
             unseen = what_is_unseen(evidence["episodes"], evidence["confidence"])
             limit = f"This {unseen}, however costly. bounds=(low, high) (--bounds) allows for that."
         else:

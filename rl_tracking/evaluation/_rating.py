@@ -8,16 +8,16 @@ from typing import Any
 from rl_tracking._notices import logger
 from rl_tracking._validation import checked
 from rl_tracking.errors import ArgumentError, CheckpointError
-from rl_tracking.evaluation._arena import Arena, find_host
-from rl_tracking.evaluation._episode import PlayedTask, are_competitive
+from rl_tracking.evaluation._doubts import warn_of_own_evaluation
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
-from rl_tracking.evaluation._question import USE_AN_OPPONENT
-from rl_tracking.evaluation._rating_rows import rated_rows
-from rl_tracking.evaluation._ratings import Ratings, match_settings
-from rl_tracking.evaluation._roster import Roster
 from rl_tracking.evaluation._sources import Finder, Registered
+from rl_tracking.evaluation.episodes._episode import are_competitive
+from rl_tracking.evaluation.games._arena import Arena, find_host
+from rl_tracking.evaluation.games._question import USE_AN_OPPONENT
+from rl_tracking.evaluation.tables._rating_rows import rated_rows
+from rl_tracking.evaluation.tables._ratings import Ratings, match_settings
+from rl_tracking.evaluation.workers._roster import Roster
 from rl_tracking.policy import ModuleChoice, read_iteration
-from rl_tracking.scores import Task
 from rl_tracking.selection import DEFAULT_GAMES, schedule
 
 
@@ -67,24 +67,24 @@ def rate_checkpoints(
             "For one, pass opponent= to evaluate_checkpoints."
         )
     checked("seed", seed, whole(0, SEED_LIMIT - games * len(candidates)))
-    with Roster(candidates, env, chosen, games * len(candidates) // 2) as roster:
+    total = games * len(candidates) // 2
+    with Roster(candidates, env, chosen, seed=int(seed), expected_episodes=total) as roster:
         host, scouted = find_host(roster, range(len(candidates))[::-1])
-        assert scouted.kind
         if why := scouted.kind.why_no_matches:
             raise ArgumentError(
                 f"These checkpoints cannot play each other: {why}. {USE_AN_OPPONENT}"
             )
-        arena = Arena(roster, host, scouted.kind, int(seed))
+        arena = Arena(roster, host, scouted.kind)
         players = [index for index in range(len(candidates)) if index not in roster.errors]
         arena.play(schedule(players, int(games), int(seed)))
         origins = [_origin(roster, index) for index in range(len(candidates))]
+        warn_of_own_evaluation(roster, {host: scouted.place})
     rows = rated_rows(arena, origins)
     _warn(arena, scouted.kind.is_competitive, sum(bool(row.error) for row in rows))
-    settings = match_settings(arena, scouted.env) | {"games": int(games), "seed": int(seed)}
+    settings = match_settings(arena, scouted.place.env) | {"games": int(games), "seed": int(seed)}
     if not scouted.kind.knows_both_seats:
         settings["borrowed_seat"] = True
-    task = PlayedTask(Task.from_tag(scouted.task), scouted.is_own_task)
-    return Ratings(rows, arena, settings, task)
+    return Ratings(rows, arena, settings, scouted.place.played_task)
 
 
 def _origin(roster: Roster, index: int) -> tuple[str, int | None]:

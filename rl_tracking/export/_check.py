@@ -1,6 +1,6 @@
 """Holds an exported policy's actions against those of RLlib's own connectors and module."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,10 @@ from rl_tracking.runtime import ExportedPolicy, Predictor, follow
 TOLERANCE = 1e-4  # Of half a scaled action's range; else of the action's size, or of 1
 _ROUNDING = 2e-6  # Of a weight's size: some ten steps of float32
 _JITTERS, _BATCH_ROWS = 32, 32
+
+
+class MismatchError(CheckpointError):
+    """The graph does not act as the policy does."""
 
 
 class Check:
@@ -34,36 +38,39 @@ class Check:
         try:
             return self._exported.run(inputs)
         except Exception as error:
-            raise CheckpointError(f"the graph of the module {self._name} fails: {error}") from error
+            raise MismatchError(f"the graph of the module {self._name} fails: {error}") from error
 
-    def episode(self, steps: Iterable[list[Turn]]) -> None:
-        """Compare one episode. Each agent's state is the graph's own throughout."""
+    def begin_episode(self) -> None:
+        """Each agent's state is the graph's own throughout an episode."""
         self.episodes += 1
-        states: dict[Any, Any] = dict.fromkeys(self._agents)
-        routes = self._runner.signature.action.routes
-        for number, turns in enumerate(steps, 1):
-            for agent, observation, reward, wanted in turns:
-                if agent not in states:
-                    continue
-                action, states[agent] = self._predictor.predict(
-                    observation, states[agent], None, False, reward, None
-                )
-                got, expected = ([follow(each, r) for r in routes] for each in (action, wanted))
-                place = f"at step {number} of episode {self.episodes}"
-                self.steps += 1
-                if len(self._rows) < _BATCH_ROWS:
-                    self._rows.append((self._inputs, expected))
-                if self._is_tie(self._inputs, got, expected, place):
-                    self.ties += 1
-                    if self._runner.reads_its_actions:  # From here on, the two have other pasts.
-                        del states[agent]
+        self._states: dict[Any, Any] = dict.fromkeys(self._agents)
+        self._step_number = 0
+
+    def step(self, turns: list[Turn]) -> None:
+        self._step_number += 1
+        states, routes = self._states, self._runner.signature.action.routes
+        for agent, observation, reward, wanted in turns:
+            if agent not in states:
+                continue
+            action, states[agent] = self._predictor.predict(
+                observation, states[agent], None, False, reward, None
+            )
+            got, expected = ([follow(each, r) for r in routes] for each in (action, wanted))
+            place = f"at step {self._step_number} of episode {self.episodes}"
+            self.steps += 1
+            if len(self._rows) < _BATCH_ROWS:
+                self._rows.append((self._inputs, expected))
+            if self._is_tie(self._inputs, got, expected, place):
+                self.ties += 1
+                if self._runner.reads_its_actions:  # From here on, the two have other pasts.
+                    del states[agent]
 
     def batch(self) -> None:
         """The first steps again, all in one call. A graph may be right for one row only."""
         columns = zip(*(inputs for inputs, _ in self._rows), strict=True)
         outputs = self._run([np.concatenate(column) for column in columns], False)
         if any(len(each) != len(self._rows) for each in outputs):
-            raise CheckpointError(f"the module {self._name} fixes the size of the batch")
+            raise MismatchError(f"the module {self._name} fixes the size of the batch")
         for row, (inputs, expected) in enumerate(self._rows):
             got = [column[row] for column in outputs[: len(expected)]]
             self._is_tie(inputs, got, expected, f"in row {row + 1} of a batch")
@@ -78,17 +85,17 @@ class Check:
             self.largest_difference = max(self.largest_difference, *(g.max().item() for g in gaps))
             return False
         if not all(np.isfinite(each).all() for each in expected):
-            raise CheckpointError(f"the module {self._name} chose {_text(expected)} {place}")
+            raise MismatchError(f"the module {self._name} chose {_text(expected)} {place}")
         lows, highs = self._range(inputs, 0)
         if not all(map(np.array_equal, lows, highs)):
-            raise CheckpointError(
+            raise MismatchError(
                 f"the module {self._name} does not always give one action for one input, so it "
                 "draws random numbers or keeps a state of its own"
             )
         lows, highs = self._range(inputs, _ROUNDING)
         if all(all(map(_within, each, lows, highs, slack)) for each in (got, expected)):
             return True
-        raise CheckpointError(
+        raise MismatchError(
             f"the graph of the module {self._name} chose {_text(got)} {place}, where the policy "
             f"chose {_text(expected)}"
         )

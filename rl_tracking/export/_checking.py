@@ -1,21 +1,31 @@
 """Runs the check: in the env if there is one, and else on sampled observations."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from itertools import islice
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 from rl_tracking._notices import logger
 from rl_tracking._secrets import masked
 from rl_tracking._text import error_text, printable_line
 from rl_tracking.errors import ArgumentError, CheckpointError
-from rl_tracking.export._check import TOLERANCE, Check
-from rl_tracking.export._episodes import SampledEnv, Turn, play
-from rl_tracking.policy import Policy
+from rl_tracking.evaluation import (
+    EnvRecipe,
+    Envs,
+    Episode,
+    Playing,
+    Rules,
+    SeparateEnvs,
+    play_here,
+)
+from rl_tracking.export._check import TOLERANCE, Check, MismatchError
+from rl_tracking.export._episodes import Turns, sampled_env
+from rl_tracking.policy import Inference, own_randomness
 
 _FEWEST_EPISODES, _MOST_EPISODES, _FEWEST_STEPS = 3, 100, 300
 
-MakeEnv = Callable[[], tuple[Any, str]]  # Gives an env and its name
+# Plays seeds, after it has given the envs to the function
+_Play = Callable[[range, Callable[[Envs], None]], Any]
 
 
 class _EnvError(Exception):
@@ -24,20 +34,28 @@ class _EnvError(Exception):
 
 def check_export(
     new_check: Callable[[], Check],
-    reference: Policy,
-    make_env: MakeEnv | None,
+    reference: Inference,
+    rules: Rules,
+    recipe: Callable[[], EnvRecipe] | None,
     *,
     must_use_env: bool,
-    max_episode_steps: int,
 ) -> dict[str, Any]:
     """Check an export, and return the result for its description. A failure raises."""
-    if make_env:
+    seat = partial(Playing, reference, rules=rules, as_loaded=True)
+    check_in = partial(_check_in, new_check, reference.multi_agent, rules.max_episode_steps)
+
+    def in_the_env(seeds: range, watch: Callable[[Envs], None]) -> Iterator[Episode]:
+        assert recipe
+        return play_here(recipe(), seat, seeds, watch)
+
+    def on_samples(seeds: range, watch: Callable[[Envs], None]) -> Iterator[Episode]:
+        watch(envs := SeparateEnvs([sampled_env(reference)], lambda: None))
+        return seat(envs).play(envs, seeds, slots=1)
+
+    if recipe:
         try:
-            with ExitStack() as cleanup:
-                with _blaming_the_env():
-                    env, name = make_env()
-                cleanup.callback(getattr(env, "close", lambda: None))
-                return {"env": name} | _check_in(env, new_check(), reference, max_episode_steps)
+            result = check_in(in_the_env)
+            return {"env": recipe().place.played_task.task.env} | result
         except _EnvError as error:
             reason = printable_line(masked(str(error)))
             if must_use_env:
@@ -51,23 +69,32 @@ def check_export(
                 reason,
             )
     try:
-        return {"env": None} | _check_in(
-            SampledEnv(reference), new_check(), reference, max_episode_steps
-        )
+        return {"env": None} | check_in(on_samples)
     except _EnvError as error:
         raise CheckpointError(
             f"the policy fails on sampled observations, so give it an env= ({error})"
         ) from error.__cause__
 
 
-def _check_in(env: Any, check: Check, reference: Policy, limit: int) -> dict[str, Any]:
-    cut = 0
-    for seed in range(_MOST_EPISODES):
-        if check.steps >= limit or (seed >= _FEWEST_EPISODES and check.steps >= _FEWEST_STEPS):
-            break
-        steps = _steps(reference, env, seed)
-        check.episode(islice(steps, limit))
-        cut += next(steps, None) is not None
+def _check_in(
+    new_check: Callable[[], Check], is_multi_agent: bool, limit: int, play: _Play
+) -> dict[str, Any]:
+    check, cut = new_check(), 0
+
+    def watch(envs: Envs) -> None:
+        envs.listener = Turns(is_multi_agent, check.begin_episode, check.step)
+
+    try:
+        with own_randomness(), closing(play(range(_MOST_EPISODES), watch)) as episodes:
+            for episode in episodes:
+                cut += episode.capped
+                is_enough = check.episodes >= _FEWEST_EPISODES and check.steps >= _FEWEST_STEPS
+                if is_enough or check.steps >= limit:
+                    break
+    except MismatchError:
+        raise
+    except Exception as error:
+        raise _EnvError(error_text(error)) from error
     if not check.steps:
         raise _EnvError("The exported agent never had a turn.")
     check.batch()
@@ -80,16 +107,3 @@ def _check_in(env: Any, check: Check, reference: Policy, limit: int) -> dict[str
         "tolerance": TOLERANCE,
         "ties": check.ties,
     }
-
-
-def _steps(reference: Policy, env: Any, seed: int) -> Iterator[list[Turn]]:
-    with _blaming_the_env():
-        yield from play(reference, env, seed)
-
-
-@contextmanager
-def _blaming_the_env() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise _EnvError(error_text(error)) from error

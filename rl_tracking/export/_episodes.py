@@ -1,14 +1,15 @@
-"""Episodes for the check: played in the env, or made of sampled observations."""
+"""Episodes for the check: what each agent saw and did, in the env or on sampled observations."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rl_tracking.policy import Policy, Step
+from rl_tracking.policy import Inference, Step
 from rl_tracking.rllib import copied
 from rl_tracking.runtime import assemble, leaves
 
@@ -25,38 +26,41 @@ class Turn(NamedTuple):
     action: Any
 
 
-def play(policy: Policy, env: Any, seed: int) -> Iterator[list[Turn]]:
-    """The turns of each step of one episode. A single agent's id is None."""
-    observation, info = env.reset(seed=seed)
-    step, state = Step(observation, None, {}, {}, info), None
-    earned: dict[Any, float] = defaultdict(float)
-    playing = set(observation) if policy.is_multi_agent else set()
-    while True:
-        seen = step.acting if policy.is_multi_agent else step.observation
-        action, state = policy.predict(seen, state, reward=step.reward, info=step.info)
-        chosen = action if policy.is_multi_agent else {None: action}
-        seen = seen if policy.is_multi_agent else {None: seen}
-        yield [Turn(agent, seen[agent], earned.pop(agent, 0.0), chosen[agent]) for agent in chosen]
-        step = Step(*env.step(copied(action)))
-        if policy.is_multi_agent:
-            ended = step.ended
-            playing = (playing | step.observation.keys()) - ended
-            if "__all__" in ended or not playing:
-                return
-        elif step.terminated or step.truncated:
-            return
-        for agent, reward in (
-            step.reward.items() if policy.is_multi_agent else [(None, step.reward)]
-        ):
-            earned[agent] += float(reward)
+class Turns:
+    """Listens to an env, and passes on the turns of each step. A single agent's id is None."""
+
+    def __init__(
+        self, is_multi_agent: bool, begin: Callable[[], None], take: Callable[[list[Turn]], None]
+    ) -> None:
+        self._is_multi_agent, self._begin, self._take = is_multi_agent, begin, take
+
+    def _by_agent(self, value: Any) -> Mapping[Any, Any]:
+        by_agent: Mapping[Any, Any] = value if self._is_multi_agent else {None: value}
+        return by_agent
+
+    def began(self, slot: int, seed: int, observation: Any) -> None:
+        self._seen = self._by_agent(copied(observation))
+        self._earned: dict[Any, float] = defaultdict(float)
+        self._begin()
+
+    def stepped(self, action: Any, step: Step) -> None:
+        chosen = self._by_agent(action)
+        self._take([Turn(a, self._seen[a], self._earned.pop(a, 0.0), chosen[a]) for a in chosen])
+        self._seen = self._by_agent(copied(step.observation))
+        for agent, reward in self._by_agent(step.reward).items():
+            self._earned[agent] += float(reward)
 
 
-class SampledEnv:
+def sampled_env(inference: Inference) -> Any:
+    return (_SampledGame if inference.multi_agent else _SampledEnv)(inference)
+
+
+class _SampledEnv:
     """Stands in for an env, with random observations and rewards."""
 
-    def __init__(self, policy: Policy) -> None:
-        self._space = policy.observation_space
-        self._agents = list(self._space) if policy.is_multi_agent else None
+    def __init__(self, inference: Inference) -> None:
+        self._space, self.action_space = inference.observation_space, inference.action_space
+        self._agents = list(self._space) if inference.multi_agent else None
 
     def reset(self, seed: int) -> tuple[Any, Mapping[Any, Any]]:
         self._chance, self._steps = np.random.default_rng(seed), 0
@@ -86,3 +90,7 @@ class SampledEnv:
         if self._chance.random() < 0.5:  # Masks and flags are whole numbers.
             values = values.round()
         return np.asarray(values.clip(low, high), leaf.dtype)
+
+
+class _SampledGame(_SampledEnv, MultiAgentEnv):
+    """The same for several agents."""

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,9 +17,10 @@ from rl_tracking._secrets import masked
 from rl_tracking._text import shortened
 from rl_tracking._validation import Whole, checked
 from rl_tracking.errors import ArgumentError, CheckpointError, FormatError, RLTrackingError
+from rl_tracking.evaluation import Rules
 from rl_tracking.export._seat import Seat, choose_seat
 from rl_tracking.packing import Code
-from rl_tracking.policy import ModuleChoice, Policy, load_inference
+from rl_tracking.policy import ModuleChoice, load_inference
 from rl_tracking.registry import (
     Version,
     check_model_name,
@@ -34,6 +35,7 @@ from rl_tracking.store import connect
 if TYPE_CHECKING:
     from ray.tune import Checkpoint
 
+    from rl_tracking.evaluation import EnvRecipe
     from rl_tracking.policy import Inference
 
 _Steps = Annotated[Whole, Field(ge=1), "give a number of steps, 1 or more"]
@@ -102,10 +104,11 @@ def export_policy(
         checkpoint, code = flavor.prepare(folder)
         inference = load_inference(checkpoint, code=code)
         seat = choose_seat(inference, module)
+        recipe = cache(partial(_recipe, checkpoint, code, env, env_config))
         check = {
-            "make_env": None if env is False else partial(_env, checkpoint, code, env, env_config),
+            "rules": Rules({}, True, {}, limit, module=seat.choice, opening_moves=0),
+            "recipe": None if env is False else recipe,
             "must_use_env": env is not None or env_config is not None,
-            "max_episode_steps": limit,
         }
         try:
             with inference.own_code():
@@ -162,11 +165,10 @@ def _facts(source: str, version: Version | None, seat: Seat) -> dict[str, Any]:
     }
 
 
-def _env(checkpoint: Path, code: Code, env: Any, config: Any) -> tuple[Any, str]:
-    from rl_tracking.evaluation import EnvChooser, env_factory
+def _recipe(checkpoint: Path, code: Code, env: Any, config: Any) -> "EnvRecipe":
+    from rl_tracking.evaluation import EnvChooser, EnvRecipe
 
-    factory = env_factory(EnvChooser(env).choose(checkpoint, code), checkpoint, config)
-    return factory.make(), factory.task.env
+    return EnvRecipe(EnvChooser(env).choose(checkpoint, code), checkpoint, config or {})
 
 
 def _checked_model(
@@ -188,7 +190,7 @@ def _checked_model(
             f"ONNX Runtime cannot run the module {name}: {error.__cause__}"
         ) from error
     # The fast path shares its code with the graph, so it would share a fault too.
-    reference = Policy(inference.through_connectors(), seat.choice)
+    reference = inference.through_connectors()
     result = check_export(partial(Check, compiled, exported, seat.agents), reference, **terms)
     description = describe(check=result)
     stored.value = json.dumps(description)

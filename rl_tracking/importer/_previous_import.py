@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 RANKING_TAG = "imported_with"
+LAG_TAG = "rl_tracking_training_lag"
 _COUNTS_TAG = "rl_tracking_imported"
 _FILES_TAG = "rl_tracking_imported_files"  # An earlier release did not set it.
 
@@ -58,6 +59,8 @@ class PreviousImport:
             version.tags.get(Tag.ENV) in (None, self.first.env_id)
             for version in self._versions_of(None)
         )
+        # So did it pair a training return with its own iteration, and a version must not double.
+        self.lags_training = LAG_TAG in self._tags or not self._versions_of(None)
         envs = {trial.env_id for trial in infos} - {None, self.first.env_id}
         self._other_envs = envs if self.splits_by_env else set()
 

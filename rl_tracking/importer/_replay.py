@@ -13,7 +13,7 @@ from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.importer._identity import ranking
 from rl_tracking.importer._only_new import OnlyNew
 from rl_tracking.importer._pbt_sources import PbtSources
-from rl_tracking.importer._previous_import import RANKING_TAG, PreviousImport
+from rl_tracking.importer._previous_import import LAG_TAG, RANKING_TAG, PreviousImport
 from rl_tracking.importer._results import is_restart
 from rl_tracking.importer._scoring import explain_scores, is_evaluated
 from rl_tracking.importer._trial_info import steady
@@ -44,7 +44,12 @@ def _state(
     # A folder that has grown keeps its score, or two would mix.
     if earlier.scored_by and options.metric is None:
         evaluates = earlier.scored_by.startswith("evaluation/")
-    return SweepState(earlier.key, evaluates=evaluates, splits_by_env=earlier.splits_by_env)
+    return SweepState(
+        earlier.key,
+        evaluates=evaluates,
+        splits_by_env=earlier.splits_by_env,
+        lags_training=earlier.lags_training,
+    )
 
 
 def replay(
@@ -64,6 +69,7 @@ def replay(
     state, runs = _state(trials, options, earlier), earlier.runs()
     run_keys = {run.data.tags.get("trial_id"): run.data.tags.get(KEY_TAG) for run in runs}
     tags = {"mlflow.source.name": storable(name), RANKING_TAG: storable(ranking(options))}
+    tags |= {LAG_TAG: "1"} if state.lags_training else {}
     recording = Recording(options, earlier.first, name, state, notices, time_ms=began, tags=tags)
     tracker = recording.tracker
     tracker.filter_runs(lambda sink: cast(EventSink, OnlyNew(sink, runs, state.mode)))

@@ -4,6 +4,7 @@ from ._code import CODE_FOLDER as CODE_FOLDER
 from ._code import Code as Code
 from ._code import is_code_file as is_code_file
 from ._envs import PackedEnv as PackedEnv
+from ._envs import gymnasium_specs as gymnasium_specs
 from ._envs import is_registered_here as is_registered_here
 from ._explicit import CodePaths as CodePaths
 from ._explicit import SaveCode as SaveCode
@@ -18,11 +19,7 @@ from ._local import warn_of_differences as warn_of_differences
 from ._local import with_local_edits as with_local_edits
 from ._packer import Pack as Pack
 from ._packer import Packer as Packer
-from ._places import file_of as file_of
 from ._places import imported_file as imported_file
-from ._places import is_installed as is_installed
 from ._places import is_users as is_users
-from ._places import places_of as places_of
 from ._references import Pickles as Pickles
 from ._references import references_of as references_of
-from ._sources import imports_in as imports_in

@@ -26,12 +26,19 @@ class PackedEnv:
     def __call__(self, config: Any) -> Any:
         import gymnasium
 
+        maker = self.unpacked()
+        return maker(config) if self.factory else gymnasium.make(maker, **config)
+
+    def unpacked(self) -> Any:
+        """The factory, or else the Gymnasium spec. This registers the ids that it may make."""
+        import gymnasium
+
         factory = pickle.loads(self.factory) if self.factory else None
         for env_id, pickled in self.specs.items():
             spec = pickle.loads(pickled)  # First, since a module of the user's may register it.
             if not _is_users_id(env_id):
                 gymnasium.registry[env_id] = _from_models[env_id] = spec
-        return factory(config) if factory else gymnasium.make(self.name, **config)
+        return factory or gymnasium.spec(self.name)
 
 
 def is_registered_here(name: str) -> bool:

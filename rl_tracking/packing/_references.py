@@ -3,19 +3,20 @@
 import dis
 import io
 import pickle
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.rllib import OPTIONS_ATTRIBUTE
+from rl_tracking.rllib import OPTIONS_ATTRIBUTE, as_list, prepares_envs
 
 _IMPORT = dis.opmap["IMPORT_NAME"]
 # The settings that it takes to act, to make the env, and to measure as training did
 _SETTINGS = (
     *("env", "env_config", "observation_space", "action_space", "policies", "policy_mapping_fn"),
     *("policies_to_train", "_rl_module_spec", "_model_config", "_env_to_module_connector"),
-    "_module_to_env_connector",
+    *("_module_to_env_connector", "env_runner_cls", "callbacks_on_environment_created"),
 )
 _PICKLE_STARTS = (b"\x80\x04\x95", b"\x80\x05\x95")
 
@@ -98,14 +99,31 @@ def references_of(pickles: Pickles) -> References:
         settings = _attributes(config)
         for layer in (settings, _attributes(settings.get("evaluation_config"))):
             roots += [layer.get(name) for name in _SETTINGS]
+            roots += filter(_prepares_envs, as_list(_callbacks_in(layer)))
             found.envs |= {env for env in [layer.get("env")] if isinstance(env, str)}
         if settings.get("_env_to_module_connector"):  # To train on, it may need its counterpart.
             roots.append(settings.get("_learner_connector"))
-        callbacks = _reachable(settings.get("callbacks_class") or settings.get("callbacks"))
+        callbacks = _reachable(_callbacks_in(settings))
         roots += [each.get(OPTIONS_ATTRIBUTE) for each in callbacks if isinstance(each, dict)]
     for value in _reachable(roots):
         _note(value, found)
     return found
+
+
+def _callbacks_in(settings: Mapping[Any, Any]) -> Any:
+    return settings.get("callbacks_class") or settings.get("callbacks")
+
+
+def _prepares_envs(callback: Any) -> bool:
+    """Whether a pickled callback, or a class that it leads to, has `on_environment_created`."""
+    for value in _reachable(callback):
+        if isinstance(value, dict) and "on_environment_created" in value:  # Pickled by value
+            return True
+        if isinstance(value, _Node):
+            module, name = value.origin
+            if prepares_envs(getattr(sys.modules.get(module), "__dict__", {}).get(name)):
+                return True
+    return False
 
 
 def carried_files(config: bytes, carrier: type) -> dict[str, bytes]:

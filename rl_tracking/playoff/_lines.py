@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 from rl_tracking._secrets import masked
@@ -12,12 +11,10 @@ from rl_tracking._text import number_text
 from rl_tracking.delivery import Destination, Holding, shell_command
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
+from rl_tracking.playoff._verdict import Verdict
 from rl_tracking.scores import Evidence, Tag, sample_text
 from rl_tracking.store import Feature
 from rl_tracking.tracker import TrackingOptions
-
-if TYPE_CHECKING:
-    from rl_tracking.evaluation import Verdict
 
 _MOST_TIES_NAMED = 4
 
@@ -43,29 +40,23 @@ def opening_line(destination: Destination, journal: Path, *, offline: bool) -> s
     return f"Runs go to {experiment} in {destination}."
 
 
-def closing_lines(
-    ending: Ending, holding: Holding | None, plan: Plan, options: TrackingOptions
-) -> Iterator[str]:
+def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
     """Which version is staged, how good it is, and how to load it."""
+    options = plan.options
     if holding:
         yield _about_the_holder(holding, ending.top.key, options.stage)
         if former := holding.displaced:
-            store = flags_of(options.plain_uris)
+            store = _flags_of(options.plain_uris)
             undo = shell_command("rollback", holding.model, options.stage or "", *store)
             yield f"It has not played the former holder, {former}. To go back to that, run: {undo}"
-    elif ending.verdict is None and ending.top.best_score is None:
+    elif ending.verdict is None and not ending.top.has_a_best:
         return  # A warning has said why nothing is registered.
-    elif ending.verdict is None:
+    elif ending.verdict is None and ending.top.best_score is not None:
         score = ending.top.best  # A restore remembers its value alone.
         sample = f", from {sample_text(score.episodes, score.actions)}" if score else ""
         yield f"The best training score is {ending.top.best_score:g}{sample}. It is not sent yet."
     if ending.verdict:
         yield from _about_the_playoff(ending.verdict, ending, holding)
-    elif plan.is_worth_suggesting and not ending.top.awaits_playoff:
-        yield (
-            "The highest of many training scores is partly luck. Pass confirm=True to have the "
-            "best checkpoints play off at the end, and to see the winner's true score."
-        )
     if model := holding.model if holding else ending.model:
         when = "Load it" if holding else "Once it is sent, load the best"
         yield f"{when}: {_loading_line(model, holding, plan.acts or bool(ending.verdict), options)}"
@@ -82,12 +73,12 @@ def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
     if score := evidence.trained:
         line += f" Its training score was {score.value:g}, from "
         line += f"{sample_text(score.episodes, score.actions)}."
+    elif not evidence.measurements:
+        line += " It has no score, since no episode was played with its weights."
     return line
 
 
-def _about_the_playoff(
-    verdict: "Verdict", ending: Ending, holding: Holding | None
-) -> Iterator[str]:
+def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None) -> Iterator[str]:
     winner, score = next(iter(verdict.scores.items()))
     placing = Evidence(holding.tags).playoff_of(ending.top.key) if holding else None
     is_holder = placing and (placing.contest, placing.place) == (ending.contest, 1)
@@ -100,13 +91,15 @@ def _about_the_playoff(
     if verdict.was_shortened:
         played, listed_in_all = len(verdict.scores), len(ending.labels)
         some = f", and {played} of {listed_in_all} candidates played" * (played < listed_in_all)
-        line += (
-            f" The playoff was shortened to fit the time{some}. confirm={{'timeout': SECONDS}} "
-            "allows more."
-        )
+        line += f" The playoff was shortened to fit the time{some}."
+        line += " confirm={'timeout': SECONDS} allows more."
+    if not verdict.is_paired:
+        line += " The env refuses our seeds, so the episodes were unpaired."
     if not verdict.is_fresh:
         line += " No time was left to measure it on unused seeds, so that may be too high."
     yield line
+    if ending.command:
+        yield f"To play it in full, run: {ending.command}"
     # Some left after a few episodes, so each says how many it played.
     others = {
         index: f"{ending.labels[index]} ({number_text(its.mean)} over {its.episodes:g} episodes)"
@@ -119,14 +112,14 @@ def _about_the_playoff(
         more = len(ties) - _MOST_TIES_NAMED
         listed = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
         yield f"These could not be told from it: {listed}."
-    if verdict.is_better_sampled:
+    if verdict.better_sampled:
         yield (
-            f"It plays clearly better when it samples: {verdict.sampled}. For that, call "
+            f"It plays clearly better when it samples: {verdict.better_sampled}. For that, call "
             "policy.predict(..., deterministic=False)."
         )
 
 
-def flags_of(values: Mapping[str, object]) -> list[str]:
+def _flags_of(values: Mapping[str, object]) -> list[str]:
     """The command line's words for the keywords that have a value."""
     given = ((f"--{name.replace('_', '-')}", str(value)) for name, value in values.items() if value)
     return [word for pair in given for word in pair]

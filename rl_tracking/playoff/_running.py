@@ -1,34 +1,40 @@
 """From a sweep's shortlists to verdicts in its journal. Nothing here raises into training."""
 
 import tempfile
+import threading
 import time
 import traceback
 import uuid
-from collections.abc import Callable, Mapping
-from concurrent.futures import wait
-from contextlib import ExitStack, closing
+from concurrent.futures import Future, wait
+from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rl_tracking import evaluation
 from rl_tracking._interrupts import interruptible
 from rl_tracking._notices import Notices, logger
 from rl_tracking._secrets import masked
 from rl_tracking._text import error_text, markdown_text, printable_line
-from rl_tracking.delivery import Rival, RivalRequest, Session, no_playoff_cause
+from rl_tracking.delivery import Annotate, Rival, RivalRequest, Session, no_playoff_cause
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._plan import Plan
+from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
+from rl_tracking.playoff._verdict import (
+    DisagreementError,
+    Entrant,
+    UnplayableError,
+    Verdict,
+    label_of,
+)
 from rl_tracking.scores import Placing, Score, best_scores
-from rl_tracking.tracker import Shortlisted, TopK, now_ms
+from rl_tracking.tracker import TopK, now_ms
 
 if TYPE_CHECKING:
-    from rl_tracking.evaluation import Crew, Verdict
+    from rl_tracking.playoff._workers import Workers
 
-# Shares of the time limit
-_PLAYING = 0.97
-_WAITING_FOR_THE_HOLDER = 0.4  # The workers start meanwhile.
+_PLAYING = 0.97  # The share of the time limit
+_LEAST_WAIT_FOR_THE_HOLDER_S = 10
 
 
 @dataclass
@@ -37,97 +43,126 @@ class Ending:
 
     top: TopK
     model: str | None  # None while only MLflow knows the experiment's name
-    verdict: "Verdict | None" = None
+    verdict: Verdict | None = None
     labels: list[str] = field(default_factory=list)  # Of the entrants
     contest: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     seconds: float = 0
     failure: str = "it was interrupted"
-    env_config: Mapping[Any, Any] | None = None  # What all were to play
-    lacks_a_metric: bool = False  # Whether episodes cannot give the score
+    fix: str | None = None  # Set if the same playoff would fail again
+    command: str | None = None  # The one that plays it in full later
+
+    @property
+    def is_unfinished(self) -> bool:
+        shortlist = self.top.shortlist
+        if not isinstance(shortlist, Shortlist) or shortlist.is_empty or self.fix is not None:
+            return False
+        return self.verdict is None or self.verdict.was_shortened
 
 
 def hold_playoffs(
-    endings: list[Ending], plan: Plan, trained_s: float, session: Session, notices: Notices
+    endings: list[Ending],
+    plan: Plan,
+    session: Session,
+    notices: Notices,
+    terminated: threading.Event,
 ) -> None:
     """Give each ending its verdict, or the reason why it has none. Ctrl-C ends this."""
-    limit = plan.terms.seconds_for(trained_s)
-    end = time.monotonic() + _PLAYING * limit
-    with interruptible(), ExitStack() as cleanup:
-        workers = plan.terms.options.get("max_concurrent")
-        start_crew = partial(evaluation.Crew, workers, holds_idle_cpus=plan.holds_idle_cpus)
-        crew = cache(lambda: cleanup.enter_context(closing(start_crew())))
-        for done, ending in enumerate(endings):
-            try:
-                _Playoff(ending, plan, session, notices).hold(crew, end, len(endings) - done)
-            except (Exception, SystemExit) as error:
-                logger.debug("%s", masked(traceback.format_exc(), notices.secrets))
-                ending.failure = error_text(error, plain=RLTrackingError).rstrip(".")
+    with interruptible():
+        from rl_tracking.playoff._workers import Workers
+
+        stopwatch = evaluation.Stopwatch(plan.terms.worker_timeout)
+        end, most = (
+            stopwatch.now() + _PLAYING * plan.seconds,
+            plan.terms.options.get("max_concurrent"),
+        )
+        workers = Workers(stopwatch, most, holds_idle_resources=plan.holds_idle_resources)
+        with closing(workers):
+            for done, ending in enumerate(endings):
+                share = (end - stopwatch.now()) / (len(endings) - done)
+                try:
+                    _Playoff(ending, plan, session, notices).hold(workers, stopwatch.now() + share)
+                except (Exception, SystemExit) as error:  # The user's code may call `sys.exit`.
+                    if terminated.is_set():
+                        raise
+                    logger.debug("%s", masked(traceback.format_exc(), notices.secrets))
+                    ending.failure = error_text(error, plain=RLTrackingError).rstrip(".")
+                    ending.fix = error.fix if isinstance(error, UnplayableError) else None
 
 
 class _Playoff:
     """One env's playoff."""
 
     def __init__(self, ending: Ending, plan: Plan, session: Session, notices: Notices) -> None:
-        self._ending, self._terms = ending, plan.terms
+        self._ending, self._plan = ending, plan
         self._session, self._notices = session, notices
 
-    def hold(self, crew: Callable[[], "Crew"], end: float, turns: int) -> None:
-        """Play in the first of the `turns` that are left until the `end`."""
-        ending, began = self._ending, time.monotonic()
+    def hold(self, workers: "Workers", deadline: float) -> None:
+        from rl_tracking.playoff._clock import Clock
+        from rl_tracking.playoff._referee import Referee, rules_for
+
+        ending, terms, began = self._ending, self._plan.terms, time.monotonic()
         shortlist = ending.top.shortlist
-        if not (shortlist and shortlist.is_playable):
-            raise RLTrackingError("only checkpoints of RLlib's new API stack can play")
+        if not (isinstance(shortlist, Shortlist) and shortlist.is_playable):
+            raise UnplayableError("only checkpoints of RLlib's new API stack can play")
         own, by_need, newest = shortlist.entrants()
         best = next(iter(best_scores(own, 1, lambda each: each.score)), None)
-        if not (newest and best and best.score):
-            raise RLTrackingError("no checkpoint with a score could be kept on the local disk")
-        eras = [each.score.era for each in own if each.score]
-        latest = replace(best.score, era=max(eras))
-        try:
-            rules = evaluation.rules_for(newest.folder, latest, newest.checkpoint.tags, self._terms)
-        except evaluation.PlayoffError:
-            ending.lacks_a_metric = True
-            raise
-        ending.env_config = rules.options.env_config
+        score = (best.score if best else None) or ending.top.latest
+        if not (newest and best and score):
+            raise UnplayableError("no checkpoint with a score could be kept on the local disk")
+        era = max((each.score.era for each in own if each.score), default=0)
+        rules = rules_for(newest.folder, replace(score, era=era), newest.checkpoint.tags, terms)
+        # Once opponents have changed, a checkpoint may not hold those that its score was against.
+        references = [] if terms.names_the_env or era else shortlist.references.kept
 
         with tempfile.TemporaryDirectory(
             prefix="rl-tracking-", ignore_cleanup_errors=True
         ) as folder:
-            tags = best.score.to_tags() | best.checkpoint.tags
+            tags = score.to_tags() | best.checkpoint.tags
             request = RivalRequest(ending.top.other_env, tags, [each.key for each in own], folder)
-            workers = crew()
-            rival = self._ask_for_rival(request, _WAITING_FOR_THE_HOLDER * (end - began) / turns)
-            entrants = [evaluation.Entrant(_label(each), each.folder) for each in own]
+            answer = self._session.ask_for_rival(request)
+            workers.start(rules.resources, deadline)
+            rival = self._wait_for_the_rival(answer, workers)
+            entrants = [Entrant(label_of(each.checkpoint), each.folder) for each in own]
             if rival.folder:  # It goes first, so it wins a tie.
-                entrants.insert(
-                    0, evaluation.Entrant(f"version {rival.number}", Path(rival.folder))
-                )
+                entrants.insert(0, Entrant(f"version {rival.number}", Path(rival.folder)))
                 by_need = [0, *(index + 1 for index in by_need)]
-            deadline = workers.end_of_turn(end, turns)
-            referee = evaluation.Referee(entrants, rules, self._terms, workers, deadline)
             defender, last = 0 if rival.folder else None, own.index(newest) + bool(rival.folder)
-            verdict = referee.hold(by_need, defender, shortlist.worst_merit, last)
+            clock = Clock(workers, deadline)
+            referee = Referee(entrants, last, rules, terms, self._plan.budget, clock)
+            try:
+                verdict = referee.hold(by_need, defender, shortlist.worst_merit, references)
+            except DisagreementError as error:
+                self._note_on_the_runs(own, error.numbers)
+                raise
 
         labels = [entrant.label for entrant in entrants]
-        self._record(verdict, own, rival, best.score)
+        self._record(verdict, own, rival, score)
         ending.verdict, ending.labels, ending.seconds = verdict, labels, time.monotonic() - began
         self._warn_of_failures(verdict, rival)
         with self._notices.guard("describing the playoff"):
-            winner, score = next(iter(verdict.scores.items()))
-            summary = f"**Playoff winner: {markdown_text(labels[winner])}**\n\n- Score: {score}"
+            winner, result = next(iter(verdict.scores.items()))
+            summary = f"**Playoff winner: {markdown_text(labels[winner])}**\n\n- Score: {result}"
             ending.top.describe_playoff(summary, verdict.files)
 
-    def _ask_for_rival(self, request: RivalRequest, seconds: float) -> Rival:
+    def _wait_for_the_rival(self, answer: Future[Rival] | None, workers: "Workers") -> Rival:
         """The stage's holder. If no answer comes, the sender says later what that has meant."""
-        answer = self._session.ask_for_rival(request)
-        if not (answer and wait([answer], seconds).done):
+        if answer is None:
+            return Rival(None)
+        # How long the workers took to start shows how busy the machine is.
+        began, seconds = time.monotonic(), max(_LEAST_WAIT_FOR_THE_HOLDER_S, 2 * workers.start_up_s)
+        wait([answer], min(seconds, workers.stopwatch.waiting_left))
+        workers.stopwatch.excuse(time.monotonic() - began)
+        if not answer.done():
             return Rival(None)
         self._ending.model = answer.result().model or self._ending.model
         return answer.result()
 
-    def _record(
-        self, verdict: "Verdict", own: list[Shortlisted], rival: Rival, best: Score
-    ) -> None:
+    def _note_on_the_runs(self, own: list[Shortlisted], numbers: str) -> None:
+        """Leave word for a later gate or leaderboard, which would play the same wrong task."""
+        for run in {each.checkpoint.run for each in own}:
+            self._session.writer.append(Annotate(run, {evaluation.DISAGREEMENT_TAG: numbers}))
+
+    def _record(self, verdict: Verdict, own: list[Shortlisted], rival: Rival, best: Score) -> None:
         top, first = self._ending.top, bool(rival.folder)
         keys = [rival.key] * first + [each.key for each in own]
         contest, time_ms = self._ending.contest, now_ms()
@@ -139,9 +174,9 @@ class _Playoff:
         if ours is None:
             raise RLTrackingError(f"its episodes failed: {next(iter(verdict.errors.values()))}")
         number = rival.number if rival.key in standings else None
-        top.confirm(ours, best.objective, standings, number)
+        top.confirm(ours.checkpoint, ours.score, ours.folder, best.objective, standings, number)
 
-    def _warn_of_failures(self, verdict: "Verdict", rival: Rival) -> None:
+    def _warn_of_failures(self, verdict: Verdict, rival: Rival) -> None:
         errors, labels = dict(verdict.errors), self._ending.labels
         if error := errors.pop(0, None) if rival.folder else rival.error:
             line = (
@@ -152,9 +187,3 @@ class _Playoff:
         for index, error in list(errors.items())[:1]:
             line = f"{len(errors)} candidate(s) could not play off, as {labels[index]}: {error}"
             self._notices.warn(printable_line(masked(line, self._notices.secrets)))
-
-
-def _label(entrant: Shortlisted) -> str:
-    checkpoint = entrant.checkpoint
-    copies = f" after {checkpoint.exploits} PBT copies" if checkpoint.exploits else ""
-    return f"trial {checkpoint.tags.get('trial_id')} at iteration {checkpoint.iteration}{copies}"

@@ -29,5 +29,8 @@ from ._seating import Seating as Seating
 from ._seating import blank_episode as blank_episode
 from ._seating import check_module as check_module
 from ._seating import episode_id as episode_id
+from ._seating import own_randomness as own_randomness
 from ._seating import parse_module as parse_module
 from ._step import Step as Step
+from ._weights import require_finite_weights as require_finite_weights
+from ._weights import weights_not_finite as weights_not_finite

@@ -119,7 +119,7 @@ class Seating:
         """The seats that a mapping gives. It is any function, so only calling it shows them."""
         seats: Seats = {agent: Counter() for agent in self.spaces}
         draws = min(_MOST_DRAWS, max(_FEWEST_DRAWS, _MOST_CALLS // max(1, len(seats))))
-        with _own_randomness():
+        with own_randomness():
             for number in range(draws):
                 episode = blank_episode(number, mapping)
                 for agent, counts in seats.items():
@@ -134,7 +134,7 @@ class Seating:
         if (key := mapping is self.training) not in self._known_early:
             episodes = [LazyEpisode(episode_id(number), mapping) for number in range(_FEWEST_DRAWS)]
             self._known_early[key] = False
-            with _own_randomness(), suppress(Exception):
+            with own_randomness(), suppress(Exception):
                 for episode, agent in product(episodes, self.spaces):
                     mapping(agent, episode)
                 self._known_early[key] = all(each.episode is None for each in episodes)
@@ -235,7 +235,7 @@ class Seating:
         """Two teams, if training always gave each half of the agents a module. Else each agent."""
         agents, teams = list(self.spaces), set[frozenset[Any]]()
         if len(agents) > 2 and len(agents) % 2 == 0:
-            with _own_randomness(), suppress(Exception):
+            with own_randomness(), suppress(Exception):
                 for number in range(_FEWEST_DRAWS):
                     episode = blank_episode(number, self.training)
                     drawn = {agent: episode.module_for(agent) for agent in agents}
@@ -248,9 +248,11 @@ class Seating:
 
 
 @contextmanager
-def _own_randomness() -> Iterator[None]:
+def own_randomness() -> Iterator[None]:
     """Give the same draws every time, and leave the program's generators as they were."""
-    python, numpy = random.getstate(), np.random.get_state()
+    import torch
+
+    python, numpy, tensors = random.getstate(), np.random.get_state(), torch.get_rng_state()
     random.seed(0)
     np.random.seed(0)
     try:
@@ -258,3 +260,4 @@ def _own_randomness() -> Iterator[None]:
     finally:
         random.setstate(python)
         np.random.set_state(numpy)
+        torch.set_rng_state(tensors)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
+from rl_tracking.policy import require_finite_weights
 from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._names import check_model_name
 from rl_tracking.registry._registering import MOST_MODEL_PARAMS, ModelUpload, register_version
@@ -52,6 +53,8 @@ def log_model(
         check_model_name(registered_model_name)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         flavor.save_model(checkpoint, folder, **save_options)
+        if registered_model_name is not None:
+            require_finite_weights(Path(folder, flavor.CHECKPOINT_FOLDER))
         description = flavor.describe_checkpoint(Path(folder, flavor.CHECKPOINT_FOLDER))
         client = connect(tracking_uri, registry_uri, create=True)
         if registered_model_name and (problem := why_no_model(client, registered_model_name)):

@@ -9,7 +9,7 @@ from rl_tracking.registry._history import moves_of, offer_tag
 from rl_tracking.registry._holders import alias_for, follow_alias, holder_of
 from rl_tracking.registry._stages import move_alias
 from rl_tracking.registry._versions import Version, newest_with_tag, search_versions
-from rl_tracking.scores import Score, top_k
+from rl_tracking.scores import Score, Tag, top_k
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -48,7 +48,9 @@ def offer_stage(
     if offered and sweeps_best is not None:
         offered = replace(offered, value=sweeps_best)
     outcome = Offer()
-    if holder and holder.number != challenger.number:
+    # A sweep's weights that nothing has measured only keep the stage warm.
+    is_stopgap = holder and offered and Tag.RANKING in holder.tags and not holder.evidence.score
+    if holder and holder.number != challenger.number and not is_stopgap:
         held = holder.evidence.score
         if (moves := challenger.evidence.is_ahead_of(holder.evidence)) is None:
             if not (held and offered) or held.why_incomparable(offered):

@@ -6,7 +6,7 @@ from rl_tracking._notices import logger
 from rl_tracking._text import printable_line
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.registry._versions import Version
-from rl_tracking.scores import Score, best_scores, by_evidence, comparable_groups
+from rl_tracking.scores import Score, Tag, best_scores, by_evidence, comparable_groups
 
 _MOST_GROUPS_LISTED = 10
 
@@ -73,6 +73,9 @@ def ranked_groups(versions: Iterable[Version]) -> list[list[Version]]:
 def _required_groups(versions: list[Version], name: str) -> list[list[Version]]:
     if groups := ranked_groups(versions):
         return groups
+    # A run of one iteration stages weights that no episode has measured.
+    if staged := [each for each in versions if each.aliases and Tag.RANKING in each.tags]:
+        return [staged[:1]]
     known = ", ".join(str(version.number) for version in versions) or "none"
     raise NotFoundError(
         f"No version of {name!r} has a score, so none is the best. Name a version ({known}), "

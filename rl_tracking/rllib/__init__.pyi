@@ -4,6 +4,7 @@ from ._attach import is_rllib_trial as is_rllib_trial
 from ._callback import RLlibMetricsCallback as RLlibMetricsCallback
 from ._checks import TUNE_CALLBACK_IN_CONFIG as TUNE_CALLBACK_IN_CONFIG
 from ._checks import config_problems as config_problems
+from ._checks import prepares_envs as prepares_envs
 from ._checks import why_saving_harms as why_saving_harms
 from ._config import WARM_START as WARM_START
 from ._config import as_list as as_list
@@ -21,6 +22,7 @@ from ._ray_internals import bare_inference_of as bare_inference_of
 from ._ray_internals import bundled_nvml as bundled_nvml
 from ._ray_internals import call_in_trial as call_in_trial
 from ._ray_internals import flattening_of as flattening_of
+from ._ray_internals import free_resources_by_node as free_resources_by_node
 from ._ray_internals import freeze_filter as freeze_filter
 from ._ray_internals import has_lost_its_learners as has_lost_its_learners
 from ._ray_internals import ignoring_registrations as ignoring_registrations

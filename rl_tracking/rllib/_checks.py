@@ -91,6 +91,12 @@ def _own_hook(cls: type, hook: str) -> Any:
     return None if getattr(function, "__module__", "").startswith("ray.rllib.") else function
 
 
+def prepares_envs(callback: Any) -> bool:
+    """Whether a callback class has an `on_environment_created` of the user's."""
+    hook = _own_hook(callback, "on_environment_created")
+    return hook is not None and not getattr(hook, "__module__", "").startswith("rl_tracking.")
+
+
 def _runner_hooks(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for hook in _RUNNER_HOOKS:
         for cls in _callback_classes(config):

@@ -57,6 +57,10 @@ def actor_ids(algorithm: Any) -> list[str]:
     return [actor._actor_id.hex() for each in managers if each for actor in each.actors().values()]
 
 
+def free_resources_by_node() -> list[dict[str, float]]:
+    return list(import_module("ray._private.state").available_resources_per_node().values())
+
+
 def bundled_nvml() -> Any:
     return import_module("ray._private.thirdparty.pynvml")
 

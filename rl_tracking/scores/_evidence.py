@@ -81,7 +81,9 @@ class Remeasurement:
             f"{number_text(self.mean)} {interval}".strip()
             + f" over {sample_text(self.episodes, self.actions)}"
         )
-        if self.is_constant:
+        if math.isnan(self.ci_low) and self.episodes > 1:
+            text += "; the seeds had no effect, so all count as one"
+        elif self.is_constant:
             text += f"; all scored the same, which {what_is_unseen(self.episodes)}"
         return text
 

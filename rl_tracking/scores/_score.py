@@ -24,6 +24,7 @@ class Tag:
     ACTIONS: Final = "score_actions"
     MODULES: Final = "score_modules"  # The trained modules, if the score is their return alone
     OPPONENTS: Final = "score_opponents"
+    WEIGHTS: Final = "score_weights"  # Set if other weights than the version's earned the score
     ERA: Final = "rl_tracking_era"
     RECENCY: Final = "rl_tracking_recency"
     PROVISIONAL: Final = "provisional"  # The version was ranked by `score` ahead of a playoff.

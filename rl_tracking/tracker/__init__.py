@@ -1,6 +1,5 @@
 """Internal: decides what to record. Runs, scores and the top k become events."""
 
-from rl_tracking.tracker._candidates import SHORTLIST_SIZE, Candidates
 from rl_tracking.tracker._destination import destination_warnings, resolve_destination
 from rl_tracking.tracker._links import detach_forgotten, link_checkpoint
 from rl_tracking.tracker._objective import TuneObjective
@@ -8,21 +7,20 @@ from rl_tracking.tracker._options import TrackingOptions, checked_options
 from rl_tracking.tracker._packing import SweepPacker
 from rl_tracking.tracker._provenance import Provenance, provenance
 from rl_tracking.tracker._run import run_name
-from rl_tracking.tracker._shortlist import Shortlisted, ShortlistPlace
+from rl_tracking.tracker._save_time import SaveTime
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import SweepState
-from rl_tracking.tracker._top_k import TopK
+from rl_tracking.tracker._top_k import ShortlistFor, TopK
 from rl_tracking.tracker._tracker import Tracker, now_ms
-from rl_tracking.tracker._trial import Counters, TrialInfo, TrialState, iteration_of
+from rl_tracking.tracker._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
 
 __all__ = [
-    "SHORTLIST_SIZE",
-    "Candidates",
+    "CheckpointRef",
     "Counters",
     "EventSink",
     "Provenance",
-    "ShortlistPlace",
-    "Shortlisted",
+    "SaveTime",
+    "ShortlistFor",
     "SweepPacker",
     "SweepState",
     "TopK",

@@ -1,16 +1,15 @@
 """Which of a sweep's trials are ranked together: those of one env."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from rl_tracking._notices import Notices
 from rl_tracking.scores import Task, is_better
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._packing import SweepPacker
-from rl_tracking.tracker._shortlist import Shortlist
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import RankingState, SweepState
-from rl_tracking.tracker._top_k import TopK
+from rl_tracking.tracker._top_k import ShortlistFor, TopK
 from rl_tracking.tracker._trial import TrialInfo
 
 
@@ -24,7 +23,7 @@ class Rankings:
         options: TrackingOptions,
         sink: EventSink,
         notices: Notices,
-        shortlist_for: Callable[[str], Shortlist] | None,
+        shortlist_for: ShortlistFor | None,
         packer: SweepPacker | None,
     ) -> None:
         self._state = state
@@ -67,14 +66,16 @@ class Rankings:
             where = f" on {top.ranking.env}" if len(self._by_env) > 1 else ""
             if best is None:
                 self._notices.warn(f"No trial{where} has a score, so nothing is staged for it.")
-            elif saved is None:
+            elif saved is None and not top.has_a_best:
                 self._notices.warn(
                     f"No checkpoint{where} came with a score, so nothing is staged. A function "
                     "must report them together: tune.report(metrics, checkpoint=...); a class "
                     "needs a save_checkpoint that works. Pass keep_top_k=0 to log metrics alone.",
                     f"no scored checkpoint{where}",
                 )
-            elif is_better(best, saved, self._state.mode) and not quiet:
+            elif saved is None or quiet or top.has_gaps:
+                continue
+            elif is_better(best, saved, self._state.mode):
                 self._notices.warn(
                     f"The best score{where}, {best:g}, has no checkpoint: none was saved with it, "
                     f"or its save failed. The best that is registered has {saved:g}."

@@ -81,6 +81,14 @@ class Scorer:
             return not self._evaluates
         return str(self._metric).startswith(("env_runners/", *RETURN_KEYS))
 
+    def is_of_earlier_weights(self, result: Result, trial: TrialInfo, new_steps: int) -> bool:
+        """Whether the score is of training episodes that the last result's weights played."""
+        if not (self._state.lags_training and self._is_of_training and is_rllib_result(result)):
+            return False
+        # A function that runs RLlib may report only some of its iterations.
+        sampled = lookup(result, "env_runners/num_env_steps_sampled")
+        return trial.is_rllib or not sampled or new_steps < 1.5 * sampled
+
     def read(self, result: Result, run: TrialRun, is_fresh: bool | None) -> Score | None:
         """The score in one of a trial's results. `is_fresh` is as for `read_score`."""
         is_fresh, trial = evaluated(result) if is_fresh is None else is_fresh, run.info

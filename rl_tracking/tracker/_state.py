@@ -50,6 +50,7 @@ class RankingState:
     kept: list[KeptCheckpoint] = field(default_factory=list)  # Oldest first
     era: int = 0  # Of the best score
     equal_scores: int = 0  # How many there have been; -1 once two have differed
+    has_unmeasured: bool = False  # Whether last weights were offered the stage without a score
 
 
 @dataclass
@@ -66,6 +67,7 @@ class SweepState:
     evaluates: bool | None = None
     ranks_learners: bool = False  # Whether the default score leaves untrained modules out
     splits_by_env: bool = True
+    lags_training: bool = True  # Whether a training return goes to the checkpoint before
     rankings: list[RankingState] = field(default_factory=list)  # The first env's leads.
     trials: dict[str, TrialState] = field(default_factory=dict)
     steps: int = 0

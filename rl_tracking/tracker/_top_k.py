@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from rl_tracking import flavor
 from rl_tracking.delivery import (
@@ -17,15 +17,39 @@ from rl_tracking.delivery import (
     ranking_key,
 )
 from rl_tracking.registry import safe_model_name
+from rl_tracking.results import Result
 from rl_tracking.rllib import WARM_START
-from rl_tracking.scores import GAME_TAG, Objective, Score, Tag, best_scores, is_better
+from rl_tracking.scores import Objective, Score, Tag, best_scores, is_better
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._packing import SweepPacker
-from rl_tracking.tracker._shortlist import Shortlist, Shortlisted
+from rl_tracking.tracker._save_time import SaveTime
 from rl_tracking.tracker._sink import EventSink
 from rl_tracking.tracker._state import KeptCheckpoint, RankingState, SweepState
 from rl_tracking.tracker._summary import SUMMARY, sweep_description
 from rl_tracking.tracker._trial import CheckpointRef
+
+
+class Shortlist(Protocol):
+    """What the tracker needs of a playoff's shortlist, which documents each method."""
+
+    is_playable: bool
+
+    def note_score(
+        self, lineage: str, score: Score, earner: CheckpointRef | None, result: Result
+    ) -> None: ...
+
+    def asks_for(
+        self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool
+    ) -> bool: ...
+
+    def takes(self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool) -> bool: ...
+
+    def put(self, checkpoint: CheckpointRef, score: Score | None, source: Path) -> None: ...
+
+    def forget(self, lineage: str) -> None: ...
+
+
+ShortlistFor = Callable[[str, SaveTime], Shortlist]  # Takes a ranking's key
 
 
 class TopK:
@@ -40,15 +64,17 @@ class TopK:
         ranking: RankingState,
         options: TrackingOptions,
         sink: EventSink,
-        shortlist_for: Callable[[str], Shortlist] | None,
+        shortlist_for: ShortlistFor | None,
         packer: SweepPacker | None,
     ) -> None:
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
         self.key = ranking_key(sweep.key, self.other_env)
-        self.shortlist = shortlist_for(self.key) if shortlist_for else None
+        self.keep, self.save_time = options.keep_top_k, SaveTime(sweep.seconds)
+        self.shortlist = shortlist_for(self.key, self.save_time) if shortlist_for else None
         self.best: Score | None = None  # Of those that were put since the last restore
-        self.is_contest = False  # Whether the latest of those is of a game with two sides
+        self.latest: Score | None = None  # Of those that were noted
+        self.has_gaps = False  # Whether it is no news that a best score lacks its checkpoint
         self._sweep = sweep
         self._options = options
         self._sink = sink
@@ -62,44 +88,54 @@ class TopK:
 
     def note_score(self, score: Score) -> bool:
         """Note a score, and say whether it is the best so far."""
-        ranking = self.ranking
+        ranking, self.latest = self.ranking, score
         is_best = is_better(score.value, ranking.best, self._sweep.mode)
         if score.era > ranking.era or (score.era == ranking.era and is_best):
             ranking.best, ranking.era = score.value, score.era
             return True
         return False
 
-    @property
-    def awaits_playoff(self) -> bool:
-        return bool(self.shortlist and not self.shortlist.is_on_standby)
-
-    def admits(self, score: Score) -> bool:
+    def admits(self, score: Score | None) -> bool:
         newcomer = KeptCheckpoint.of(score, "", None)
-        return self._options.keep_top_k is None or newcomer in self._best(newcomer)
+        return score is not None and (self.keep is None or newcomer in self._best(newcomer))
 
     @property
     def best_score(self) -> float | None:
         return next((kept.score for kept in self._best()), None)
 
+    @property
+    def has_a_best(self) -> bool:
+        return self.best_score is not None or self.ranking.has_unmeasured
+
+    def put_unmeasured(self, checkpoint: CheckpointRef, aim: Objective, staged: Staged) -> None:
+        """Register weights that no episode has measured, to fill a stage that would stay empty."""
+        self.ranking.has_unmeasured = True
+        self._add(checkpoint, None, staged, self._options.stage, aim.to_tags())
+
     def put(self, checkpoint: CheckpointRef, score: Score | None, staged: Staged) -> None:
-        options, key = self._options, checkpoint.key(score)
+        newcomer = KeptCheckpoint.of(score, "", None)
+        is_best = bool(score) and self._best(newcomer)[0] is newcomer
+        self.best = score if is_best else self.best
+        # Without a top k the versions are many, and a playoff would have to retag them all.
+        awaits_playoff = self.shortlist and self.shortlist.is_playable and (self.keep or is_best)
+        tags = {Tag.PROVISIONAL: "true"} if score and awaits_playoff else {}
+        self._add(checkpoint, score, staged, self._options.stage if is_best else None, tags)
+
+    def _add(
+        self,
+        checkpoint: CheckpointRef,
+        score: Score | None,
+        staged: Staged,
+        stage: str | None,
+        tags: Mapping[str, str],
+    ) -> None:
+        key = checkpoint.key(score)
         if any(kept.key == key for kept in self.ranking.kept):
             staged.remove()
             return
         newcomer = KeptCheckpoint.of(score, key, staged.name)
-        is_best = bool(score) and self._best(newcomer)[0] is newcomer
-        self.best = score if is_best else self.best
-        self.is_contest = GAME_TAG in checkpoint.tags
-        event = self._event(checkpoint, score, staged, options.stage if is_best else None)
-        # Without a top k the versions are many, and a playoff would have to retag them all.
-        if (
-            self.awaits_playoff
-            and self.shortlist
-            and self.shortlist.is_playable
-            and score
-            and (options.keep_top_k or is_best)
-        ):
-            event.tags[Tag.PROVISIONAL] = "true"
+        event = self._event(checkpoint, score, staged, stage)
+        event.tags = {**tags, **event.tags}
         self._sink.append(event)
         staying = {kept.key for kept in self._best(newcomer)}
         every = [*self.ranking.kept, newcomer]
@@ -110,15 +146,17 @@ class TopK:
 
     def confirm(
         self,
-        best: Shortlisted,
+        checkpoint: CheckpointRef,
+        score: Score | None,
+        folder: Path,
         objective: Objective,
         standings: dict[str, dict[str, str]],
         rival: int | None,
     ) -> None:
-        """Record a playoff's verdict. `best` is the best of the sweep's own; see `Confirm`."""
-        staged = self._sink.stage(lambda folder: link_tree(best.folder, folder))
-        event = self._event(best.checkpoint, best.score, staged, self._options.stage)
-        event.tags = objective.to_tags() | event.tags | standings[best.key]
+        """Record a playoff's verdict, with the sweep's own best checkpoint; see `Confirm`."""
+        staged = self._sink.stage(lambda target: link_tree(folder, target))
+        event = self._event(checkpoint, score, staged, self._options.stage)
+        event.tags = objective.to_tags() | event.tags | standings[event.key]
         self._sink.append(
             Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=self.best_score)
         )

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from functools import partial
 from typing import cast
 
 from rl_tracking._notices import Notices
@@ -36,7 +35,6 @@ from rl_tracking.tracker._provenance import Provenance
 from rl_tracking.tracker._rankings import Rankings
 from rl_tracking.tracker._run import TrialRun
 from rl_tracking.tracker._scoring import Scorer
-from rl_tracking.tracker._shortlist import Shortlist, ShortlistPlace
 from rl_tracking.tracker._sink import (
     LONGEST_TAG,
     SMALL_FILES,
@@ -54,7 +52,7 @@ from rl_tracking.tracker._summary import (
     sweep_description,
     sweep_settings,
 )
-from rl_tracking.tracker._top_k import TopK
+from rl_tracking.tracker._top_k import ShortlistFor, TopK
 from rl_tracking.tracker._trial import Counters, TrialInfo, TrialState
 
 _OUR_METRICS = (BEST_SCORE, CHECKPOINT_SCORE, GRID_SCORE)
@@ -69,8 +67,8 @@ class Tracker:
 
     Every run gets the `record`. Until `start_sweep` is called there is no parent run, and the one
     trial takes its place. `nesting` puts that outermost run under one of the user's. With
-    `shortlists`, a playoff is to come. With a `packer`, versions carry the user's code, and with an
-    `inbox`, runs get media.
+    `shortlist_for`, a playoff is to come. With a `packer`, versions carry the user's code, and with
+    an `inbox`, runs get media.
     """
 
     def __init__(
@@ -85,7 +83,8 @@ class Tracker:
         nesting: Mapping[str, str],
         resumed: bool,
         tunes: TuneObjective,
-        shortlists: ShortlistPlace | None = None,
+        is_live: bool = False,
+        shortlist_for: ShortlistFor | None = None,
         packer: SweepPacker | None = None,
         inbox: Inbox | None = None,
     ) -> None:
@@ -96,7 +95,7 @@ class Tracker:
         self._sink = sink = cast(EventSink, UserTagsFirst(sink, own)) if own else sink
         self._files = record.files
         self._notices = notices
-        self._resumed = resumed
+        self._resumed, self._is_live = resumed, is_live
         self._tags = record.tags | dict(options.tags)
         self._nesting = dict(nesting)
         self._has_parent = False
@@ -107,17 +106,6 @@ class Tracker:
         state.evaluates = first.evaluates if state.evaluates is None else state.evaluates
         self._scorer = Scorer(state, options, tunes, notices)
         self._began = time.monotonic() - state.seconds
-        shortlist_for = (
-            None
-            if shortlists is None
-            else partial(
-                Shortlist,
-                shortlists,
-                keep_top_k=options.keep_top_k,
-                elapsed=self.elapsed,
-                notices=notices,
-            )
-        )
         self._rankings = Rankings(state, first, options, sink, notices, shortlist_for, packer)
 
     def elapsed(self) -> float:
@@ -171,7 +159,11 @@ class Tracker:
         options, trials = self._options, self._state.trials
         resumed = self._resumed or info.id in trials
         state = trials.get(info.id) or TrialState(self._new_run_key(info), "")
-        pairing = Pairing(state, top, self._sink, options.keep_top_k)
+        pairing = Pairing(
+            *(state, top, self._sink, self._notices),
+            is_live=self._is_live,
+            saves_on_request=self._is_live and info.is_rllib,
+        )
         run = self._runs[info.id] = TrialRun(info, state, self._sink, pairing)
         trials[info.id] = state
         self._notices.secrets |= run.secrets
@@ -266,14 +258,19 @@ class Tracker:
             score = self._scorer.read(result, run, is_fresh)
         with self._notices.guard("reading metrics"):
             metrics = fresh_metrics(result, self._flatten, is_fresh)
+        steps_before = self._state.steps
         self._log(run, result, metrics, score, time_ms)
+        if self._scorer.is_of_earlier_weights(result, run.info, self._state.steps - steps_before):
+            run.pairing.is_scored_by_training = run.pairing.top.has_gaps = True
+        else:
+            run.pairing.is_scored_by_training = False
         shown = self._flatten.take_media()
         if self.media and not run.is_repeating:
             self.media.on_result(trial_id, run.state.step, shown)
         checkpoint = run.checkpoint_ref(result)
         if score and run.pairing.top.note_score(score):
             self._announce_best(run, score, checkpoint.iteration - run.pairing.lag, time_ms)
-        wanted = run.pairing.on_result(checkpoint, score, result.get("done") is True)
+        wanted = run.pairing.on_result(checkpoint, score, result)
         if payload := result.get(PAYLOAD):
             with self._notices.guard("saving action histograms"):
                 for notice in payload.get("notices", ()) if with_advice else ():

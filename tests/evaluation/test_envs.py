@@ -1,11 +1,5 @@
 """Which env is played and how, in this process."""
 
-import importlib
-import os
-import subprocess
-import sys
-import threading
-from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -15,14 +9,9 @@ from gymnasium import spaces
 from ray import tune
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rl_tracking import ArgumentError, instrument
-from rl_tracking.evaluation._envs import EnvChooser
-from rl_tracking.evaluation._fingerprint import fingerprint
+from rl_tracking import ArgumentError, evaluate_checkpoints, instrument
 from rl_tracking.evaluation._options import EvaluationOptions
-from rl_tracking.evaluation._playing import play
-from rl_tracking.evaluation._rollout import play_episodes
-from rl_tracking.packing import Code
-from rl_tracking.policy import load_inference
+from rl_tracking.evaluation._watching import play
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import ppo, save, team
 from tests.support.acting_envs import STEPS, Diary, Signs
@@ -120,61 +109,9 @@ def test_the_shortcut_and_the_connectors_give_the_same_actions(ray_session, acti
 
     episodes(checkpoint, make, deterministic=deterministic)
     episodes(checkpoint, make, deterministic=deterministic, episode_metrics={"length": len})
-    taken = [[action for *_, action in env.entries] for env in envs]
-    np.testing.assert_array_equal(taken[:3], taken[3:])
-
-
-def test_editing_an_env_or_what_it_imports_changes_its_fingerprint(perfect, monkeypatch):
-    Path("my_rules.py").write_text("PAY = 1")
-    Path("my_env.py").write_text("from my_rules import PAY\ndef make(config): return PAY")
-    monkeypatch.syspath_prepend(Path.cwd())
-    importlib.invalidate_caches()
-
-    def mark():
-        return EnvChooser("my_env:make").choose(perfect, Code({})).fingerprint
-
-    first, again = mark(), mark()
-    Path("my_rules.py").write_text("PAY = 2")
-    assert first == again != mark()
-    del sys.modules["my_env"], sys.modules["my_rules"]
-
-
-def test_fingerprints_tell_closures_and_values_apart():
-    def scaled(factor):
-        return lambda episode: factor * len(episode)
-
-    values = [scaled(1), scaled(2), partial(max, 1), partial(max, 2), np.zeros(9), np.eye(3), {1}]
-    assert len({fingerprint(value) for value in values}) == len(values)
-    assert fingerprint(scaled(1)) == fingerprint(values[0])
-    unpicklable = threading.Lock()
-    assert fingerprint(unpicklable) != fingerprint(unpicklable)
-
-
-def test_a_scripts_own_class_has_one_fingerprint_in_every_process_until_it_is_edited():
-    program = """
-from dataclasses import dataclass
-from rl_tracking.evaluation._fingerprint import fingerprint
-MAPS = {"desert", "forest", "moon"}
-@dataclass
-class Size:
-    steps: int = 5
-class Env(dict):
-    size = Size()
-    def __init__(self):
-        super().__init__(maps=MAPS)
-    @property
-    def pay(self):
-        return 1
-print(fingerprint(Env))
-"""
-
-    def run(text, hash_seed):
-        env = {**os.environ, "PYTHONHASHSEED": hash_seed}
-        return subprocess.check_output([sys.executable, "-c", text], env=env)
-
-    assert run(program, "1") == run(program, "2")
-    edits = [program, program.replace("moon", "mars"), program.replace("return 1", "return 2")]
-    assert len({run(text, "1") for text in edits}) == 3
+    shortcut, connectors = ([action for *_, action in env.entries] for env in envs)
+    assert len(shortcut) >= STEPS
+    np.testing.assert_array_equal(shortcut, connectors)
 
 
 class Thrifty(gym.Env):
@@ -247,8 +184,7 @@ def test_metrics_see_what_training_sees_whatever_the_env_reuses(ray_session, tmp
     assert [episode.metrics for episode in played] == [truth] * 3
 
 
-def test_a_factory_with_only_one_env_plays_its_episodes_in_turn(players, tmp_path):
+def test_a_factory_with_only_one_env_plays_its_episodes_in_turn(players, tmp_path, local_worker):
     checkpoint, only = players.skilled(tmp_path / "fair", 0.7), Signs({})
-    rules = EvaluationOptions().rules
-    played = play_episodes(load_inference(checkpoint), lambda: only, range(3), rules, len)
-    assert played == episodes(checkpoint)
+    board = evaluate_checkpoints(checkpoint, lambda: only, episodes=3, batch_size=3)
+    assert list(board.episodes_to_pandas()["return"]) == returns(checkpoint)

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import math
-import sys
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import pytest
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rl_tracking import ArgumentError, CheckpointError, evaluate_checkpoints, load_model, save_model
-from rl_tracking.evaluation._episode_cache import EpisodeCache
+from rl_tracking.evaluation.workers._resuming import Unfinished
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save
 from tests.support.acting_envs import STEPS, Diary, Signs
@@ -110,8 +109,8 @@ def test_names_stay_text_and_secrets_stay_out(board, folder):
     assert "[bold]<b>\\x1b[2J" in text and "\x1b" not in text
     assert "[bold]&lt;b&gt;" in page and "<b>" not in page
     assert "Failed: raise: RuntimeError" in text
-    kept = "".join(file.read_text() for file in (folder / "work").iterdir())
-    assert "hunter22" not in text + page + kept + str(board.settings)
+    assert "hunter22" not in text + page + str(board.settings)
+    assert not list((folder / "work").iterdir())
 
 
 def test_csv_holds_numbers_as_numbers_and_formulas_as_text(board, tmp_path, monkeypatch):
@@ -140,54 +139,50 @@ def test_sampled_results_are_the_same_for_any_number_of_workers(players, tmp_pat
     assert team.std > 0
 
 
-@pytest.mark.slow
-def test_an_interrupted_job_resumes_and_other_settings_start_afresh(players, tmp_path, monkeypatch):
+class Priced(Signs):
+    """What it pays is in a data file."""
+
+    def __init__(self, config):
+        super().__init__(config | {"pay": int(Path(config["prices"]).read_text())})
+
+
+@pytest.mark.parametrize("change", [None, "data", "weights", "seed", "resume"])
+def test_an_interrupted_job_resumes_only_if_its_episodes_come_out_the_same(
+    players, tmp_path, monkeypatch, local_worker, caplog, change
+):
     source = [players.skilled(tmp_path / str(accuracy), accuracy) for accuracy in (0.6, 0.9)]
+    (prices := tmp_path / "prices").write_text("1")
+    options = {"env_config": {"prices": str(prices), "api_key": "hunter22"}, "episodes": 30}
+    add = Unfinished.add
 
-    def evaluate(**changes):
-        (tmp_path / "resets").write_text("")
-        options = {"env_config": {"resets_in": str(tmp_path)}, "batch_size": 5, **changes}
-        board = evaluate_checkpoints(source, max_concurrent=1, **options)
-        return board, len((tmp_path / "resets").read_text().splitlines())
-
-    add = EpisodeCache.add
-
-    def add_then_interrupt(self, key, played):
-        add(self, key, played)
-        with (self.folder / f"{key}.jsonl").open("a") as file:
-            file.write('\n{"env": "torn by a ki')
-        raise KeyboardInterrupt
+    def add_then_interrupt(self, *batch):
+        add(self, *batch)
+        if self.file.read_text().count("\n") == 2:
+            self.file.write_text(self.file.read_text() + '\n["torn by a ki')
+            assert "hunter22" not in self.file.read_text()
+            raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(EpisodeCache, "add", add_then_interrupt)
-        evaluate()
-    resumed, played = evaluate()
-    assert played == 15
-    assert resumed.best.mean == np.mean([by_hand(source[1], seed) for seed in range(10)])
+        patch.setattr(Unfinished, "add", add_then_interrupt)
+        evaluate_checkpoints(source, Priced, **options)
+    prices.write_text(str(pay := 7 if change == "data" else 1))
+    if change == "weights":
+        players.skilled(source[0], 0.3)
+    seed = 3 if change == "seed" else 0
+    board = evaluate_checkpoints(source, Priced, seed=seed, resume=change != "resume", **options)
+    truth = [pay * by_hand(each, seed + n) for each in reversed(source) for n in range(30)]
+    assert board.episodes_to_pandas()["return"].tolist() == truth
+    assert ("reused 20 episodes" in caplog.text) == (change is None)
+    assert not list(Path(".rl_tracking/evaluations").iterdir())
 
-    class WouldPlay(Exception):
-        pass
 
-    def no_workers(*_):
-        raise WouldPlay
-
-    monkeypatch.setattr("rl_tracking.evaluation._pool.Pool._grow", no_workers)
-    assert evaluate()[0].to_json() == resumed.to_json()
-    assert evaluate(mode="min")[0].best.checkpoint == str(source[0])
-    for change in [
-        {"env_config": {"resets_in": str(tmp_path), "pay": 2}},
-        {"env": lambda config: Signs(config)},
-        {"seed": 1},
-        {"deterministic": False},
-        {"max_episode_steps": 3},
-        {"episode_metrics": {"length": len}},
-        {"resume": False},
-    ]:
-        with pytest.raises(WouldPlay):
-            evaluate(**change)
-    players.skilled(source[0], 0.5)
-    with pytest.raises(WouldPlay):
-        evaluate()
+def test_a_finished_evaluation_is_played_again(players, tmp_path, local_worker):
+    source, means = players.skilled(tmp_path / "perfect", 1.0), []
+    for pay in ("1", "-5"):
+        (tmp_path / "prices").write_text(pay)
+        config = {"prices": str(tmp_path / "prices")}
+        means.append(evaluate_checkpoints(source, Priced, env_config=config).best.mean)
+    assert means == [10, -50]
 
 
 def test_with_no_playable_checkpoint_best_says_why(tmp_path):
@@ -245,7 +240,7 @@ class Own(HandMade):
 @pytest.mark.slow
 @pytest.mark.parametrize("action", ["DIE", "HANG_DEAF"])
 def test_an_env_that_always_takes_its_worker_down_gets_a_row(players, action, monkeypatch):
-    monkeypatch.setattr("rl_tracking.evaluation._pool._ATTEMPTS", 1)
+    monkeypatch.setattr("rl_tracking.evaluation.workers._scheduler._ATTEMPTS", 1)
     source = [
         players.stubborn(Path("fatal"), getattr(acting_envs, action)),
         players.skilled(Path("perfect"), 1.0),
@@ -253,40 +248,3 @@ def test_an_env_that_always_takes_its_worker_down_gets_a_row(players, action, mo
     board = evaluate_checkpoints(source, max_concurrent=1, step_timeout=1)
     assert board.best.mean == 10
     assert "The worker died" in rows(board)["fatal"]["error"]
-
-
-LAZY_ENV = """
-import importlib
-from tests.support.acting_envs import Signs
-class Lazy(Signs):
-    def step(self, action):
-        from lazy_rules import pay
-        observation, reward, *rest = super().step(action)
-        return observation, reward * pay.PAY + importlib.import_module("lazy_" + "tip").TIP, *rest
-"""
-
-
-@pytest.mark.slow
-def test_editing_a_module_that_the_env_imports_late_plays_again(players, tmp_path, monkeypatch):
-    Path("lazy_rules").mkdir()
-    files = {"lazy_env.py": LAZY_ENV, "lazy_rules/pay.py": "PAY = 1", "lazy_tip.py": "TIP = 0"}
-    for name, text in files.items():
-        Path(name).write_text(text)
-    monkeypatch.syspath_prepend(tmp_path)
-
-    def make(config):
-        sys.path.append(str(tmp_path))
-        return __import__("lazy_env").Lazy(config)
-
-    def evaluate():
-        Path("resets").write_text("")
-        config = {"resets_in": str(tmp_path)}
-        board = evaluate_checkpoints(source, make, env_config=config, episodes=2, max_concurrent=1)
-        return board.best.mean, len(Path("resets").read_text().splitlines())
-
-    source = players.skilled(tmp_path / "perfect", 1.0)
-    assert [evaluate(), evaluate()] == [(10, 2), (10, 0)]
-    Path("lazy_rules/pay.py").write_text("PAY = 20")
-    assert evaluate() == (200, 2)
-    Path("lazy_tip.py").write_text("TIP = 100")
-    assert evaluate() == (1200, 2)

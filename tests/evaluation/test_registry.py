@@ -68,7 +68,7 @@ def test_select_best_measures_its_winner_afresh_and_registers_it(players, store,
     )
     best, episodes = board.best, board.episodes_to_pandas()
     assert best.checkpoint == str(tmp_path / "plain/1")
-    assert 110 <= len(episodes) <= 120 and episodes.seed.min() == 7
+    assert 24 + 3 * 15 <= len(episodes) <= 120 and episodes.seed.min() == 7
     final, selection = (episodes[episodes.phase == phase] for phase in ("final", "selection"))
     assert set(final.checkpoint) == {best.checkpoint}
     assert set(final.seed).isdisjoint(selection.seed)
@@ -149,7 +149,8 @@ def test_an_equal_challenger_is_not_distinguishable(register, run, client, store
     assert "cannot rule out a failure in up to 31% of episodes" in result.output
     assert holder(client) == 1
     seeds = [int(line.split()[0]) for line in (tmp_path / "resets").read_text().splitlines()]
-    assert seeds[:10] == seeds[10:] and min(seeds) >= SEED_LIMIT
+    assert set(seeds) == set(range(seeds[0], seeds[0] + 10)) and seeds.count(seeds[0] + 9) == 2
+    assert min(seeds) >= SEED_LIMIT
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ from ray import tune
 from ray.tune import Checkpoint
 
 from rl_tracking import ArgumentError, NotFoundError, log_model, save_model
-from rl_tracking.evaluation._files import read_files
 from rl_tracking.evaluation._sources import Finder
+from rl_tracking.evaluation.workers._files import read_files
 from rl_tracking.flavor import checkpoint_in, load_model_folder
 
 NAMES = ["a/checkpoint_000002", "a/checkpoint_000010", "b[1]/step9", "b[1]/step10"]

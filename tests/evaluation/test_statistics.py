@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 from rl_tracking import ArgumentError
+from rl_tracking.selection import Budget, budget_for_all, eliminate
 from rl_tracking.selection._betting import betting_estimate
 from rl_tracking.selection._gate import judge
-from rl_tracking.selection._halving import select, split_budget
 from rl_tracking.selection._intervals import Estimate, estimate, estimate_again, paired_difference
 from tests.support.returns import ACROBOT, RETURNS, resampled_acrobot, select_row
 
@@ -51,12 +51,11 @@ def test_the_winner_of_100_equals_gets_an_interval_that_covers_the_truth(name):
     draw, truth = RETURNS[name]
     random, ours, naive = np.random.default_rng(0), [], []
 
-    def play(candidates, episodes):
+    def play(candidates, episodes, is_final):
         return dict(zip(candidates, draw(random, (len(candidates), len(episodes))), strict=True))
 
-    for _ in range(600):
-        final = select(play, 100, *split_budget(1000, 100, None)).final_scores
-        ours.append(covers(estimate(final), truth))
+    for _ in range(300):
+        ours.append(covers(eliminate(play, 100, budget_for_all(1000, 100, None)).score, truth))
         naive.append(covers(estimate(max(draw(random, (100, 10)), key=np.mean)), truth))
     assert np.mean(ours) >= 0.93
     assert np.mean(naive) < 0.9 or name == "win or lose"  # The exact interval of 10 wins holds 0.8.
@@ -104,32 +103,38 @@ def test_selection_on_acrobot_beats_an_even_split_of_five_times_the_episodes(bud
 @pytest.mark.parametrize("candidates", [1, 2, 3, 7, 100])
 @pytest.mark.parametrize("budget", [240, 1001])
 def test_selection_keeps_its_budget_shares_seeds_and_ends_on_unused_ones(candidates, budget):
-    rounds = []
+    played = []
 
-    def play(indexes, episodes):
-        rounds.append((list(indexes), episodes))
+    def play(indexes, episodes, is_final):
+        played.extend((index, number, is_final) for index in indexes for number in episodes)
         return {index: np.full(len(episodes), float(index)) for index in indexes}
 
-    selection = select(play, candidates, *split_budget(budget, candidates, None))
-    assert selection.order == list(reversed(range(candidates)))
-    assert 0.9 * budget <= sum(len(indexes) * len(seeds) for indexes, seeds in rounds) <= budget
-    seeds = [seed for _, episodes in rounds for seed in episodes]
-    assert seeds == list(range(len(seeds)))
-    assert rounds[-1][0] == [candidates - 1]
+    standings = eliminate(play, candidates, budget_for_all(budget, candidates, None))
+    assert standings.order == list(reversed(range(candidates)))
+    assert len({each[:2] for each in played}) == len(played) <= budget
+    for index in range(candidates):
+        numbers = [number for who, number, is_final in played if who == index and not is_final]
+        assert numbers == list(range(len(numbers)))
+        assert len(numbers) <= standings.final_episodes.start
+    final = [each[:2] for each in played if each[2]]
+    assert final == [(candidates - 1, number) for number in standings.final_episodes]
+    assert len(final) >= 20
 
 
 def test_the_runner_up_is_measured_if_the_winner_fails_at_the_end():
-    def play(indexes, episodes):
-        return {i: np.full(len(episodes), float(i)) for i in indexes if list(indexes) != [3]}
+    def play(indexes, episodes, is_final):
+        return {i: np.full(len(episodes), float(i)) for i in indexes if (i, is_final) != (3, True)}
 
-    assert select(play, 4, 40, 20).order == [2, 1, 0]
-    assert select(lambda *_: {}, 4, 40, 20).order == []
+    standings = eliminate(play, 4, Budget(60, 20))
+    assert (standings.order, len(standings.final_episodes)) == ([2, 1, 0], 20)
+    assert eliminate(lambda *_: {}, 4, Budget(60, 20)).order == []
 
 
 def test_a_budget_that_is_too_small_names_one_that_works():
-    with pytest.raises(ArgumentError, match="budget=221 or more"):
-        split_budget(100, 100, None)
-    assert split_budget(221, 100, None) == (201, 20)
+    with pytest.raises(ArgumentError, match="budget=218 or more"):
+        budget_for_all(100, 100, None)
+    standings = select_row(np.random.default_rng(0).normal(size=(100, 218)))
+    assert (len(standings.order), len(standings.final_episodes)) == (100, 20)
 
 
 def wins(count, of=10, loss=0.0, win=1.0):

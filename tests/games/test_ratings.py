@@ -104,10 +104,10 @@ class TestInOneProcess:
         assert ratings.best.checkpoint == "models:/toy/2"
         assert list(list_models("toy", tracking_uri=store).version) == [1, 2]
 
-    def test_a_repeat_resumes_with_the_same_result(self, games, caplog):
+    def test_a_repeat_plays_again_with_the_same_result(self, games, caplog):
         ladder = games.ladder("noughts", [0, 2])
         first, again = (rate_checkpoints(ladder, games=12).to_json() for _ in range(2))
-        assert first == again and "reused 12 finished" in warnings(caplog)[0]
+        assert first == again and not warnings(caplog)
 
     @pytest.mark.parametrize(
         ("template", "why"), [("three", "this env has 3"), ("unlike", "the roles differ")]

@@ -11,11 +11,11 @@ from ray.rllib.examples.rl_modules.classes import BeatLastHeuristicRLM
 
 from rl_tracking import MLflowRLCallback, instrument, list_models, load_best_model, start_run
 from rl_tracking.cli import main
+from rl_tracking.playoff._candidates import Candidates
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.results import read_score
 from rl_tracking.scores import are_opposed
-from rl_tracking.selection import Pair, match_off
-from rl_tracking.tracker._candidates import Candidates
+from rl_tracking.selection import Pair, eliminate_by_matches
 from tests.support.acting_checkpoints import ppo
 from tests.support.games import Bids, Noughts, drawn_against, game, learning, seated
 from tests.support.journals import send
@@ -228,14 +228,14 @@ class Ladder:
 @pytest.mark.parametrize("budget", [10, 40, 400, 4000])
 def test_matches_keep_to_the_budget_and_find_the_strongest_that_played(budget):
     ladder = Ladder([3, 8, 1, 9, 4, 2, 7, 5, 0, 6])
-    standings = match_off(ladder, range(10), budget)
+    standings = eliminate_by_matches(ladder, range(10), budget)
     assert 2 * len(ladder.played) <= budget
     assert ladder.strengths[standings.order[0]] == max(ladder.strengths[i] for i in standings.order)
     assert standings.score.mean == 1 and (budget < 400 or len(standings.order) == 10)
 
 
 def test_the_holder_keeps_its_stage_in_a_tie():
-    assert match_off(Ladder([1] * 6), range(6), 400, defender=0).order[0] == 0
+    assert eliminate_by_matches(Ladder([1] * 6), range(6), 400, defender=0).order[0] == 0
 
 
 def train(config, store, iterations, **options):
@@ -255,7 +255,7 @@ def log_wins(*, episode, metrics_logger, **_):
     metrics_logger.log_value("win_rate", episode.agent_episodes[own].get_return() > 0, window=9)
 
 
-@pytest.mark.usefixtures("local_worker", "unhurried_playoff")
+@pytest.mark.usefixtures("local_worker")
 class TestPlayoffs:
     @pytest.mark.oldest
     def test_the_strongest_is_staged_although_its_win_rate_was_lower(
@@ -339,7 +339,7 @@ class TestPlayoffs:
         assert list_models("toy", tracking_uri=store).eval_mean[0] == 6
 
 
-def test_the_one_line_stages_the_strongest_of_a_tune_sweep(ray_session, store, unhurried_playoff):
+def test_the_one_line_stages_the_strongest_of_a_tune_sweep(ray_session, store):
     config = learning(game(Noughts), main=[0, 3, 1])
     config.evaluation(evaluation_interval=1, evaluation_duration=1)
     tracking = MLflowRLCallback(store, model_name="toy", journal_dir="journals")

@@ -123,7 +123,7 @@ def test_a_sweep_that_grows_to_its_first_evaluation_mixes_no_scores(tmp_path, st
     assert (scores(client), scores(client, "evaluated")) == ([1, 1, 2], [50])
     assert "some trials have no score: b ended before" in said
     run_import(folder, store, *advised_metric(said), experiment="trained")
-    assert sorted(scores(client, "trained")) == [1, 1, 2]
+    assert sorted(scores(client, "trained")) == [1, 2]
 
 
 def test_both_ways_past_a_holder_that_does_not_compare(tmp_path, store):

@@ -1,12 +1,16 @@
 """Real playoffs and a real registry. Training is scripted: (its score, the weights' accuracy)."""
 
+import math
 import re
 import shlex
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import ray
 from click.testing import CliRunner
@@ -31,6 +35,8 @@ def sweep(players, store, caplog):
 
     def run(script, status="FINISHED", first=None, meanwhile=None, confirm=QUICK, **options):
         caplog.clear()
+        if confirm:  # The scores are made up, so the check against them would stop the playoff.
+            confirm = {"env_config": {}} | confirm
         live = live_sweep(options.pop("uri", store), first, confirm=confirm, **options)
         train(live, script, save)
         if meanwhile:
@@ -233,7 +239,7 @@ def test_without_a_playoff_a_provisional_score_takes_the_stage_at_last(
         ([(88, RAISE), (61, RAISE), (5, 1.0)], {}, "simulator broke"),
         ([(88, HANG), (61, HANG)], {"confirm": QUICK | {"step_timeout": 1}}, "env hung"),
         (LUCKY, {"confirm": {"env": "Nowhere-v0"}}, "No env is known"),
-        (LUCKY, {"confirm": {"timeout": 0.5}}, "no worker started"),
+        (LUCKY, {"confirm": {"timeout": 0.5, "worker_timeout": 0}}, "no worker started"),
         (
             LUCKY,
             {"confirm": {"timeout": 15, "env_config": {"steps": -1, "delay": 1e-3}}},
@@ -246,9 +252,11 @@ def test_if_it_cannot_finish_the_provisional_choice_stands(
 ):
     sweep(script, **options)
     (line,) = warnings(caplog)
-    assert reason in line and "rl-tracking evaluate models:/toy" in line
+    assert reason in line and "The scores from training stand." in line
     assert (staged(store).score, staged(store).provisional) == (88, True)
-    assert table(store).eval_mean.isna().all() and not list(Path("journals").iterdir())
+    assert table(store).eval_mean.isna().all()
+    kept = [path.suffix for path in Path("journals").iterdir()]
+    assert kept == [".shortlist"] * ("rl-tracking playoff" in line)
 
 
 @slow
@@ -256,14 +264,15 @@ def test_with_no_free_cpu_the_advised_command_finishes_it_later(sweep, store, ca
     hog = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
     try:
         ray.get(hog.ready(), timeout=60)
-        sweep(LUCKY, confirm={"timeout": 2, "budget": 100})
+        sweep(LUCKY, confirm={"timeout": 2, "worker_timeout": 1, "budget": 100})
     finally:
         ray.util.remove_placement_group(hog)
     (line,) = warnings(caplog)
-    assert "no free CPU" in line and staged(store).score == 88
+    assert "1 free CPU" in line and staged(store).score == 88
     command = shlex.split(line.partition("run: rl-tracking ")[2])
     done = CliRunner().invoke(main, [*command, "--max-concurrent", "1"])
     assert done.exit_code == 0, done.output
+    send(Path("journals"))
     assert staged(store).score == table(store).score[0] == 61
 
 
@@ -278,6 +287,33 @@ def test_a_slow_env_shrinks_the_playoff_and_a_broken_candidate_is_named(
     assert "shortened to fit" in capsys.readouterr().err
     (line,) = warnings(caplog)
     assert "1 candidate(s) could not play off, as trial a at iteration 2" in line
+
+
+@slow
+def test_on_a_busy_machine_the_same_verdict_comes_later(sweep, store, caplog, capsys):
+    busy = []
+
+    def load_the_machine(_):
+        spin = [sys.executable, "-c", "while True: pass"]
+        busy.extend(subprocess.Popen(spin) for _ in range(3 * psutil.cpu_count()))
+
+    try:
+        sweep(LUCKY, confirm={"timeout": 5, "budget": 100}, meanwhile=load_the_machine)
+    finally:
+        for process in busy:
+            process.kill()
+            process.wait()
+    assert (staged(store).score, staged(store).eval_mean) == (61, 10)
+    assert not warnings(caplog) and "shortened" not in capsys.readouterr().err
+
+
+@in_one_process
+@pytest.mark.parametrize("confirm", [QUICK, False])
+def test_weights_that_are_not_finite_are_never_registered(sweep, store, caplog, confirm):
+    sweep([(5, 0.8), (99, math.nan), (98, math.nan)], confirm=confirm, keep_top_k=None)
+    assert list(table(store).score) == [5] and staged(store).score == 5
+    (line,) = warnings(caplog)
+    assert "not finite at iteration 2" in line
 
 
 @slow
@@ -303,7 +339,7 @@ def test_a_minimised_score_and_sampled_actions_that_do_better(sweep, store, caps
 
 @slow
 def test_each_env_has_a_playoff_of_its_own(players, store):
-    live = live_sweep(store, confirm=QUICK | {"budget": 60}, keep_top_k=1)
+    live = live_sweep(store, confirm=QUICK | {"budget": 60, "env_config": {}}, keep_top_k=1)
     live.start_trial(rllib_trial("b", env="other"))
     train(live, LUCKY, players.skilled)
     train(live, [(9, 0.2), (8, 1.0)], players.skilled, "b")

@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl_tracking.evaluation import PlayoffTerms
-from rl_tracking.selection import OutOfTimeError, play_off
+from rl_tracking.playoff import PlayoffTerms
+from rl_tracking.selection import Budget, OutOfTimeError, eliminate
+from tests.support.returns import SWEEPS, share_stopped
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -34,7 +35,8 @@ class Table:
 
     def hold(self, budget=400, by_need=None, **options):
         options.setdefault("affordable", self.affordable)
-        return play_off(self.play, by_need or range(len(self.scores)), budget, **options)
+        count, budget = len(self.scores), Budget(budget, has_spare=True)
+        return eliminate(self.play, count, budget, by_need=by_need or range(count), **options)
 
 
 def noisy(means, noise=1.0, seed=0):
@@ -124,19 +126,43 @@ def test_one_that_fails_is_out_even_as_the_winner():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "target"),
-    [("acrobot_ppo", 2.1), ("pendulum_ppo", 4.2), ("cartpole_dqn", 0.5), ("cartpole_ppo", 0.5)],
+    ("table", "budget", "target"),
+    [
+        ("acrobot_ppo", 400, 1.8),
+        ("acrobot_ppo", 4000, 0.45),
+        ("pendulum_ppo", 400, 3.6),
+        ("cartpole_dqn", 400, 0.5),
+        ("cartpole_ppo", 400, 0.5),
+    ],
 )
-def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, target):
+def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, budget, target):
     command = [sys.executable, BENCHMARKS / "selection.py", BENCHMARKS / f"sweeps/{table}.csv"]
-    figures = json.loads(subprocess.check_output(command).splitlines()[-1])
+    figures = json.loads(subprocess.check_output([*command, f"--budget={budget}"]).splitlines()[-1])
     assert figures["shortfall"] <= min(target, *map(figures.get, ["released", "last", "halving"]))
     assert figures["coverage"] >= 0.93
 
 
 @pytest.mark.parametrize(
-    ("confirm", "trained_s", "limit"),
-    [("auto", 60, 20), (True, 3600, 180), ({"budget": 50}, 400, 20), ({"timeout": 5}, 3600, 5)],
+    ("confirm", "trained_s", "seconds", "budget"),
+    [
+        ("auto", 60, 20, 400),
+        ("auto", 800, 40, 800),
+        (True, 3600, 180, 3600),
+        (True, 86_400, 4320, 4000),
+        ({"budget": 50}, 3600, 180, 50),
+        ({"timeout": 5}, 3600, 5, 400),
+    ],
 )
-def test_it_gets_20_seconds_or_a_twentieth_of_the_sweep(confirm, trained_s, limit):
-    assert PlayoffTerms.of(confirm).seconds_for(trained_s) == limit
+def test_it_gets_a_twentieth_of_the_sweep_and_400_episodes_for_each_20_seconds(
+    confirm, trained_s, seconds, budget
+):
+    terms = PlayoffTerms.of(confirm)
+    assert (terms.seconds_for(trained_s), terms.budget_for(seconds)) == (seconds, budget)
+
+
+@pytest.mark.parametrize("sweep", SWEEPS, ids=lambda path: path.stem)
+def test_the_check_spares_sound_playoffs_and_stops_those_on_another_env(sweep):
+    returns = np.loadtxt(sweep, delimiter=",", skiprows=1)[:, 2:]
+    assert share_stopped(returns, 1500) <= 0.01
+    assert share_stopped(returns, 300, episodes=1) <= 0.01
+    assert share_stopped(returns, 300, off_by=2) >= 0.95

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import ArgumentError, MLflowRLCallback
-from rl_tracking.tracker import _shortlist
+from rl_tracking.playoff import _shortlist
 from tests.support.journals import send
 from tests.support.playoffs import live_sweep, result_of, rllib_trial, shortlisted, stand_in, train
 from tests.support.sweeps import scores, trial, warnings
@@ -117,7 +117,8 @@ def test_a_restore_finds_it_even_from_a_state_that_is_out_of_date(sweep):
     train(before, [(9, 3), (3, 4), (4, 5)], stand_in, first_iteration=3, ends=False)
     before.close("KILLED", quiet=True)
     send(Path("journals"))
-    torn, *_ = (f for f in Path("journals").rglob("weights.json") if f.read_text() == "4")
+    files = Path("journals").glob("*.shortlist/*/*/weights.json")
+    (torn,) = (file for file in files if file.read_text() == "4")
     torn.unlink()
 
     after = sweep(state=state)
@@ -166,8 +167,10 @@ def external_runner():
         (dict, {"stage": None}, False, None),
         (dict, {"stage": None, "confirm": {}}, True, None),
         (dict, {"keep_top_k": 0, "confirm": True}, False, "registers nothing"),
-        (lambda: {"evaluation_interval": None}, {}, False, None),
-        (lambda: {"evaluation_interval": None}, {"confirm": True}, True, None),
+        (lambda: {"evaluation_interval": None}, {}, True, None),
+        (lambda: {"custom_evaluation_function": len}, {}, False, "confirm={'env': ...}"),
+        (lambda: {"custom_evaluation_function": len}, {"confirm": True}, False, "scores stand"),
+        (lambda: {"custom_evaluation_function": len}, {"confirm": {"env_config": {}}}, True, None),
         (lambda: {"enable_env_runner_and_connector_v2": False}, {}, False, None),
         (lambda: {"enable_env_runner_and_connector_v2": False}, {"confirm": True}, False, "stack"),
         (lambda: {"env": None}, {}, False, None),
@@ -180,7 +183,10 @@ def external_runner():
 )
 def test_when_a_playoff_is_planned(sweep, caplog, config, options, is_planned, said):
     live = sweep(rllib_trial(**config()), **options)
-    assert live.log_result("a", result_of(1, None, done=True)) == is_planned
+    live.log_result("a", result_of(1, None, done=True))
+    live.add_checkpoint("a", lambda folder: stand_in(folder, 1))
+    live.end_trial("a", "FINISHED")
+    assert shortlisted() == [1] * is_planned
     assert [said in line for line in warnings(caplog)] == [True] * bool(said)
 
 

@@ -16,6 +16,7 @@ from tests.support.playoffs import (
     Arms,
     Pulling,
     live_sweep,
+    loop,
     pulling,
     staged_arm,
     stand_in,
@@ -24,15 +25,6 @@ from tests.support.playoffs import (
 from tests.support.sweeps import tuner, warnings
 
 slow = pytest.mark.slow
-
-
-def loop(config, store, iterations, **options):
-    algo = config.build_algo()
-    with start_run(algo, store, journal_dir="journals", **options) as run:
-        for _ in range(iterations):
-            run.log(algo.train())
-    algo.stop()
-    return list_models("Arms", tracking_uri=store)
 
 
 @slow
@@ -120,7 +112,7 @@ def test_without_ray_or_with_its_cpus_in_own_runners_a_plain_loop_uses_a_child(s
         [sys.executable, "train.py", store, runners], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "is version 2 (trial" in done.stderr and "It scores 70 [70, 70]" in done.stderr
+    assert "at iteration 2). It scores 70 over" in done.stderr
     assert staged_arm(store, "Chatty") == 1
     assert not Path(".rl_tracking").exists() and not list(Path("journals").iterdir())
 
@@ -136,17 +128,12 @@ def test_the_advice_for_a_registered_env_finishes_it_in_a_new_process(
         config,
         store,
         2,
-        confirm={"timeout": 0.1, "budget": 60, "env_config": {"level": 9}},
+        confirm={"timeout": 0.1, "worker_timeout": 0, "budget": 60, "env_config": {"level": 9}},
         save_code=save_code,
     )
     assert staged_arm(store) == 2
-    if save_code:
-        command(*shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2]))
-    else:
-        advice = warnings(caplog)[-1].partition("register 'Arms' and then run: ")[2]
-        registering = "from ray import tune; from tests.support.playoffs import Arms; "
-        registering += "tune.register_env('Arms', Arms); "
-        subprocess.run([sys.executable, "-c", registering + advice], check=True)
+    command(*shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2]))
+    assert not list(Path("journals").iterdir())
     assert staged_arm(store) == 1
 
 
@@ -154,16 +141,16 @@ def test_it_says_where_runs_go_what_is_uploaded_and_what_is_staged(
     server, name, capsys, ray_session
 ):
     uri = server.replace("://", "://ann:hunter22@")
-    algo = pulling([1]).evaluation(evaluation_interval=None).build_algo()
-    with start_run(algo, uri, experiment_name=name, journal_dir="journals") as run:
+    algo = pulling([1, 1]).evaluation(evaluation_interval=None).build_algo()
+    with start_run(algo, uri, experiment_name=name, journal_dir="journals", confirm=False) as run:
+        run.log(algo.train())
         run.log(algo.train())
     algo.stop()
     said = [line for line in capsys.readouterr().err.splitlines() if "rl_tracking: " in line]
-    first, code, staged, advice, load = said
+    first, code, staged, load = said
     assert "Models carry the sources of tests" in code
     assert first.endswith(f"{name!r} at {server}/#/experiments?experimentSearchFilter={name}")
     assert f"Staging of {name!r} is version 1" in staged and "with sampled actions" in staged
-    assert "confirm=True" in advice
     assert load.endswith(f"load_best_model({name!r}, stage='Staging')")
 
 

@@ -11,7 +11,8 @@ import tree
 
 from rl_tracking import ArgumentError
 from rl_tracking.evaluation import EvaluationOptions
-from rl_tracking.evaluation._seeds import play_seeds
+from rl_tracking.evaluation.episodes._env_groups import SeparateEnvs
+from rl_tracking.evaluation.workers._playing import Playing
 from rl_tracking.policy import Policy, _history, load_policy
 from rl_tracking.runtime import stack
 from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
@@ -90,14 +91,11 @@ def test_evaluation_plays_the_same_episodes_on_the_fast_path(trained, name):
     assert fast.is_fast
     config = CASES[name]()
     for inference in (fast, fast.through_connectors()):
-        envs = []
-
-        def make_env(envs=envs):
-            envs.append(config.env(copy.deepcopy(config.env_config)))
-            return envs[-1]
-
-        play_seeds(inference, make_env, range(3), EvaluationOptions().rules, lambda _: None)
-        played.append([taken(env.entries) for env in envs[-3:]])
+        envs = [config.env(copy.deepcopy(config.env_config)) for _ in range(3)]
+        group = SeparateEnvs(envs, close=lambda: None)
+        playing = Playing(inference, group, EvaluationOptions(opening_moves=0).rules)
+        assert len(list(playing.play(group, range(3), slots=3))) == 3
+        played.append([taken(env.entries) for env in envs])
     assert [len(actions) for actions in played[0]] == [STEPS] * 3
     assert_same(*played)
 

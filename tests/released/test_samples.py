@@ -28,10 +28,11 @@ assert not results.errors
 """
 
 
-def test_every_released_signature_and_flag_is_still_there():
+@pytest.mark.parametrize("release", [SAMPLES, SAMPLES / "c0fba49"], ids=["256e826", "c0fba49"])
+def test_every_released_signature_and_flag_is_still_there(release):
     """A default may change, if the upgrade page names it."""
     today = interface()
-    for name, parameters in json.loads((SAMPLES / "interface.json").read_text()).items():
+    for name, parameters in json.loads((release / "interface.json").read_text()).items():
         for parameter, released in parameters.items():
             now = today[name][parameter]
             if now["default"] not in (released["default"], "required"):

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from ray.rllib.algorithms.ppo import PPO
 
-from rl_tracking import load_best_model
+from rl_tracking import list_models, load_best_model, start_run
 from rl_tracking.tracker._options import checked_options
 from tests.support.acting_envs import Signs
 from tests.support.known_envs import tiny
@@ -16,7 +16,7 @@ from tests.support.sweeps import Recorded, trial
 
 # What the checkpoints of `players` hold
 SIGNS = {"env": Signs, "env_config": {"steps": 10, "pay": 1}, "evaluation_interval": 1}
-QUICK = {"timeout": 120, "max_concurrent": 1}  # A busy test machine must not shorten a playoff.
+QUICK = {"budget": 400, "timeout": 120, "max_concurrent": 1}  # No playoff is shortened.
 
 
 def rllib_trial(name="a", **config):
@@ -89,17 +89,27 @@ class Pulling(PPO):
         arm = script["arms"][self.iteration]
         for name, value in weights["default_policy"].items():
             if name.startswith("pi.") and "log_std" not in name:
-                value[...] = 50 * np.eye(3)[arm] if name.endswith("bias") else 0
+                value[...] = 50 * np.eye(len(value))[arm] if name.endswith("bias") else 0
         self.learner_group.set_weights(weights)
         if level := script.get("levels", {}).get(self.iteration + 1):
             self.config.evaluation_config["env_config"]["level"] = level
             self.eval_env_runner.env.unwrapped.envs[0].unwrapped.config["level"] = level
 
 
-def pulling(arms, **env_config):
-    config = tiny("PPO", Arms, batch=10, arms=arms, **env_config)
+def pulling(arms, env=Arms, **env_config):
+    config = tiny("PPO", env, batch=10, arms=arms, **env_config)
     config.algo_class = Pulling
     return config.evaluation(evaluation_interval=1, evaluation_duration=1)
+
+
+def loop(config, store, iterations, prepare=lambda algo: None, **options):
+    """Train in a plain loop, and list the versions of the model `Arms`."""
+    prepare(algo := config.build_algo())
+    with start_run(algo, store, journal_dir="journals", model_name="Arms", **options) as run:
+        for _ in range(iterations):
+            run.log(algo.train())
+    algo.stop()
+    return list_models("Arms", tracking_uri=store)
 
 
 def staged_arm(store, name="Arms"):

@@ -1,4 +1,4 @@
-"""Unpacking what the released code (commit 256e826) wrote. See tests/data/released/make.py."""
+"""Unpacking what the releases wrote: 256e826, and c0fba49 in its folder. Each has a make.py."""
 
 import shutil
 import sqlite3
@@ -17,7 +17,9 @@ def unpack(name):
         return None
     dump = Path("mlflow.sql").read_text()
     with closing(sqlite3.connect("mlflow.db")) as database:
-        database.executescript(dump.replace(f"/tmp/rl-tracking-sample/{name}", str(Path.cwd())))
+        database.executescript(
+            dump.replace(f"/tmp/rl-tracking-sample/{Path(name).name}", str(Path.cwd()))
+        )
     return f"sqlite:///{Path('mlflow.db').absolute()}"
 
 

@@ -55,7 +55,7 @@ def test_ours_leads_then_instruments_then_the_return_then_tunes(
 
 def test_rllib_waits_for_its_first_episode_unless_it_learns_offline(store, new_store, tmp_path):
     reported = [*results("loss", **RLLIB)[:3], *results("loss", RETURN, **RLLIB)[3:]]
-    assert staged_iteration(store, reported, trial(is_rllib=True), tunes=LOSS) == 4
+    assert staged_iteration(store, reported, trial(is_rllib=True), tunes=LOSS) == 3
     offline = trial(config={"input": ["data.parquet"]}, is_rllib=True)
     assert staged_iteration(new_store(tmp_path / "b"), reported, offline, tunes=LOSS) == 2
 

@@ -1,0 +1,103 @@
+"""Warnings that the episodes which we played may not be the user's task."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from rl_tracking._notices import logger
+from rl_tracking._text import listed, number_text
+from rl_tracking.errors import CheckpointError
+from rl_tracking.evaluation._evaluator import Evaluator
+from rl_tracking.evaluation._sources import Registered
+from rl_tracking.evaluation.episodes._episode import Place
+from rl_tracking.evaluation.episodes._metrics import played_as
+from rl_tracking.evaluation.workers._roster import Roster
+from rl_tracking.policy import read_settings, read_spaces_only
+from rl_tracking.scores import actions_word
+from rl_tracking.selection import Sample, clear_gap
+
+# On a trial's run, if its playoff found that our episodes do not give RLlib's numbers
+DISAGREEMENT_TAG = "playoff_disagreement"
+_NAME_THE_ENV = "Pass env= or env_config= (--env, --env-config) to name what is to be played."
+# A version's score is the best of many, so it may be too high by this many standard errors.
+_LUCK = 3
+
+
+def warn_of_doubts(evaluator: Evaluator) -> None:
+    """Warn if RLlib is known to have measured something else, unless the caller named the env."""
+    if warn_of_own_evaluation(evaluator, evaluator.places) or _is_named(evaluator):
+        return
+    versions = {
+        index: candidate
+        for index, candidate in enumerate(evaluator.candidates)
+        if isinstance(candidate, Registered) and index not in evaluator.errors
+    }
+    doubt = _found_by_a_playoff(list(versions.values()))
+    for index, candidate in versions.items():
+        doubt = doubt or _far_from_its_score(evaluator, index, candidate)
+    if doubt:
+        logger.warning("rl_tracking: this may not be your task: %s. %s", doubt, _NAME_THE_ENV)
+
+
+def warn_of_own_evaluation(roster: Roster, places: Mapping[int, Place]) -> bool:
+    """Warn of the user's code that had a say in RLlib's episodes, and none in ours."""
+    if _is_named(roster):
+        return False
+    if missing := sorted({name for place in places.values() for name in place.unknown_callbacks}):
+        logger.warning(
+            "rl_tracking: the callback %s cannot be imported here. If it prepares the env, put its "
+            "code on PYTHONPATH.",
+            listed(missing),
+        )
+    for index in range(len(roster.candidates)):
+        with suppress(CheckpointError):
+            if roster.read(index, lambda _, checkpoint: _has_own_evaluation(checkpoint)):
+                logger.warning(
+                    "rl_tracking: this may not be your task: %s was evaluated by a "
+                    "custom_evaluation_function, which is not run here. %s",
+                    *(roster.candidates[index].label, _NAME_THE_ENV),
+                )
+                return True
+    return False
+
+
+def _has_own_evaluation(checkpoint: Path) -> bool:
+    return bool(read_settings(checkpoint, read_spaces_only).get("custom_evaluation_function"))
+
+
+def _is_named(roster: Roster) -> bool:
+    return roster.named_env is not None or roster.options.env_config is not None
+
+
+def _found_by_a_playoff(versions: list[Registered]) -> str | None:
+    for run_id, candidate in {each.version.run_id: each for each in versions}.items():
+        with suppress(Exception):  # The run may be gone, or in another store.
+            if found := candidate.client.get_run(run_id).data.tags.get(DISAGREEMENT_TAG):
+                return f"when the sweep of {candidate.label} ended, {found}"
+    return None
+
+
+def _far_from_its_score(evaluator: Evaluator, index: int, candidate: Registered) -> str | None:
+    score, options = candidate.version.evidence.trained, evaluator.options
+    if not (score and score.episodes and score.source == "evaluation") or evaluator.opponent:
+        return None
+    measured = evaluator.metric_of(index), actions_word(sampled=not options.deterministic)
+    episodes = evaluator.episodes[index]
+    if measured != (played_as(score.objective.metric), score.actions) or len(episodes) < 2:
+        return None
+    values, lengths = evaluator.values(index), np.array([each.length for each in episodes], float)
+    luck = _LUCK * float(np.std(values, ddof=1)) / score.episodes**0.5
+    runners = evaluator.env_of(index).runners
+    theirs = Sample(
+        score.value,
+        score.episodes,
+        low=score.value - luck,
+        high=score.value + luck,
+        side_by_side=runners.envs * len(runners.indices),
+    )
+    if any(each.capped for each in episodes) or not clear_gap(theirs, values, lengths):
+        return None
+    ours = number_text(float(values.mean()))
+    return f"{candidate.label} scores {ours} here, and RLlib gave it {number_text(score.value)}"

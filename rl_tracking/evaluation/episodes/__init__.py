@@ -1,0 +1,1 @@
+"""Making a checkpoint's env as RLlib does, and playing episodes in it."""

@@ -1,0 +1,143 @@
+"""The rules of an episode, and what is kept of one."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from rl_tracking.evaluation.episodes._metrics import LENGTH, PART_METRIC, RETURN, modules_in
+from rl_tracking.policy import ModuleChoice
+from rl_tracking.scores import RATES, Task, are_opposed, outcome, outcomes_by_module, two_sides
+
+OPPONENT = "opponent"  # The name of an `opponent=` among the modules
+
+EpisodeMetrics = Mapping[str, Callable[[Any], float | None]]
+
+
+class Rules(NamedTuple):
+    """All that decides an episode's result, besides the checkpoint, the env and the seeds."""
+
+    env_config: Mapping[str, Any]
+    deterministic: bool
+    episode_metrics: EpisodeMetrics
+    max_episode_steps: int
+    module: ModuleChoice = None
+    opening_moves: int | None = None
+
+
+class Episode(NamedTuple):
+    """The result of one episode. Against an `opponent=`, its return is the checkpoint's own."""
+
+    seed: int
+    total_reward: float
+    length: int
+    capped: bool
+    mark: str  # A hash of its first and its last observation
+    agent_returns: dict[str, float]
+    metrics: dict[str, float]
+    # The rest is for several agents.
+    modules: Mapping[str, str] = {}  # Who played each agent that acted or was paid
+    turns: Mapping[str, int] = {}
+    outcome: int | None = None  # Against an `opponent=`: 1, 0 or -1
+    moves: str = ""  # A hash of all actions and returns
+
+    @property
+    def sides(self) -> list[tuple[str, float]]:
+        return two_sides(self.agent_returns, self.modules)
+
+    @property
+    def seats(self) -> str:
+        return ", ".join(f"{agent}={module}" for agent, module in self.modules.items())
+
+    def score(self, metric: str) -> float:
+        if metric in self.metrics:
+            return self.metrics[metric]
+        if metric in RATES:
+            return math.nan if self.outcome is None else float(self.outcome == RATES[metric])
+        if not (match := PART_METRIC.fullmatch(metric)):
+            return self.length if metric == LENGTH else self.total_reward
+        kind, name, what = match.groups()
+        if kind == "agents":
+            return self._of_agent(name, what)
+        # Of a sum of modules, some may sit an episode out.
+        names = [name] if name in self.modules.values() else modules_in(name)
+        present = [self._of_module(each, what) for each in names if each in self.modules.values()]
+        return sum(present) if present else math.nan
+
+    def _of_agent(self, agent: str, what: str) -> float:
+        if what == RETURN:
+            return self.agent_returns.get(agent, 0.0 if agent in self.modules else math.nan)
+        if what == LENGTH:
+            return self.turns.get(agent, math.nan)
+        if agent not in self.modules or len(self.modules) != 2:
+            return math.nan
+        (other,) = (self._of_agent(each, RETURN) for each in self.modules if each != agent)
+        return float(outcome(self._of_agent(agent, RETURN), other) == RATES[what])
+
+    def _of_module(self, module: str, what: str) -> float:
+        if what not in RATES:
+            return fmean(self._of_agent(a, what) for a, m in self.modules.items() if m == module)
+        results = outcomes_by_module([self.sides]).get(module)
+        return results.count(RATES[what]) / len(results) if results else math.nan
+
+
+def are_competitive(episodes: Sequence[Episode]) -> bool:
+    """Whether they are games of two sides, in which one's gain is the other's loss."""
+    return are_opposed((s[0][1], s[1][1]) for episode in episodes if (s := episode.sides))
+
+
+def distinct_games(episodes: Sequence[Episode]) -> int:
+    return len({(episode.seats, episode.moves) for episode in episodes if episode.moves})
+
+
+def are_repeats(episodes: Sequence[Episode]) -> bool:
+    """Whether the same players in the same seats played again, and always the same episode."""
+    seatings = {each.seats for each in episodes}
+    courses = {
+        (each.seats, each.mark, each.moves, each.total_reward, each.length, repr(each.metrics))
+        for each in episodes
+    }
+    return len(courses) == len(seatings) < len(episodes)
+
+
+class Cast(NamedTuple):
+    """Who took part in a batch of a multi-agent env."""
+
+    metric: str = RETURN  # What ranks the checkpoint, unless the caller names another
+    # For each module that its own mapping may seat: its agents, and a hash of its weights
+    modules: Mapping[str, str] = {}
+    trained: Sequence[str] = ()
+    opening_moves: int = 0
+
+
+class GameKind(NamedTuple):
+    """What random play has shown of an env, and what a checkpoint can do in it."""
+
+    why_no_matches: str | None
+    is_competitive: bool
+    has_constant_sum: bool
+    is_deterministic: bool
+    opening_moves: int  # How many random ones would vary it
+    knows_both_seats: bool  # Whether training put a trained module on each
+    meets_untrained: bool  # Whether its evaluation has modules that do not learn
+    trained: Sequence[str]
+
+
+class Place(NamedTuple):
+    """The env that was played."""
+
+    env: str  # In words, with its config
+    task: str  # As a tag
+    is_own_task: bool  # Whether the checkpoint's config has this task too
+    unknown_callbacks: Sequence[str] = ()  # They cannot be imported, and may have prepared it.
+
+    @property
+    def played_task(self) -> "PlayedTask":
+        return PlayedTask(Task.from_tag(self.task), self.is_own_task)
+
+
+class PlayedTask(NamedTuple):
+    """What a checkpoint played, and whether its own config says the same."""
+
+    task: Task
+    is_own: bool

@@ -1,0 +1,141 @@
+"""The one loop that plays episodes: side by side, with one forward pass for a step of them all."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Protocol, TypeVar
+
+from gymnasium import spaces
+
+from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation.episodes._env_groups import Envs
+from rl_tracking.evaluation.episodes._episode import Episode, Rules
+from rl_tracking.evaluation.episodes._tape import mark_of
+from rl_tracking.policy import History, Inference, Step
+from rl_tracking.rllib import copied
+from rl_tracking.runtime import conform, leaves
+
+
+class Playable(Protocol):
+    """An episode that is being played."""
+
+    over: bool
+
+    def observe(self, step: Step) -> None: ...
+
+    def result(self) -> Episode: ...
+
+
+AnyPlayable = TypeVar("AnyPlayable", bound=Playable)
+
+
+def play_side_by_side(
+    envs: Envs,
+    seeds: Mapping[int, int],
+    begin: Mapping[int, Callable[[Any, Any], AnyPlayable]],
+    choose: Callable[[list[AnyPlayable]], list[Any]],
+) -> list[Episode]:
+    """Play an episode in each of some slots, which `begin(observation, info)` starts."""
+    firsts = zip(seeds, envs.reset(seeds), strict=True)
+    games = {slot: begin[slot](*first) for slot, first in firsts}
+    slots, playing = list(games), list(games.values())
+    while playing:
+        actions = dict(zip(slots, choose(playing), strict=True))
+        has_ended = False
+        for game, step in zip(playing, envs.step(actions), strict=True):
+            game.observe(step)
+            has_ended |= game.over
+        if has_ended:
+            slots = [slot for slot in slots if not games[slot].over]
+            playing = [games[slot] for slot in slots]
+    return [game.result() for game in games.values()]
+
+
+def play_alone(
+    inference: Inference, envs: Envs, seeds: Mapping[int, int], rules: Rules
+) -> list[Episode]:
+    """Play a single-agent episode in each of some slots."""
+
+    def choose(playing: list[_SingleAgentGame]) -> list[Any]:
+        actions = inference.act([each.history for each in playing], not rules.deterministic)
+        return [each.for_the_env(action) for each, action in zip(playing, actions, strict=True)]
+
+    begin = {slot: partial(_SingleAgentGame, inference, seeds[slot], rules) for slot in seeds}
+    return play_side_by_side(envs, seeds, begin, choose)
+
+
+def measure(rules: Rules, record: History | None) -> dict[str, float]:
+    """The user's metrics of a whole episode."""
+    metrics = {}
+    for name, function in rules.episode_metrics.items():
+        try:
+            value = function(record and record.episode)
+            metrics[name] = math.nan if value is None else float(value)
+        except Exception as error:
+            raise ArgumentError(f"episode_metrics[{name!r}] failed: {error!r}") from error
+    return metrics
+
+
+class _SingleAgentGame:
+    """One single-agent episode that is being played."""
+
+    def __init__(
+        self, inference: Inference, seed: int, rules: Rules, observation: Any, info: Any
+    ) -> None:
+        self.over = False
+        self._space, self._seed, self._rules = inference.observation_space, seed, rules
+        self._total, self._length, self._capped = 0.0, 0, False
+        self._mark = mark_of(observation)
+        name, has_metrics = f"seed{seed}", bool(rules.episode_metrics)
+        self.history = inference.begin(self._conform(observation), copied(info), name, has_metrics)
+        # An env may change its action in place, and write each step into the same arrays and dicts.
+        self._keeps_steps = self.history.remembers
+        # As in training, metrics see what the env gave and took, not what connectors made of it.
+        self._record = None
+        if has_metrics:
+            self._record = inference.record(self._conform(observation), copied(info), name)
+
+    def for_the_env(self, action: Any) -> Any:
+        if self._record is not None:
+            self._record.choose(action, self.history.outputs)
+        return copied(action) if self._keeps_steps else action
+
+    def observe(self, step: Step) -> None:
+        observation, reward, terminated, truncated, info = step
+        reward = float(reward)
+        self._length += 1
+        self._total += reward
+        kept = copied(info) if self._keeps_steps else info
+        self.history.observe(Step(self._conform(observation), reward, terminated, truncated, kept))
+        if self._record is not None:
+            own = self._conform(observation)
+            self._record.observe(Step(own, reward, terminated, truncated, copied(info)))
+        if terminated or truncated or self._length >= self._rules.max_episode_steps:
+            self.over, self._capped = True, not (terminated or truncated)
+            self._mark = mark_of((self._mark, observation))
+
+    def result(self) -> Episode:
+        metrics = measure(self._rules, self._record)
+        return Episode(self._seed, self._total, self._length, self._capped, self._mark, {}, metrics)
+
+    def _conform(self, observation: Any) -> Any:
+        return conform(self._space, observation)
+
+
+def require_fit(inference: Inference, envs: Envs) -> None:
+    """Refuse an env that a single-agent checkpoint cannot play."""
+    if hasattr(getattr(envs.first, "unwrapped", envs.first), "possible_agents"):
+        raise ArgumentError("The env is multi-agent, and this checkpoint is single-agent.")
+    taken, given = envs.action_space, inference.action_space
+    if _shapes_and_choices(taken) != _shapes_and_choices(given):
+        raise ArgumentError(
+            f"The env takes actions in {taken}, and this checkpoint gives them in {given}."
+        )
+
+
+def _shapes_and_choices(space: Any) -> list[Any]:
+    """A space's shapes and numbers of choices. Its bounds may differ between maps."""
+    return [
+        (route, leaf.shape, leaf.n if isinstance(leaf, spaces.Discrete) else None)
+        for route, leaf in leaves(space)
+    ]

@@ -1,0 +1,1 @@
+"""Episodes with several agents: who takes which seat, and matches between checkpoints."""

@@ -1,0 +1,1 @@
+"""Leaderboards and ratings: their rows, their look, and their way into MLflow."""

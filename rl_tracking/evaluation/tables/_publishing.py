@@ -1,0 +1,273 @@
+"""A leaderboard into MLflow. Evaluation itself writes nothing there."""
+
+import json
+import math
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rl_tracking._notices import logger
+from rl_tracking._text import interval_text, markdown_text, number_text, shortened, storable
+from rl_tracking.evaluation._own_objective import measured_as_scored
+from rl_tracking.evaluation._sources import Candidate, Registered
+from rl_tracking.evaluation.episodes._episode import PlayedTask
+from rl_tracking.evaluation.episodes._metrics import PLAYED_PREFIX
+from rl_tracking.evaluation.tables._standings import Row
+from rl_tracking.registry import (
+    add_remeasurement,
+    describe_or_warn,
+    is_deleted,
+    log_model,
+    version_link,
+)
+from rl_tracking.results import safe_key
+from rl_tracking.scores import Objective, Placing, Remeasurement, Score, Task, actions_word
+from rl_tracking.store import (
+    KIND_TAG,
+    describe_run,
+    end_run,
+    experiment_for_a_new_run,
+    experiment_id,
+    upload_files,
+)
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_BATCH = 100
+_CELL_END = "\N{EM SPACE} | "  # MLflow gives the cells of a table no padding.
+_MOST_ROWS_DESCRIBED = 15
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What is published of a checkpoint that played."""
+
+    label: str
+    score: Remeasurement
+    metrics: Mapping[str, float]
+    task: PlayedTask | None
+    opponents: str = ""
+
+
+def store_for(
+    own: tuple[str | None, str | None], tracking: str | None, registry: str | None
+) -> tuple[str | None, str | None]:
+    """A store's URIs. A registry goes with its tracking store, so a new one inherits none."""
+    return (tracking, registry) if tracking else (own[0], registry or own[1])
+
+
+def publish(
+    client: "MlflowClient",
+    kind: str,
+    rows: Sequence[Measured],
+    candidates: Sequence[Candidate],
+    settings: Mapping[str, Any],
+    files: Mapping[str, str | bytes],
+    experiment_name: str | None,
+    run_name: str | None,
+) -> str:
+    """Store rows, which come best first, and files in a new run, and return the run's id."""
+    from mlflow.entities import Param
+
+    versions = {each.label: each for each in candidates if isinstance(each, Registered)}
+    names = {candidate.version.name for candidate in versions.values()}
+    if experiment_name:
+        experiment = experiment_id(client, experiment_name)
+    else:
+        default = names.pop() if len(names) == 1 else "evaluations"
+        experiment = experiment_for_a_new_run(client, default)
+    tags = {KIND_TAG: kind} | ({"best_checkpoint": storable(rows[0].label)} if rows else {})
+    run = client.create_run(experiment, tags=tags, run_name=run_name or kind)
+    run_id: str = run.info.run_id
+    status = "FAILED"
+    try:
+        params = [Param(name, _text(value)) for name, value in settings.items()]
+        client.log_batch(run_id, params=params)
+        metrics = _metrics(rows, [candidate.label for candidate in candidates])
+        for start in range(0, len(metrics), _BATCH):
+            client.log_batch(run_id, metrics=metrics[start : start + _BATCH])
+        with tempfile.TemporaryDirectory() as folder:
+            for name, data in files.items():
+                encoded = (
+                    data.encode("utf-8", "backslashreplace") if isinstance(data, str) else data
+                )
+                Path(folder, name).write_bytes(encoded)
+            upload_files(client, run_id, Path(folder))
+        describe_run(client, run_id, {"summary": _description(client, rows, versions, settings)})
+        placings = _placings(rows, versions, settings, run_id)
+        for row in rows:
+            if candidate := versions.get(row.label):
+                # In the registry that the version came from, wherever the run goes.
+                with _unless_deleted(candidate):
+                    again = replace(row.score, run_id=run_id, placing=placings.get(row.label))
+                    add_remeasurement(candidate.client, candidate.version, again)
+        for name, owner in {v.version.name: v.client for v in versions.values()}.items():
+            played = (each.version for each in versions.values() if each.version.name == name)
+            describe_or_warn(owner, name, played)
+        _say_what_does_not_rank(rows, versions, placings)
+        status = "FINISHED"
+    finally:
+        end_run(client, run, status)
+    return run_id
+
+
+def register_winner(
+    candidate: Candidate,
+    row: Row,
+    settings: Mapping[str, Any],
+    task: Task | None,
+    name: str,
+    tracking_uri: str | None,
+    registry_uri: str | None,
+) -> int:
+    """Make a checkpoint a version of `name`, with its row's score, and return its number."""
+    if isinstance(candidate, Registered) and candidate.version.name == name:
+        return candidate.version.number
+    metric = f"{PLAYED_PREFIX}{settings['metric']}_mean"
+    objective = Objective(
+        metric, settings["mode"], task, _text(settings["env"]), _text(settings.get("opponent", ""))
+    )
+    source = "select_best" if "budget" in settings else "evaluate_checkpoints"
+    again = remeasurement_of(row, settings)
+    score = Score(row.mean, objective, source, row.episodes, actions=again.actions)
+    tags = score.to_tags() | again.to_tags()
+    with tempfile.TemporaryDirectory() as scratch:
+        logged = log_model(
+            candidate.whole(Path(scratch)),
+            registered_model_name=name,
+            tags=tags,
+            tracking_uri=tracking_uri,
+            registry_uri=registry_uri,
+        )
+    assert logged.registered_model_version is not None
+    return logged.registered_model_version
+
+
+def _description(
+    client: "MlflowClient",
+    rows: Sequence[Measured],
+    versions: Mapping[str, Registered],
+    settings: Mapping[str, Any],
+) -> str:
+    """The ranking as a table in Markdown, with a link to each version."""
+    if not rows:
+        return "No checkpoint could be evaluated."
+
+    def name(label: str) -> str:
+        own = versions.get(label)
+        if own and own.client.tracking_uri == client.tracking_uri:
+            return version_link(client, own.version)
+        return markdown_text(label if len(label) <= 80 else f"…{label[-79:]}")
+
+    best = rows[0].score
+    what = markdown_text(f"{best.metric} on {best.env}"[:200])
+    lines = [
+        f"**Best of {len(rows)}:** {name(rows[0].label)}, by {what}: {best}",
+        "",
+        f"| Rank | Checkpoint | {markdown_text(best.metric[:40])} | 95% interval | Played |",
+        "|---|---|---|---|---|",
+    ]
+    for rank, row in enumerate(rows[:_MOST_ROWS_DESCRIBED], 1):
+        score = row.score
+        numbers = number_text(score.mean), interval_text(score.ci_low, score.ci_high).strip("[]")
+        cells = rank, name(row.label), numbers[0], numbers[1].replace(",", " to"), score.episodes
+        lines.append(f"| {_CELL_END.join(map(str, cells))} |")
+    more = " The whole table is among the artifacts." * (len(rows) > _MOST_ROWS_DESCRIBED)
+    shown = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in settings.items())
+    return "\n".join([*lines, "", f"Settings: {markdown_text(shown[:600])}.{more}"])
+
+
+def _metrics(rows: Sequence[Measured], labels: list[str]) -> list[Any]:
+    """The best row, and two curves: from the worst checkpoint to the best, and as they were given.
+
+    MLflow shows a metric's last step as its value, so the first curve ends with the best.
+    """
+    from mlflow.entities import Metric
+
+    position = {label: index for index, label in enumerate(labels)}
+    points = []
+    for place, row in enumerate(rows):
+        for name, value in row.metrics.items():
+            points.append((f"checkpoints/{name}", value, len(rows) - 1 - place))
+            points.append((f"in_given_order/{name}", value, position[row.label]))
+            points += [(f"best/{name}", value, 0)] if place == 0 else []
+    now = int(time.time() * 1000)
+    return [Metric(safe_key(key), v, now, step) for key, v, step in points if math.isfinite(v)]
+
+
+def _placings(
+    rows: Sequence[Measured],
+    versions: Mapping[str, Registered],
+    settings: Mapping[str, Any],
+    run_id: str,
+) -> dict[str, Placing]:
+    """The places of the versions that played their own task, and were ranked by their objective."""
+    now = int(time.time() * 1000)
+    tasks = {row.label: row.task for row in rows if row.task}
+    contests: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
+    place = 0
+    for before, row in zip([None, *rows], rows, strict=False):
+        # In a selection the order counts, since the rows have played different seeds.
+        place += "budget" in settings or before is None or before.score.mean != row.score.mean
+        if (candidate := versions.get(row.label)) and row.task:
+            contests.setdefault((row.task.task, row.opponents), []).append((candidate, place))
+    placings = {}
+    for number, ((_, opponents), played) in enumerate(contests.items()):
+        if opponents and len(played) == 1 < len(contests):
+            continue  # It alone met these opponents, so it was measured against nobody.
+        own = measured_as_scored([candidate for candidate, _ in played], tasks, settings)
+        for candidate, place in played:
+            if candidate.label in own:
+                placings[candidate.label] = Placing(f"{run_id}-{number}", now, place)
+    return placings
+
+
+def _say_what_does_not_rank(
+    rows: Sequence[Measured], versions: Mapping[str, Registered], placings: Mapping[str, Placing]
+) -> None:
+    unplaced = [row.label for row in rows if row.label not in placings]
+    scored = [name for name in unplaced if name in versions and versions[name].version.tagged_score]
+    if scored:
+        logger.warning(
+            "rl_tracking: %d version(s), such as %s, were not played on their own env and config, "
+            "%sor not ranked by their own metric and mode. So they keep their order.",
+            len(scored),
+            scored[0],
+            "not against the same opponents, " * any(row.opponents for row in rows),
+        )
+
+
+def remeasurement_of(row: Row, settings: Mapping[str, Any]) -> Remeasurement:
+    return remeasurement((row.mean, row.ci_low, row.ci_high), row.episodes, settings)
+
+
+def remeasurement(
+    score: tuple[float, float, float], episodes: int, settings: Mapping[str, Any]
+) -> Remeasurement:
+    """A mean and its interval, with how they were measured."""
+    against = f" against {settings['opponent']}" if "opponent" in settings else ""
+    texts = _text(settings["metric"]), _text(f"{settings['env']}{against}")
+    actions = actions_word(sampled=not settings["deterministic"])
+    return Remeasurement(*score, episodes, *texts, actions=actions)
+
+
+@contextmanager
+def _unless_deleted(candidate: Registered) -> Iterator[None]:
+    """Warn instead of raising if a running sweep has pruned the version since it played."""
+    try:
+        yield
+    except Exception:
+        if not is_deleted(candidate.client, candidate.version):
+            raise
+        logger.warning(
+            "rl_tracking: %s has been deleted, so its result is only on the run.", candidate.label
+        )
+
+
+def _text(value: Any) -> str:
+    return shortened(storable(json.dumps(value) if isinstance(value, dict) else str(value)), 500)

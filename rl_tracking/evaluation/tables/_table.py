@@ -1,0 +1,148 @@
+"""What a leaderboard and a table of ratings share: their rows, their files and their look."""
+
+import html
+import io
+import os
+import shutil
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from rl_tracking._spreadsheets import json_text, spreadsheet_text, written
+from rl_tracking._text import printable_line
+from rl_tracking.errors import CheckpointError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+ROWS_SHOWN = 20
+UNPAIRED = "The env refuses our seeds, so it was reset without them, and the episodes are unpaired."
+_NARROWEST_COLUMN = 12
+
+Layout = tuple[list[str], list[list[str]], list[str]]  # The header, the cells and the notes
+
+
+class _Row(Protocol):
+    @property
+    def checkpoint(self) -> str: ...
+
+    @property
+    def error(self) -> str | None: ...
+
+
+AnyRow = TypeVar("AnyRow", bound=_Row)
+
+
+class ResultTable(ABC, Generic[AnyRow]):
+    """A row for each checkpoint: the best first, and those that failed last."""
+
+    _done: str  # What was done to the checkpoints, such as "rated"
+
+    def __init__(self, rows: Sequence[AnyRow], settings: Mapping[str, Any]) -> None:
+        self._rows, self._settings = list(rows), settings
+
+    @property
+    def best(self) -> AnyRow:
+        """The first row. Pass its `checkpoint` to `load_model` to load it."""
+        if error := self._rows[0].error:
+            raise CheckpointError(f"No checkpoint could be {self._done}. The first said: {error}")
+        return self._rows[0]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """How the episodes were played, with secrets masked."""
+        return dict(self._settings)
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """One row for each checkpoint."""
+        import pandas as pd
+
+        return pd.DataFrame(self._records())
+
+    def to_csv(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return the table as CSV, and write it to `path` if one is given."""
+        return written(spreadsheet_text(self.to_pandas()), path)
+
+    def to_json(self, path: str | os.PathLike[str] | None = None) -> str:
+        """Return the rows as a JSON list, and write it to `path` if one is given."""
+        return written(json_text(self._records()), path)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __repr__(self) -> str:
+        return _as_text(self._layout())
+
+    def _repr_html_(self) -> str:
+        return _as_html(self._layout())
+
+    @abstractmethod
+    def _records(self) -> list[dict[str, Any]]: ...
+
+    @abstractmethod
+    def _layout(self) -> Layout: ...
+
+
+def _as_text(layout: Layout) -> str:
+    header, cells, notes = layout
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for name in header:
+        is_label = name == "checkpoint"
+        table.add_column(Text(name), justify="left" if is_label else "right", overflow="fold")
+    for line in cells:
+        table.add_row(*map(Text, line))
+    width = max(shutil.get_terminal_size((120, 0)).columns, _NARROWEST_COLUMN * len(header))
+    buffer = io.StringIO()
+    if cells:
+        Console(file=buffer, width=width, color_system=None, force_jupyter=False).print(table)
+    return "\n".join([*map(str.rstrip, buffer.getvalue().splitlines()), *notes])
+
+
+def _as_html(layout: Layout) -> str:
+    def line(tag: str, texts: Sequence[str]) -> str:
+        return "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts)
+
+    header, cells, notes = layout
+    body = "".join(f"<tr>{line('td', row)}</tr>" for row in cells)
+    head = f"<thead><tr>{line('th', header)}</tr></thead>"
+    return f"<table>{head}<tbody>{body}</tbody></table>{line('p', notes)}"
+
+
+def layout_of(
+    rows: Sequence[_Row], header: list[str], cells: list[list[str]], notes: list[str]
+) -> Layout:
+    """A table of the leading rows' `cells`, with each one's name, and notes on the other rows."""
+    played = [row for row in rows if not row.error]
+    folder = shared_folder([row.checkpoint for row in rows])
+    lines = [
+        [str(place), row.checkpoint.removeprefix(folder), *own]
+        for place, (row, own) in enumerate(zip(played, cells, strict=False), 1)
+    ]
+    if more := len(played) - len(lines):
+        notes = [f"{more} more rows are in to_pandas(), --csv and --json.", *notes]
+    notes = [f"Checkpoints are in {folder}", *notes] if folder else list(notes)
+    failed = defaultdict(list)
+    for row in rows[len(played) :]:
+        failed[row.error].append(row.checkpoint.removeprefix(folder))
+    for error, (first, *rest) in list(failed.items())[:ROWS_SHOWN]:
+        notes.append(f"Failed: {first}{f' and {len(rest)} more' if rest else ''}: {error}")
+    (header, notes, *lines) = (
+        list(map(printable_line, texts)) for texts in (["#", "checkpoint", *header], notes, *lines)
+    )
+    return header, lines, notes
+
+
+def shared_folder(labels: list[str]) -> str:
+    """The longest folder that all labels begin with. Model URIs have none."""
+    if any(label.startswith(("models:/", "runs:/")) for label in labels):
+        return ""
+    first = labels[0].partition("?")[0]
+    ends = (index + 1 for index, char in enumerate(first) if index and char in ("/", os.sep))
+    shared = (first[:end] for end in ends if all(label.startswith(first[:end]) for label in labels))
+    return max(shared, key=len, default="")

@@ -1,0 +1,1 @@
+"""The processes that play, and how episodes are dealt out to them."""

@@ -1,0 +1,89 @@
+"""Whether our episodes and RLlib's, of the same weights, can be of the same task."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rl_tracking._student import student_margin
+from rl_tracking.selection._intervals import EpisodeScores
+
+_LOOKS = (5, 12, 40)  # After so many episodes. Only a gap that looks large gets more.
+_SUSPICIOUS = 0.4  # In deviations of one episode
+_LARGE = 1.0  # A smaller gap would not change which checkpoints are good.
+_CONFIDENCE = 0.995
+_FEWEST_TO_BE_SURE = 3  # Of RLlib's episodes. Fewer may well be one rare failure.
+_ROUNDING = 0.005  # Of the score's size
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What RLlib measured. Where other weights had a part in it, `low` to `high` is all as good."""
+
+    mean: float
+    episodes: int
+    std: float = 0  # 0 if it is not known
+    low: float = math.inf
+    high: float = -math.inf
+    side_by_side: int = 1  # How many envs played, of which the first episodes to end counted
+
+    @property
+    def can_stand_alone(self) -> bool:
+        return self.low > self.high and self.episodes >= _FEWEST_TO_BE_SURE
+
+
+def _gap_to(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) -> float:
+    """By how much our mean is above all that RLlib's allows; negative if below, else 0."""
+    share = theirs.episodes / (theirs.episodes + theirs.side_by_side - 1)
+    shortest = scores[np.argsort(lengths, kind="stable")[: math.ceil(share * len(scores))]]
+    means = float(scores.mean()), float(shortest.mean())
+    low, high = min(theirs.mean, theirs.low), max(theirs.mean, theirs.high)
+    gap = max(0.0, min(means) - high) + min(0.0, max(means) - low)
+    return gap if abs(gap) > _ROUNDING * abs(theirs.mean) else 0.0
+
+
+def _deviation(theirs: Sample, scores: EpisodeScores) -> float:
+    """The larger of the two, since either may have seen a rare failure that the other lacks."""
+    return max(theirs.std, float(np.std(scores, ddof=1)))
+
+
+def clear_gap(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) -> float:
+    """The gap if luck cannot explain it and it is large, else 0."""
+    if len(scores) < _LOOKS[0]:
+        return 0.0
+    gap, count = _gap_to(theirs, scores, lengths), len(scores)
+    by_luck = student_margin(count, _CONFIDENCE) * math.sqrt(1 + count / theirs.episodes)
+    return gap if abs(gap) > max(_LARGE, by_luck) * _deviation(theirs, scores) else 0.0
+
+
+def replayed_gap(
+    theirs: Sample, play_up_to: Callable[[int], tuple[EpisodeScores, EpisodeScores]]
+) -> float:
+    """`clear_gap` after as few episodes as it takes. `play_up_to` gives scores and lengths."""
+    for count in _LOOKS:
+        scores, lengths = play_up_to(count)
+        if len(scores) < count:  # No time is left.
+            break
+        if abs(_gap_to(theirs, scores, lengths)) <= _SUSPICIOUS * _deviation(theirs, scores):
+            return 0.0
+    return clear_gap(theirs, scores, lengths)
+
+
+def first_disagreeing(
+    samples: Sequence[Sample],
+    gap_of: Callable[[int], float],
+    has_time: Callable[[], bool] = lambda: True,
+) -> int | None:
+    """Which of up to two samples shows another task. A weak one needs the other to agree."""
+    if not samples:
+        return None
+    first = gap_of(0)
+    if first and (samples[0].can_stand_alone or len(samples) == 1):
+        return 0
+    if len(samples) == 1 or not (first or (samples[1].can_stand_alone and has_time())):
+        return None
+    second = gap_of(1)
+    if second and samples[1].can_stand_alone:
+        return 1
+    return 0 if first * second > 0 else None
