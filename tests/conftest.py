@@ -58,6 +58,7 @@ def local_worker(monkeypatch):
 
     worker = Worker()
     worker.ready()
+    gc.unfreeze()
 
     def run(pool, lanes, workers, deadline=math.inf):
         for job in chain(*lanes.values()):

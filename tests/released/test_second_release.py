@@ -43,12 +43,8 @@ def test_a_store_keeps_its_verdict_and_lineage_and_plays_with_its_packed_code(
     client = connect(store, store)
     tuned = client.get_model_version_by_alias("tuned", "staging")
     assert "models:/Levers/1" in tuned.tags.values()
-    assert (
-        lever_of(
-            f"models:/{logged_model_id(client.get_model_version('Levers', '1').source)}", store
-        )
-        == 3
-    )
+    model_id = logged_model_id(client.get_model_version("Levers", "1").source)
+    assert lever_of(f"models:/{model_id}", store) == 3
 
     board = evaluate_checkpoints("models:/Levers", tracking_uri=store)
     assert list(board.to_pandas()["mean"] // 1) == [30, 20]

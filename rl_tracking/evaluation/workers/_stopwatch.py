@@ -4,11 +4,14 @@ import math
 import time
 from pathlib import Path
 
+_SCHEDULER_STATISTICS = Path("/proc/thread-self/schedstat")
+
 
 def seconds_without_a_cpu() -> float:
     """How long this thread has been ready to run while others ran. Only Linux tells."""
     try:
-        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+        with _SCHEDULER_STATISTICS.open("rb", buffering=0) as file:
+            return int(file.read(99).split()[1]) / 1e9
     except OSError:
         return 0.0
 

@@ -1,5 +1,6 @@
 """The long-lived process that plays batches of episodes."""
 
+import gc
 import math
 import time
 import traceback
@@ -43,11 +44,14 @@ class Worker:
 
     def ready(self) -> None:
         """Import what playing needs. That takes seconds, so it precedes any batch's timeout."""
+        gc.disable()  # Collecting among the imports takes a fifth of their time, and finds nothing.
         import torch
 
         from rl_tracking.evaluation.workers._keeper import EnvKeeper
         from rl_tracking.evaluation.workers._unpacking import Unpacker
 
+        gc.freeze()
+        gc.enable()
         torch.set_num_threads(1)
         self._keeper, self._unpacker, self._is_warm = EnvKeeper(), Unpacker(), False
 
@@ -89,7 +93,9 @@ class Worker:
         from rl_tracking.evaluation.games._scouting import game_kind
         from rl_tracking.evaluation.workers._playing import Playing, require_a_game
 
-        check_at = -math.inf  # Reading the own time is slow, and it is never ahead of the clock.
+        # Reading the own time is slow, and it is never ahead of the clock.
+        began, keeper = self._now(), self._keeper
+        check_at = time.monotonic() + deadline - began
 
         def on_step() -> None:
             nonlocal check_at
@@ -99,7 +105,6 @@ class Worker:
                     raise _OutOfTime
                 check_at = time.monotonic() + left
 
-        began, keeper = self._now(), self._keeper
         inference, rival, recipe = self._unpacker.unpack(batch, cleanup)
         if batch.keeps_players:  # Then loading says nothing about the next batch.
             began = self._now()
