@@ -9,12 +9,25 @@ from rl_tracking.playoff._verdict import PlayoffError
 from rl_tracking.selection import OutOfTimeError
 
 _FIRST_WORKERS, _MOST_WORKERS = 2, 16
+_PROBES, _PROBE_S = 20, 0.1
+
+
+def _are_all_cpus_taken() -> bool:
+    """Whether this thread has to share its CPU, time after time."""
+    for _ in range(_PROBES):
+        end, own = time.monotonic() + _PROBE_S, time.thread_time()
+        while time.monotonic() < end:
+            pass
+        if time.thread_time() - own > 0.75 * _PROBE_S:
+            return False
+    return True
 
 
 class Workers:
     """Workers on the Ray that is running, else one child process.
 
-    The child also serves where Ray has no room, and the caller `holds_idle_resources`.
+    The child also serves where Ray has no room, and the caller `holds_idle_resources`; and on a
+    machine whose CPUs are all taken, since Ray's workers have so low a priority that they starve.
     """
 
     def __init__(
@@ -33,8 +46,9 @@ class Workers:
         pool.require(resources)
         if pool.workers_up:
             return
-        if isinstance(pool, Pool) and self._holds_idle_resources and not pool.room():
+        if isinstance(pool, Pool) and self._is_a_child_better(pool):
             pool = self.scheduler.pool = ChildPool(self.stopwatch)
+        self.stopwatch.excuse(time.monotonic() - began)
         try:
             pool.wait_for_a_worker(_FIRST_WORKERS, deadline)
         except OutOfTimeError:
@@ -44,6 +58,12 @@ class Workers:
             waited = time.monotonic() - began
             raise PlayoffError(f"no worker started within {waited:.0f} s, as {reason}") from None
         self.start_up_s = time.monotonic() - began
+
+    def _is_a_child_better(self, pool: Pool) -> bool:
+        if not pool.room():
+            return self._holds_idle_resources
+        addresses = [node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]]
+        return addresses == [ray.util.get_node_ip_address()] and _are_all_cpus_taken()
 
     @property
     def size(self) -> float:

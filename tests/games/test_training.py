@@ -54,7 +54,7 @@ def sweep(store, config, results, **options):
 
 
 def test_the_learners_return_ranks_and_a_tag_says_so(store, client, caplog):
-    table = sweep(store, FROZEN, [{"main": n, "random": -n} for n in (1, 7, 3)])
+    table = sweep(store, FROZEN, [{"main": n, "random": -n} for n in (9, 1, 7, 3)])
     assert list(table.score) == [7, 3, 1] and table.stage[0] == "Staging"
     tags = read_versions(client, "toy")[0].tags
     assert tags["score_metric"] == "env_runners/modules/main/return_mean"
@@ -88,7 +88,7 @@ def test_rllibs_own_return_by_module_stands_in_for_ours(branch):
 def test_returns_that_cancel_keep_the_newest_and_say_so_once(store, caplog):
     results = [{"a": n, "b": 1e-9 * n - n} for n in (9, 8, 1, 2, 3)]
     table = sweep(store, {"policies": dict.fromkeys("ab")}, results, keep_top_k=2)
-    assert list(table.training_iteration) == [5, 4] and table.stage[0] == "Staging"
+    assert list(table.training_iteration) == [4, 3] and table.stage[0] == "Staging"
     (said,) = warnings(caplog)
     assert "returns cancel" in said
 
@@ -317,17 +317,17 @@ class TestPlayoffs:
 
     def test_the_advised_command_finishes_an_interrupted_contest(self, ray_session, store, caplog):
         config = game(Bids, seated(red="main", blue="main"), None, {"main": 0}, rounds=1, luck=200)
-        algo = learning(config, main=[2, 7, 4]).build_algo()
+        algo = learning(config, main=[2, 7, 9]).build_algo()
         options = {"model_name": "toy", "journal_dir": "journals", "confirm": True}
         with pytest.raises(KeyboardInterrupt), start_run(algo, store, **options) as run:
             for _ in range(3):
                 run.log(algo.train())
             raise KeyboardInterrupt
         algo.stop()
-        assert staged_level(store) == 4
+        assert staged_level(store) == 7  # The newest with a score
         command = shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2])
         done = CliRunner().invoke(main, command)
-        assert (command[0], done.exit_code, staged_level(store)) == ("rate", 0, 7), done.output
+        assert (command[0], done.exit_code, staged_level(store)) == ("playoff", 0, 9), done.output
 
     def test_with_three_sides_all_meet_the_last_checkpoint(self, ray_session, store):
         agents = ["red", "blue", "green"]

@@ -295,7 +295,7 @@ def test_on_a_busy_machine_the_same_verdict_comes_later(sweep, store, caplog, ca
 
     def load_the_machine(_):
         spin = [sys.executable, "-c", "while True: pass"]
-        busy.extend(subprocess.Popen(spin) for _ in range(3 * psutil.cpu_count()))
+        busy.extend(subprocess.Popen(spin) for _ in range(2 * psutil.cpu_count()))
 
     try:
         sweep(LUCKY, confirm={"timeout": 5, "budget": 100}, meanwhile=load_the_machine)

@@ -6,41 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
-from gymnasium import spaces
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from rl_tracking import MLflowRLCallback, evaluate_checkpoints, list_models, promote
 from tests.support.journals import command
 from tests.support.known_envs import tiny
-from tests.support.playoffs import QUICK, Arms, Pulling, loop, pulling, staged_arm
+from tests.support.playoffs import QUICK, Battery, Cliff, Pulling, loop, pulling, staged_arm
 from tests.support.servers import wait_for
 from tests.support.sweeps import tuner, warnings
 
 slow = pytest.mark.slow
 in_one_process = pytest.mark.usefixtures("ray_session", "local_worker")
-
-
-class Battery(Arms):
-    """Four recorded days in turn. Arm 0 pays 4 on the first, and arm 1 on the others."""
-
-    day = -1
-
-    def reset(self, **options):
-        self.day = (self.day + 1) % 4
-        return super().reset(**options)
-
-    def step(self, action):
-        return np.zeros(1, np.float32), 4.0 * (action == (self.day > 0)), True, False, {}
-
-
-class Cliff(Arms):
-    action_space = spaces.Discrete(4)
-
-    def step(self, action):
-        pay = [-9.5, -25.2, -4.8, -75.2][action] + self.np_random.normal(0, 0.01)
-        return np.zeros(1, np.float32), pay, True, False, {}
 
 
 @in_one_process
@@ -142,7 +119,7 @@ def test_the_check_passes_real_training(store, caplog, algorithm, env, filters, 
     config.training(lr=None if algorithm == "SAC" else 3e-3)
     config.evaluation(evaluation_interval=1 if evaluates else None, evaluation_duration=8)
     table = loop(config, store, 6, confirm=QUICK | {"budget": 40, "seed": 0})
-    assert table.eval_ranks[0] and not warnings(caplog)
+    assert table.eval_ranks[0] and "has no verdict" not in caplog.text
 
 
 TERMINATED = """

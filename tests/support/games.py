@@ -181,11 +181,10 @@ class Learning(PPO):
     script = None
 
     def training_step(self):
-        super().training_step()
         levels = {name: own[self.iteration] for name, own in self.script.items()}
         weights = {name: {"level": np.array([n], np.float32)} for name, n in levels.items()}
         self.learner_group.set_weights(weights)
-        self.env_runner_group.sync_weights(from_worker_or_learner_group=self.learner_group)
+        super().training_step()  # As with a real update, the runners get them after sampling.
 
 
 def learning(config, **script):

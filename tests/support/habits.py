@@ -22,8 +22,8 @@ class Plain(gym.Env):
     observation_space, action_space = SIGHT, CHOICE
     price = 1.0
 
-    def __init__(self, config=None):
-        self.config, self.episodes = config or {}, 0
+    def __init__(self, config):
+        self.config, self.episodes = config, 0
 
     def begin(self, seed):
         pass
@@ -208,8 +208,8 @@ class Vectorized(gym.vector.VectorEnv):
         return np.zeros((self.num_envs, 2), np.float32), pay, ends, np.zeros_like(ends), {}
 
 
-gym.register("habits/Vectorized-v0", Plain, vector_entry_point=Vectorized)
-gym.register("habits/Cut-v0", Days, max_episode_steps=2)
+gym.register("habits/Vectorized-v0", lambda **config: Plain(config), vector_entry_point=Vectorized)
+gym.register("habits/Cut-v0", lambda **config: Days(config), max_episode_steps=2)
 
 
 class Pair(MultiAgentEnv):

@@ -80,17 +80,38 @@ class Arms(gym.Env):
         return np.zeros(1, np.float32), pay, True, False, {}
 
 
+class Battery(Arms):
+    """Four recorded days in turn. Arm 0 pays 4 on the first, and arm 1 on the others."""
+
+    day = -1
+
+    def reset(self, **options):
+        self.day = (self.day + 1) % 4
+        return super().reset(**options)
+
+    def step(self, action):
+        return np.zeros(1, np.float32), 4.0 * (action == (self.day > 0)), True, False, {}
+
+
+class Cliff(Arms):
+    action_space = spaces.Discrete(4)
+
+    def step(self, action):
+        pay = [-9.5, -25.2, -4.8, -75.2][action] + self.np_random.normal(0, 0.01)
+        return np.zeros(1, np.float32), pay, True, False, {}
+
+
 class Pulling(PPO):
     """After iteration i it pulls `env_config["arms"][i - 1]`, and may raise the level."""
 
     def training_step(self):
-        super().training_step()
         script, weights = self.config.env_config, self.learner_group.get_weights()
         arm = script["arms"][self.iteration]
         for name, value in weights["default_policy"].items():
             if name.startswith("pi.") and "log_std" not in name:
                 value[...] = 50 * np.eye(len(value))[arm] if name.endswith("bias") else 0
         self.learner_group.set_weights(weights)
+        super().training_step()  # As with a real update, the runners get them after sampling.
         if level := script.get("levels", {}).get(self.iteration + 1):
             self.config.evaluation_config["env_config"]["level"] = level
             self.eval_env_runner.env.unwrapped.envs[0].unwrapped.config["level"] = level

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
+from rl_tracking.evaluation.workers._stopwatch import seconds_without_a_cpu
+
 _SECONDS_TO_UNWIND = 5
 
 
@@ -57,8 +59,10 @@ class Watchdog:
             self._arm()
 
     def _arm(self) -> None:
-        self._armed_at = time.monotonic()
-        limit = self._timeout + self._slack
+        self._armed_at, self._waited = time.monotonic(), seconds_without_a_cpu()
+        self._ring_in(self._timeout + self._slack)
+
+    def _ring_in(self, limit: float) -> None:
         if self._signals:
             signal.setitimer(signal.ITIMER_REAL, limit)
         faulthandler.dump_traceback_later(
@@ -66,6 +70,10 @@ class Watchdog:
         )
 
     def _raise_hung(self, _: int, frame: FrameType | None) -> None:
+        waited = seconds_without_a_cpu() - self._waited
+        if (left := self._timeout - (time.monotonic() - self._armed_at - waited)) > 0:
+            self._ring_in(left + self._slack)  # Other processes had the CPU.
+            return
         where = f" in {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
         raise Hung(
             f"The env hung{where}: no step finished in {self._timeout:g} s. "
