@@ -63,7 +63,7 @@ def test_a_grid_over_envs_stages_a_policy_for_each(store):
 
 def test_an_easier_config_and_a_smoke_test_take_nothing(store, caplog):
     train(evaluated(tiny("PPO", Guesses, pay=1)), store)
-    train(evaluated(tiny("PPO", Guesses, pay=100)), store)
+    train(evaluated(tiny("PPO", Guesses, pay=100)), store, confirm=False)
     train(tiny("PPO", Guesses, pay=1), store)
     table = list_models("Guesses", tracking_uri=store)
     assert (list(table.version), list(table.stage)) == ([1, 2, 3], ["Staging", "", ""])
@@ -101,7 +101,7 @@ def test_a_schedulers_or_searchers_mode_counts_as_tunes(store, holder):
 def test_checkpoint_score_stands_for_instruments_metric(store):
     metric = "env_runners/custom_metrics/debt_mean"
     config = instrument(tiny("PPO", Guesses), episode_metrics={"debt": lambda _: -7}, metric=metric)
-    train(config, store, metric="checkpoint_score")
+    train(config, store, 2, metric="checkpoint_score", confirm=False)
     assert list(list_models("Guesses", tracking_uri=store).score) == [-7]
 
 

@@ -47,6 +47,16 @@ def _score(version: Version) -> Score:
     return version.evidence.score
 
 
+def _was_evaluated(version: Version) -> bool:
+    """In training, or by a published evaluation. A playoff says nothing: a smoke test has one."""
+    score, again = _score(version), version.evidence.measurements
+    if any(not (each.placing and each.placing.playoff_of) for each in again):
+        return True
+    if version.evidence.trained is None:
+        return score.objective.metric.startswith("evaluation/")
+    return score.source != "training"
+
+
 def ranked_groups(versions: Iterable[Version]) -> list[list[Version]]:
     """The versions with a score, in groups that compare, each with its best first.
 
@@ -59,7 +69,7 @@ def ranked_groups(versions: Iterable[Version]) -> list[list[Version]]:
     )
     groups.sort(
         key=lambda group: (
-            all(_score(v).source == "training" and not v.evidence.measurements for v in group),
+            not any(map(_was_evaluated, group)),
             not any(
                 version.aliases or version.stage not in (None, "Archived") for version in group
             ),
