@@ -68,7 +68,7 @@ def local_worker(monkeypatch):
     for pool in ("_pool.Pool", "_child.ChildPool"):
         place = f"rl_tracking.evaluation.workers.{pool}"
         monkeypatch.setattr(f"{place}.run", run)
-        for method in ("close_envs", "close"):
+        for method in ("close_envs", "renew", "close"):
             monkeypatch.setattr(f"{place}.{method}", lambda pool: worker.close_envs())
         for method in ("require", "wait_for_a_worker"):
             monkeypatch.setattr(f"{place}.{method}", lambda *_: None)

@@ -87,6 +87,8 @@ def _far_from_its_score(evaluator: Evaluator, index: int, candidate: Registered)
     episodes = evaluator.episodes[index]
     if measured != (played_as(score.objective.metric), score.actions) or len(episodes) < 2:
         return None
+    if evaluator.scheduler.habits_of(evaluator.env_of(index)).has_memory:
+        return None  # RLlib's env was on other days.
     values, lengths = evaluator.values(index), np.array([each.length for each in episodes], float)
     luck = _LUCK * float(np.std(values, ddof=1)) / score.episodes**0.5
     runners = evaluator.env_of(index).runners

@@ -80,9 +80,9 @@ class Evaluator(Roster):
 
     @property
     def is_paired(self) -> bool:
-        """Whether the envs took our seeds, so that all candidates had the same luck."""
+        """Whether all candidates had the same luck."""
         hosts = self.places if self.host is None else [self.host] * bool(self.places)
-        return all(self.scheduler.habits_of(self.env_of(host)).takes_seeds for host in hosts)
+        return all(self.scheduler.habits_of(self.env_of(host)).is_paired for host in hosts)
 
     def metric_of(self, index: int) -> str:
         return self.options.metric or self.casts[index].metric

@@ -12,7 +12,7 @@ import numpy as np
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._sources import Candidate
-from rl_tracking.evaluation.episodes._env_groups import Envs
+from rl_tracking.evaluation.episodes._env_groups import Envs, seeded_entropy
 from rl_tracking.evaluation.episodes._envs import EnvChooser
 from rl_tracking.evaluation.episodes._episode import Episode
 from rl_tracking.evaluation.episodes._making import EnvRecipe, WatchedIndex
@@ -79,7 +79,7 @@ def play(
         return Playing(inference, envs, options.rules, opponent, rival, as_loaded=True)
 
     watch = (lambda envs: None) if frames is None else frames.film
-    with closing(play_here(recipe, seat, seeds, watch)) as episodes:
+    with seeded_entropy(), closing(play_here(recipe, seat, seeds, watch)) as episodes:
         return sorted(episodes, key=lambda episode: episode.seed)
 
 

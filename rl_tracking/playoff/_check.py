@@ -13,7 +13,13 @@ from rl_tracking.playoff._references import Reference
 from rl_tracking.playoff._verdict import Entrant, label_of
 from rl_tracking.policy import read_settings
 from rl_tracking.results import is_multi_agent
-from rl_tracking.selection import EpisodeScores, OutOfTimeError, first_disagreeing, replayed_gap
+from rl_tracking.selection import (
+    EpisodeScores,
+    OutOfTimeError,
+    first_disagreeing,
+    has_a_stretch_like,
+    replayed_gap,
+)
 
 _SHARED_OPTIONS = ("episode_metrics", "max_episode_steps", "batch_size")
 _ROOM_FOR_A_SECOND = 150  # Episodes that there must be time for
@@ -53,7 +59,8 @@ def _replay(
 
     def play_up_to(count: int) -> tuple[EpisodeScores, EpisodeScores]:
         try:
-            evaluator.play([0], range(len(episodes), count), clock.deadline)
+            if count > len(episodes):
+                evaluator.play([0], range(len(episodes), count), clock.deadline)
         except OutOfTimeError:
             if not episodes:
                 raise
@@ -62,14 +69,21 @@ def _replay(
             return np.zeros(0), np.zeros(0)
         return evaluator.values(0), np.array([each.length for each in episodes], float)
 
+    def search_up_to(count: int) -> tuple[EpisodeScores, EpisodeScores]:
+        return play_up_to(int(min(count, len(episodes) + clock.affordable() / 2)))
+
     with evaluator:
         runners = evaluator.env_of(0).runners
         theirs = replace(reference.sample, side_by_side=runners.envs * len(runners.indices))
         if not (gap := replayed_gap(theirs, play_up_to)):
             return 0, ""
+        ours = number_text(float(evaluator.values(0).mean()))
+        habits = clock.scheduler.habits_of(evaluator.env_of(0))
+        if habits.may_remember and has_a_stretch_like(theirs, search_up_to):
+            return 0, ""
     return gap, (
         f"RLlib gave {entrant.label} a {evaluator.metric} of {number_text(score.value)}, and our "
-        f"replay of those weights gave {number_text(float(evaluator.values(0).mean()))}"
+        f"replay of those weights gave {ours}"
     )
 
 

@@ -94,7 +94,7 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
         line += f" The playoff was shortened to fit the time{some}."
         line += " confirm={'timeout': SECONDS} allows more."
     if not verdict.is_paired:
-        line += " The env refuses our seeds, so the episodes were unpaired."
+        line += " The env refuses our seeds or has luck of its own, so the episodes were unpaired."
     if not verdict.is_fresh:
         line += " No time was left to measure it on unused seeds, so that may be too high."
     yield line

@@ -1,6 +1,12 @@
 """Internal: choosing by episode scores. It is pure, and plays no episode."""
 
-from rl_tracking.selection._agreement import Sample, clear_gap, first_disagreeing, replayed_gap
+from rl_tracking.selection._agreement import (
+    Sample,
+    clear_gap,
+    first_disagreeing,
+    has_a_stretch_like,
+    replayed_gap,
+)
 from rl_tracking.selection._betting import betting_estimate
 from rl_tracking.selection._budgets import SMALLEST_BUDGET, Budget, budget_for_all
 from rl_tracking.selection._elimination import OutOfTimeError, Standings, eliminate
@@ -37,6 +43,7 @@ __all__ = [
     "estimate",
     "first_disagreeing",
     "fit_ratings",
+    "has_a_stretch_like",
     "judge",
     "paired_difference",
     "replayed_gap",

@@ -10,6 +10,7 @@ from rl_tracking._student import student_margin
 from rl_tracking.selection._intervals import EpisodeScores
 
 _LOOKS = (5, 12, 40)  # After so many episodes. Only a gap that looks large gets more.
+_SEARCHES, _LONGEST_STRETCH = (100, 200, 400, 800), 100
 _SUSPICIOUS = 0.4  # In deviations of one episode
 _LARGE = 1.0  # A smaller gap would not change which checkpoints are good.
 _CONFIDENCE = 0.995
@@ -48,6 +49,10 @@ def _deviation(theirs: Sample, scores: EpisodeScores) -> float:
     return max(theirs.std, float(np.std(scores, ddof=1)))
 
 
+def _looks_alike(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) -> bool:
+    return abs(_gap_to(theirs, scores, lengths)) <= _SUSPICIOUS * _deviation(theirs, scores)
+
+
 def clear_gap(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) -> float:
     """The gap if luck cannot explain it and it is large, else 0."""
     if len(scores) < _LOOKS[0]:
@@ -65,9 +70,25 @@ def replayed_gap(
         scores, lengths = play_up_to(count)
         if len(scores) < count:  # No time is left.
             break
-        if abs(_gap_to(theirs, scores, lengths)) <= _SUSPICIOUS * _deviation(theirs, scores):
+        if _looks_alike(theirs, scores, lengths):
             return 0.0
     return clear_gap(theirs, scores, lengths)
+
+
+def has_a_stretch_like(
+    theirs: Sample, play_up_to: Callable[[int], tuple[EpisodeScores, EpisodeScores]]
+) -> bool:
+    """Whether some episodes in a row agree with RLlib's, whose env may have been on later days."""
+    size, start = min(max(theirs.episodes, _LOOKS[0]), _LONGEST_STRETCH), 0
+    for count in _SEARCHES:
+        scores, lengths = play_up_to(count)
+        for first in range(start, len(scores) - size + 1):
+            if _looks_alike(theirs, scores[first : first + size], lengths[first : first + size]):
+                return True
+        if len(scores) < count:
+            break
+        start = max(0, count - size)
+    return False
 
 
 def first_disagreeing(

@@ -36,10 +36,10 @@ def registered(factory):
     return single(factory.__name__)
 
 
-def remote(config):
+def remote(config, runners=2):
     """Training has one runner of its own, so only the evaluation's indices can pass."""
     config.env_runners(create_local_env_runner=False, num_env_runners=1)
-    return config.evaluation(evaluation_num_env_runners=2)
+    return config.evaluation(evaluation_num_env_runners=runners)
 
 
 def side_by_side(config, envs=3, mode="sync"):
@@ -56,6 +56,7 @@ IN_ONE_RUNNER = {
     "recorded days": lambda: single(habits.Days),
     "own generator": lambda: single(habits.SelfSeeded, seed=3),
     "lives": lambda: single(habits.Lives),
+    "a rare inspection": lambda: single(habits.RareInspection),
     "late wear": lambda: single(habits.Wear),
     "state from the last episode": lambda: single(habits.CarriesOver),
     "a wrapper's statistics": lambda: registered(habits.normalized),
@@ -84,6 +85,8 @@ IN_ONE_RUNNER = {
 }
 IN_SEVERAL_PROCESSES = {
     "async": lambda: side_by_side(single(habits.SharedSimulator), 2, "async"),
+    "days of the process": lambda: remote(single(habits.DaysOfTheProcess), 1),
+    "starts once in a process": lambda: remote(single(habits.StartsOnce), 1),
     "a map for each runner": lambda: remote(single(habits.MapByRunner)),
     "a shard for each runner": lambda: remote(single(habits.ShardByRunner)),
     "a port for each runner": lambda: by_port(single),
@@ -130,9 +133,10 @@ def test_play_gets_them_too(ray_session, tmp_path, habit):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("habit", IN_SEVERAL_PROCESSES)
-def test_with_more_workers_than_runners_we_get_their_returns(ray_session, tmp_path, habit):
+def test_we_get_the_returns_of_runners_in_other_processes(ray_session, tmp_path, habit):
     theirs = sorted(by_rllib(IN_SEVERAL_PROCESSES[habit](), tmp_path / "a"))
-    ours = by_us([tmp_path / "a", copy_of(tmp_path / "a")], max_concurrent=3)
+    workers = 3 if "each runner" in habit else 1
+    ours = by_us([tmp_path / "a", copy_of(tmp_path / "a")], max_concurrent=workers)
     for _, played in ours.groupby("checkpoint"):
         assert sorted(played["return"]) == pytest.approx(theirs)
 
@@ -178,6 +182,25 @@ def test_each_round_and_the_final_measurement_have_days_of_their_own(
     assert board.best.episodes == 30
 
 
+@pytest.mark.parametrize("rough", [False, True])
+def test_numpys_generators_without_a_seed_give_all_the_same_luck(saved, local_worker, rough):
+    checkpoint = saved(single(habits.Terrain, by="numpy", rough=rough))
+    returns = list(by_us([checkpoint, copy_of(checkpoint)])["return"])
+    assert returns[:EPISODES] == returns[EPISODES:] and len(set(returns)) == EPISODES
+
+
+@pytest.mark.slow
+def test_all_play_the_same_env_if_it_draws_something_that_we_cannot_seed(saved):
+    checkpoint = saved(single(habits.Terrain, by="system"))
+    returns = list(by_us([checkpoint, copy_of(checkpoint)], max_concurrent=2)["return"])
+    assert returns[:EPISODES] == returns[EPISODES:]
+
+
+def test_luck_that_we_cannot_seed_is_said_to_be_unpaired(saved, local_worker):
+    board = evaluate_checkpoints(saved(single(habits.Terrain, by="system", rough=True)))
+    assert board.settings["paired"] is False and "unpaired" in repr(board)
+
+
 def test_refused_seeds_are_said_to_be_unpaired(saved, local_worker):
     board = evaluate_checkpoints(saved(single(habits.SeedIsScenario)))
     assert board.settings["paired"] is False and "unpaired" in repr(board)
@@ -190,7 +213,7 @@ def test_one_episode_over_and_over_gives_no_interval(saved, local_worker):
 
 
 @pytest.mark.parametrize(("batch_size", "most"), [(None, 1), (5, 5)])
-def test_a_seeded_env_is_made_once_unless_batch_size_asks_for_more(
+def test_a_seeded_env_is_made_twice_unless_batch_size_asks_for_more(
     saved, local_worker, tmp_path, batch_size, most
 ):
     checkpoint = saved(single(habits.Seeded))
@@ -198,7 +221,7 @@ def test_a_seeded_env_is_made_once_unless_batch_size_asks_for_more(
     played = by_us([checkpoint, copy_of(checkpoint)], 100, **options)
     prices = [np.random.default_rng(seed).integers(100) for seed in range(100)]
     assert list(played["return"] // habits.STEPS) == 2 * prices
-    assert len((tmp_path / "made").read_text().splitlines()) == most
+    assert len((tmp_path / "made").read_text().splitlines()) == 2 * most
 
 
 @pytest.mark.slow
@@ -236,6 +259,6 @@ print(len(state.actor_table(None)))
 def test_workers_ask_for_what_runners_did_and_none_waits_for_a_new_node():
     done = subprocess.run([sys.executable, "-c", OWN_CLUSTER], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    (needs,) = Path("made").read_text().splitlines()
+    (needs,) = set(Path("made").read_text().splitlines())
     assert eval(needs) == {"CPU": 1, "GPU": 0.25, "licence": 2}
     assert done.stdout.split()[-1] == "1"  # An autoscaler adds nodes for actors that wait.

@@ -176,6 +176,35 @@ def test_an_interrupted_job_resumes_only_if_its_episodes_come_out_the_same(
     assert not list(Path(".rl_tracking/evaluations").iterdir())
 
 
+class DailyPrices(Signs):
+    day = -1
+
+    def reset(self, **options):
+        self.day += 1
+        self._config["pay"] = int(Path(self._config["prices"]).read_text().split()[self.day])
+        return super().reset(**options)
+
+
+def test_it_does_not_resume_if_only_later_days_have_changed(
+    players, tmp_path, monkeypatch, local_worker
+):
+    source = [players.skilled(tmp_path / name, 1.0) for name in "ab"]
+    (prices := tmp_path / "prices").write_text("1 " * 30)
+    options, add = {"env_config": {"prices": str(prices)}, "episodes": 20}, Unfinished.add
+
+    def add_then_interrupt(self, *batch):
+        add(self, *batch)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Unfinished, "add", add_then_interrupt)
+        evaluate_checkpoints(source, DailyPrices, **options)
+    prices.write_text("1 " * 10 + "-3 " * 20)
+    assert (
+        list(evaluate_checkpoints(source, DailyPrices, **options).to_pandas()["mean"]) == [-10] * 2
+    )
+
+
 def test_a_finished_evaluation_is_played_again(players, tmp_path, local_worker):
     source, means = players.skilled(tmp_path / "perfect", 1.0), []
     for pay in ("1", "-5"):

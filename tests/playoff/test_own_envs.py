@@ -12,7 +12,16 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from rl_tracking import MLflowRLCallback, evaluate_checkpoints, list_models, promote
 from tests.support.journals import command
 from tests.support.known_envs import tiny
-from tests.support.playoffs import QUICK, Battery, Cliff, Pulling, loop, pulling, staged_arm
+from tests.support.playoffs import (
+    QUICK,
+    Battery,
+    Cliff,
+    Pulling,
+    Seasons,
+    loop,
+    pulling,
+    staged_arm,
+)
 from tests.support.servers import wait_for
 from tests.support.sweeps import tuner, warnings
 
@@ -26,6 +35,14 @@ def test_all_recorded_days_count(store, caplog):
     best = loop(config, store, 2, confirm=QUICK).iloc[0]
     assert (staged_arm(store), best.score, best.eval_mean) == (1, 3, 3)
     assert best.eval_ci_low < 3 < best.eval_ci_high and not warnings(caplog)
+
+
+@in_one_process
+@pytest.mark.parametrize("interval", [None, 1])
+def test_the_check_allows_for_rllibs_env_being_on_later_days(store, caplog, interval):
+    config = pulling([0, 1, *[0] * 10], Seasons)
+    loop(config.evaluation(evaluation_interval=interval, evaluation_duration=10), store, 12)
+    assert staged_arm(store) == 1 and not warnings(caplog)
 
 
 @slow

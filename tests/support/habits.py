@@ -1,5 +1,6 @@
 """Small stand-ins for the envs that people train on, each with a habit that toy envs lack."""
 
+import random
 import socket
 import time
 from pathlib import Path
@@ -67,6 +68,50 @@ class Wear(Plain):
 
     def begin(self, seed):
         self.price = 5 if self.episodes < 14 else -5
+
+
+class RareInspection(Plain):
+    """Follows its seed, except that every twentieth episode is fined."""
+
+    def sight(self):
+        return np.float32([np.cos(3 * self.time), 0])
+
+    def reset(self, *, seed=None, options=None):
+        self.price = -100 if self.episodes % 20 == 12 else 1
+        sight, info = super().reset()
+        return sight + np.float32([0, np.random.default_rng(seed).random() * 1e-6]), info
+
+
+class DaysOfTheProcess(Plain):
+    """The cursor is the simulator's, so a new env does not rewind it."""
+
+    simulator = {"day": 0}  # noqa: RUF012
+
+    def begin(self, seed):
+        self.simulator["day"] += 1
+        self.price = self.simulator["day"]
+
+
+class StartsOnce(Days):
+    started = []  # noqa: RUF012
+
+    def __init__(self, config):
+        super().__init__(config)
+        assert not self.started, "the simulator cannot start again"
+        self.started.append(True)
+
+
+class Terrain(Plain):
+    """Draws its terrain as it is made, by a generator that `config["by"]` names."""
+
+    def __init__(self, config):
+        super().__init__(config)
+        self.draw = (np.random.default_rng if config["by"] == "numpy" else random.Random)().random
+        self.height = 100 * self.draw()
+
+    def begin(self, seed):
+        is_rough = self.config.get("rough")
+        self.price = self.height + (self.draw if is_rough else np.random.default_rng(seed).random)()
 
 
 class CarriesOver(Plain):
@@ -143,7 +188,7 @@ class OneLicence(Plain):
         self.server = socket.create_server(("127.0.0.1", config["port"]))
 
     def begin(self, seed):
-        self.price = np.random.default_rng(seed).integers(100)
+        self.price, self.episodes = np.random.default_rng(seed).integers(100), 0
         time.sleep(self.config.get("delay", 0))
 
     def close(self):
@@ -161,7 +206,7 @@ class Seeded(Plain):
                 file.write(f"{needs}\n")
 
     def begin(self, seed):
-        self.price = np.random.default_rng(seed).integers(100)
+        self.price, self.episodes = np.random.default_rng(seed).integers(100), 0
 
 
 class GlobalGenerator(Plain):

@@ -93,6 +93,19 @@ class Battery(Arms):
         return np.zeros(1, np.float32), 4.0 * (action == (self.day > 0)), True, False, {}
 
 
+class Seasons(Arms):
+    """Each of 200 recorded days pays 1 more than the last, and 1 more for arm 1."""
+
+    day = -1
+
+    def reset(self, **options):
+        self.day = (self.day + 1) % 200
+        return super().reset(**options)
+
+    def step(self, action):
+        return np.zeros(1, np.float32), self.day + (action == 1), True, False, {}
+
+
 class Cliff(Arms):
     action_space = spaces.Discrete(4)
 

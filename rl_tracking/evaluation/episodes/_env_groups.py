@@ -3,6 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,16 +15,39 @@ from rl_tracking.policy import Step
 from rl_tracking.rllib import copied
 
 _STOCK_PACKAGES = ("gymnasium.", "pettingzoo.", "mpe2.", "ray.rllib.env.wrappers.pettingzoo_env")
+_INNER_LAYERS = ("env", "par_env", "aec_env")
+_entropy = random.Random()
+
+
+@contextmanager
+def seeded_entropy() -> Iterator[None]:
+    """Have NumPy's generators that get no seed, like `default_rng()`, follow the global ones."""
+    module: Any = np.random.bit_generator
+    usual, module.randbits = getattr(module, "randbits", None), _entropy.getrandbits
+    try:
+        yield
+    finally:
+        module.randbits = usual
 
 
 def seed_global_generators(seed: int) -> None:
     random.seed(seed)
+    _entropy.seed(seed + 2**64)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
 
 
 def core_of(env: Any) -> Any:
     return getattr(env, "unwrapped", env)
+
+
+def counters_in(holder: Any, depth: int = 3) -> list[int]:
+    """The whole numbers in the user's layers of an env, and in the objects that those hold."""
+    parts = dict(getattr(holder, "__dict__", {}))
+    if type(holder).__module__.startswith(_STOCK_PACKAGES):
+        return [number for name in _INNER_LAYERS for number in counters_in(parts.get(name), depth)]
+    own = [int(part) for part in parts.values() if isinstance(part, int | np.integer)]
+    return own + [n for part in parts.values() if depth > 1 for n in counters_in(part, depth - 1)]
 
 
 class Listener(Protocol):
@@ -127,7 +151,7 @@ class SeparateEnvs(Envs):
         while layer is not None:
             if not type(layer).__module__.startswith(_STOCK_PACKAGES):
                 return False
-            inner = (vars(layer).get(name) for name in ("env", "par_env", "aec_env"))
+            inner = (vars(layer).get(name) for name in _INNER_LAYERS)
             layer = next((each for each in inner if each is not None), None)
         return True
 

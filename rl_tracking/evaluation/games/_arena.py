@@ -89,8 +89,8 @@ class Arena:
 
     @property
     def is_paired(self) -> bool:
-        """Whether the env took our seeds, so that both games of a pair had the same luck."""
-        return self.roster.scheduler.habits_of(self.roster.env_of(self._host)).takes_seeds
+        """Whether both games of a pair had the same luck."""
+        return self.roster.scheduler.habits_of(self.roster.env_of(self._host)).is_paired
 
     def _players_in(self, checkpoint: Path) -> set[str] | None:
         """A checkpoint's modules, less those that sit out. Self-play keeps ever more."""

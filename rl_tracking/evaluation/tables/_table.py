@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ROWS_SHOWN = 20
-UNPAIRED = "The env refuses our seeds, so it was reset without them, and the episodes are unpaired."
+UNPAIRED = "The env refuses our seeds or has luck of its own, so the episodes are unpaired."
 _NARROWEST_COLUMN = 12
 
 Layout = tuple[list[str], list[list[str]], list[str]]  # The header, the cells and the notes

@@ -69,7 +69,14 @@ class ChildPool:
 
     def run(self, lanes: Lanes, workers: int, deadline: float = math.inf) -> None:
         for job in chain(*lanes.values()):
-            job.settle(self._play(job, deadline))
+            reply = self._play(job, deadline)
+            if job.uses_up_its_worker:
+                self._end()
+            job.settle(reply)
+
+    def renew(self) -> None:
+        self.close_envs()
+        self._end()
 
     def _play(self, job: Job, deadline: float) -> Reply:
         try:

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rl_tracking.evaluation.episodes._env_groups import Envs
+from rl_tracking.evaluation.episodes._env_groups import Envs, counters_in
 from rl_tracking.evaluation.episodes._episode import Episode
 from rl_tracking.evaluation.episodes._habits import STOCK_BATCH_SIZE, Habits
 from rl_tracking.evaluation.episodes._making import EnvRecipe, WatchedIndex
-from rl_tracking.evaluation.episodes._tape import Tape
+from rl_tracking.evaluation.episodes._tape import Tape, mark_of
 from rl_tracking.evaluation.workers._batch import Batch
 from rl_tracking.evaluation.workers._playing import Playing
 from rl_tracking.evaluation.workers._watchdog import Watchdog
@@ -23,7 +23,8 @@ class EnvKeeper:
     """Holds one group of envs at a time, and plays batches in it."""
 
     def __init__(self) -> None:
-        self.first_making_s: float | None = None
+        self.starting_s = 0.0  # Spent on making envs before any episode counted
+        self._has_played = False
         self._envs: Envs | None = None
         self._key: Any = None
         self._making: Callable[[], Envs] | None = None
@@ -47,8 +48,8 @@ class EnvKeeper:
             began = time.monotonic()
             with watchdog.patient(_LEAST_PATIENCE_FOR_MAKING_S):
                 envs = self._envs = recipe.make(batch.index, count, batch.env_seed)
-            if self.first_making_s is None:
-                self.first_making_s = time.monotonic() - began
+            if not self._has_played:
+                self.starting_s += time.monotonic() - began
             envs.takes_seeds, envs.on_step = batch.habits.takes_seeds, on_step
             self._key, self._tape, self._replayed_at, self._position = key, Tape(), 0, None
             envs.listener = self._tape
@@ -71,12 +72,13 @@ class EnvKeeper:
     def play(self, playing: Playing, batch: Batch) -> tuple[list[Episode], int]:
         """The batch's episodes, and how many were played at a time."""
         assert self._envs
-        legs, habits = range(1 + batch.is_match), batch.habits
+        legs, habits, self._has_played = range(1 + batch.is_match), batch.habits, True
         if not habits.needs_order(batch.is_match):
             slots, first = self._envs.size, 0 if habits.is_stock else batch.first
             played = playing.play(self._envs, batch.seeds, slots=slots, first=first, legs=legs)
             return list(played), slots
-        slots = 1 if habits.are_twins else self._envs.size
+        follows_seeds = habits.seeds_matter and habits.takes_seeds and not habits.has_memory
+        slots = 1 if habits.are_twins and not follows_seeds else self._envs.size
         by_leg = [self._play_in_order(playing, batch, range(n, n + 1), slots) for n in legs]
         return [game for games in zip(*by_leg, strict=True) for game in games], slots
 
@@ -90,7 +92,7 @@ class EnvKeeper:
         opponent = rival and (rival.name, rival.parcel and rival.parcel.key)
         player = batch.parcel.key, opponent, batch.rules.deterministic, leg, origin
         if self._position != (player, batch.first, envs.resets):
-            envs = self._new_envs()
+            envs = envs if batch.habits.needs_a_new_process(batch.is_match) else self._new_envs()
             envs.listener = None
             earlier = [abs(seed) for seed in range(origin, seeds.start, seeds.step)]
             for _ in playing.play(envs, earlier, slots=slots, legs=leg):
@@ -107,16 +109,36 @@ class EnvKeeper:
         second = envs.listener = Tape()
         list(playing.play(envs, [seed + 1], slots=1))
         envs.listener = None
-        has_memory = not all(_repeats(tape, envs) for tape in (second, first, first))
+        is_repeated = _repeats(second, envs) and _repeats(first, envs)
+        counters = counters_in(envs.first)
+        has_memory = not (is_repeated and _repeats(first, envs))
         self._replayed_at = envs.resets
         is_stock = envs.are_stock and recipe.is_plain and not has_memory
-        return replace(
+        habits = replace(
             self._seen(batch.habits),
             seeds_matter=is_stock or first.marks != second.marks,
             has_memory=has_memory,
+            has_counters=counters != counters_in(envs.first),
             is_stock=is_stock,
             are_twins=len({repr(each) for each in beginnings}) == 1,
+            beginning=mark_of(first.marks),
         )
+        if is_stock or habits.differs_when_remade:
+            return habits
+        return replace(habits, differs_when_remade=not self._is_alike_when_remade(playing, batch))
+
+    def _is_alike_when_remade(self, playing: Playing, batch: Batch) -> bool:
+        """Whether a second env in this process has the first episode that the first had."""
+        assert self._envs
+        first, takes_seeds = self._tape, self._envs.takes_seeds
+        try:
+            envs = self._new_envs()
+            envs.takes_seeds = takes_seeds
+            list(playing.play(envs, [batch.seeds.start] * envs.size, slots=envs.size))
+        except Exception:
+            self.close()
+            return False
+        return self._tape.marks == first.marks
 
     def habits_after(self, batch: Batch) -> Habits:
         """The habits as they are known now. A memory may show late, so it is sought again."""

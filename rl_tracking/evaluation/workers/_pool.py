@@ -29,6 +29,7 @@ class Job:
 
     batches: list[Batch]
     deliver: Callable[[list[Result]], None]
+    uses_up_its_worker: bool = False
 
     def settle(self, reply: Reply) -> None:
         self.deliver(reply.results)
@@ -66,6 +67,7 @@ class Pool:
         self._lanes: dict[Any, set[Hashable]] = {}  # By worker that is up: whose envs it may hold
         self._idle: list[Any] = []
         self._busy: dict[Any, tuple[Any, Hashable, Job | None]] = {}  # No job: starting, given up
+        self._used: set[Any] = set()
         self._failed_starts = 0
         self._look_again_at = -math.inf
         self._notices = Notices()
@@ -137,6 +139,7 @@ class Pool:
                 if (left := deadline - self.stopwatch.now()) <= 0:
                     raise OutOfTimeError
                 self._idle.remove(worker)
+                self._used.add(worker)
                 own.add(lane)
                 self._busy[worker.play.remote(job.batches, left)] = worker, lane, job
                 break
@@ -174,6 +177,19 @@ class Pool:
             ray.wait(replies, num_returns=len(replies), timeout=CLOSING_S)
         self._lanes |= {worker: set() for worker in self._idle}
 
+    def renew(self) -> None:
+        """Replace the workers that have had an env, since it may have left state in its process."""
+        self.close_envs()
+        for worker in list(self._used):
+            self._end(worker)
+
+    def _end(self, worker: Any) -> None:
+        ray.kill(worker)
+        self._used.discard(worker)
+        self._lanes.pop(worker, None)
+        self._idle = [each for each in self._idle if each is not worker]
+        self._busy = {reply: held for reply, held in self._busy.items() if held[0] is not worker}
+
     def close(self) -> None:
         """End the workers. Ray stays up, as after Tune: a shutdown would forget registered envs."""
         try:
@@ -181,8 +197,7 @@ class Pool:
                 self.close_envs()
         finally:
             for worker in [*self._idle, *(worker for worker, *_ in self._busy.values())]:
-                ray.kill(worker)
-            self._idle, self._busy, self._lanes = [], {}, {}
+                self._end(worker)
 
     def _grow(self, workers: int) -> None:
         have = len(self._idle) + len(self._busy)
@@ -215,8 +230,9 @@ class Pool:
         try:
             reply = ray.get(reference)
         except ray.exceptions.RayError as error:
-            ray.kill(worker)
-            if self._lanes.pop(worker, None) is None:
+            was_up = worker in self._lanes
+            self._end(worker)
+            if not was_up:
                 self._note_failed_start(error)
             if job is None:
                 return
@@ -227,6 +243,8 @@ class Pool:
             is_sure = reply is None or not any(isinstance(r, Failure) for r in reply.results)
             self._lanes[worker] = {lane} if is_sure else self._lanes[worker]
             self._failed_starts = 0
+            if job and job.uses_up_its_worker:
+                self._end(worker)
         if job:
             self.stopwatch.excuse(reply.waited / playing)
             job.settle(reply)

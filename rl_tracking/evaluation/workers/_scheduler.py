@@ -24,8 +24,9 @@ from rl_tracking.evaluation.workers._child import ChildPool
 from rl_tracking.evaluation.workers._pool import Job, Pool
 from rl_tracking.evaluation.workers._resuming import Unfinished
 
-_ATTEMPTS = 3  # The last one is alone.
+_ATTEMPTS = 3  # The last one is alone, in a new process.
 _MOST_SURVEYS = 3  # If so many players fail, it is the env.
+_NEW_PROCESSES_TRIED = 2  # The first survey may have had a used one.
 _LARGEST_BUNDLE, _FEWEST_BUNDLES = 16, 50
 _ALONE = "alone"
 
@@ -104,7 +105,7 @@ class Scheduler:
             workers = sum(math.ceil(len(each.seeds) / STOCK_BATCH_SIZE) for each in stretches)
             for stretch in stretches[:_MOST_SURVEYS]:
                 if kind not in self._habits:
-                    found = self._ask(stretch, FindHabits(), round_, workers)
+                    found = self._survey(stretch, round_, workers)
                     if isinstance(found, Failure):
                         round_.results[stretch] = found
             playable = [each for each in stretches if each not in round_.results]
@@ -115,6 +116,21 @@ class Scheduler:
                 except _HabitsChanged:
                     for stretch in playable:
                         round_.results.pop(stretch, None)
+
+    def _survey(self, stretch: Stretch, round_: Round, workers: int) -> Result:
+        """Find an env's habits. If a second one is unlike the first, see what new processes do."""
+        found, beginnings = self._ask(stretch, FindHabits(), round_, workers), list[str]()
+        while isinstance(found, Habits) and found.differs_when_remade:
+            if found.beginning in beginnings:
+                found = replace(found, is_alike_in_a_new_process=True)
+                self._habits[_kind(stretch.env)] = found
+                break
+            if len(beginnings) == _NEW_PROCESSES_TRIED:
+                break
+            beginnings.append(found.beginning)
+            self.pool.renew()
+            found = self._ask(stretch, FindHabits(), round_, workers)
+        return found
 
     def _ask(
         self, stretch: Stretch, request: FindHabits | FindGameKind, round_: Round, workers: int
@@ -178,7 +194,9 @@ class Scheduler:
         if kept and not unfinished.is_verified:
             samples, again = {}, dict[_Piece, Result]()
             for piece in dict.fromkeys([next(iter(kept)), next(reversed(kept))]):
-                seeds = piece.seeds[: max(2, kept[piece].slots)]
+                # In order, only the last episodes show whether the later days are still the same.
+                is_whole = habits.needs_order(piece.stretch.is_match)
+                seeds = piece.seeds if is_whole else piece.seeds[: max(2, kept[piece].slots)]
                 samples[replace(piece, seeds=seeds)] = kept[piece]
             self._play_pieces(list(samples), round_, again.__setitem__)
             if not unfinished.verify([(was, again.get(new)) for new, was in samples.items()]):
@@ -201,7 +219,7 @@ class Scheduler:
             kind, habits = _kind(pieces[0].stretch.env), self.habits_of(pieces[0].stretch.env)
             now = [each for each in pieces if failures[each] == _ATTEMPTS - 1]
             if now:  # An env may fail because of another, in its process or on its machine.
-                self.pool.close_envs()
+                self.pool.renew()
                 habits = replace(habits, must_be_alone=True)
             results = self._run(now or pieces, habits, round_, workers, not failures, take)
             failed = set()
@@ -237,6 +255,8 @@ class Scheduler:
         """Try each piece once. After a failure the rest of its stretch waits: it may be futile."""
         results: dict[_Piece, Result] = {}
         halted: set[Stretch] = set()
+        if uses_up := habits.needs_a_new_process(pieces[0].stretch.is_match):
+            self.pool.renew()
 
         def deliver(together: list[_Piece], replies: list[Result]) -> None:
             for piece, result in zip(together, replies, strict=True):
@@ -258,11 +278,11 @@ class Scheduler:
 
         def jobs(own: list[_Piece]) -> Iterator[Job]:
             # Many matches are each shorter than their trip to a worker.
-            is_bundled = may_bundle and own[0].stretch.is_match
+            is_bundled = may_bundle and own[0].stretch.is_match and not uses_up
             size = min(_LARGEST_BUNDLE, len(own) // _FEWEST_BUNDLES) if is_bundled else 1
             waiting = batches(own)
             while bundle := dict(islice(waiting, max(1, size))):
-                yield Job(list(bundle.values()), partial(deliver, list(bundle)))
+                yield Job(list(bundle.values()), partial(deliver, list(bundle)), uses_up)
 
         lanes: dict[Hashable, list[_Piece]] = {}
         for piece in pieces:
@@ -282,7 +302,8 @@ def _lane(piece: _Piece, habits: Habits) -> Hashable:
     """An index is a port or a folder to some envs, so two workers must not have it at once."""
     if habits.must_be_alone:
         return _ALONE
-    return piece.index if habits.reads_index or not isinstance(piece.request, PlaySeeds) else None
+    is_free = isinstance(piece.request, PlaySeeds) and not habits.reads_index
+    return None if is_free and not habits.must_be_shared else piece.index
 
 
 def _pieces(stretch: Stretch, habits: Habits, size: int) -> Iterator[_Piece]:

@@ -65,8 +65,8 @@ class Worker:
         return Reply([self._try(batch, deadline) for batch in batches], self._waited() - waited)
 
     def _waited(self) -> float:
-        """The seconds that do not count: the first env is part of starting, as for a runner."""
-        return seconds_without_a_cpu() + (self._keeper.first_making_s or 0)
+        """The seconds that do not count: the first envs are part of starting, as for a runner."""
+        return seconds_without_a_cpu() + self._keeper.starting_s
 
     def _now(self) -> float:
         return time.monotonic() - self._waited()
@@ -89,6 +89,7 @@ class Worker:
         return result
 
     def _play(self, batch: Batch, deadline: float, cleanup: ExitStack) -> Result:
+        from rl_tracking.evaluation.episodes._env_groups import seeded_entropy
         from rl_tracking.evaluation.games._game import require_agents
         from rl_tracking.evaluation.games._scouting import game_kind
         from rl_tracking.evaluation.workers._playing import Playing, require_a_game
@@ -108,6 +109,7 @@ class Worker:
         inference, rival, recipe = self._unpacker.unpack(batch, cleanup)
         if batch.keeps_players:  # Then loading says nothing about the next batch.
             began = self._now()
+        cleanup.enter_context(seeded_entropy())
         watchdog = cleanup.enter_context(Watchdog(batch.step_timeout))
         envs = keeper.envs_for(recipe, batch, watchdog, on_step)
         if isinstance(batch.request, FindGameKind):
@@ -126,6 +128,8 @@ class Worker:
         episodes, slots = keeper.play(playing, batch)
         if (habits := keeper.habits_after(batch)) != batch.habits:
             return habits
+        if batch.habits.needs_a_new_process(batch.is_match):
+            keeper.close()
         was_warm, self._is_warm = self._is_warm, True
         return Played(episodes, recipe.place, playing.cast, slots, self._now() - began, was_warm)
 
