@@ -23,7 +23,7 @@ class EnvKeeper:
     """Holds one group of envs at a time, and plays batches in it."""
 
     def __init__(self) -> None:
-        self.starting_s = 0.0  # Spent on making envs before any episode counted
+        self.starting_s = 0.0  # Spent on loading and making envs before any episode counted
         self._has_played = False
         self._envs: Envs | None = None
         self._key: Any = None

@@ -107,6 +107,8 @@ class Worker:
                 check_at = time.monotonic() + left
 
         inference, rival, recipe = self._unpacker.unpack(batch, cleanup)
+        if not self._is_warm:  # The first checkpoint brings the imports of its classes.
+            keeper.starting_s += self._now() - began
         if batch.keeps_players:  # Then loading says nothing about the next batch.
             began = self._now()
         cleanup.enter_context(seeded_entropy())
