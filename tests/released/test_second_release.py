@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from rl_tracking import evaluate_checkpoints, list_models, load_model, promote
@@ -44,7 +45,9 @@ def test_a_store_keeps_its_verdict_and_lineage_and_plays_with_its_packed_code(
     tuned = client.get_model_version_by_alias("tuned", "staging")
     assert "models:/Levers/1" in tuned.tags.values()
     model_id = logged_model_id(client.get_model_version("Levers", "1").source)
-    assert lever_of(f"models:/{model_id}", store) == 3
+    name = client.get_logged_model(model_id).name
+    run_id = client.get_model_version("Levers", "1").run_id
+    assert lever_of(f"runs:/{run_id}/checkpoints/{name}", store) == 3
 
     board = evaluate_checkpoints("models:/Levers", tracking_uri=store)
     assert list(board.to_pandas()["mean"] // 1) == [30, 20]
@@ -65,7 +68,7 @@ def test_an_export_acts_as_a_file_and_as_a_version():
     store = upgraded(unpack("c0fba49/export"))
     assert load_model("policy.onnx").predict([0.0])[0] == 3
     source = connect(store, store).get_model_version_download_uri("Levers-onnx", "1")
-    assert list(mlflow.pyfunc.load_model(source).predict([[0.0]])) == [3]
+    assert mlflow.pyfunc.load_model(source).predict({"obs": np.zeros((1, 1), "f")})["action"] == [3]
 
 
 @pytest.mark.slow

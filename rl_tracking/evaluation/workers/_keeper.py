@@ -1,6 +1,5 @@
 """A worker's envs. They stay from one batch to the next, unless a player needs new ones."""
 
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from rl_tracking.evaluation.episodes._making import EnvRecipe, WatchedIndex
 from rl_tracking.evaluation.episodes._tape import Tape, mark_of
 from rl_tracking.evaluation.workers._batch import Batch
 from rl_tracking.evaluation.workers._playing import Playing
+from rl_tracking.evaluation.workers._stopwatch import own_time
 from rl_tracking.evaluation.workers._watchdog import Watchdog
 
 _EPISODES_TO_A_REPLAY = 10
@@ -45,11 +45,11 @@ class EnvKeeper:
 
         def make() -> Envs:
             self.close()
-            began = time.monotonic()
+            began = own_time()
             with watchdog.patient(_LEAST_PATIENCE_FOR_MAKING_S):
                 envs = self._envs = recipe.make(batch.index, count, batch.env_seed)
             if not self._has_played:
-                self.starting_s += time.monotonic() - began
+                self.starting_s += own_time() - began
             envs.takes_seeds, envs.on_step = batch.habits.takes_seeds, on_step
             self._key, self._tape, self._replayed_at, self._position = key, Tape(), 0, None
             envs.listener = self._tape

@@ -16,6 +16,10 @@ def seconds_without_a_cpu() -> float:
         return 0.0
 
 
+def own_time() -> float:
+    return time.monotonic() - seconds_without_a_cpu()
+
+
 class Stopwatch:
     """Runs with the monotonic clock, except for up to `most_waiting` seconds that are excused."""
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from rl_tracking.evaluation.workers._stopwatch import seconds_without_a_cpu
+from rl_tracking.evaluation.workers._stopwatch import own_time
 
 _SECONDS_TO_UNWIND = 5
 
@@ -59,7 +59,7 @@ class Watchdog:
             self._arm()
 
     def _arm(self) -> None:
-        self._armed_at, self._waited = time.monotonic(), seconds_without_a_cpu()
+        self._armed_at, self._own_time = time.monotonic(), own_time()
         self._ring_in(self._timeout + self._slack)
 
     def _ring_in(self, limit: float) -> None:
@@ -70,8 +70,7 @@ class Watchdog:
         )
 
     def _raise_hung(self, _: int, frame: FrameType | None) -> None:
-        waited = seconds_without_a_cpu() - self._waited
-        if (left := self._timeout - (time.monotonic() - self._armed_at - waited)) > 0:
+        if (left := self._timeout - (own_time() - self._own_time)) > 0:
             self._ring_in(left + self._slack)  # Other processes had the CPU.
             return
         where = f" in {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""

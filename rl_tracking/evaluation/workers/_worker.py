@@ -133,7 +133,8 @@ class Worker:
         if batch.habits.needs_a_new_process(batch.is_match):
             keeper.close()
         was_warm, self._is_warm = self._is_warm, True
-        return Played(episodes, recipe.place, playing.cast, slots, self._now() - began, was_warm)
+        seconds = max(0.0, self._now() - began)  # The two clocks are not read at one instant.
+        return Played(episodes, recipe.place, playing.cast, slots, seconds, was_warm)
 
 
 def _with_place(error: BaseException) -> str:
