@@ -52,7 +52,8 @@ def test_a_store_keeps_its_verdict_and_lineage_and_plays_with_its_packed_code(
     board = evaluate_checkpoints("models:/Levers", tracking_uri=store)
     assert list(board.to_pandas()["mean"] // 1) == [30, 20]
     promote("Levers", "Production", version=2, tracking_uri=store)
-    assert promote("Levers", "Production", version=1, episodes=20, tracking_uri=store).promoted
+    promotion = promote("Levers", "Production", version=1, episodes=20, tracking_uri=store)
+    assert promotion.verdict == "promoted"
     assert not warnings(caplog)
 
 
