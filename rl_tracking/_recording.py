@@ -150,9 +150,7 @@ class Recording:
         endings = []
         with self._notices.guard("preparing the playoff"):
             for top in self.tracker.scored_rankings():
-                # If there can be no model, a warning has said where its checkpoints can go.
-                model = None if self._why_no_model() else self._model_name(top.other_env)
-                endings.append(Ending(top, model))
+                endings.append(Ending(top, self._model_name(top.other_env)))
             plan.allow_for(self.tracker.elapsed())
             save_for_later(plan, endings, self._state, self._sweep)
         conclude(endings, status, plan, self._session, self._notices, quiet=quiet)

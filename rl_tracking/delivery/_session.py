@@ -73,7 +73,7 @@ class Session:
         drain_timeout: float | None,
         notices: Notices,
     ) -> None:
-        self._destination = destination
+        self.destination = destination
         self._notices = notices
         self._offline = offline
         self._header = header = header_for(destination, sweep)
@@ -217,6 +217,6 @@ class Session:
             checkpoints = checkpoints_left(journal)
             self._notices.warn(
                 f"{'Offline: ' if self._offline else ''}{left} events, {checkpoints} of them "
-                f"checkpoints, are not yet in {self._destination}. To send them, run: "
+                f"checkpoints, are not yet in {self.destination}. To send them, run: "
                 f"{sync_command(journal.folder)}"
             )

@@ -41,6 +41,8 @@ def conclude(
     with notices.guard("summing up"):
         holdings = {holding.other_env: holding for holding in session.holdings}
         for ending in endings:
+            if session.destination.host.registry.problem_with(ending.model or "NAME"):
+                ending.model = None  # A warning has said where its checkpoints can go.
             for line in closing_lines(ending, holdings.get(ending.top.other_env), plan):
                 say(masked(line, notices.secrets))
 
