@@ -30,7 +30,7 @@ class Habits:
 
         An env that looks the same on any seed may yet be counting. But so does any board game.
         """
-        if self._is_one_of_a_kind and not self.has_memory:
+        if self.must_be_shared:
             return False  # New envs would only be unlike each other.
         return self.may_remember or not self.takes_seeds or not (self.seeds_matter or is_match)
 
