@@ -17,7 +17,7 @@ install: .venv/installed
 # conda-forge has the oldest Python, and a torch for it without CUDA's several GB.
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt
 	micromamba create -q -y -p $(CURDIR)/.venv-oldest -c conda-forge python=3.10 pip pytorch-cpu
-	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[onnx,video]" pytest pytest-timeout pytest-xdist hypothesis pettingzoo
+	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[onnx,video]" pytest pytest-timeout pytest-xdist hypothesis pettingzoo boto3
 	touch $@
 
 demo: install
@@ -30,9 +30,10 @@ test: install
 test-slow: install
 	$(RUN) $(PYTEST) --dist worksteal -m slow
 
-test-services: install
+test-services: install .venv-oldest/installed
 	scripts/install-services
 	$(RUN) $(PYTEST) --dist worksteal -m services
+	.venv-oldest/bin/python scripts/loopback.py pytest -m services tests/services/test_pruning_on_s3.py
 
 test-oldest: .venv-oldest/installed
 	.venv-oldest/bin/python scripts/loopback.py $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='test_*.py')

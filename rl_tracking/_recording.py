@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from rl_tracking._notices import Notices, say
-from rl_tracking._secrets import masked, secrets_in
+from rl_tracking._secrets import masked
 from rl_tracking._text import storable
 from rl_tracking.delivery import (
     Journal,
@@ -30,6 +30,7 @@ from rl_tracking.tracker import (
     destination_warnings,
     now_ms,
     provenance,
+    recall_secrets,
     resolve_destination,
     run_name,
 )
@@ -62,7 +63,12 @@ class Recording:
         inbox: Inbox | None = None,
     ) -> None:
         self._key, self._notices, self._state = state.key, notices, state
-        record = _record_of(first, options, notices) if tags is None else Provenance(tags)
+        recall_secrets(state, first)
+        config = PlainConfig(first.config, first.searched, keys=options.secrets)
+        if tags is None:
+            record = provenance(config, options, notices)
+        else:
+            record = Provenance(tags, secrets=config.secrets)
         # A second Ctrl-C skips Tune's last hook, so in a notebook the earlier fit may be open.
         if earlier := self._open.get(self._key):
             earlier.close("KILLED")
@@ -85,7 +91,7 @@ class Recording:
             _journal_folder(options, state),
             destination,
             self._sweep,
-            secrets=options.secrets,
+            secrets=options.logins,
             offline=options.offline,
             drain_timeout=options.drain_timeout,
             notices=notices,
@@ -152,7 +158,7 @@ class Recording:
             for top in self.tracker.scored_rankings():
                 endings.append(Ending(top, self._model_name(top.other_env)))
             plan.allow_for(self.tracker.elapsed())
-            save_for_later(plan, endings, self._state, self._sweep)
+            save_for_later(plan, endings, self._state, self._sweep, self._notices.secrets)
         conclude(endings, status, plan, self._session, self._notices, quiet=quiet)
 
     def _model_name(self, other_env: str | None) -> str | None:
@@ -165,14 +171,6 @@ class Recording:
 
     def _why_no_model(self) -> CannotRegisterError | None:
         return self._destination.host.registry.problem_with(self._model_name(None) or "NAME")
-
-
-def _record_of(first: TrialInfo, options: TrackingOptions, notices: Notices) -> Provenance:
-    secrets = PlainConfig(first.config, first.searched).secrets
-    secrets |= {
-        secret for text in options.secrets.values() for secret in secrets_in(text) or [text]
-    }
-    return provenance(secrets, notices, with_code=options.save_code is True)
 
 
 def _journal_folder(options: TrackingOptions, state: SweepState) -> Path:

@@ -9,12 +9,26 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import BeforeValidator, TypeAdapter
 
-from rl_tracking._secrets import masked
+from rl_tracking._secrets import looks_like_a_key, masked, words_of
 from rl_tracking.errors import ArgumentError
 
 # Pydantic alone would take True, 2.0 and "2" as well. A NumPy integer passes.
 Whole = Annotated[int, BeforeValidator(lambda n: None if type(n) is bool else operator.index(n))]
 Number = Annotated[float, BeforeValidator(lambda n: float(n) if isinstance(n, Real) else None)]
+
+
+def checked_secret_keys(given: Any) -> tuple[str, ...]:
+    """The option `secrets`. Its error quotes nothing, since that may be a secret."""
+    keys = [given] if isinstance(given, str) else given or []
+    is_a_list = isinstance(keys, list | tuple | set | frozenset)
+    if is_a_list and all(
+        isinstance(k, str) and words_of(k) and not looks_like_a_key(k) for k in keys
+    ):
+        return tuple(sorted(keys))
+    raise ArgumentError(
+        "secrets is not valid: give the names of the config's keys or of environment variables, "
+        "and not their values, as in secrets=['account']."
+    )
 
 
 def checked(name: str, value: Any, kind: Any) -> Any:

@@ -1,5 +1,7 @@
 """A plain `algo.train()` loop, passed on to the tracker."""
 
+import atexit
+import threading
 import time
 import traceback
 import uuid
@@ -24,6 +26,8 @@ from rl_tracking.rllib import (
 )
 from rl_tracking.tracker import SweepState, TrackingOptions, TrialInfo, checked_options
 
+_COLLECT_S = 0.5
+
 
 class Run:
     """What `start_run` gives. Its `log` takes each result."""
@@ -36,6 +40,7 @@ class Run:
         self._recording: Recording | None = None
         self._inbox = Inbox(self._notices)
         self._find_id: Callable[[], str | None] = lambda: None
+        self._tracking = threading.RLock()  # A tracker serves one thread at a time.
         with self._notices.guard("checking the RLlib config"):
             for problem in config_problems(algo.config.to_dict(), metric=options.metric):
                 self._notices.warn(problem)
@@ -58,8 +63,20 @@ class Run:
             tracker.start_trial(info)
             wants_load = bool(tracker.media and tracker.media.wants_load)
             self._inbox.serve_this_process(self._id, samples_load=wants_load)
-            self._inbox.listen()
+            # If Python exits with the run open, the recording closes itself without the thread.
+            atexit.register(self._tracking.acquire)
+            threading.Thread(target=self._collect, name="rl_tracking_loop", daemon=True).start()
             self._inbox.claim(self._id, actor_ids(algo))
+            self._inbox.listen()
+
+    def _collect(self) -> None:
+        """Put artifacts into the journal while the loop trains."""
+        while True:
+            time.sleep(_COLLECT_S)
+            with self._tracking, self._notices.guard("collecting artifacts"):
+                if not (self._recording and (media := self._recording.tracker.media)):
+                    return
+                media.collect()
 
     @property
     def run_id(self) -> str | None:
@@ -78,7 +95,7 @@ class Run:
             self._notices.warn("run.log() was called with no open run, and logs nothing.")
             return result
         tracker = self._recording.tracker
-        with self._notices.guard("logging a result"):
+        with self._tracking, self._notices.guard("logging a result"):
             wanted = tracker.log_result(self._id, result)
             tracker.add_videos(self._id, take_videos(result, self._algo))
             if result.get("training_iteration") != self._algo.iteration:
@@ -91,16 +108,15 @@ class Run:
             elif wanted:
                 with self._notices.guard("saving a checkpoint"):
                     tracker.add_checkpoint(self._id, self._save)
-        with self._notices.guard("collecting artifacts"):
-            if tracker.media:
-                tracker.media.collect()
         return result
 
     def _save(self, folder: Path) -> None:
         self._algo.save_checkpoint(str(folder))
 
     def _close(self, error: BaseException | None) -> None:
-        recording, self._recording = self._recording, None
+        atexit.unregister(self._tracking.acquire)
+        with self._tracking:
+            recording, self._recording = self._recording, None
         if recording is None:
             return
         tracker = recording.tracker

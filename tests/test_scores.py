@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -39,6 +40,11 @@ def task(**more):
         {"log_dir": "/a", "logdir": "/b", "output_path": "/c", "video_folder": "/d"},
         {"simulator": {"port": 2000, "seed": 1}},
         {"run_id": "x", "worker_id": 2, "render_mode": "rgb_array"},
+        {"device": "cpu", "torch_seed": None, "ports": [5005, 5006], "seeds": (1, 2)},
+        {"device": "cuda:0", "host": "127.0.0.1", "carla_host": "sim.example.com", "ip": "::1"},
+        {"device": torch.device("cuda", 1), "host": "localhost", "sim_host": "tcp://sim:5555"},
+        {"trial_id": "3f2a1_00002", "job_id": 4815162, "exp_name": "ppo_2", "run_name": "again"},
+        {"output_file": "out/trips.xml", "save_path": "/tmp/run.1", "seed": 3.0, "verbose": 0},
         {"size": 8.0},
         {"size": np.int64(8)},
     ],
@@ -61,11 +67,38 @@ def test_what_only_names_a_run_leaves_the_task_as_it_is(more):
         {"support": 1},
         {"data_path": "/prices/2020.csv"},
         {"log_returns": True},
+        {"device": "ibm_5q"},
+        {"device": "cpu_cluster"},
+        {"device": 27},
+        {"host": "bat"},
+        {"host": "H5N1"},
+        {"ip": 0.8},
+        {"target_ip": "10.0.0.7"},
+        {"ports": 4},
+        {"seed": "wheat"},
+        {"initial_seeds": 4},
+        {"random_state": True},
+        {"trial_id": "NCT04280705"},
+        {"job_id": 3},
+        {"experiment_name": "push"},
+        {"save_file": "saves/level2.state"},
+        {"input_log_file": "traces/monday.log"},
+        {"out_dir": -1},
+        {"log_level": 0.5},
     ],
 )
 def test_any_other_setting_makes_another_task(more):
     assert task(**more) != task()
     assert next(iter(more)) in task().difference(task(**more))
+
+
+def test_the_values_that_are_part_of_a_task_tell_two_apart():
+    assert task(device="ibm_5q") != task(device="ibm_27q")
+    assert task(host="human") != task(host="bat")
+
+
+def test_a_task_has_the_name_that_released_versions_hold():
+    assert task(seed=1, device="cuda:0", host="localhost", log_dir="/a").name == "Maze-da166852"
 
 
 @dataclass

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search import ConcurrencyLimiter, Repeater
 
 from rl_tracking import (
     ArgumentError,
@@ -95,6 +96,43 @@ def test_a_schedulers_or_searchers_mode_counts_as_tunes(store, holder):
     tune_config = tune.TuneConfig(**{holder: kind(metric="eval/score", mode="min")})
     callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric="eval/score")
     tuner(Scripted, {"scores": [5, 1, 4]}, callback, tune_config).fit()
+    assert weights("models:/toy/Staging", store)["score"] == 1
+
+
+def two_objectives(scores_mode="min"):
+    return OneGuess(metric=["time_total_s", "eval/score"], mode=["max", scores_mode])
+
+
+def set_up_late():
+    """As Ax does, the searcher learns its objective after it was wrapped."""
+    wrapped = ConcurrencyLimiter(Repeater(inner := OneGuess(), set_index=False), 1)
+    inner.__init__(metric="eval/score", mode="min")
+    return wrapped
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize(
+    ("searcher", "scheduler", "metric", "staged"),
+    [
+        (two_objectives(), None, "eval/score", 1),
+        (ConcurrencyLimiter(two_objectives(), 1), None, "eval/score", 1),
+        (two_objectives("obs"), None, "eval/score", 5),
+        (OneGuess(["time_total_s", "eval/score"], ["obs", "min"]), None, None, 1),
+        (OneGuess("eval/score", "min"), ASHAScheduler(metric="done", mode="max"), "eval/score", 1),
+        (set_up_late(), None, None, 1),
+    ],
+)
+def test_each_of_tunes_metrics_has_its_own_mode(store, searcher, scheduler, metric, staged):
+    tune_config = tune.TuneConfig(search_alg=searcher, scheduler=scheduler)
+    callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric=metric)
+    tuner(Scripted, {"scores": [4, 1, 5, 3]}, callback, tune_config).fit()
+    assert weights("models:/toy/Staging", store)["score"] == staged
+
+
+def test_the_order_of_tunes_checkpoints_is_a_mode_too(store):
+    callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric="eval/score")
+    keep = tune.CheckpointConfig(None, "eval/score", "min")
+    tuner(Scripted, {"scores": [4, 1, 5]}, callback, checkpoint_config=keep).fit()
     assert weights("models:/toy/Staging", store)["score"] == 1
 
 

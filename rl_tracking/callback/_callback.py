@@ -16,6 +16,7 @@ from rl_tracking._notices import Notices
 from rl_tracking._recording import Recording
 from rl_tracking.callback import _trials
 from rl_tracking.callback._footprint import Footprint, name_of
+from rl_tracking.callback._late_scores import hand_score_back, withhold_score
 from rl_tracking.callback._processes import TrialProcesses
 from rl_tracking.callback._saver import Saver
 from rl_tracking.callback._tune_internals import tune_objective
@@ -37,10 +38,11 @@ from rl_tracking.tracker import (
     TrackingOptions,
     checked_options,
     detach_forgotten,
+    launch_for_the_cluster,
     link_checkpoint,
 )
 
-_COLLECT_S = 1
+_COLLECT_S = 0.5
 
 
 class MLflowRLCallback(Callback):
@@ -73,6 +75,9 @@ class MLflowRLCallback(Callback):
             env need, so that it loads on any machine. True also puts the script and the uncommitted
             changes on the runs. False uploads only `code_paths`.
         code_paths: More files or folders for each version. Loading puts them on the import path.
+        secrets: More config keys whose values are secret, such as ["account"]. Like the keys
+            that look secret, their values are kept out of MLflow, also within checkpoints.
+            "!token" says that a key holds none.
         include: Glob patterns. If given, only the metrics that match are logged.
         exclude: Glob patterns of metrics to leave out.
         instrument: Add exact episode, agent and action metrics to RLlib trials.
@@ -101,6 +106,7 @@ class MLflowRLCallback(Callback):
         confirm: bool | Literal["auto"] | Mapping[str, Any] = "auto",
         save_code: bool | Literal["needed"] = "needed",
         code_paths: Sequence[str | os.PathLike[str]] | None = None,
+        secrets: Sequence[str] | None = None,
         include: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
         instrument: bool = True,
@@ -125,6 +131,7 @@ class MLflowRLCallback(Callback):
             confirm=confirm,
             save_code=save_code,
             code_paths=code_paths,
+            secrets=secrets,
             include=include,
             exclude=exclude,
             instrument=instrument,
@@ -157,10 +164,12 @@ class MLflowRLCallback(Callback):
         blank._options = self._options
         blank._reset()
         kept = {name: value for name, value in vars(self).items() if name not in vars(blank)}
-        return kept | {"_options": vars(self._options)}
+        launch = launch_for_the_cluster(self._options)  # Unpickling it is all that it takes.
+        return kept | {"_options": vars(self._options), "_launch": launch}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state)
+        self.__dict__.pop("_launch", None)
         self._options = TrackingOptions.from_pickle(state["_options"])
         self._reset()
 
@@ -178,7 +187,7 @@ class MLflowRLCallback(Callback):
         self._reset(self._restored)
         self._error_before_fit = sys.exc_info()[1]
         with self._notices.guard("preparing for artifacts"):
-            self._inbox.listen()  # A trial may log one before Tune tells us that it has started.
+            self._inbox.listen(to_trials=True)
 
     def _open(self, trial: Trial, trials: list[Trial]) -> Tracker:
         """The tracker, with a run for this trial. Tune may end a trial that it never started."""
@@ -230,6 +239,8 @@ class MLflowRLCallback(Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
+        with self._notices.guard("ranking Tune's checkpoints"):
+            hand_score_back(trial, result)
         with self._notices.guard("logging a result"):
             tracker = self._open(trial, trials)
             previous = trial.run_metadata.last_result or {}  # After PBT's copy, it is the donor's.
@@ -243,6 +254,8 @@ class MLflowRLCallback(Callback):
     def on_checkpoint(
         self, iteration: int, trials: list[Trial], trial: Trial, checkpoint: Checkpoint, **info: Any
     ) -> None:
+        with self._notices.guard("ranking Tune's checkpoints"):
+            withhold_score(trial)
         with self._notices.guard("counting a checkpoint"):
             is_ours, can_load = self._saver.received(trial), self._saver.can_load(trial)
             self._footprint.before_save(trial, checkpoint, is_ours=is_ours, can_load=can_load)
@@ -287,6 +300,8 @@ class MLflowRLCallback(Callback):
         # A time budget or `stop_all` ends trials with no hook. Ctrl-C does so after the last step.
         for trial in [t for t in self._trials.values() if t.status == Trial.TERMINATED]:
             self._end(trial, trials, "FINISHED")
+        with self._notices.guard("collecting the trials' artifacts"):
+            self._processes.note_pauses()
         if self._recording and time.monotonic() > self._collect_at:
             self._collect_at = time.monotonic() + _COLLECT_S
             with self._notices.guard("collecting the trials' artifacts"):

@@ -19,6 +19,7 @@ class TrialProcesses:
     def __init__(self, inbox: Inbox, *, saves_files: bool) -> None:
         self._inbox = inbox
         self._saves_files = saves_files
+        self._running: dict[str, Trial] = {}
         self._asked: dict[str, Future[Any]] = {}
         self._processes: dict[str, list[TrialProcess]] = {}
         self._latest: dict[str, TrialProcess] = {}  # By actor
@@ -27,12 +28,24 @@ class TrialProcesses:
     def started(self, trial: Trial, *, samples_load: bool) -> None:
         if trial.temporary_state.ray_actor is not None:
             watch = portable("rl_tracking.media._in_trial", "watch_trial", samples_load)
+            self._running[trial.trial_id] = trial
             self._asked[trial.trial_id] = call_in_trial(trial, watch)
 
-    def ended(self, trial: Trial) -> None:
+    def note_pauses(self) -> None:
+        """Take what paused trials have logged, before their actors go on to other trials."""
+        for trial in list(self._running.values()):
+            if trial.temporary_state.ray_actor is None:
+                self._left(trial)
+
+    def _left(self, trial: Trial) -> None:
+        self._running.pop(trial.trial_id, None)
         if asked := self._asked.get(trial.trial_id):
             wait([asked], 1)  # The reply came before any result, but another thread passes it on.
         self.update()
+        self._inbox.release(trial.trial_id)
+
+    def ended(self, trial: Trial) -> None:
+        self._left(trial)
         if self._saves_files:
             folder = trial.storage.trial_working_directory
             self._stopping.append((time.monotonic() + _STOPPING_S, trial.trial_id, folder))

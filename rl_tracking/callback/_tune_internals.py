@@ -11,6 +11,7 @@ from ray.tune.schedulers import PopulationBasedTraining, TrialScheduler
 
 from rl_tracking.tracker import TuneObjective
 
+_MODES = ("min", "max")
 _DECISIONS = "_cached_trial_decisions"
 
 
@@ -28,20 +29,32 @@ def _controller() -> Any:
     return _caller_locals("ray.tune.execution.tune_controller").get("self")
 
 
+def metrics_being_saved() -> Any:
+    """Within `on_checkpoint`, the result by which Tune is about to rank that checkpoint."""
+    tunes = _caller_locals("ray.tune.execution.tune_controller", "_process_trial_save")
+    return tunes["checkpoint_value"].metrics
+
+
 def tune_objective() -> TuneObjective:
-    """The metric and mode of `TuneConfig`, else of its scheduler or its searcher."""
+    """The metrics and modes of `TuneConfig`, its scheduler, its searcher and `CheckpointConfig`."""
     given = _caller_locals("ray.tune.tune", "run")  # A Tuner passes them on to `tune.run`.
-    search = given.get("search_alg")
-    holders = scheduler(), getattr(search, "searcher", search)
-    own = [(getattr(each, "metric", None), getattr(each, "_mode", None)) for each in holders]
-    # Tune fills in a placeholder where no metric is given.
-    pairs = [
-        (None if key == DEFAULT_METRIC else key, mode)
-        for key, mode in [(given.get("metric"), given.get("mode")), *own]
-    ]
-    metric = next((metric for metric, _ in pairs if isinstance(metric, str)), None)
-    modes = (mode for key, mode in pairs if key in (metric, None) and isinstance(mode, str))
-    return TuneObjective(metric, next(modes, None))
+    holders = [scheduler(), given.get("search_alg")]
+    while inner := getattr(holders[-1], "searcher", None):  # As in a ConcurrencyLimiter
+        holders.append(inner)
+    pairs = [(given.get("metric"), given.get("mode"))]
+    for holder in holders:
+        metric, mode = getattr(holder, "metric", None), getattr(holder, "_mode", None)
+        if isinstance(metric, list | tuple):
+            modes = mode if isinstance(mode, list | tuple) else [mode] * len(metric)
+            # A searcher only observes a metric whose mode is "obs".
+            pairs += [pair for pair in zip(metric, modes, strict=False) if pair[1] in _MODES]
+        else:  # Tune fills in a placeholder where no metric is given.
+            pairs.append((None if metric == DEFAULT_METRIC else metric, mode))
+    first = next((metric for metric, _ in pairs if isinstance(metric, str)), None)
+    if attribute := getattr(given.get("checkpoint_config"), "checkpoint_score_attribute", None):
+        pairs.append((attribute, given["checkpoint_config"].checkpoint_score_order))
+    directed = [(metric or first, mode) for metric, mode in pairs if mode in _MODES]
+    return TuneObjective(first, [(metric, mode) for metric, mode in directed if metric])
 
 
 def scheduler() -> Any:

@@ -26,6 +26,14 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON i
 mode_option = partial(
     click.option, "--mode", type=click.Choice(["max", "min"]), help="Whether high or low is best."
 )
+secret_option = click.option(
+    "--secret",
+    "secrets",
+    metavar="KEY",
+    multiple=True,
+    callback=lambda context, parameter, keys: keys or None,
+    help="One more config key whose value must stay out of MLflow. Repeatable.",
+)
 timeout_option = click.option(
     "--timeout",
     type=click.FloatRange(min=0),

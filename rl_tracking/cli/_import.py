@@ -9,7 +9,7 @@ import click
 from rl_tracking._notices import Notices
 from rl_tracking._secrets import masked
 from rl_tracking._text import printable
-from rl_tracking.cli._common import mode_option, store_options, timeout_option
+from rl_tracking.cli._common import mode_option, secret_option, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError
 
 
@@ -50,6 +50,7 @@ def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int 
 )
 @click.option("--include", metavar="GLOB", multiple=True, help="Only these metrics. Repeatable.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Not these metrics. Repeatable.")
+@secret_option
 @timeout_option
 @store_options
 def command(folder: Path, experiment: str, stage: str, timeout: float, **given: Any) -> None:

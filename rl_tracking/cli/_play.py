@@ -48,6 +48,7 @@ def command(
         episode_record,
         play,
     )
+    from rl_tracking.flavor import with_secrets
     from rl_tracking.rllib import encode_video, require_encoder
 
     if video:
@@ -62,7 +63,7 @@ def command(
         )
     frames = CompressedFrames() if video else None
     with tempfile.TemporaryDirectory() as scratch:
-        folder = found[0].fetch(Path(scratch))
+        folder, _ = with_secrets(found[0].fetch(Path(scratch)), Path(scratch), chosen.env_config)
         played = play(folder, env, chosen, range(seed, seed + episodes), frames, window)
         table = pd.DataFrame(map(episode_record, played))
     print_table(table, as_json)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from rl_tracking.cli._common import FILE, Decorator, mode_option, option_group
+from rl_tracking.cli._common import FILE, Decorator, mode_option, option_group, secret_option
 
 
 def _json_object(_: Any, __: Any, text: str | None) -> dict[str, Any] | None:
@@ -66,6 +66,7 @@ env_options = option_group(
         "--deterministic/--sample", default=None, help="Greedy actions (default), or sampled."
     ),
     max_steps_option,
+    secret_option,
     module_option(
         "Who plays in a multi-agent env: a module id, AGENT=ID for each of some agents, "
         "or 'training' for the training mapping.",

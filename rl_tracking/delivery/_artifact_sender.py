@@ -8,6 +8,7 @@ from rl_tracking.delivery._pruner import Pruner
 from rl_tracking.delivery._registrar import Registrar
 from rl_tracking.delivery._staging import Staged
 from rl_tracking.store import upload_files
+from rl_tracking.withholding import mask_files
 
 _MOST_ENVS_DESCRIBED = 5
 
@@ -35,6 +36,7 @@ class ArtifactSender:
             return self._registrar(event.other_env).register(event)
         client, run = self._delivery.store.client, self._delivery.runs.get(event.run)
         folder = Staged(self._delivery.journal, event.staged).existing_folder()
+        mask_files(folder)  # The driver masks only what it knows, since a search takes long.
         upload_files(client, run.id, folder)
         return False
 

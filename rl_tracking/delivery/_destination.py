@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from rl_tracking._secrets import MASK, masked
+from rl_tracking._secrets import MASK, masked, masked_uri
 from rl_tracking.store import Host, host_for
 
 
@@ -38,7 +38,8 @@ class Destination:
         return uri.startswith(("http", "postgresql", "mysql", "mssql"))
 
     def without_secrets(self) -> "Destination":
-        tracking, registry = (uri and masked(uri) for uri in (self.tracking_uri, self.registry_uri))
+        uris = self.tracking_uri, self.registry_uri
+        tracking, registry = (uri and masked_uri(uri) for uri in uris)
         return replace(self, tracking_uri=tracking, registry_uri=registry)
 
     def __str__(self) -> str:
@@ -51,7 +52,7 @@ def with_password(uri: str | None, variable: str) -> str | None:
     """A masked URI made whole from an environment variable, else left without its password."""
     if uri is None or MASK not in uri:
         return uri
-    if masked(whole := os.environ.get(variable, "")) == uri:
+    if masked_uri(whole := os.environ.get(variable, "")) == uri:
         return whole
     if uri.startswith("http"):  # MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD then apply.
         uri = re.sub(r"//[^/]*\*\*\*@", "//", uri)

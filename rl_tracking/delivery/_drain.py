@@ -12,6 +12,7 @@ from rl_tracking._notices import Notices
 from rl_tracking.delivery._abandoned import end_abandoned_runs
 from rl_tracking.delivery._destination import Destination
 from rl_tracking.delivery._faults import (
+    BLOCKED,
     Fault,
     classify,
     explain,
@@ -165,7 +166,7 @@ class _Sender:
             kept = f" Everything is kept in {self._journal.folder}." * self._drain.keeps_journal
             self._notices.warn(
                 f"{self._destination} {verb}: {explain(error)}{kept}",
-                f"blocked {explain(error)[:25]}",
+                f"{BLOCKED} {explain(error)[:25]}",
             )
         elif failures >= 2:
             self._report_outage(explain(error))

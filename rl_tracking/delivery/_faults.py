@@ -13,10 +13,11 @@ from typing import Any, TypeVar
 
 from rl_tracking._secrets import masked
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.store import CREDENTIALS, error_code, quota_error
+from rl_tracking.store import ALLOW_THE_HOST, CREDENTIALS, UNKNOWN_HOST, error_code, quota_error
 
 T = TypeVar("T")
 
+BLOCKED = "blocked"  # Begins the cause of a warning that the store takes nothing.
 # By name, since requests, urllib3, SQLAlchemy and each cloud's library have their own classes.
 _NETWORK_ERRORS = {
     *("ConnectionError", "ChunkedEncodingError", "HTTPClientError", "IncompleteRead"),
@@ -121,7 +122,8 @@ def explain(error: BaseException) -> str:
     text = masked(str(quota_error(error) or error).strip() or repr(error))
     text = (found[1] if (found := _NO_CONNECTION.search(text)) else text)[:_LONGEST_MESSAGE]
     fixes = [fix for sign, fix in _FIXES.items() if sign in text and _status(error) < 400]
-    fixes += [CREDENTIALS] if is_about_credentials(error) else []
+    if is_about_credentials(error):
+        fixes.append(ALLOW_THE_HOST if UNKNOWN_HOST in text else CREDENTIALS)
     return " ".join([text.removesuffix(".") + ".", *fixes])
 
 

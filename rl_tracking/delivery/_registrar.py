@@ -36,6 +36,7 @@ from rl_tracking.registry import (
 )
 from rl_tracking.scores import Tag, sweep_top_k
 from rl_tracking.store import KEY_TAG, find_logged_model, why_no_model
+from rl_tracking.withholding import Clues
 
 _WATCH_S = 10
 
@@ -139,6 +140,7 @@ class Registrar:
         with ExitStack() as cleanup, suppress(_RewrittenError):
             if is_wanted and (model := self._assemble(event, staged, run, cleanup)):
                 has_begun, kind = True, event.description["kind"]
+                tags |= flavor.Withheld.of(model / flavor.CHECKPOINT_FOLDER).tags
                 return register_version(
                     store.client,
                     self._name,
@@ -176,6 +178,8 @@ class Registrar:
                     "If the journal was copied, copy it again"
                 )
             flavor.write_metadata(model, self._add_code(event, model), run_id=run.id)
+            if (withheld := flavor.withhold_secrets(model, Clues(**event.clues))).places:
+                self._delivery.notices.warn(withheld.notice)
             return model
 
         try:

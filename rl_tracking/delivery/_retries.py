@@ -8,7 +8,6 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
@@ -22,7 +21,14 @@ from tenacity import (
     wait_random,
 )
 
-from rl_tracking.delivery._faults import Fault, classify, forget_reply, keeping_reply, retry_after
+from rl_tracking.delivery._faults import (
+    Fault,
+    classify,
+    forget_reply,
+    is_about_credentials,
+    keeping_reply,
+    retry_after,
+)
 from rl_tracking.store import files_in, is_server
 
 T = TypeVar("T")
@@ -116,17 +122,32 @@ class Schedule:
 
 
 class RetryingClient:
-    """An MlflowClient whose repeatable calls are retried."""
+    """An MlflowClient whose repeatable calls are retried.
 
-    def __init__(self, client: Any, retries: Retries) -> None:
+    `check_login` raises if the store refuses all requests. So nobody takes an expired token for a
+    refusal of their own request, and goes on without it.
+    """
+
+    def __init__(self, client: Any, retries: Retries, check_login: Callable[[], None]) -> None:
         self._client = client
         self._retries = retries
+        self._check_login = check_login
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._client, name)
         if not callable(member):
             return member
-        return partial(keeping_reply if name in _NOT_REPEATABLE else self._retries.call, member)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            attempt = keeping_reply if name in _NOT_REPEATABLE else self._retries.call
+            try:
+                return attempt(member, *args, **kwargs)
+            except Exception as error:
+                if is_about_credentials(error):
+                    self._check_login()
+                raise
+
+        return call
 
     def log_model_artifacts(self, model_id: str, folder: str) -> None:
         if is_server(self._client.tracking_uri):

@@ -68,7 +68,7 @@ class Runs:
                 "The first part of this sweep was sent to another store or experiment, or has been "
                 "deleted for good, and is no longer in the journal. Only the rest arrives here, "
                 "and may lack the best checkpoint. `rl-tracking import` rebuilds the whole sweep "
-                "from Tune's experiment folder."
+                "from Tune's folder, in another experiment."
             )
         start, tags = self._start_of(key), {KEY_TAG: key}
         if start.parent:

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from rl_tracking._notices import Notices
@@ -77,7 +78,8 @@ class Session:
         self._notices = notices
         self._offline = offline
         self._header = header = header_for(destination, sweep)
-        self._secrets, self._timeout = secrets, drain_timeout
+        self._login = partial(variables_for_a_child, destination.tracking_uri, secrets)
+        self._timeout = drain_timeout
         self._annex: Journal | None = None  # Has the checkpoints for which no space came.
         self.writer = JournalWriter(Journal(folder), header, notices)
         try:
@@ -99,9 +101,8 @@ class Session:
             _stores.pop(uri := _whole_uri(destination, secrets), None)
             _stores[uri] = dict(secrets)
             with notices.guard("starting the sender"):
-                self._secrets = variables_for_a_child(destination.tracking_uri, secrets)
                 self._supervisor = Supervisor(
-                    self.writer.journal, self._secrets, drain_timeout, notices
+                    self.writer.journal, self._login, drain_timeout, notices
                 )
 
     def ask_for_rival(self, request: RivalRequest) -> Future[Rival] | None:
@@ -150,9 +151,7 @@ class Session:
         """Send the spare journal, after the first: two senders at once could each create a run."""
         if waiting_since is not None:
             limit = self._timeout and max(0, self._timeout - (time.monotonic() - waiting_since))
-            Supervisor(annex, self._secrets, limit, self._notices).finish(
-                Overflow(), lambda _: None
-            )
+            Supervisor(annex, self._login, limit, self._notices).finish(Overflow(), lambda _: None)
         self._say_what_is_left(annex)
         with suppress(OSError):
             annex.folder.parent.rmdir()
@@ -173,7 +172,8 @@ class Session:
             if lost:
                 self._notices.warn(
                     f"{lost} events are lost, because {journal.folder} had no space for them. "
-                    "`rl-tracking import` can rebuild the runs from Tune's experiment folder."
+                    "`rl-tracking import` can rebuild the runs from Tune's folder, in another "
+                    "experiment."
                 )
             if not (quiet or is_sent):
                 self._say_what_is_left(journal)

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from rl_tracking._files import links_to_parents
 from rl_tracking.delivery._journal import Journal
 from rl_tracking.errors import NotFoundError
 
@@ -24,7 +25,9 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def link_tree(source: Path, target: Path) -> None:
-    shutil.copytree(source, target, copy_function=link_or_copy, dirs_exist_ok=True)
+    shutil.copytree(
+        source, target, ignore=links_to_parents, copy_function=link_or_copy, dirs_exist_ok=True
+    )
 
 
 def bytes_in(folder: Path) -> int:

@@ -1,6 +1,7 @@
 """The connection to MLflow that both lanes share."""
 
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._notices import Notices
@@ -30,6 +31,7 @@ class Store:
         self._destination = destination
         self._lock = threading.Lock()
         self._client: Any = None
+        self._plain_client: Any = None
         self._experiment: Any = None
         self._named = destination.experiment_name
 
@@ -37,7 +39,8 @@ class Store:
     def client(self) -> "MlflowClient":
         with self._lock:
             if self._client is None:
-                self._client = RetryingClient(self._connect(), self.retries)
+                self._plain_client = self._connect()
+                self._client = RetryingClient(self._plain_client, self.retries, self.check)
             return self._client
 
     @property
@@ -62,6 +65,12 @@ class Store:
                 number, self._named = outer.info.experiment_id, None
         number = number or experiment_id(client, self._named or "Default")
         self._experiment = _active_experiment(client, number)
+        if client.tracking_uri.startswith("http"):
+            # A server of MLflow 3.19 defines tables during its first search for runs. If its first
+            # request to the registry comes meanwhile, it fails until it is restarted. So the
+            # search goes first, before any other thread has the client.
+            with suppress(Exception):  # The lanes meet the same fault, and report it.
+                client.search_runs([number], max_results=1)
         return client
 
     def _find_outer_run(self, client: "MlflowClient") -> Any:
@@ -92,7 +101,8 @@ class Store:
     def check(self) -> None:
         """Raise if the store fails as a whole. If it does not, an error was its event's own."""
         try:
-            _active_experiment(self.client, self.experiment.experiment_id)
+            number = self.experiment.experiment_id
+            self.retries.call(_active_experiment, self._plain_client, number)
         except Exception as error:
             if classify(error) is Fault.REJECTED:
                 raise BlockedError(str(error)) from error

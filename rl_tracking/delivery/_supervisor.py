@@ -17,6 +17,7 @@ from tenacity import RetryCallState, Retrying, retry_if_result, wait_incrementin
 
 from rl_tracking._interrupts import interruptible, own_process_group
 from rl_tracking._notices import Notices
+from rl_tracking.delivery._faults import BLOCKED
 from rl_tracking.delivery._journal import Journal, Overflow
 from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest
 
@@ -28,21 +29,30 @@ RUN_PREFIX = "rl_tracking run "
 GAVE_UP = 3  # The sender's exit code when it stops with events left.
 _SILENCE_S = 120  # At the end, a sender that lives reports several times a second.
 _FINAL_DEATHS = 5
+_LOGIN_CHECK_S = 2
 
 
 class Supervisor:
     """Runs the sender process, and restarts it if it dies.
 
     The sender follows the journal until the last line comes on its stdin, or the driver dies.
+    `login` gives its variables. A token may expire, so a sender that is blocked is replaced as soon
+    as they change.
     """
 
     def __init__(
-        self, journal: Journal, secrets: Mapping[str, str], timeout: float | None, notices: Notices
+        self,
+        journal: Journal,
+        login: Callable[[], Mapping[str, str]],
+        timeout: float | None,
+        notices: Notices,
     ) -> None:
         seconds = None if timeout is None else float(timeout)
         self._command = [sys.executable, "-m", "rl_tracking._sender", journal.folder, seconds]
         own = {"OMP_NUM_THREADS": "1", "PYTHONIOENCODING": "utf-8"}
-        self._environment = {**os.environ, **secrets, **own}
+        self._environment = {**os.environ, **login(), **own}
+        self._login = login
+        self._is_renewed = False  # The running sender has an older login.
         self.timeout = math.inf if timeout is None else timeout
         self._notices = notices
         self._lock = threading.Lock()
@@ -50,7 +60,7 @@ class Supervisor:
         self._last_line = b"\n"
         self._stopped = False
         self.holdings: list[Holding] = []
-        self._rivals: dict[str, Future[Rival]] = {}  # By the request's folder
+        self._rivals: dict[str, tuple[bytes, Future[Rival]]] = {}  # By the request's folder
         self.run_id: Future[str] = Future()  # Of the outermost run
         self._sent = 0
         self._heard_at = 0.0
@@ -89,19 +99,46 @@ class Supervisor:
     def _restart(self, attempt: RetryCallState) -> None:
         with self._lock, self._notices.guard("restarting the sender"):
             if attempt.attempt_number > 1 and not self._stopped:
-                self._process = self._start()
+                self._process, self._is_renewed = self._start(), False
                 if self._closing.is_set():
                     self._say_done()
+                    return
+                for line, answer in list(self._rivals.values()):
+                    if not answer.done():
+                        self._say(line)
+
+    def _renew(self, process: "subprocess.Popen[bytes]") -> bool:
+        """End a sender if there is a newer login than its own, and say whether there was."""
+        login = self._login()
+        with self._lock:
+            if process is self._process and not login.items() <= self._environment.items():
+                self._environment |= login
+                self._is_renewed = True
+                process.kill()
+            return self._is_renewed
+
+    def _pass_on(self, message: str, cause: str) -> None:
+        process = self._process
+
+        def wait_for_a_login() -> None:
+            while process.poll() is None and not self._renew(process):
+                time.sleep(_LOGIN_CHECK_S)
+
+        if cause.startswith(BLOCKED):
+            if self._renew(process):
+                return
+            threading.Thread(target=wait_for_a_login, daemon=True).start()
+        self._notices.warn(message, cause)
 
     def _listen(self) -> bool:
-        """Pass on what the sender says until it ends. True if it died."""
+        """Pass on what the sender says until it ends. True if another must take its place."""
         last_line, process = "", self._process
         with suppress(OSError, ValueError), process:  # Its pipes are closed if it did not restart.
             for line in (raw.decode(errors="replace").strip() for raw in process.stdout or ()):
                 self._heard_at = time.monotonic()
                 with suppress(ValueError):
                     if line.startswith(NOTICE_PREFIX):
-                        self._notices.warn(*json.loads(line.removeprefix(NOTICE_PREFIX)))
+                        self._pass_on(*json.loads(line.removeprefix(NOTICE_PREFIX)))
                     elif line.startswith(HOLDING_PREFIX):
                         self.holdings.append(
                             Holding(**json.loads(line.removeprefix(HOLDING_PREFIX)))
@@ -111,12 +148,14 @@ class Supervisor:
                             self.run_id.set_result(line.removeprefix(RUN_PREFIX))
                     elif line.startswith(RIVAL_PREFIX):
                         folder, rival = json.loads(line.removeprefix(RIVAL_PREFIX))
-                        self._rivals[folder].set_result(Rival(**rival))
+                        self._rivals[folder][1].set_result(Rival(**rival))
                     elif not line.startswith(PROGRESS_PREFIX):
                         last_line = line or last_line
                     elif count := int(line.removeprefix(PROGRESS_PREFIX)):
                         self._sent, self._final_deaths = self._sent + count, 0
         code = process.wait()
+        if self._is_renewed and not self._stopped:
+            return True
         if self._stopped or (self._closing.is_set() and code in (0, GAVE_UP)):
             return False
         detail = f": {last_line}" if code > 0 else ""
@@ -127,8 +166,10 @@ class Supervisor:
 
     def ask_for_rival(self, request: RivalRequest) -> Future[Rival]:
         """Have the sender fetch a playoff's rival. If MLflow is down, no answer comes."""
-        self._rivals[request.folder] = answer = Future[Rival]()
-        self._say(f"{RIVAL_PREFIX}{json.dumps(asdict(request))}\n".encode())
+        line, answer = f"{RIVAL_PREFIX}{json.dumps(asdict(request))}\n".encode(), Future[Rival]()
+        with self._lock:  # A sender that starts just now must be asked only once.
+            self._rivals[request.folder] = line, answer
+            self._say(line)
         return answer
 
     def _say_done(self) -> None:

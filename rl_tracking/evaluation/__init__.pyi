@@ -15,6 +15,7 @@ from ._sources import Finder as Finder
 from ._watching import CompressedFrames as CompressedFrames
 from ._watching import play as play
 from ._watching import play_here as play_here
+from .episodes._env_groups import STOCK_PACKAGES as STOCK_PACKAGES
 from .episodes._env_groups import Envs as Envs
 from .episodes._env_groups import SeparateEnvs as SeparateEnvs
 from .episodes._envs import EnvChooser as EnvChooser

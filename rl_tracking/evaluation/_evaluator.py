@@ -46,14 +46,14 @@ class Evaluator(Roster):
                 name, batch = f"{index} {opponent}", partial(self._batch, index, host)
                 stretches[index] = Stretch(name, self.env_of(host), seeds, numbers.start, batch)
             except CheckpointError as error:
-                self.errors[index] = masked(str(error))
+                self.errors[index] = masked(str(error), self.secrets)
         round_ = self.round(list(stretches.values()), deadline)
         try:
             self.scheduler.play(round_)
         finally:
             for index, stretch in stretches.items():
                 if error_text := self._why_it_failed(round_.results.get(stretch)):
-                    self.errors[index] = masked(error_text)
+                    self.errors[index] = masked(error_text, self.secrets)
         self.seconds_an_episode = round_.seconds_an_episode
         scores = {}
         for index, stretch in stretches.items():

@@ -13,6 +13,7 @@ from rl_tracking.evaluation._options import (
 )
 from rl_tracking.evaluation._sources import Finder
 from rl_tracking.evaluation.episodes._episode import EpisodeMetrics
+from rl_tracking.evaluation.games._common_opponents import share_task_and_opponents
 from rl_tracking.evaluation.tables._leaderboard import Leaderboard
 from rl_tracking.evaluation.tables._tabulating import final_leaderboard
 from rl_tracking.policy import ModuleChoice
@@ -56,6 +57,7 @@ def evaluate_checkpoints(
             metric: What ranks the checkpoints. Default: the return, without that of untrained
                 modules.
             mode: "max" if a higher score is better, or "min".
+            secrets: More keys of the env's config whose values must stay out of MLflow.
             opening_moves: How many steps of each multi-agent game are random.
             max_episode_steps: Longer episodes are cut. Default: 100,000.
             step_timeout: Seconds without a step after which an env counts as hung. Default: 300.
@@ -102,7 +104,8 @@ def select_best(
     """Find the best checkpoint within a budget of episodes, and measure its true score.
 
     The worst third is dropped round by round on shared seeds. The winner then plays seeds that
-    had no part in choosing it, and its row reports those.
+    had no part in choosing it, and its row reports those. Checkpoints of different tasks, or with
+    different opponents, all meet those of the last one.
 
     Args:
         source: As for `evaluate_checkpoints`.
@@ -122,6 +125,7 @@ def select_best(
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
     shares = budget_for_all(budget, len(candidates), final_episodes)
     with Evaluator(candidates, env, chosen, seed=seed, expected_episodes=budget) as evaluator:
+        share_task_and_opponents(evaluator)
         standings = eliminate(
             lambda indexes, numbers, _: evaluator.play(indexes, numbers), len(candidates), shares
         )

@@ -1,13 +1,13 @@
 """What the caller chose, checked before any work starts."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, InstanceOf
 
-from rl_tracking._validation import Number, Whole, checked_fields
+from rl_tracking._validation import Number, Whole, checked_fields, checked_secret_keys
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation.episodes._episode import EpisodeMetrics, Rules
 from rl_tracking.evaluation.episodes._metrics import LENGTH, RETURN, is_built_in, played_as
@@ -31,6 +31,7 @@ class EvaluationOptions:
     """The keywords that `evaluate_checkpoints`, `select_best` and a gated `promote` share."""
 
     env_config: Annotated[InstanceOf[Mapping[Any, Any]] | None, "give a dict"] = None
+    secrets: Sequence[str] = ()  # More of its keys that hold a secret
     deterministic: bool = True
     episode_metrics: Annotated[
         EpisodeMetrics | None, "give a dict of name: func(episode) -> number"
@@ -60,6 +61,7 @@ class EvaluationOptions:
         return cls(**checked_fields(cls, filled))
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "secrets", checked_secret_keys(self.secrets))
         metrics = self.episode_metrics or {}
         if RETURN in metrics:
             raise ArgumentError(f"{RETURN!r} is always measured; give that metric another name.")

@@ -61,9 +61,11 @@ def own_options(
     if named and named not in functions:
         named = played_as(named) or named
     metric = named or own
-    if metric and metric not in functions and not is_built_in(metric):
+    # A metric of the user's may be named like one of ours.
+    is_users = "custom_metrics/" in (given.get("metric") or _key_of(objective, trained))
+    if metric and metric not in functions and (is_users or not is_built_in(metric)):
         function = instrument_options(trained()).function_for(metric)
-        if function and not absent_name(function):
+        if function and not absent_name(function) and metric != RETURN:
             functions[metric] = function
         elif metric == own:
             return None
@@ -121,9 +123,7 @@ def measured_as_scored(
 
 def own_metric(objective: Objective, trained: Trained, functions: Collection[str]) -> str | None:
     """An objective's metric by the name that played episodes have for it, if they have one."""
-    key = objective.metric
-    if key in OUR_SCORES:
-        key = instrument_options(trained()).metric or ""
+    key = _key_of(objective, trained)
     if not key or key in OUR_SCORES:
         return RETURN
     if name := played_as(key):
@@ -132,6 +132,13 @@ def own_metric(objective: Objective, trained: Trained, functions: Collection[str
     return next(
         (name for name in (key, last, last.removesuffix("_mean")) if name in functions), None
     )
+
+
+def _key_of(objective: Objective, trained: Trained) -> str:
+    """The result's key that an objective stands for."""
+    if objective.metric in OUR_SCORES:
+        return instrument_options(trained()).metric or ""
+    return objective.metric
 
 
 def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,9 @@ def play(
     config = dict(options.env_config or {})
     if frames is not None or window:
         config["render_mode"] = "human" if window else "rgb_array"
-    recipe = EnvRecipe(EnvChooser(env).choose(checkpoint, code), checkpoint, config)
+    recipe = EnvRecipe(
+        EnvChooser(env, config, options.secrets).choose(checkpoint, code), checkpoint, config
+    )
 
     def seat(envs: Envs) -> Playing:
         return Playing(inference, envs, options.rules, opponent, rival, as_loaded=True)

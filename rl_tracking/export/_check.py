@@ -9,7 +9,7 @@ import torch
 from rl_tracking.errors import CheckpointError
 from rl_tracking.export._episodes import Turn
 from rl_tracking.policy import CompiledPolicy
-from rl_tracking.runtime import ExportedPolicy, Predictor, follow
+from rl_tracking.runtime import ExportedPolicy, Predictor, conform, follow
 
 TOLERANCE = 1e-4  # Of half a scaled action's range; else of the action's size, or of 1
 _ROUNDING = 2e-6  # Of a weight's size: some ten steps of float32
@@ -52,8 +52,9 @@ class Check:
         for agent, observation, reward, wanted in turns:
             if agent not in states:
                 continue
+            seen = conform(self._runner.signature.observation.space, observation)
             action, states[agent] = self._predictor.predict(
-                observation, states[agent], None, False, reward, None
+                seen, states[agent], None, False, reward, None
             )
             got, expected = ([follow(each, r) for r in routes] for each in (action, wanted))
             place = f"at step {self._step_number} of episode {self.episodes}"

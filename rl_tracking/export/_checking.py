@@ -72,7 +72,8 @@ def check_export(
         return {"env": None} | check_in(on_samples)
     except _EnvError as error:
         raise CheckpointError(
-            f"the policy fails on sampled observations, so give it an env= ({error})"
+            f"the policy fails on sampled observations, so check it in its env, with "
+            f"env=True (--play) ({error})"
         ) from error.__cause__
 
 

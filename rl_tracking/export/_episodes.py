@@ -2,19 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from copy import deepcopy
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 from ray.rllib.env.multi_agent_env import MultiAgentEnv
 
-from rl_tracking.policy import Inference, Step
+from rl_tracking.policy import Inference, Step, sampled
 from rl_tracking.rllib import copied
-from rl_tracking.runtime import assemble, leaves
 
 _SAMPLED_STEPS = 50
-_WIDEST_RANGE = 1e6  # Envs write "unbounded" as the largest float.
 
 
 class Turn(NamedTuple):
@@ -75,21 +71,7 @@ class _SampledEnv:
         return self._observe(), rewards, {"__all__": is_over}, {"__all__": False}, {}
 
     def _observe(self) -> Any:
-        return assemble(self._space, (self._draw(leaf) for _, leaf in leaves(self._space)))
-
-    def _draw(self, leaf: Any) -> Any:
-        if not (isinstance(leaf, spaces.Box) and leaf.dtype.kind == "f"):
-            own = deepcopy(leaf)  # The policy's space has a generator that may be the user's.
-            own.seed(int(self._chance.integers(2**31)))
-            return own.sample()
-        low, high = leaf.low.astype(float), leaf.high.astype(float)
-        is_narrow = high - low < _WIDEST_RANGE
-        within = self._chance.uniform(np.where(is_narrow, low, 0), np.where(is_narrow, high, 1))
-        anywhere = self._chance.normal(size=leaf.shape) * 10 ** self._chance.uniform(-1, 1)
-        values = np.where(is_narrow, within, anywhere)
-        if self._chance.random() < 0.5:  # Masks and flags are whole numbers.
-            values = values.round()
-        return np.asarray(values.clip(low, high), leaf.dtype)
+        return sampled(self._space, self._chance)
 
 
 class _SampledGame(_SampledEnv, MultiAgentEnv):

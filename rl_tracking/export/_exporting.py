@@ -19,6 +19,7 @@ from rl_tracking._validation import Whole, checked
 from rl_tracking.errors import ArgumentError, CheckpointError, FormatError, RLTrackingError
 from rl_tracking.evaluation import Rules
 from rl_tracking.export._seat import Seat, choose_seat
+from rl_tracking.export._stock import has_stock_env
 from rl_tracking.packing import Code
 from rl_tracking.policy import ModuleChoice, load_inference
 from rl_tracking.registry import (
@@ -28,7 +29,12 @@ from rl_tracking.registry import (
     register_export,
     require_model_of_exports,
 )
-from rl_tracking.runtime import METADATA_KEY, ExportedPolicy, describe_export
+from rl_tracking.runtime import (
+    METADATA_KEY,
+    ExportedPolicy,
+    describe_export,
+    keep_onnx_runtime_quiet,
+)
 from rl_tracking.scores import score_tags
 from rl_tracking.store import connect
 
@@ -74,9 +80,10 @@ def export_policy(
         path: The .onnx file. One that exists is replaced.
         module: Of a multi-agent policy, the module id, or `{agent: module}` for one agent's
             filter. By default, the one that was trained.
-        env: The env for the check, as for `evaluate_checkpoints`. By default it is the
-            checkpoint's, if that can be made. False checks on sampled observations.
-        env_config: Overrides keys of that env's config.
+        env: The env for the check: True for the checkpoint's, or another as for
+            `evaluate_checkpoints`. False checks on sampled observations. So does the default,
+            unless the env is Gymnasium's or PettingZoo's own, since yours may be a robot.
+        env_config: Overrides keys of that env's config, and asks for the env to be played.
         max_episode_steps: The check cuts longer episodes.
         register: True registers the file of `models:/NAME/...` as the model NAME-onnx, in MLflow's
             ONNX flavor. A string registers it under that name.
@@ -94,6 +101,7 @@ def export_policy(
         raise RLTrackingError(
             f"Exporting needs {' and '.join(missing)}: pip install 'rl-tracking[onnx]'"
         )
+    keep_onnx_runtime_quiet()
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
         folder, version = fetch_with_version(uri, Path(scratch), tracking_uri, registry_uri)
         source = version.uri if version else masked(str(getattr(uri, "path", uri)))
@@ -101,14 +109,18 @@ def export_policy(
         if register:
             client = connect(tracking_uri, registry_uri, create=True)
             require_model_of_exports(client, name)
+        if env is not False and (env or env_config is not None):  # Else no secret can get into it.
+            folder, _ = flavor.with_secrets(folder, Path(scratch), env_config)
         checkpoint, code = flavor.prepare(folder)
         inference = load_inference(checkpoint, code=code)
         seat = choose_seat(inference, module)
-        recipe = cache(partial(_recipe, checkpoint, code, env, env_config))
+        recipe = cache(partial(_recipe, checkpoint, code, None if env is True else env, env_config))
+        is_asked = env is not None or env_config is not None
+        plays = env is not False and (is_asked or has_stock_env(checkpoint, code))
         check = {
             "rules": Rules({}, True, {}, limit, module=seat.choice, opening_moves=0),
-            "recipe": None if env is False else recipe,
-            "must_use_env": env is not None or env_config is not None,
+            "recipe": recipe if plays else None,
+            "must_use_env": is_asked,
         }
         try:
             with inference.own_code():
@@ -168,7 +180,7 @@ def _facts(source: str, version: Version | None, seat: Seat) -> dict[str, Any]:
 def _recipe(checkpoint: Path, code: Code, env: Any, config: Any) -> "EnvRecipe":
     from rl_tracking.evaluation import EnvChooser, EnvRecipe
 
-    return EnvRecipe(EnvChooser(env).choose(checkpoint, code), checkpoint, config or {})
+    return EnvRecipe(EnvChooser(env, config).choose(checkpoint, code), checkpoint, config or {})
 
 
 def _checked_model(

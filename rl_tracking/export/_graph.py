@@ -14,9 +14,9 @@ import onnx
 import torch
 
 from rl_tracking import __version__
-from rl_tracking._notices import logger
-from rl_tracking._text import listed
 from rl_tracking.errors import CheckpointError
+from rl_tracking.export._counters import require_no_counter
+from rl_tracking.export._guard import refuse_nan
 from rl_tracking.export._tracing import Traceable
 from rl_tracking.policy import CompiledPolicy, check_state
 
@@ -40,7 +40,7 @@ def build_graph(compiled: CompiledPolicy) -> Any:
     shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
     try:
         check_state(runner)  # This first step also lets a module set itself up.
-        _warn_of_own_state(compiled)
+        require_no_counter(compiled)
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
                 Traceable(compiled).eval(),
@@ -65,30 +65,9 @@ def build_graph(compiled: CompiledPolicy) -> Any:
         if node.domain not in ("", "ai.onnx"):
             raise CheckpointError(f"the module {name} needs {node.op_type}, which ONNX lacks")
     _restore_names(model.graph, signature.input_names)
+    refuse_nan(model.graph, len(signature.action.routes))
     _tidy(model)
     return model
-
-
-def _warn_of_own_state(compiled: CompiledPolicy) -> None:
-    """Warn of numbers that change at each step. They may matter only after the check."""
-
-    def numbers() -> dict[tuple[str, str], Any]:
-        found: dict[tuple[str, str], str] = {}
-        for path, part in compiled.named_modules():
-            own = {key: each for key, each in vars(part).items() if isinstance(each, int | float)}
-            own |= {key: each.tolist() for key, each in part.named_buffers(recurse=False)}
-            found |= {(path, f"{type(part).__name__}.{key}"): repr(own[key]) for key in own}
-        return found
-
-    before = numbers()
-    check_state(compiled.runner)
-    changed = sorted({name for (_, name), _ in numbers().items() - before.items()})
-    if changed:
-        logger.warning(
-            "rl_tracking: %s changes at each step, and an export has it fixed. If the actions "
-            "depend on it, move it into the module's state.",
-            listed(changed),
-        )
 
 
 @contextmanager

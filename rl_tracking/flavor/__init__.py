@@ -1,10 +1,10 @@
-"""The stored model format: an MLflow model around an untouched Tune checkpoint.
+"""The stored model format: an MLflow model around a Tune checkpoint.
 
     MLmodel             the pyfunc flavor, ours with its format version, and the signature
     requirements.txt    also as conda.yaml and python_env.yaml
     wheels/             this package, which no index serves
     code/, packed*      the user's code; `rl_tracking.packing` has its layout
-    checkpoint/         the checkpoint's files
+    checkpoint/         the checkpoint's files, with placeholders for its secrets
 
 Importing this package imports neither MLflow, Ray nor torch.
 """
@@ -16,16 +16,27 @@ from rl_tracking.flavor._code import code_in, pickles_in
 from rl_tracking.flavor._description import TRAINED_TAG, describe_checkpoint, tags_of
 from rl_tracking.flavor._folders import local_folder
 from rl_tracking.flavor._format import CHECKPOINT_FOLDER, MLMODEL, checkpoint_in, write_metadata
-from rl_tracking.flavor._inputs import accept_any_numbers
+from rl_tracking.flavor._inputs import take_requests_as_given
 from rl_tracking.flavor._loading import load_model_folder, prepare, require_permission
 from rl_tracking.flavor._onnx import save_export
-from rl_tracking.flavor._pyfunc import PyfuncPolicy
 from rl_tracking.flavor._saving import save_model
+from rl_tracking.flavor._withheld import (
+    WITHHELD_FILE,
+    WITHHELD_KEYS,
+    WITHHELD_TAG,
+    Withheld,
+    with_secrets,
+    withhold_secrets,
+)
 
 __all__ = [
     "CHECKPOINT_FOLDER",
     "MLMODEL",
     "TRAINED_TAG",
+    "WITHHELD_FILE",
+    "WITHHELD_KEYS",
+    "WITHHELD_TAG",
+    "Withheld",
     "checkpoint_in",
     "code_in",
     "describe_checkpoint",
@@ -37,11 +48,15 @@ __all__ = [
     "save_export",
     "save_model",
     "tags_of",
+    "with_secrets",
+    "withhold_secrets",
     "write_metadata",
 ]
 
 
 def _load_pyfunc(path: str) -> Any:
     """MLflow's entry point. Every stored model names this module, so it cannot move."""
-    accept_any_numbers()
+    from rl_tracking.flavor._pyfunc import PyfuncPolicy
+
+    take_requests_as_given()
     return PyfuncPolicy(load_model_folder(Path(path)))

@@ -13,6 +13,7 @@ from rl_tracking.flavor._tensors import tensors_of
 from rl_tracking.policy import (
     CONSTRUCTOR,
     ENV_TO_MODULE,
+    MODULES,
     Kind,
     kind_of,
     pipeline_parent,
@@ -27,7 +28,7 @@ _RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")
 _PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other": ("ray[tune]",)}
 
 
-def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
+def describe_checkpoint(checkpoint_dir: Path, *, may_run_code: bool = True) -> dict[str, Any]:
     """JSON-able facts for `write_metadata`. It is quick, and never raises."""
     kind: Kind = "other"
     signature, trained, parent = None, None, None
@@ -35,7 +36,7 @@ def describe_checkpoint(checkpoint_dir: Path) -> dict[str, Any]:
         kind = kind_of(Path(checkpoint_dir))
         if kind == "new-stack":
             signature = _signature(Path(checkpoint_dir))
-            trained = _trained(Path(checkpoint_dir))
+            trained = _trained(Path(checkpoint_dir), may_run_code)
             parent = _parent(Path(checkpoint_dir))
     except Exception:
         logger.debug("No signature for %s", checkpoint_dir, exc_info=True)
@@ -66,22 +67,31 @@ def _parent(checkpoint: Path) -> str | None:
     return parent if isinstance(parent, str) else None
 
 
-def _trained(checkpoint: Path) -> list[str] | None:
+def _trained(checkpoint: Path, may_run_code: bool) -> list[str] | None:
     """The modules that learn, or None for a single agent."""
     settings = read_settings(checkpoint, read_spaces_only)
     if not is_multi_agent(settings):
         return None
     if callable(settings.get("policies_to_train")):  # So far, that is only its stand-in.
+        if not may_run_code:
+            return []
         settings = read_settings(checkpoint)
     return trained_modules(settings, module_ids(settings))
 
 
 def _signature(checkpoint: Path) -> dict[str, Any] | None:
     parent = pipeline_parent(checkpoint)
-    if parent is None:
-        return None
-    stored = read_spaces_only(parent / ENV_TO_MODULE / CONSTRUCTOR)
-    (observation_space, action_space), _ = stored["ctor_args_and_kwargs"]
+    if parent is None:  # An offline algorithm has no pipelines.
+        file = checkpoint / MODULES / "default_policy" / CONSTRUCTOR
+        if not file.is_file():
+            return None
+        _, module = read_spaces_only(file)["ctor_args_and_kwargs"]
+        settings = read_settings(checkpoint, read_spaces_only)
+        observation_space = settings.get("observation_space") or module["observation_space"]
+        action_space = settings.get("action_space") or module["action_space"]
+    else:
+        stored = read_spaces_only(parent / ENV_TO_MODULE / CONSTRUCTOR)
+        (observation_space, action_space), _ = stored["ctor_args_and_kwargs"]
     inputs, outputs = tensors_of(observation_space), tensors_of(action_space)
     return {"inputs": inputs, "outputs": outputs} if inputs and outputs else None
 

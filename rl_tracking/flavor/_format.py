@@ -103,13 +103,20 @@ def _signature(tensors: dict[str, Any] | None, is_multi_agent: bool) -> Any:
 
     if tensors is None:  # Some registries take no model without a signature.
         return ModelSignature(*(Schema([ColSpec("string", name)]) for name in ("input", "output")))
-    inputs, outputs = (
-        Schema([TensorSpec(np.dtype(t["dtype"]), t["shape"], t["name"]) for t in tensors[side]])
-        for side in ("inputs", "outputs")
-    )
-    params = [ParamSpec(name, "boolean", True) for name in ("deterministic", "episode_start")]
-    if is_multi_agent:  # Not every agent acts at every step, and MLflow has no optional tensors.
-        inputs = Schema([ColSpec(AnyType(), name, required=False) for name in inputs.input_names()])
+
+    def schema(side: list[dict[str, Any]], required: bool = True) -> Any:
+        if required and all("dtype" in t for t in side):
+            return Schema([TensorSpec(np.dtype(t["dtype"]), t["shape"], t["name"]) for t in side])
+        return Schema([ColSpec(AnyType(), t["name"] or "value", required=required) for t in side])
+
+    # Not every agent acts at every step, and MLflow has no optional tensors.
+    inputs, outputs = schema(tensors["inputs"], not is_multi_agent), schema(tensors["outputs"])
+    # MLflow has no type for the params state, reward and info.
+    params = [
+        ParamSpec("deterministic", "boolean", True),
+        ParamSpec("episode_start", "boolean", False),
+    ]
+    if is_multi_agent:
         params.append(ParamSpec("module", "string", ""))
     return ModelSignature(inputs, outputs, ParamSchema(params))
 

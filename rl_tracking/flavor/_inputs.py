@@ -1,51 +1,40 @@
-"""Lets pyfunc take float64, lists and DataFrames.
+"""Has MLflow hand a request to our models as it was given.
 
-MLflow holds input to a tensor signature's exact dtype before a model sees it, and has no hook for
-converting it. A looser signature would lose the shapes that servers and registries read. So we wrap
-MLflow's check, for our own models alone.
+MLflow would cut 3.7 to 3 for an integer tensor, refuse float64 for a float32 one, and drop a state.
+It also fills in params, and older versions say that `episode_start` is true by default. It has no
+hook for any of this, so we wrap its two functions, for our own models alone.
 """
 
-from collections.abc import Mapping
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
-import numpy as np
+_PARAMS = {"deterministic", "episode_start", "state", "reward", "info", "module"}
 
 
 @cache
-def accept_any_numbers() -> None:
+def take_requests_as_given() -> None:
     from mlflow import pyfunc
+    from mlflow.pyfunc import scoring_server
+    from mlflow.types.schema import AnyType
 
-    if (check := vars(pyfunc).get("_enforce_schema")) is None:
-        return
+    validate = vars(pyfunc)["_validate_prediction_input"]
+    parse = vars(scoring_server)["_parse_json_data"]
 
-    def convert_and_check(data: Any, schema: Any, flavor: str | None = None, **more: Any) -> Any:
-        if flavor == __package__ and schema.is_tensor_spec():
-            with suppress(LookupError, TypeError, ValueError):  # MLflow then says what is wrong.
-                data = _as_tensors(data, schema)
-        return check(data, schema, flavor, **more)
+    def validate_others(
+        data: Any, params: Any, input_schema: Any, params_schema: Any, flavor: str | None = None
+    ) -> Any:
+        if flavor != __package__ or not isinstance(params, dict | None):
+            return validate(data, params, input_schema, params_schema, flavor)
+        ours = {name: value for name, value in (params or {}).items() if name in _PARAMS}
+        unknown = {name: value for name, value in (params or {}).items() if name not in _PARAMS}
+        _, defaults = validate(data, unknown, None, params_schema, flavor)
+        return data, defaults | {"episode_start": None} | ours
 
-    vars(pyfunc)["_enforce_schema"] = convert_and_check
+    def parse_others(data: Any, metadata: Any, input_schema: Any) -> Any:
+        is_ours = metadata.flavors.get("python_function", {}).get("loader_module") == __package__
+        if is_ours and input_schema and not isinstance(input_schema.inputs[0].type, AnyType):
+            input_schema = None
+        return parse(data, metadata, input_schema)
 
-
-def _as_tensors(data: Any, schema: Any) -> Any:
-    if not schema.has_input_names():
-        return _as_tensor(data, schema.inputs[0])
-    if isinstance(data, list) and data and isinstance(data[0], Mapping):
-        data = {name: [row[name] for row in data] for name in data[0]}
-    if not hasattr(data, "keys") and len(schema.inputs) == 1:
-        data = {schema.inputs[0].name: data}
-    return {**data} | {spec.name: _as_tensor(data[spec.name], spec) for spec in schema.inputs}
-
-
-def _as_tensor(values: Any, spec: Any) -> Any:
-    if hasattr(values, "iloc"):  # A row has an observation's numbers, or a cell has them all.
-        array = np.array(values.to_numpy().tolist()).reshape(len(values), *spec.shape[1:])
-    else:
-        array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise TypeError
-    with np.errstate(invalid="ignore"):
-        converted = array.astype(spec.type, copy=False)
-    return converted if spec.type.kind == "f" or np.array_equal(converted, array) else array
+    vars(pyfunc)["_validate_prediction_input"] = validate_others
+    vars(scoring_server)["_parse_json_data"] = parse_others

@@ -8,14 +8,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from rl_tracking._files import write_files
+from rl_tracking._files import links_to_parents, write_files
 from rl_tracking._notices import logger, say
-from rl_tracking._validation import checked
+from rl_tracking._validation import checked, checked_secret_keys
 from rl_tracking.errors import ArgumentError
 from rl_tracking.flavor._code import pickles_in
 from rl_tracking.flavor._description import describe_checkpoint
 from rl_tracking.flavor._folders import local_folder
 from rl_tracking.flavor._format import CHECKPOINT_FOLDER, MLMODEL, checkpoint_in, write_metadata
+from rl_tracking.flavor._withheld import withhold_secrets
 from rl_tracking.packing import (
     Code,
     CodePaths,
@@ -26,6 +27,7 @@ from rl_tracking.packing import (
     checked_code_paths,
     read_code_paths,
 )
+from rl_tracking.withholding import Clues
 
 _announced: set[str] = set()
 
@@ -36,6 +38,7 @@ def save_model(
     *,
     code_paths: CodePaths = None,
     save_code: bool | Literal["needed"] = "needed",
+    secrets: Sequence[str] | None = None,
     mlflow_model: Any = None,
     signature: Any = None,
     pip_requirements: str | Sequence[str] | None = None,
@@ -50,6 +53,8 @@ def save_model(
         code_paths: Files or packages to add. Loading puts them first on the import path.
         save_code: "needed" packs the sources of your own that acting and the env need, for
             programs that cannot import them. False packs only `code_paths`.
+        secrets: More config keys whose values are secret. Like the keys that look secret, their
+            values are replaced in the model's copy of the checkpoint.
         mlflow_model: An `mlflow.models.Model` to add the flavor to.
         signature: Replaces the signature that is read from the checkpoint's spaces.
         pip_requirements: Replaces the pinned requirements: a list, or a requirements file.
@@ -63,7 +68,8 @@ def save_model(
         raise ArgumentError("Give pip_requirements or extra_pip_requirements, not both.")
     finds_needed = checked("save_code", save_code, SaveCode) is not False
     explicit = read_code_paths(checked_code_paths(code_paths))
-    packer = Packer(explicit, finds_needed=finds_needed, trusts_explicit=True)
+    packer = Packer(explicit, finds_needed=finds_needed)
+    clues = Clues.of(checked_secret_keys(secrets))
 
     with tempfile.TemporaryDirectory() as download:
         source = checkpoint_in(folder := local_folder(checkpoint, Path(download)))
@@ -82,7 +88,7 @@ def save_model(
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
             draft = Path(scratch) / "model"
-            shutil.copytree(source, draft / CHECKPOINT_FOLDER)
+            shutil.copytree(source, draft / CHECKPOINT_FOLDER, ignore=links_to_parents)
             write_files(pack.code.files, draft)
             write_metadata(
                 draft,
@@ -91,6 +97,8 @@ def save_model(
                 mlflow_model=mlflow_model,
                 signature=signature,
             )
+            if (withheld := withhold_secrets(draft, clues)).places:
+                pack.warnings.append(withheld.notice)
             target.mkdir(exist_ok=True)
             for entry in draft.iterdir():
                 entry.rename(target / entry.name)

@@ -10,12 +10,17 @@ def tensor_name(route: Route) -> str | None:
     return "/".join(map(str, route)) if route else None
 
 
-def tensors_of(space: Any) -> list[dict[str, Any]] | None:
-    """A space's tensors, or None if some part of it is not an array."""
+def is_array(leaf: Any) -> bool:
+    """Text, graphs and the like are not."""
+    return getattr(leaf, "shape", None) is not None and leaf.dtype is not None
+
+
+def tensors_of(space: Any) -> list[dict[str, Any]]:
+    """A space's tensors. A part that is no array has neither a dtype nor a shape."""
     tensors = []
     for route, leaf in leaves(space):
-        if getattr(leaf, "shape", None) is None or leaf.dtype is None:
-            return None
-        shape = [-1, *map(int, leaf.shape)]
-        tensors.append({"name": tensor_name(route), "dtype": leaf.dtype.name, "shape": shape})
+        tensor: dict[str, Any] = {"name": tensor_name(route)}
+        if is_array(leaf):
+            tensor |= {"dtype": leaf.dtype.name, "shape": [-1, *map(int, leaf.shape)]}
+        tensors.append(tensor)
     return tensors

@@ -12,11 +12,11 @@ from typing import Any
 from rl_tracking.importer._left_out import LeftOut, Reason, why_unreadable
 from rl_tracking.importer._results import Mark
 from rl_tracking.importer._safe_unpickle import plain_values
+from rl_tracking.policy import ALGORITHM_STATE, MARKER
 
 _NAME = re.compile(r"checkpoint_(\d+)")
-_RLLIB_STATE = "algorithm_state.pkl"
 _OLD_RAY_MARKER = ".is_checkpoint"
-_MARKERS = (_RLLIB_STATE, _OLD_RAY_MARKER, "rllib_checkpoint.json")
+_MARKERS = (ALGORITHM_STATE, _OLD_RAY_MARKER, MARKER)
 
 
 def looks_like_checkpoint(folder: Path) -> bool:
@@ -51,7 +51,7 @@ def _own_iteration(checkpoint: Path, earlier: Path | None) -> Any:
         return number
     if earlier and _files(earlier) - _files(checkpoint):  # A kill came while it was being written.
         return None
-    return _pickled(checkpoint / _RLLIB_STATE, "training_iteration")
+    return _pickled(checkpoint / ALGORITHM_STATE, "training_iteration")
 
 
 def pair_checkpoints(

@@ -13,10 +13,10 @@ from rl_tracking._notices import Notices
 from rl_tracking._progress import progress_bar
 from rl_tracking._sending import send_and_draw
 from rl_tracking.delivery import Destination, Drain
-from rl_tracking.importer._advice import ImportNotices
+from rl_tracking.importer._advice import ImportNotices, elsewhere
 from rl_tracking.importer._folders import read_experiment
 from rl_tracking.importer._left_out import LeftOut
-from rl_tracking.importer._previous_import import PreviousImport
+from rl_tracking.importer._previous_import import PreviousImport, not_tracked
 from rl_tracking.importer._replay import replay
 from rl_tracking.tracker import TrackingOptions
 
@@ -24,7 +24,7 @@ from rl_tracking.tracker import TrackingOptions
 def _with_passwords(destination: Destination, options: TrackingOptions) -> Destination:
     """The destination with the passwords that its journal leaves out."""
     uris: dict[str, Any] = {
-        variable.removeprefix("MLFLOW_").lower(): uri for variable, uri in options.secrets.items()
+        variable.removeprefix("MLFLOW_").lower(): uri for variable, uri in options.logins.items()
     }
     return replace(destination, **uris)
 
@@ -42,6 +42,14 @@ def import_experiment(
     notices = ImportNotices(notices, options)
     with progress_bar("Checking trials", len(trial_folders)) as advance:
         trials = read_experiment(folder, trial_folders, notices, left_out, advance)
+    found, trials = len(trials), not_tracked(client, options.experiment_name or "", trials)
+    if not trials:
+        return True, f"was tracked while it ran. If it lacks something, {elsewhere(options)}."
+    if len(trials) < found:
+        notices.warn(
+            f"{found - len(trials)} trials of {folder.name} were tracked while they ran, and are "
+            f"left out. To have all as one sweep, {elsewhere(options)}."
+        )
     previous = PreviousImport(client, options, trials)
     if previous.is_deleted:
         return True, "was imported and then deleted in MLflow, so it is left out."

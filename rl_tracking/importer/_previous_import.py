@@ -1,5 +1,6 @@
 """What MLflow holds from earlier imports of a folder."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from rl_tracking.registry import Version, search_versions
 from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Tag
 from rl_tracking.store import (
     KEY_TAG,
+    KIND_TAG,
     PARENT_TAG,
     experiment_named,
     host_of,
@@ -29,11 +31,32 @@ RANKING_TAG = "imported_with"
 LAG_TAG = "rl_tracking_training_lag"
 _COUNTS_TAG = "rl_tracking_imported"
 _FILES_TAG = "rl_tracking_imported_files"  # An earlier release did not set it.
+_CLOCKS_MS = 3_600_000  # How far the clocks of a driver and a trial may be apart
 
 
 def _search_order(trial: TrialInfo) -> tuple[bool, str]:
     """Tune's ids count up in the order of the search, which also decides in a live sweep."""
     return not trial.config, trial.id if re.fullmatch(r"\w{5}_\d{5}", trial.id) else "~"
+
+
+def not_tracked(
+    client: "MlflowClient", experiment_name: str, trials: Sequence[TrialFolder]
+) -> list[TrialFolder]:
+    """The trials that the callback has not sent to an experiment while they ran."""
+    if (experiment := experiment_named(client, experiment_name)) is None:
+        return list(trials)
+    times = [1000 * time for trial in trials if (time := trial.results.first_timestamp)]
+    tracked = set()
+    for sweep in runs_tagged(client, experiment.experiment_id, KIND_TAG, "sweep"):
+        info, is_imported = sweep.info, sweep.data.tags.keys() & {RANKING_TAG, _COUNTS_TAG}
+        # Tune's ids are short, so a sweep of another time may have the same.
+        began, ended = info.start_time - _CLOCKS_MS, (info.end_time or math.inf) + _CLOCKS_MS
+        if is_imported or info.lifecycle_stage != "active":
+            continue
+        if any(began <= time <= ended for time in times):
+            runs = runs_tagged(client, experiment.experiment_id, PARENT_TAG, info.run_id)
+            tracked |= {run.data.tags.get("trial_id") for run in runs}
+    return [trial for trial in trials if trial.info.id not in tracked]
 
 
 class PreviousImport:

@@ -40,7 +40,7 @@ def find_experiments(root: Path, left_out: LeftOut) -> dict[Path, list[Path]]:
         left_out.add(Path(error.filename), Reason.UNREADABLE)
 
     experiments: dict[Path, list[Path]] = {}
-    visited = set()
+    visited = set(root.resolve().parents)  # A link must not bring in all that lies around `root`.
     for parent, children, files in os.walk(root.resolve(), True, note_unreadable, followlinks=True):
         folder = Path(parent)
         if (real := folder.resolve()) in visited:  # A link leads to what has been seen.

@@ -30,8 +30,8 @@ class Encoded:
     """What one item adds to a run."""
 
     files: Files = field(default_factory=dict)
+    staged: str = ""  # The folder in the journal that has the files instead
     has_image_series: bool = False
-    may_hold_secrets: bool = False
     load: dict[str, float] = field(default_factory=dict)
     time: float = 0
     notice: str = ""
@@ -128,11 +128,12 @@ def _encode_figure(item: Item, step: int) -> Encoded:
     return encoded
 
 
-def _encode_video(item: Item, step: int) -> Encoded:
+def _encode_video(item: Item, step: int, number: int) -> Encoded:
     frames = _tiled(_as_uint8(_channels_last(item.value)))
     frames = frames.repeat(3, -1) if frames.shape[-1] == 1 else frames[..., :3]
     is_named = item.suffix.lower() in VIDEO_SUFFIXES
-    name = item.name if is_named else f"videos/{item.name}/step_{step:012d}"
+    ending = f"_{number}" if number > 1 else ""
+    name = item.name if is_named else f"videos/{item.name}/step_{step:012d}{ending}"
     if has_encoder() and item.suffix.lower() != ".gif":
         return Encoded({f"{name}.mp4": mp4_bytes(frames, _FRAMES_PER_S)})
     first, *rest = map(_image, frames)
@@ -150,11 +151,14 @@ def _encode_table(item: Item) -> Encoded:
     return Encoded({f"{item.name}.csv": storable(spreadsheet_text(table)).encode()})
 
 
-def encode(item: Item, step: int) -> Encoded:
-    """An item's files, with a notice if one is not where its name said."""
+def encode(item: Item, step: int, number: int = 1) -> Encoded:
+    """An item's files, with a notice if one is not where its name said.
+
+    `number` counts the videos of one name and step, so that none replaces another.
+    """
     wanted = item.name + item.suffix
     try:
-        encoded = _encode(item, step)
+        encoded = _encode(item, step, number)
     except Exception as error:
         return Encoded(notice=f"The artifact {wanted!r} is left out: {error_text(error)}.")
     if item.suffix and wanted not in encoded.files:
@@ -169,14 +173,14 @@ def encode(item: Item, step: int) -> Encoded:
     return encoded
 
 
-def _encode(item: Item, step: int) -> Encoded:
+def _encode(item: Item, step: int, number: int) -> Encoded:
     match item.kind:
         case Kind.IMAGE:
             return _encode_image(item, step)
         case Kind.FIGURE:
             return _encode_figure(item, step)
         case Kind.VIDEO:
-            return _encode_video(item, step)
+            return _encode_video(item, step, number)
         case Kind.TABLE:
             return _encode_table(item)
         case Kind.FILES:

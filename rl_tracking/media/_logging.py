@@ -9,7 +9,7 @@ from rl_tracking._text import error_text
 from rl_tracking.errors import ArgumentError
 from rl_tracking.media import _mailbox as mailbox
 from rl_tracking.media._items import Item, Kind, is_missing_path, item_of
-from rl_tracking.rllib import is_driver
+from rl_tracking.rllib import is_worker
 
 open_loops: list[Callable[[Item], None]] = []  # This process's `start_run` blocks, innermost last
 _notices = Notices()
@@ -30,11 +30,13 @@ def log_artifact(name: str, value: Any) -> None:
     """
     try:
         if not _deliver(item_of(name, value)):
-            _notices.warn(
+            message = (
                 f"log_artifact({name!r}) logs nothing here. Call it in a trial of a sweep with "
-                "MLflowRLCallback, or in a start_run block.",
-                "no run",
+                "MLflowRLCallback or in one of its runners, or in a start_run block. A worker of "
+                "Ray Train is no part of a trial: have it report the value to the trial."
             )
+            _notices.warn(message, "no run")
+            tell_the_user(message, "no run")
         elif is_missing_path(value):
             where = Path(value).absolute()
             tell_the_user(f"The artifact {name!r} is only text: there is no file {where}.", "text")
@@ -47,7 +49,7 @@ def _deliver(item: Item) -> bool:
     if open_loops:
         open_loops[-1](item)
         return True
-    return mailbox.is_connected() and not is_driver() and mailbox.post(item)
+    return mailbox.is_connected() and is_worker() and mailbox.post(item)
 
 
 def tell_the_user(message: str, cause: str) -> None:

@@ -45,7 +45,7 @@ def read_trial_files(folder: str, processes: Sequence[TrialProcess]) -> Encoded:
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     here = ray.get_runtime_context().get_node_id() if ray.is_initialized() else ""
-    found, left_out = Encoded(may_hold_secrets=True), []
+    found, left_out = Encoded(), []
     for node in dict.fromkeys(process.node for process in processes) or [here]:
         own = [process for process in processes if process.node == node]
         if node == here or not here:

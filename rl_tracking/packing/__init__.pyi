@@ -3,6 +3,7 @@ from ._carrier import inherited_code as inherited_code
 from ._code import CODE_FOLDER as CODE_FOLDER
 from ._code import Code as Code
 from ._code import is_code_file as is_code_file
+from ._code import module_of as module_of
 from ._envs import PackedEnv as PackedEnv
 from ._envs import gymnasium_specs as gymnasium_specs
 from ._envs import is_registered_here as is_registered_here
@@ -13,8 +14,8 @@ from ._explicit import read_code_paths as read_code_paths
 from ._importing import borrowed_modules as borrowed_modules
 from ._importing import install as install
 from ._importing import using as using
-from ._leaks import without_secrets as without_secrets
 from ._local import is_local as is_local
+from ._local import sources_in_use as sources_in_use
 from ._local import warn_of_differences as warn_of_differences
 from ._local import with_local_edits as with_local_edits
 from ._packer import Pack as Pack

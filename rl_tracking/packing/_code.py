@@ -7,6 +7,7 @@ packed.json     the modules that are needed, the envs that were registered, and 
 
 import base64
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,7 @@ from rl_tracking.packing._envs import PackedEnv
 CODE_FOLDER = "code"
 PACKED_FOLDER = "packed_code"
 INDEX = "packed.json"
+LINK_SUFFIX = ".rl_tracking_link"  # Such a file holds the path in `code/` of its real content.
 
 
 def is_code_file(name: str) -> bool:
@@ -55,6 +57,17 @@ class Code:
     def key(self) -> str:
         return content_hash(self.files)
 
+    @cached_property
+    def unlinked(self) -> "Code":
+        """The code with a copy of each file under every name that it has."""
+        files = Files()
+        for name, data in self.files.items():
+            if not name.endswith(LINK_SUFFIX):
+                files[name] = data
+            elif (target := f"{CODE_FOLDER}/{os.fsdecode(data)}") in self.files:
+                files.setdefault(name.removesuffix(LINK_SUFFIX), self.files[target])
+        return Code(files)
+
     def inside(self, folder: str) -> Files:
         """One folder's files, by their paths within it."""
         prefix, files = f"{folder}/", self.files.items()
@@ -62,7 +75,7 @@ class Code:
 
     def sources(self, folder: str) -> Files:
         """One folder's sources, by module."""
-        files = self.inside(folder).items()
+        files = self.unlinked.inside(folder).items()
         return {module_of(name): data for name, data in files if name.endswith(".py")}
 
     @cached_property

@@ -37,7 +37,7 @@ class _Unpacked:
         atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
         self._lock = FileLock(self.folder / _LOCK_FILE, thread_local=False)
         self._lock.acquire()
-        write_files(code.files, self.folder)
+        write_files(code.unlinked.files, self.folder)
         self.explicit = _with_parents(code.sources(CODE_FOLDER))
         self.packed = _with_parents(code.sources(PACKED_FOLDER))
         self.modules = self.explicit | self.packed

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 
+from rl_tracking._files import Files
 from rl_tracking._notices import Notices
 from rl_tracking._text import listed
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
@@ -21,6 +22,15 @@ def _local_file(module: str) -> Path | None:
 def is_local(code: Code) -> bool:
     """Whether this program has modules of its own for all that the code is needed for."""
     return not code.inside(CODE_FOLDER) and all(map(_local_file, code.needed))
+
+
+def sources_in_use(code: Code) -> Files:
+    """The files that this program would take from the model, having no module in their place."""
+    packed = code.sources(PACKED_FOLDER)
+    needed = {name: packed[name] for name in code.needed if name in packed}
+    return code.inside(CODE_FOLDER) | {
+        name: needed[name] for name in needed if not _local_file(name)
+    }
 
 
 def with_local_edits(code: Code) -> Code:
@@ -52,7 +62,9 @@ def warn_of_differences(code: Code, imported: Mapping[str, object] | None = None
 
 
 def _differs(file: Path, content: bytes) -> bool:
-    """Whether a file has other content, apart from the line ends that git may change."""
-    return (
-        file.is_file() and file.read_bytes().rstrip().splitlines() != content.rstrip().splitlines()
-    )
+    """Whether a file has other content, apart from secrets and the line ends that git changes."""
+    if not file.is_file():
+        return False
+    ours, theirs = file.read_bytes().rstrip().splitlines(), content.rstrip().splitlines()
+    pairs = zip(ours, theirs, strict=False)
+    return len(ours) != len(theirs) or any(a != b and b"<withheld:" not in b for a, b in pairs)

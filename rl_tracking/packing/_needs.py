@@ -8,7 +8,6 @@ from pathlib import Path
 
 from rl_tracking._text import listed
 from rl_tracking.packing._envs import PackedEnv, comes_with_gymnasium, gymnasium_specs
-from rl_tracking.packing._leaks import holds_secret
 from rl_tracking.packing._references import Pickles, references_of
 from rl_tracking.packing._requirements import extras_for
 from rl_tracking.packing._sources import Reach, named_modules
@@ -23,7 +22,7 @@ class Needs:
     def __init__(self, pickles: Pickles, reach: Reach, inherited: Mapping[str, PackedEnv]) -> None:
         self._inherited = inherited
         self.reach, self.texts = reach, set[str]()
-        self._required, self._secret_envs = set[str](), list[str]()
+        self._required = set[str]()
         references = references_of(pickles)
         self._names = references.envs
         self._follow(references.modules, references.guesses, references.texts)
@@ -34,7 +33,7 @@ class Needs:
         self.envs = {
             name: PackedEnv(name, env.factory, specs)
             for name, env in factories.items()
-            if (env.factory or name in specs) and name not in self._secret_envs
+            if env.factory or name in specs
         }
 
     def _follow(self, modules: set[str], guesses: Iterable[str], texts: set[str]) -> None:
@@ -42,12 +41,9 @@ class Needs:
         self.texts |= texts
         self.reach.follow([*modules, *guesses, *named_modules(texts)])
 
-    def _admits(self, name: str, pickled: bytes) -> bool:
+    def _follow_pickle(self, pickled: bytes) -> None:
         references = references_of(Pickles(parts=[pickled]))
         self._follow(references.modules, references.guesses, references.texts)
-        if is_refused := holds_secret(references):
-            self._secret_envs.append(name)
-        return not is_refused
 
     def _factory(self, name: str) -> PackedEnv:
         env = PackedEnv(name, pickled_env(name) or b"", is_local=True)
@@ -56,7 +52,7 @@ class Needs:
         if not (env.is_local and env.factory):  # A later warm start may have taken the name.
             env = self._inherited.get(name, env)
         for pickled in filter(None, [env.factory, *env.specs.values()]):
-            self._admits(name, pickled)
+            self._follow_pickle(pickled)
         return env
 
     def _specs(self) -> dict[str, bytes]:
@@ -66,8 +62,9 @@ class Needs:
         for env_id, spec in gymnasium_specs(self.texts.union(*self.reach.texts.values())).items():
             if comes_with_gymnasium(env_id):
                 self.reach.follow(extras_for(str(spec.entry_point)))
-            elif self._admits(env_id, pickled := cloudpickle.dumps(spec)):
-                specs[env_id] = pickled
+            else:
+                specs[env_id] = cloudpickle.dumps(spec)
+                self._follow_pickle(specs[env_id])
         return specs
 
     def warnings(self, given: set[str]) -> Iterator[str]:
@@ -79,12 +76,7 @@ class Needs:
                 f"The model needs {listed(sorted(lost))}, of which no source is found here, so it "
                 "will not load where that is missing. Add it with code_paths."
             )
-        for name in self._secret_envs:
-            yield (
-                f"There seems to be a secret in what makes the env {name!r}, so models do not "
-                "carry that. Read the secret from an environment variable."
-            )
-        for name in sorted(self._names - self.envs.keys() - set(self._secret_envs)):
+        for name in sorted(self._names - self.envs.keys()):
             is_path = bool(set(named_modules([name])) & reach.found)
             if not (is_path or gymnasium_specs([name]) or comes_with_gymnasium(name)):
                 yield (

@@ -9,11 +9,11 @@ from functools import cache, partial
 from pathlib import Path
 
 from rl_tracking._files import Files
+from rl_tracking._secrets import is_secrets_file
 from rl_tracking._text import error_text, listed
 from rl_tracking.packing._carrier import inherited_code
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code, module_of
 from rl_tracking.packing._importing import folder_of
-from rl_tracking.packing._leaks import ALLOWANCE, secret_in_file
 from rl_tracking.packing._needs import Needs, data_files, package_of
 from rl_tracking.packing._places import files_of, imported_file, is_users, places_in, places_of
 from rl_tracking.packing._references import Pickles
@@ -22,9 +22,6 @@ from rl_tracking.packing._sources import Reach
 
 MOST_BYTES, MOST_FILES = 10_000_000, 1000
 _TESTS = ("test_*.py", "*_test.py", "conftest.py")
-_KEPT = "It is in the model all the same, since code_paths names it"
-_LEFT_OUT = "Such a file is left out of the model"
-_MISSED = f"{_LEFT_OUT}, which needs it, and so will not work elsewhere"
 
 
 @dataclass
@@ -53,14 +50,13 @@ class Pack:
 class Packer:
     """Packs for any number of checkpoints. It reads each file once, so all get the same code.
 
-    `explicit` are the files of `code_paths`. With `trusts_explicit` they go in whatever they hold.
+    `explicit` are the files of `code_paths`.
     """
 
-    def __init__(self, explicit: Files, *, finds_needed: bool, trusts_explicit: bool) -> None:
+    def __init__(self, explicit: Files, *, finds_needed: bool) -> None:
         self.explicit = explicit
-        self._finds_needed, self._trusts_explicit = finds_needed, trusts_explicit
+        self._finds_needed = finds_needed
         self._contents: dict[Path, bytes] = {}
-        self._secret_in = cache(secret_in_file)
 
     def remember_imported(self) -> None:
         """Read the user's imported modules now, before they are edited for the next experiment."""
@@ -79,10 +75,15 @@ class Packer:
         inherited = inherited_code(pickles.config if self._finds_needed else b"")
         explicit = inherited.inside(CODE_FOLDER)
         pack = Pack(inherited_paths=sorted({name.partition("/")[0] for name in explicit}))
-        effect = _KEPT if self._trusts_explicit else _LEFT_OUT
-        clean = self._without_secrets(self.explicit, pack, effect)
-        explicit |= self.explicit if self._trusts_explicit else clean
-        pack.code = Code({f"{CODE_FOLDER}/{name}": data for name, data in explicit.items()})
+        explicit |= self.explicit
+        if left_out := sorted(filter(is_secrets_file, explicit)):
+            pack.warnings.append(
+                f"The model lacks {listed(left_out)}, since such files hold secrets."
+            )
+        kept = (name for name in explicit if name not in left_out)
+        pack.code = Code(
+            {f"{CODE_FOLDER}/{name}": _uploadable(name, explicit[name]) for name in kept}
+        )
         if self._finds_needed:
             try:
                 reach = Reach(_places_function(inherited), self._read)
@@ -105,10 +106,7 @@ class Packer:
         )
         others = {path: file for path, file in beside.items() if _is_source(path, file)}
         fitting = self._within_limits(needed, others, pack)
-        files = Files()
-        for is_needed, effect in ((True, _MISSED), (False, _LEFT_OUT)):
-            part = {path: data for path, data in fitting.items() if (path in needed) == is_needed}
-            files |= self._without_secrets(part, pack, effect)
+        files = {path: _uploadable(path, data) for path, data in fitting.items()}
         pack.requirements, doubts = requirements_for(reach.installed)
         pack.warnings += [*needs.warnings(given), *doubts]
         if data := data_files(needs, needed, beside):
@@ -146,15 +144,6 @@ class Packer:
                 f"most, so it lacks {listed(left)}, {effect}. code_paths has no limit."
             )
         return files
-
-    def _without_secrets(self, files: Files, pack: Pack, effect: str) -> Files:
-        places = {name: self._secret_in(name, data) for name, data in files.items()}
-        if found := sorted(filter(None, places.values())):
-            pack.warnings.append(
-                f"There seems to be a secret in {listed(found, 20)}. {effect}. Read the secret "
-                f"from an environment variable, or end the line with `# {ALLOWANCE}`."
-            )
-        return {name: _uploadable(name, data) for name, data in files.items() if not places[name]}
 
 
 def _places_function(inherited: Code) -> Callable[[str], list[Path]]:

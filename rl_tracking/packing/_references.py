@@ -35,7 +35,6 @@ class References:
 
     modules: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
-    values: set[tuple[str, str]] = field(default_factory=set)  # Texts in dicts, with their keys
     envs: set[str] = field(default_factory=set)  # The names that a config gives for its envs
     guesses: set[str] = field(default_factory=set)  # Modules, if there are any of these names
 
@@ -147,9 +146,6 @@ def _note(value: Any, found: References) -> None:
         with suppress(Exception):
             for inner in _reachable(_graph(value)):
                 _note(inner, found)
-    elif isinstance(value, dict):
-        pairs = value.items()
-        found.values |= {(k, v) for k, v in pairs if isinstance(k, str) and isinstance(v, str)}
     elif isinstance(value, _Node) and value.origin[0]:
         found.modules.add(value.origin[0])
     elif isinstance(value, _Node):

@@ -24,6 +24,7 @@ class Candidate:
     iteration: int = 0
     era: int = 0  # As in its score
     recency: int = 0
+    task: str = ""  # That of its score
 
     @property
     def score(self) -> Score | None:
@@ -100,7 +101,10 @@ class Candidates:
             seen[candidate.lineage] += 1
         lasts = sorted(promising, key=age.__getitem__)[: self._lasts]
         others = _spread(every) if _is_unranked(every) else promising
-        return list(dict.fromkeys([*top[:1], *lasts[:1], *top, *lasts, *others]))
+        # Where `env_config` is searched, the highest scores may only be those of its easiest value.
+        tasks = {each.task: each for each in reversed(promising) if each.task}
+        leaders = [each for each in promising if len(tasks) > 1 and tasks.get(each.task) is each]
+        return list(dict.fromkeys([*top[:1], *lasts[:1], *leaders, *top, *lasts, *others]))
 
     def trim(self, room: int, *newer: Candidate) -> list[Candidate]:
         """Add candidates, keep as many as there is room for, and return the others."""

@@ -26,7 +26,9 @@ FORMAT_VERSION = 1
 _FILE = "playoff.pkl"
 
 
-def save_for_later(plan: Plan, endings: Sequence[Ending], state: SweepState, sweep: Sweep) -> None:
+def save_for_later(
+    plan: Plan, endings: Sequence[Ending], state: SweepState, sweep: Sweep, secrets: set[str]
+) -> None:
     """Write down what only this process knows: the options, and how to find the user's code."""
     from ray import cloudpickle
 
@@ -41,6 +43,7 @@ def save_for_later(plan: Plan, endings: Sequence[Ending], state: SweepState, swe
         "state": state.to_saved(),
         "sweep": asdict(sweep),
         "budget": plan.budget,
+        "secrets": secrets,  # The checkpoints beside it hold them too.
         "rankings": {
             each.top.key: (each.model, each.top.latest and each.top.latest.to_tags())
             for each in endings
@@ -60,6 +63,7 @@ def finish_playoff(folder: Path, changes: Mapping[str, Any]) -> bool:
 
     folder = folder.expanduser().absolute()
     saved, notices = _load(folder), Notices()
+    notices.secrets.update(saved.get("secrets", ()))
     _restore_the_code(saved)
     options = TrackingOptions.from_pickle(pickle.loads(saved["options"]))
     confirm = dict(options.confirm) if isinstance(options.confirm, Mapping) else {}
@@ -74,7 +78,7 @@ def finish_playoff(folder: Path, changes: Mapping[str, Any]) -> bool:
         folder.with_suffix(""),
         state.destination,
         Sweep(**saved["sweep"]),
-        secrets=options.secrets,
+        secrets=options.logins,
         offline=options.offline,
         drain_timeout=options.drain_timeout,
         notices=notices,

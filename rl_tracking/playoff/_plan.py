@@ -33,6 +33,7 @@ class Plan:
         self.terms = PlayoffTerms.of(options.confirm)
         if "opponent" in self.terms.options:  # It may be a version in the sweep's store.
             self.terms = replace(self.terms, options={**options.plain_uris, **self.terms.options})
+        self.terms = replace(self.terms, options={"secrets": options.secrets, **self.terms.options})
         self.is_asked_for = options.confirm not in ("auto", False)
         self.holds_idle_resources = False
         self.is_saved = False  # Whether a command can finish it

@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -121,7 +121,9 @@ class Referee:
         terms: PlayoffTerms,
         budget: int,
         clock: Clock,
+        known_secrets: Collection[str],
     ) -> None:
+        self._known_secrets = known_secrets
         self._rules, self._terms, self._budget, self._clock = rules, terms, budget, clock
         self._last, options = last, rules.options
         if "step_timeout" not in terms.options:
@@ -135,13 +137,15 @@ class Referee:
     def _evaluator_of(
         self, entrants: Sequence[Candidate], host: int, options: EvaluationOptions
     ) -> Evaluator:
-        return Evaluator(
+        evaluator = Evaluator(
             *(entrants, self._terms.env, options),
             seed=self._seed,
             expected_episodes=self._budget,
             host=host,
             scheduler=self._clock.scheduler,
         )
+        evaluator.secrets.update(self._known_secrets)
+        return evaluator
 
     def hold(
         self,

@@ -128,7 +128,8 @@ class _Playoff:
                 by_need = [0, *(index + 1 for index in by_need)]
             defender, last = 0 if rival.folder else None, own.index(newest) + bool(rival.folder)
             clock = Clock(workers, deadline)
-            referee = Referee(entrants, last, rules, terms, self._plan.budget, clock)
+            budget, secrets = self._plan.budget, self._notices.secrets
+            referee = Referee(entrants, last, rules, terms, budget, clock, secrets)
             try:
                 verdict = referee.hold(by_need, defender, shortlist.worst_merit, references)
             except DisagreementError as error:

@@ -117,6 +117,7 @@ class Shortlist:
         candidate.iteration = checkpoint.iteration
         if score:
             candidate.era, candidate.recency = score.era, score.recency
+            candidate.task = score.objective.task.name if score.objective.task else ""
         return candidate
 
     def _admits(self, candidate: Candidate) -> bool:

@@ -5,6 +5,7 @@ from ._config import read_iteration as read_iteration
 from ._config import read_settings as read_settings
 from ._history import History as History
 from ._inference import Inference as Inference
+from ._layout import ALGORITHM_STATE as ALGORITHM_STATE
 from ._layout import CONSTRUCTOR as CONSTRUCTOR
 from ._layout import ENV_TO_MODULE as ENV_TO_MODULE
 from ._layout import MARKER as MARKER
@@ -16,6 +17,7 @@ from ._layout import kind_of as kind_of
 from ._layout import needed_to_act as needed_to_act
 from ._layout import pipeline_parent as pipeline_parent
 from ._layout import require_new_stack as require_new_stack
+from ._memory import StateNeeded as StateNeeded
 from ._pickles import Absent as Absent
 from ._pickles import absent_name as absent_name
 from ._pickles import read_spaces_only as read_spaces_only
@@ -23,6 +25,7 @@ from ._pickles import read_state as read_state
 from ._policy import Policy as Policy
 from ._policy import load_inference as load_inference
 from ._policy import load_policy as load_policy
+from ._samples import sampled as sampled
 from ._seating import Lineup as Lineup
 from ._seating import ModuleChoice as ModuleChoice
 from ._seating import Seating as Seating
@@ -31,6 +34,7 @@ from ._seating import check_module as check_module
 from ._seating import episode_id as episode_id
 from ._seating import own_randomness as own_randomness
 from ._seating import parse_module as parse_module
+from ._served import ServedPolicy as ServedPolicy
 from ._step import Step as Step
 from ._weights import require_finite_weights as require_finite_weights
 from ._weights import weights_not_finite as weights_not_finite

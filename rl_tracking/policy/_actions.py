@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -9,9 +10,13 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchDiagGaussian
 
+from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._transforms import constant, torch_dtype
+from rl_tracking.runtime import NAN_OUTPUT, require_numbers
 
 _ONE = torch.tensor(1.0)  # torch would make one of a number at each step.
+_HALVES = torch.float16, torch.bfloat16
+_sound_modules: WeakSet[Any] = WeakSet()
 
 
 def as_tensor(values: Any) -> Any:
@@ -21,14 +26,37 @@ def as_tensor(values: Any) -> Any:
     return values.float() if values.dtype == torch.float64 else values
 
 
+def as_output(values: Any) -> Any:
+    """The same for what a module gives, which also has no half precision."""
+    values = as_tensor(values)
+    return values.float() if values.dtype in _HALVES else values
+
+
+def checked_logits(module: Any, outputs: Mapping[str, Any]) -> Any:
+    """The logits as an array, before an argmax hides a NaN. Without any, the weights must do."""
+    logits = outputs.get(Columns.ACTION_DIST_INPUTS)
+    if isinstance(logits, torch.Tensor):
+        if logits.requires_grad or logits.dtype in _HALVES:
+            logits = logits.detach().double()
+        array = logits.numpy()
+        require_numbers(array)
+        return array
+    if isinstance(module, torch.nn.Module) and module not in _sound_modules:
+        if any(weight.isnan().any() for weight in module.parameters()):
+            raise CheckpointError(NAN_OUTPUT)
+        _sound_modules.add(module)
+    return None
+
+
 def choice_dtype(leaf: Any) -> Any:
     """The dtype of a discrete space that would not contain torch's int64."""
     is_narrow = not isinstance(leaf, spaces.Box) and leaf.dtype != np.int64
     return torch_dtype(leaf.dtype) if is_narrow else None
 
 
-def choose(module: Any, outputs: Mapping[str, Any], explore: bool) -> Any:
+def choose(module: Any, outputs: Mapping[str, Any], explore: bool, refuses_nan: bool) -> Any:
     """GetActions: the module's own choice, or one from its distribution."""
+    array = checked_logits(module, outputs) if refuses_nan else None
     if Columns.ACTIONS in outputs:
         return outputs[Columns.ACTIONS]
     logits = outputs[Columns.ACTION_DIST_INPUTS]
@@ -37,7 +65,7 @@ def choose(module: Any, outputs: Mapping[str, Any], explore: bool) -> Any:
     distribution = module.get_inference_action_dist_cls()
     # Building these two takes as long as a small network, and only their mode is wanted.
     if distribution is TorchCategorical:
-        return logits.argmax(-1)
+        return logits.argmax(-1) if array is None else torch.from_numpy(array.argmax(-1))
     if distribution is TorchDiagGaussian:
         return logits[..., : logits.shape[-1] // 2]
     return distribution.from_logits(logits).to_deterministic().sample()

@@ -8,7 +8,13 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns
 
-from rl_tracking.policy._actions import Scale, as_tensor, choice_dtype, choose
+from rl_tracking.policy._actions import (
+    Scale,
+    as_output,
+    as_tensor,
+    choice_dtype,
+    choose,
+)
 from rl_tracking.policy._modules import inference_method
 from rl_tracking.policy._transforms import (
     FLOAT,
@@ -55,17 +61,17 @@ class Runner:
         self.signature = Signature(observation, reward, list(kept.values()), action)
         self._count, self._routes = len(observation.routes), action.routes
 
-    def run(self, inputs: Sequence[Any], explore: bool) -> list[Any]:
+    def run(self, inputs: Sequence[Any], explore: bool, refuses_nan: bool = True) -> list[Any]:
         """`step` for NumPy's arrays."""
         with torch.set_grad_enabled(False):  # A quarter of the time of `no_grad`
-            outputs = self.step([torch.from_numpy(each) for each in inputs], explore)
+            outputs = self.step([torch.from_numpy(each) for each in inputs], explore, refuses_nan)
             if self._kept:  # An env may change its action in place, and a state may share it.
                 outputs[: len(self._routes)] = [
                     each.clone() for each in outputs[: len(self._routes)]
                 ]
             return [(each.detach() if each.requires_grad else each).numpy() for each in outputs]
 
-    def step(self, inputs: list[Any], explore: bool) -> list[Any]:
+    def step(self, inputs: list[Any], explore: bool, refuses_nan: bool = False) -> list[Any]:
         parts, memory = inputs, {}
         if self._carried:
             parts = inputs[: self._count]
@@ -85,7 +91,7 @@ class Runner:
             outputs = self.module.forward_exploration(batch, t=self._env_steps)
         else:
             outputs = self.infer(batch)
-        actions = self._leaves_of(choose(self.module, outputs, explore))
+        actions = self._leaves_of(choose(self.module, outputs, explore, refuses_nan))
         if self._past:
             self._past.remember(actions[0], memory)
         if self._is_scaled:
@@ -105,7 +111,7 @@ class Runner:
         return actions + [memory[name] for name in self._kept]
 
     def _leaves_of(self, actions: Any) -> list[Any]:
-        found = [as_tensor(follow(actions, route) if route else actions) for route in self._routes]
+        found = [as_output(follow(actions, route) if route else actions) for route in self._routes]
         return [each.squeeze(1) for each in found] if self._recurrence else found
 
     def example(self, rows: int) -> list[Any]:
@@ -122,7 +128,7 @@ class _Recurrence:
 
     def __init__(self, module: Any) -> None:
         self._structure = tree.map_structure(
-            lambda each: as_tensor(each).detach(), module.get_initial_state()
+            lambda each: as_output(each).detach(), module.get_initial_state()
         )
         self._first = tree.flatten(self._structure)
         self._names = [f"module/{index}" for index in range(len(self._first))]
@@ -144,7 +150,7 @@ class _Recurrence:
 
     def remember(self, state: Any, memory: Memory) -> None:
         for name, each in zip(self._names, tree.flatten(state), strict=True):
-            memory[name] = as_tensor(each)
+            memory[name] = as_output(each)
 
 
 class CompiledPolicy(torch.nn.Module):

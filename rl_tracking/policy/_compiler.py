@@ -35,6 +35,7 @@ FLATTEN: type = getattr(
 _FILTER, _PAST = env_to_module.MeanStdFilter, env_to_module.PrevActionsPrevRewards
 _TRANSFORMS = (_FILTER, FLATTEN, _PAST, FrameStacking)
 _BY_AGENT = (env_to_module.AgentToModuleMapping, module_to_env.ModuleToAgentUnmapping)
+KNOWN_CONNECTORS = {*DEFAULT_CONNECTORS, *_TRANSFORMS, *_BY_AGENT}
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
@@ -62,6 +63,7 @@ class Compiler:
         self.remembers = module.is_stateful() or any(
             type(each) in (_PAST, FrameStacking) for each in self._transforms
         )
+        self.reads_rewards = any(type(c) is _PAST and c.n_prev_rewards for c in self._transforms)
         self._alike: dict[Any, Any] = {}
         self._runners: dict[tuple[str | None, Any], Runner] = {}
 
@@ -139,13 +141,12 @@ class Compiler:
             )
 
     def _runner(self, module: str | None, agent: Any, *, portable: bool) -> Runner:
-        reads_reward = any(type(c) is _PAST and c.n_prev_rewards for c in self._transforms)
         return Runner(
             self._module if module is None else self._module[module],
             self._spaces[agent],
             self._transforms_for(agent, portable=portable),
             self._connectors[-2],
-            _reward(portable) if reads_reward else None,
+            _reward(portable) if self.reads_rewards else None,
             self._env_steps,
         )
 
@@ -190,7 +191,8 @@ def _reward(portable: bool) -> Array:
 def check_state(runner: Runner) -> None:
     """Take one step, and see that the state comes back in the form that it went in."""
     signature = runner.signature
-    state = runner.run(runner.example(2), explore=False)[len(signature.action.routes) :]
+    outputs = runner.run(runner.example(2), explore=False, refuses_nan=False)
+    state = outputs[len(signature.action.routes) :]
     if (found := [Array(each.shape[1:], each.dtype) for each in state]) != signature.state:
         raise CheckpointError(
             f"the state of {type(runner.module).__name__} changes from {signature.state} to {found}"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import CheckpointError
-from rl_tracking.policy._layout import CONSTRUCTOR, MODULES
+from rl_tracking.policy._layout import ALGORITHM_STATE, CONSTRUCTOR, MODULES
 from rl_tracking.policy._pickles import read_spaces_only, read_tolerantly
 
 
@@ -27,7 +27,7 @@ def has_independent_modules(checkpoint: Path) -> bool:
 def read_iteration(checkpoint: Path) -> int | None:
     """How many iterations had been trained, if the checkpoint's files say so."""
     with suppress(CheckpointError, LookupError, TypeError):
-        return int(read_spaces_only(checkpoint / "algorithm_state.pkl")["training_iteration"])
+        return int(read_spaces_only(checkpoint / ALGORITHM_STATE)["training_iteration"])
     return None
 
 

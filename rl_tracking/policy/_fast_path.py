@@ -5,12 +5,11 @@ together. Here the same steps run on the whole batch, to the same result.
 """
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from rl_tracking.errors import ArgumentError
 from rl_tracking.policy._compiled import Runner
 from rl_tracking.policy._compiler import Compiler
 from rl_tracking.policy._history import History
@@ -45,10 +44,8 @@ class LatestTurn(History):
 
     def observe(self, step: Step) -> None:
         if self.remembers and step.reward:
-            if not isinstance(step.reward, Mapping):
-                raise ArgumentError(f"reward must be a dict by agent id; got {step.reward!r}.")
             for agent, reward in step.reward.items():
-                if agent in self.steps and reward is not None:
+                if agent in self.steps:
                     self.steps[agent].reward += reward
         self.due = []
         for agent, observation in step.acting.items():

@@ -1,13 +1,15 @@
 """One episode so far, kept as RLlib's connectors expect to find it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
+import numpy as np
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 
 from rl_tracking.policy._step import Step
+from rl_tracking.rllib import STEP_INFOS
 
 # Far more than any connector looks back: RLlib's own default is one step.
 _STEPS_KEPT = 1000
@@ -19,6 +21,8 @@ class History:
     whole = False
     remembers = True  # Whether it holds on to what it is given
     outputs: Mapping[str, Any] = {}
+    lacks: Set[str] = frozenset()  # What a caller of `predict` has left out at some step
+    pipelines: Any = None  # Its own, if their connectors keep a memory
 
     def __init__(
         self,
@@ -47,7 +51,7 @@ class History:
         self.episode.add_env_step(
             step.observation,
             self._action,
-            0.0 if step.reward is None else step.reward,
+            np.float64(step.reward or 0),  # As from a runner's vector env
             step.info,
             terminated=bool(step.terminated),
             truncated=bool(step.truncated),
@@ -82,6 +86,8 @@ class MultiAgentHistory(History):
         self.episode.add_env_reset(observations=observation, infos=info)
 
     def observe(self, step: Step) -> None:
+        if self.whole:
+            self.episode.custom_data.setdefault(STEP_INFOS, []).append(step.info)
         outputs: dict[Any, dict[str, Any]] = defaultdict(dict)
         for name, by_agent in self.outputs.items():
             for agent, value in by_agent.items():

@@ -1,7 +1,7 @@
 """The acting half of RLlib's env runner: episodes in, actions out."""
 
 from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -11,15 +11,17 @@ from ray.rllib.connectors import env_to_module
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.spaces.space_utils import unbatch
 
+from rl_tracking.errors import CheckpointError
 from rl_tracking.packing import Code, CodeCarrier, using
+from rl_tracking.policy._actions import checked_logits
 from rl_tracking.policy._compiled import Runner
 from rl_tracking.policy._compiler import DEFAULT_CONNECTORS, FLATTEN, Compiler
 from rl_tracking.policy._fast_path import LatestStep, LatestTurn, act_alone, act_in_turns
 from rl_tracking.policy._history import History, MultiAgentHistory
-from rl_tracking.policy._layout import pipeline_parent
-from rl_tracking.policy._modules import inference_method, load_module
+from rl_tracking.policy._layout import ALGORITHM_STATE, pipeline_parent
+from rl_tracking.policy._modules import inference_method, load_module, weights_id
 from rl_tracking.policy._parts import SplitHistory, act_in_parts
-from rl_tracking.policy._pickles import read_state
+from rl_tracking.policy._pickles import read_spaces_only, read_state
 from rl_tracking.policy._pipelines import (
     first_mapping,
     load_pipelines,
@@ -30,6 +32,7 @@ from rl_tracking.policy._seating import Lineup
 from rl_tracking.runtime import Predictor
 
 _END_OF_ANY_SCHEDULE = 2**62
+_STEPS = "num_env_steps_sampled_lifetime"
 # RLlib's connectors that look at nothing but the latest step.
 _FORGETFUL = {*DEFAULT_CONNECTORS, env_to_module.MeanStdFilter, FLATTEN}
 
@@ -54,20 +57,22 @@ class Inference:
             self.pipelines: tuple[Any, Any] = like.pipelines
         else:
             self.pipelines = load_pipelines(checkpoint)
-        self._env_to_module, self._module_to_env = self.pipelines
+        to_module, to_env = self.pipelines
         self._env_steps = _env_steps(checkpoint)
-        self.multi_agent = first_mapping(self._env_to_module) is not None
+        self.multi_agent = first_mapping(to_module) is not None
         self.module = load_module(checkpoint, self.multi_agent, only)
-        self._infer = inference_method(self.module)
-        self.observation_space = self._env_to_module.input_observation_space
-        self.action_space = self._env_to_module.input_action_space
-        connectors = [*self._env_to_module.connectors, *self._module_to_env.connectors]
+        self.infer = inference_method(self.module)
+        self.observation_space = to_module.input_observation_space
+        self.action_space = to_module.input_action_space
+        connectors = [*to_module.connectors, *to_env.connectors]
         self.may_look_back = any(type(connector) not in _FORGETFUL for connector in connectors)
         # A multi-agent episode remembers which module each agent was given.
         self.remembers = bool(self.multi_agent or self.module.is_stateful() or self.may_look_back)
+        # Before the module runs, as it may then take another precision
+        self.weights_id = weights_id(self.module) if self.remembers else 0
         spaces = {None: (self.observation_space, self.action_space)}
         if self.multi_agent:
-            self.seating = load_seating(checkpoint, self._env_to_module, self.module)
+            self.seating = load_seating(checkpoint, to_module, self.module)
             spaces = dict(self.seating.spaces)
         self.compiler: Compiler = Compiler(self.module, connectors, spaces, self._env_steps)
         self.is_fast: bool = self.compiler.serves_all()
@@ -76,7 +81,7 @@ class Inference:
             self.seating.needs_aliases = not (self.is_fast and self.compiler.is_plain)
         elif self.is_fast:
             self._runner: Runner = self.compiler.runner()
-            self.predictor = Predictor(self._runner.signature, self._runner.run)
+            self.predictor = Predictor(self._runner.signature, self._runner.run, self.weights_id)
 
     def through_connectors(self) -> "Inference":
         """The same policy on the slow path, where RLlib's own connectors do the work."""
@@ -143,14 +148,16 @@ class Inference:
             "explore": explore,
             "shared_data": {},
         }
+        to_module, to_env = self.pipelines
         with torch.no_grad():
-            outputs = self._env_to_module(batch={}, **context)
+            outputs = to_module(batch={}, **context)
             if outputs:  # Empty when it is no agent's turn.
                 outputs = self._forward(outputs, explore)
-                if not explore:
-                    for one_module in outputs.values() if self.multi_agent else [outputs]:
-                        _set_greedy_logp(one_module)
-                outputs = self._module_to_env(batch=outputs, **context)
+                for name, own in outputs.items() if self.multi_agent else [(None, outputs)]:
+                    checked_logits(self.module if name is None else self.module.get(name), own)
+                    if not explore:
+                        _set_greedy_logp(own)
+                outputs = to_env(batch=outputs, **context)
         chosen = outputs.pop(Columns.ACTIONS, [{} for _ in histories])
         for_env = outputs.pop(Columns.ACTIONS_FOR_ENV, chosen)
         if not self.multi_agent:
@@ -162,7 +169,7 @@ class Inference:
     def _forward(self, batch: Any, explore: bool) -> Any:
         if explore:
             return self.module.forward_exploration(batch, t=self._env_steps)
-        return self._infer(batch)
+        return self.infer(batch)
 
 
 def _set_greedy_logp(outputs: dict[str, Any]) -> None:
@@ -175,7 +182,9 @@ def _set_greedy_logp(outputs: dict[str, Any]) -> None:
 def _env_steps(checkpoint: Path) -> int:
     """How far training had come, which sets the epsilon of DQN's exploration."""
     runner = checkpoint / "env_runner"
-    if pipeline_parent(checkpoint) != runner:
-        return _END_OF_ANY_SCHEDULE
-    state = read_state(runner, "state")
-    return int(state.get("num_env_steps_sampled_lifetime", _END_OF_ANY_SCHEDULE))
+    if pipeline_parent(checkpoint) == runner:
+        return int(read_state(runner, "state").get(_STEPS, _END_OF_ANY_SCHEDULE))
+    with suppress(CheckpointError, LookupError, TypeError):  # An offline algorithm took no steps.
+        metrics = read_spaces_only(checkpoint / ALGORITHM_STATE)["metrics_logger"]["stats"]
+        return int(metrics[f"env_runners--{_STEPS}"]["lifetime_sum"])
+    return _END_OF_ANY_SCHEDULE

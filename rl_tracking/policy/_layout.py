@@ -10,6 +10,7 @@ Kind = Literal["new-stack", "old-stack", "other"]
 
 MARKER = "rllib_checkpoint.json"
 CONSTRUCTOR = "class_and_ctor_args.pkl"
+ALGORITHM_STATE = "algorithm_state.pkl"
 MODULES = "learner_group/learner/rl_module"
 ENV_TO_MODULE = "env_to_module_connector"
 MODULE_TO_ENV = "module_to_env_connector"
@@ -55,7 +56,7 @@ def pipeline_parent(checkpoint: Path) -> Path | None:
 
 def needed_to_act(name: str) -> bool:
     """Whether loading a policy may read the file at this path within a checkpoint."""
-    if name in (MARKER, CONSTRUCTOR) or name.startswith("env_runner/state."):
+    if name in (MARKER, CONSTRUCTOR, ALGORITHM_STATE) or name.startswith("env_runner/state."):
         return True
     *folders, file = name.split("/")
     if ENV_TO_MODULE in folders or MODULE_TO_ENV in folders:

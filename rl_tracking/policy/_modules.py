@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import torch
 from ray.rllib.core import DEFAULT_MODULE_ID
@@ -14,6 +16,9 @@ from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._layout import CONSTRUCTOR, MODULE_STATE, MODULES
 from rl_tracking.policy._pickles import read, read_state
 from rl_tracking.rllib import bare_inference_of
+
+_nn = torch.nn
+_LAYERS_OF_ONE_DTYPE = _nn.Linear, _nn.Conv1d, _nn.Conv2d, _nn.Conv3d, _nn.RNNBase, _nn.RNNCellBase
 
 
 def load_module(checkpoint: Path, multi_agent: bool, only: Collection[str] | None = None) -> Any:
@@ -36,6 +41,18 @@ def load_module(checkpoint: Path, multi_agent: bool, only: Collection[str] | Non
     for module_id in specs:
         _restore(modules[module_id], root / module_id)
     return modules
+
+
+def weights_id(module: Any) -> int:
+    """Marks a state as this module's. It is a checksum of a sample from each of the weights."""
+    if hasattr(module, "items"):
+        return sum(weights_id(each) for _, each in module.items()) % 2**32
+    number = 0
+    for weight in getattr(module, "state_dict", dict)().values():
+        with suppress(AttributeError, RuntimeError, TypeError, ValueError):  # Sparse, or no tensor
+            sample = weight.flatten()[:: weight.numel() // 1000 + 1]
+            number = crc32(sample.double().numpy().tobytes(), number)
+    return number
 
 
 def inference_method(module: Any) -> Any:
@@ -85,3 +102,22 @@ def _restore(module: Any, folder: Path) -> None:
             f"The weights in {folder} do not fit {type(module).__name__}; "
             f"has the class changed since training? {error}"
         ) from error
+    for layer in module.modules() if isinstance(module, torch.nn.Module) else ():
+        if isinstance(layer, _LAYERS_OF_ONE_DTYPE):
+            _TakePrecision(layer)
+
+
+class _TakePrecision:
+    """Gives a layer the precision of its first input.
+
+    A checkpoint does not say that a callback had called `half()`: its weights are always float32.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        self._hook = layer.register_forward_pre_hook(self)
+
+    def __call__(self, layer: Any, inputs: tuple[Any, ...]) -> None:
+        is_float = inputs and torch.is_tensor(inputs[0]) and inputs[0].is_floating_point()
+        if is_float and not torch.is_autocast_enabled("cpu"):
+            layer.to(inputs[0].dtype)
+        self._hook.remove()

@@ -5,9 +5,12 @@ RLlib's own loader hides a missing class behind a "version mismatch" and builds 
 
 import io
 import pickle
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from rl_tracking._text import error_text
 from rl_tracking.errors import CheckpointError
@@ -91,9 +94,44 @@ class _Tolerant(_Complete):
             return _stand_in(module, name)
 
 
+class _Array(np.ndarray):
+    def __setstate__(self, state: Any) -> None:
+        if _holds_numbers(state[2]):
+            super().__setstate__(state)
+
+
+def _holds_numbers(dtype: Any) -> bool:
+    """An array of objects could be given any bytes as its pointers."""
+    return isinstance(dtype, np.dtype) and dtype.kind in "biufcSUMm"
+
+
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any, *axes: Any) -> Any:
+    if not _holds_numbers(dtype):
+        return Absent()
+    flat = np.frombuffer(data, dtype)
+    return (
+        flat.reshape(shape).transpose(*axes) if order == "K" else flat.reshape(shape, order=order)
+    )
+
+
+_ARRAY_MAKERS: dict[str, Any] = {
+    "_reconstruct": lambda *_: _Array(0),
+    "_frombuffer": _from_buffer,
+    "scalar": lambda dtype, data: np.frombuffer(data, dtype)[0] if _holds_numbers(dtype) else None,
+}
+_HARMLESS = re.compile(
+    r"collections\.(?:OrderedDict|defaultdict|deque)|gymnasium\.spaces\.[a-z_]+\.[A-Z]\w+"
+    r"|numpy\.(?:dtype|bool_?|(?:u?int|float)\d+)"
+    r"|numpy\.random\.(?:_pickle\.__(?:bit_)?generator_ctor|_pcg64\.PCG64"
+    r"|bit_generator\.(?:__pyx_unpickle_)?SeedSequence)"
+)
+
+
 class _SpacesOnly(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if module.startswith(("gymnasium.spaces.", "numpy.")) or module in ("numpy", "collections"):
+        if module.startswith("numpy.") and name in _ARRAY_MAKERS:
+            return _ARRAY_MAKERS[name]
+        if "." not in name and _HARMLESS.fullmatch(f"{module}.{name}"):
             return super().find_class(module, name)
         if name == "_make_skeleton_class":  # A script's own class, which may have instances here.
             return lambda _, name, *rest: _stand_in(_BY_VALUE, name)
@@ -130,8 +168,24 @@ def read_tolerantly(path: Path) -> Any:
 
 
 def read_spaces_only(path: Path) -> Any:
-    """Containers, arrays and Gymnasium spaces; the rest is `Absent`, so nothing heavy loads."""
+    """Containers, arrays and Gymnasium spaces. The rest is `Absent`, so no code of its runs."""
     return _read(path, _SpacesOnly)
+
+
+def read_arrays(path: Path) -> Any:
+    """As `read_spaces_only`, in either of RLlib's encodings. Its msgpack reader would unpickle."""
+    if path.suffix != ".msgpack":
+        return read_spaces_only(path)
+    from msgpack.fallback import unpackb
+
+    def as_array(item: dict[Any, Any]) -> Any:
+        is_array = item.get(b"nd") and item.get(b"kind") == b""
+        return np.frombuffer(item[b"data"], item[b"type"]) if is_array else item
+
+    try:
+        return unpackb(path.read_bytes(), object_hook=as_array, strict_map_key=False)
+    except Exception as error:
+        raise CheckpointError(f"{path} cannot be read: {error}") from error
 
 
 def read_state(folder: Path, stem: str) -> Any:

@@ -10,7 +10,6 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._config import read_config, read_settings
 from rl_tracking.policy._layout import (
@@ -25,8 +24,6 @@ from rl_tracking.policy._pickles import absent_name, read, read_spaces_only, rea
 from rl_tracking.policy._seating import Seating
 from rl_tracking.results import evaluation_overrides, trained_modules
 from rl_tracking.rllib import freeze_filter
-
-_notices = Notices()
 
 
 def load_pipelines(checkpoint: Path) -> tuple[Any, Any]:
@@ -119,7 +116,12 @@ def _on_cpu(options: dict[str, Any]) -> dict[str, Any]:
 
 def _freeze(connector: Any) -> None:
     if isinstance(connector, MeanStdFilter) and not freeze_filter(connector):
-        _notices.warn("this release of Ray does not let MeanStdFilter be frozen; it keeps adapting")
+        raise CheckpointError(
+            "This release of Ray does not let MeanStdFilter be frozen, so its actions would drift. "
+            "Install the release in the model's requirements.txt."
+        )
+    for inner in getattr(connector, "connectors", ()):  # A pipeline within the pipeline
+        _freeze(inner)
 
 
 def _from_config(config: Any, name: str, spaces: Any) -> Any:

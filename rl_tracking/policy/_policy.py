@@ -2,20 +2,33 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from rl_tracking._text import error_text
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.policy._layout import require_new_stack, written_by
-from rl_tracking.policy._seating import ModuleChoice, check_module
+from rl_tracking.policy._seating import Lineup, ModuleChoice, check_module
 from rl_tracking.policy._step import Step
-from rl_tracking.runtime import EMPTY_BATCH, conform, per_row, split, stack, wrong_state
+from rl_tracking.runtime import (
+    EMPTY_BATCH,
+    checked,
+    per_row,
+    require_numbers,
+    rewards_per_row,
+    split,
+    stack,
+    wrong_state,
+)
 
 if TYPE_CHECKING:
     from rl_tracking.packing import Code
     from rl_tracking.policy._history import History
     from rl_tracking.policy._inference import Inference
+    from rl_tracking.policy._memory import Needs
 
 
 @dataclass(repr=False)
@@ -23,6 +36,7 @@ class _State:
     """What `predict` carries from one call to the next."""
 
     histories: list["History"]
+    weights_id: int
 
     def __repr__(self) -> str:
         return f"<policy state of {len(self.histories)} episode(s)>"
@@ -37,7 +51,9 @@ class Policy:
     def __init__(self, inference: "Inference", module: ModuleChoice = None) -> None:
         self._inference = inference
         check_module(module, inference.multi_agent)
-        self._lineup = inference.seating.for_acting(module) if inference.multi_agent else None
+        self._lineup: Lineup | None = None
+        if inference.multi_agent:
+            self._lineup = inference.seating.for_acting(module)
 
     @property
     def observation_space(self) -> Any:
@@ -58,6 +74,12 @@ class Policy:
     def module(self) -> Any:
         """The RLModule. Called directly, it skips filters, action scaling and recurrent state."""
         return self._inference.module
+
+    @cached_property
+    def _needs(self) -> "Needs":
+        from rl_tracking.policy._memory import Needs
+
+        return Needs(self._inference, self._lineup)
 
     def with_module(self, module: ModuleChoice) -> "Policy":
         """A policy with the same weights, in which `module` plays. See `load_model`."""
@@ -88,6 +110,10 @@ class Policy:
         Returns:
             The action, ready for `env.step`, and the state for the next call. The state is None
             for a policy that remembers nothing.
+
+        Raises:
+            ArgumentError: For a value that its space cannot hold, such as NaN, and for a step
+                without the state, reward or info that the policy uses.
         """
         if predictor := self._inference.predictor:
             with self._inference.own_code():
@@ -97,23 +123,32 @@ class Policy:
         if not count:
             raise ArgumentError(EMPTY_BATCH)
         starts = per_row("episode_start", episode_start, count)
-        rewards = per_row("reward", reward, count)
+        rewards = rewards_per_row(reward, count, self.is_multi_agent)
         infos = per_row("info", info, count)
-        if state is None or not self._inference.remembers:
-            starts = [True] * count
+        inference = self._inference
+        if state is None or not inference.remembers:
+            state, starts = None, [each is None or each for each in starts]
         elif not isinstance(state, _State) or len(state.histories) != count:
             raise wrong_state(state, count)
+        elif state.weights_id != inference.weights_id:
+            state = None
+        lacks = [  # First, so that a refusal changes no state
+            self._needs.lacks(start, rewards[row], infos[row], has_past=bool(start or state))
+            for row, start in enumerate(starts)
+        ]
 
         histories = []
         for row, observation in enumerate(observations):
-            if starts[row]:
-                history = self._inference.begin(observation, infos[row], lineup=self._lineup)
+            if starts[row] or state is None:
+                history = inference.begin(observation, infos[row], lineup=self._lineup)
             else:
                 history = state.histories[row]
                 history.observe(Step(observation, rewards[row], None, None, infos[row]))
+            history.lacks |= lacks[row]
             histories.append(history)
-        actions = self._inference.act(histories, explore=not deterministic)
-        state = _State(histories) if self._inference.remembers else None
+        actions = self._needs.act(histories, explore=not deterministic)
+        require_no_nan(actions)
+        state = _State(histories, inference.weights_id) if inference.remembers else None
         return (self._stack(actions, obs) if batched else actions[0]), state
 
     def __repr__(self) -> str:
@@ -123,12 +158,14 @@ class Policy:
         if not self.is_multi_agent:
             return split(self.observation_space, obs)
         if isinstance(obs, list):
-            rows = [self._spaces_of(row).items() for row in obs]
             return [
-                {agent: conform(space, row[agent]) for agent, space in spaces}
-                for row, spaces in zip(obs, rows, strict=True)
+                checked(spaces_of(self.observation_space, each), each, "observation", row)
+                for row, each in enumerate(obs)
             ], True
-        columns = {agent: split(space, obs[agent]) for agent, space in self._spaces_of(obs).items()}
+        columns = {
+            agent: split(space, obs[agent], f"observation[{agent!r}]")
+            for agent, space in spaces_of(self.observation_space, obs).items()
+        }
         shapes = {(len(column), batched) for column, batched in columns.values()} or {(1, False)}
         if len(shapes) > 1:
             raise ArgumentError("The agents' observations have different batch sizes.")
@@ -136,15 +173,6 @@ class Policy:
         return [
             {agent: column[row] for agent, (column, _) in columns.items()} for row in range(count)
         ], batched
-
-    def _spaces_of(self, obs: Any) -> dict[Any, Any]:
-        known = self.observation_space.spaces
-        if not isinstance(obs, Mapping) or not obs.keys() <= known.keys():
-            got = list(obs) if isinstance(obs, Mapping) else type(obs).__name__
-            raise ArgumentError(
-                f"This policy takes a dict by agent id, out of {list(known)}; got {got}."
-            )
-        return {agent: known[agent] for agent in obs}
 
     def _stack(self, actions: list[Any], obs: Any) -> Any:
         if not self.is_multi_agent:
@@ -154,6 +182,24 @@ class Policy:
         return {
             agent: stack(self.action_space[agent], [row[agent] for row in actions]) for agent in obs
         }
+
+
+def spaces_of(by_agent: Any, obs: Any) -> dict[Any, Any]:
+    """The spaces of the agents that have an observation."""
+    known = by_agent.spaces
+    if not isinstance(obs, Mapping) or not obs.keys() <= known.keys():
+        got = list(obs) if isinstance(obs, Mapping) else type(obs).__name__
+        raise ArgumentError(
+            f"This policy takes a dict by agent id, out of {list(known)}; got {got}."
+        )
+    return {agent: known[agent] for agent in obs}
+
+
+def require_no_nan(actions: list[Any]) -> None:
+    import tree
+
+    for part in tree.flatten(actions):
+        require_numbers(np.asarray(part))
 
 
 def load_inference(

@@ -9,7 +9,7 @@ import numpy as np
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._layout import MODULE_STATE, MODULES
-from rl_tracking.policy._pickles import read_spaces_only, read_state
+from rl_tracking.policy._pickles import read_arrays, read_spaces_only
 
 
 def weights_not_finite(checkpoint: Path) -> str | None:
@@ -32,9 +32,7 @@ def require_finite_weights(checkpoint: Path) -> None:
 
 def _weights_in(checkpoint: Path) -> Iterator[tuple[str, Any]]:
     for file in sorted(checkpoint.glob(f"{MODULES}/*/{MODULE_STATE}.*")):
-        is_pickle = file.suffix == ".pkl"
-        state = read_spaces_only(file) if is_pickle else read_state(file.parent, MODULE_STATE)
-        yield file.parent.name, state
+        yield file.parent.name, read_arrays(file)
     for file in sorted(checkpoint.glob("policies/*/policy_state.pkl")):  # The old API stack
         yield file.parent.name, read_spaces_only(file)["weights"]
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking._text import markdown_text, number_text
-from rl_tracking.flavor import TRAINED_TAG
+from rl_tracking.flavor import TRAINED_TAG, WITHHELD_TAG
 from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.rllib import WARM_START
@@ -147,6 +147,12 @@ def _facts(tags: Mapping[str, str]) -> dict[str, str]:
     ]
     if origin:
         facts["From"] = ", ".join(origin)
+    if variables := tags.get(WITHHELD_TAG):
+        named = re.sub(r"\w*[A-Z_]\w*", r"`\g<0>`", re.sub(r"[^\w, ]", "", variables))
+        facts["Secrets"] = (
+            "left out, and not needed to act. To evaluate it or train on, pass them in "
+            f"`env_config`, or set the environment variable {named}"
+        )
     if evidence.is_provisional:
         facts["Provisional"] = "ranked by its score from training, which is partly luck"
     return facts | _measurements(tags, evidence)

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +24,7 @@ from rl_tracking.registry._versions import (
     read_versions,
 )
 from rl_tracking.store import connect, error_code, find_logged_model, logged_paths
+from rl_tracking.withholding import variables_below
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -169,16 +170,21 @@ def _best(client: "MlflowClient", name: str, stage: str | None) -> Version:
 def load_checkpoint(
     uri: "str | os.PathLike[str] | Checkpoint",
     *,
+    env_config: Mapping[str, Any] | None = None,
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
 ) -> "Checkpoint":
     """Any trainable's checkpoint, to read or to resume from.
 
     A download lasts until the process ends; `checkpoint.to_directory(path)` keeps a copy.
+    Secrets that a version lacks come from `env_config`, or else from environment variables.
     """
     from ray.tune import Checkpoint
 
     folder = tempfile.mkdtemp(prefix="rl-tracking-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     found = fetch(uri, Path(folder), tracking_uri, registry_uri)
-    return Checkpoint.from_directory(flavor.checkpoint_in(found))
+    checkpoint = flavor.checkpoint_in(flavor.with_secrets(found, Path(folder), env_config)[0])
+    if (withheld := flavor.Withheld.of(checkpoint)).places:
+        withheld.require(variables_below(checkpoint))
+    return Checkpoint.from_directory(checkpoint)

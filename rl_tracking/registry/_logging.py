@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
+from rl_tracking._secrets import MASK, is_secret, masked
+from rl_tracking._validation import checked_secret_keys
 from rl_tracking.errors import ArgumentError
 from rl_tracking.policy import require_finite_weights
 from rl_tracking.registry._descriptions import describe_or_warn
@@ -16,6 +18,7 @@ from rl_tracking.registry._names import check_model_name
 from rl_tracking.registry._registering import MOST_MODEL_PARAMS, ModelUpload, register_version
 from rl_tracking.results import safe_part
 from rl_tracking.store import active_run, connect, end_run, experiment_for_a_new_run, why_no_model
+from rl_tracking.withholding import secrets_below
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint
@@ -28,6 +31,12 @@ class LoggedModel:
     model_uri: str
     run_id: str
     registered_model_version: int | None
+
+
+def _without_secrets(tags: Mapping[str, Any], checkpoint: Path, keys: Any) -> dict[str, str]:
+    keys = checked_secret_keys(keys)
+    known = secrets_below(checkpoint, keys) if tags else ()
+    return {t: MASK if is_secret(t, v, keys) else masked(str(v), known) for t, v in tags.items()}
 
 
 def log_model(
@@ -51,8 +60,10 @@ def log_model(
         raise ArgumentError(f"name={name!r} is no folder inside a run. Use one such as 'model'.")
     if registered_model_name is not None:
         check_model_name(registered_model_name)
-    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        flavor.save_model(checkpoint, folder, **save_options)
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
+        source = flavor.local_folder(checkpoint, Path(scratch, "source"))
+        folder = f"{scratch}/model"
+        flavor.save_model(source, folder, **save_options)
         if registered_model_name is not None:
             require_finite_weights(Path(folder, flavor.CHECKPOINT_FOLDER))
         description = flavor.describe_checkpoint(Path(folder, flavor.CHECKPOINT_FOLDER))
@@ -71,7 +82,9 @@ def log_model(
             client.log_artifacts(run_id, folder, name)
             number = None
         else:
-            texts = flavor.tags_of(description) | {t: str(v) for t, v in (tags or {}).items()}
+            texts = flavor.tags_of(description)
+            texts |= _without_secrets(tags or {}, source, save_options.get("secrets"))
+            texts |= flavor.Withheld.of(Path(folder, flavor.CHECKPOINT_FOLDER)).tags
             place = run.info.experiment_id, run_id, run.info.artifact_uri, name
             params = dict(islice(client.get_run(run_id).data.params.items(), MOST_MODEL_PARAMS))
             upload = ModelUpload(Path(folder), description["kind"], *place, params, True)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum
 from itertools import islice
 from types import FunctionType
@@ -14,7 +14,17 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._secrets import MASK, is_secret, masked, secrets_in
+from rl_tracking._secrets import (
+    MASK,
+    environment_secrets,
+    find,
+    is_among,
+    is_secret,
+    name_before,
+    occurrences,
+    rank_of,
+    replaced,
+)
 from rl_tracking._text import digest, storable
 from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
 from rl_tracking.results._names import key_text, safe_key, without_addresses
@@ -81,16 +91,61 @@ class PlainConfig:
 
     Objects become text for people to read. With `in_full` they become all that they hold, so that
     different ones give different data. A `searched` value is less readily taken for a secret.
+    `keys` are more names that hold one, and the `known` secrets are masked wherever they stand.
     """
 
     def __init__(
-        self, config: Mapping[Any, Any], searched: Iterable[str] = (), *, in_full: bool = False
+        self,
+        config: Mapping[Any, Any],
+        searched: Iterable[str] = (),
+        *,
+        in_full: bool = False,
+        keys: Collection[str] = (),
+        known: Iterable[str] = (),
     ) -> None:
         self._searched = {path.rpartition("/")[2] for path in searched}
-        self._in_full = in_full
+        self._in_full, self._keys = in_full, keys
         self.secrets: set[str] = set()
+        self.secret_keys: set[str] = set()  # Those that are masked as a whole
         self._budget = 5 * MAX_KEYS
-        self.data: dict[str, Any] = self._plain(config, ())
+        data = self._without_named_secrets(self._plain(config, ()), "", is_a_choice=False)
+        self._known = {*self.secrets, *known, *environment_secrets(keys)}
+        self.data: dict[str, Any] = self._without_repeats(data) if self._known else data
+
+    def _without_named_secrets(self, value: Any, name: str, *, is_a_choice: bool) -> Any:
+        is_a_choice |= name in self._searched or name.endswith("model_config")
+        if rank_of(name) or is_among(name, self._keys):
+            inside = list(_values_in(value))
+            tested = inside if value in inside else (v for v in inside if isinstance(v, str))
+            if any(is_secret(name, v, self._keys, may_be_a_choice=is_a_choice) for v in tested):
+                texts = (str(v) for v in inside if isinstance(v, str) or v is value)
+                self.secrets.update(re.sub(r"^b'(.*)'$", r"\1", text) for text in texts)
+                self.secret_keys.add(name)
+                return MASK
+        masked = functools.partial(self._without_named_secrets, is_a_choice=is_a_choice)
+        if isinstance(value, dict):  # A variable may stand as {"name": "API_KEY", "value": ...}.
+            names = {"value": name_before(value.get("name"), value.get("value"), is_pair=True)}
+            return {self._text(k): masked(item, names.get(k) or k) for k, item in value.items()}
+        if isinstance(value, list):
+            pairs = zip([None, *value], value, strict=False)
+            return [masked(b, name_before(a, b, is_pair=len(value) == 2)) for a, b in pairs]
+        return self._text(value) if isinstance(value, str) else value
+
+    def _text(self, text: str) -> str:
+        found = list(find(text, keys=self._keys)) if len(text) > 8 else []
+        self.secrets.update(each.secret for each in found)
+        return replaced(text, found, lambda _: MASK)
+
+    def _without_repeats(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._without_repeats(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._without_repeats(item) for item in value]
+        if not isinstance(value, str):
+            return value
+        found = list(occurrences(value, self._known))
+        self.secrets.update(each.secret for each in found)
+        return replaced(value, found, lambda _: MASK)
 
     def _plain(self, value: Any, ancestors: tuple[int, ...]) -> Any:
         try:
@@ -104,7 +159,12 @@ class PlainConfig:
             value = value.item()
         if value is None or (isinstance(value, int | float) and not isinstance(value, Enum)):
             return value
-        if id(value) in ancestors or len(ancestors) > MAX_DEPTH or self._budget < 0:
+        # Two tasks may differ behind a large table, or only at its end.
+        is_table = isinstance(value, list | tuple) and (len(value) > MAX_KEYS or self._budget < 0)
+        if self._in_full and is_table:
+            return digest(storable(object_text(value)), 24)
+        is_spent = self._budget < (-5 * MAX_KEYS if self._in_full else 0)
+        if id(value) in ancestors or len(ancestors) > MAX_DEPTH or is_spent:
             return _LEFT_OUT
         inside = (*ancestors, id(value))
         value = _contents(value) if self._in_full else value
@@ -112,6 +172,8 @@ class PlainConfig:
             value = value.to_dict()  # As `evaluation_config` may be.
         elif dataclasses.is_dataclass(value) and not isinstance(value, type):
             value = _changed_fields(value)
+        elif isinstance(value, tuple) and "sure" in map(rank_of, getattr(value, "_fields", ())):
+            value = value._asdict()  # type: ignore[attr-defined]
         if isinstance(value, Mapping):
             plain: dict[str, Any] = {}
             for key, item in islice(value.items(), MAX_KEYS):
@@ -119,18 +181,20 @@ class PlainConfig:
                 if name in plain:
                     name = f"{name} ({type(key).__name__})"
                 plain[name] = self._plain(item, inside)
-                if is_secret(name, item, is_searched=name in self._searched):
-                    found = (leaf for _, leaf in leaves({name: plain[name]}))
-                    self.secrets.update(leaf for leaf in found if isinstance(leaf, str))
-                    plain[name] = MASK
             return plain
         if isinstance(value, set | frozenset):
             value = sorted(value, key=object_text)
         if isinstance(value, list | tuple):
             return [self._plain(item, inside) for item in value[:MAX_KEYS]]
-        text = storable(value if type(value) is str else object_text(value))
-        self.secrets.update(secrets_in(text))
-        return masked(text)
+        return storable(value if type(value) is str else object_text(value))
+
+
+def _values_in(data: Any) -> Iterator[Any]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _values_in(item)
+    else:
+        yield data
 
 
 def leaves(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -56,12 +56,14 @@ def evaluated(result: Result) -> bool:
     """Whether this iteration ran an evaluation.
 
     Between evaluations RLlib repeats the last one, then fills it with NaN. Only a fresh one
-    reports its workers' health. Other trainables report what they measure.
+    reports its workers' health, or has our episode metrics, as `algo.evaluate()` returns them.
+    Other trainables report what they measure.
     """
     evaluation = result.get("evaluation")
     if not isinstance(evaluation, Mapping):
         return lookup(result, "evaluation/num_healthy_workers") is not None
-    return "num_healthy_workers" in evaluation or not is_rllib_result(result)
+    has_ours = lookup(evaluation, "env_runners/episodes/count") is not None
+    return "num_healthy_workers" in evaluation or has_ours or not is_rllib_result(result)
 
 
 def evaluated_offline(result: Result) -> bool:

@@ -35,6 +35,9 @@ class ChoiceTally:
 
     def merge(self, other: "ChoiceTally") -> None:
         self.counts.update(other.counts)
+        ranges = self.values, other.values
+        self.values = range(min(each.start for each in ranges), max(each.stop for each in ranges))
+        self.with_shares = self.with_shares and other.with_shares
 
     def summary(self) -> dict[str, Any]:
         total = self.counts.total()
@@ -72,9 +75,17 @@ class RangeTally:
         self.squared_deviations += other.squared_deviations + between
         self.mean += gap * other.count / count
         self.count = count
-        self.bins += other.bins
-        if self.at_bounds is not None:
-            self.at_bounds += other.at_bounds or 0
+        span = min(self.span[0], other.span[0]), max(self.span[1], other.span[1])
+        self.bins, self.span = self.bins_over(span) + other.bins_over(span), span
+        if other.at_bounds is not None:
+            self.at_bounds = (self.at_bounds or 0) + other.at_bounds
+
+    def bins_over(self, span: tuple[float, float]) -> NDArray[np.int64]:
+        """The bins for a span as wide or wider. Each of its own goes where its middle falls."""
+        if span == self.span:
+            return self.bins
+        middles = np.linspace(*self.span, 2 * BINS + 1)[1::2]
+        return np.histogram(middles, BINS, span, weights=self.bins)[0]
 
     def summary(self) -> dict[str, Any]:
         summary = {"mean": self.mean, "std": math.sqrt(self.squared_deviations / self.count)}
@@ -132,6 +143,7 @@ class ActionLayout:
     """The columns of one action space."""
 
     def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
         self.problems: list[str] = []
         self._leaves: dict[tuple[Any, ...], list[_Column]] = {}
         columns_left, shares_left = MAX_COLUMNS, MAX_SHARES

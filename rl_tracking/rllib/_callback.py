@@ -1,6 +1,5 @@
 """The RLlib callback: it hands hooks to a recorder on each runner and a reporter beside them."""
 
-from collections.abc import Iterable
 from typing import Any, NoReturn
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
@@ -14,7 +13,12 @@ from rl_tracking.rllib._checks import (
     config_problems,
     fatal_problems,
 )
-from rl_tracking.rllib._options import EpisodeMetrics, MetricOptions, checked_metric_options
+from rl_tracking.rllib._options import (
+    EpisodeMetrics,
+    InfoKeys,
+    MetricOptions,
+    checked_metric_options,
+)
 from rl_tracking.rllib._ray_internals import callbacks_of
 from rl_tracking.rllib._recorder import Recorder, recorder_of
 from rl_tracking.rllib._reporter import Reporter, reporter_of
@@ -36,7 +40,7 @@ class RLlibMetricsCallback(RLlibCallback):
         self,
         *,
         episode_metrics: EpisodeMetrics | None = None,
-        info_keys: Iterable[str] = (),
+        info_keys: InfoKeys = (),
         actions: bool = True,
         video_every: int | None = None,
         metric: str | None = None,

@@ -50,8 +50,8 @@ def config_problems(config: Mapping[str, Any], *, metric: str | None) -> list[st
         ]
     if config.get(WARM_START) and not warm_start_of(config):
         problems.append(
-            "config.callbacks(on_algorithm_init=...) has replaced the callback of warm_start, so "
-            "training starts from scratch. Call warm_start last."
+            "This config was made from one with a warm start, and its on_algorithm_init was then "
+            "replaced, so training starts from scratch. Call warm_start on this one."
         )
     evaluates = config.get("evaluation_interval") or config.get("offline_evaluation_interval")
     if metric and metric.startswith("evaluation/") and not evaluates:

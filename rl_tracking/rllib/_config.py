@@ -7,6 +7,7 @@ from typing import Any
 from rl_tracking.results import evaluation_env
 
 WARM_START = "warm_start_from"  # A setting, a run's tag, and the mark of the callback that does it
+LATE_SCORE = "late_score"  # In a result's payload: a score of the previous iteration's weights
 
 
 def as_list(value: Any) -> list[Any]:

@@ -1,7 +1,6 @@
 """`instrument`: put the metrics callback in a config."""
 
 import logging
-from collections.abc import Iterable
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -10,9 +9,11 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import as_list
+from rl_tracking.rllib._keeping import keep_additions
 from rl_tracking.rllib._options import (
     OPTIONS_ATTRIBUTE,
     EpisodeMetrics,
+    InfoKeys,
     MetricOptions,
     checked_metric_options,
 )
@@ -26,20 +27,22 @@ def instrument(
     config: Config,
     *,
     episode_metrics: EpisodeMetrics | None = None,
-    info_keys: Iterable[str] = (),
+    info_keys: InfoKeys = (),
     actions: bool = True,
     video_every: int | None = None,
     metric: str | None = None,
 ) -> Config:
     """Add exact episode, agent, action and custom metrics to the results of `config`.
 
-    Like RLlib's own setters, it changes `config` and returns it. Callbacks that are already set
-    stay, so call it after `config.callbacks(...)`. A second call adds to the first.
+    Like RLlib's own setters, it changes `config` and returns it. Your own callbacks stay,
+    whether you set them before or after. A second call adds to the first.
 
     Args:
         config: An RLlib config on the new API stack.
         episode_metrics: Names, each with a function from a whole episode to a number.
-        info_keys: Keys of the env's `info`. An episode counts the last value of each.
+        info_keys: Keys of the env's `info`, each with "sum", "last", "mean", "max" or "min" over an
+            episode's steps. A bare key in a list counts its last value, and if it comes at several
+            steps, also its sum as `<key>_sum`.
         actions: Whether to report the distribution of actions.
         video_every: Record one episode of every Nth evaluation.
         metric: The result key behind `checkpoint_score` and `latest_score`, which also ranks the
@@ -57,6 +60,7 @@ def instrument(
             others.append(entry)
     ours = _callback_factory(dict(vars(options)))
     config.callbacks([ours, *others] if others else ours)
+    keep_additions(config)
     return config
 
 

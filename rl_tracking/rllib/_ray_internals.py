@@ -58,7 +58,28 @@ def actor_ids(algorithm: Any) -> list[str]:
 
 
 def free_resources_by_node() -> list[dict[str, float]]:
+    import ray
+
+    if ray.util.client.ray.is_connected():  # Only a process on the cluster can read this.
+        return list(ray.get(ray.remote(num_cpus=0)(free_resources_by_node).remote()))
     return list(import_module("ray._private.state").available_resources_per_node().values())
+
+
+def ended_jobs() -> list[str]:
+    """The ids of the cluster's jobs that have ended, the latest last."""
+    ended = [job for job in import_module("ray._private.state").jobs() if job["IsDead"]]
+    return [job["JobID"] for job in sorted(ended, key=lambda job: job["EndTime"])]
+
+
+def maker_of_group(group: str) -> str:
+    """The id of the actor that made a placement group, or "" if no actor did."""
+    import ray
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData
+
+    tables = ray._private.state.state._connect_and_get_accessor()
+    row = tables.get_placement_group_info(ray.PlacementGroupID.from_hex(group))
+    maker = ray.ActorID(PlacementGroupTableData.FromString(row).creator_actor_id)
+    return "" if maker.is_nil() else str(maker.hex())
 
 
 def bundled_nvml() -> Any:
@@ -77,10 +98,33 @@ def pipelines_of(runner: Any) -> list[Any]:
     return [runner._env_to_module, runner._module_to_env]
 
 
+def watch_infos(env: Any, note: Callable[[int, Any], None]) -> None:
+    """Have a Gymnasium vector env show each env's own info, with its row, as it batches them."""
+    from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+
+    vector = getattr(env, "unwrapped", None)
+    if isinstance(vector, SyncVectorEnv | AsyncVectorEnv):
+        add_info = vector._add_info
+
+        def add_and_note(batch: Any, info: Any, row: int) -> Any:
+            batch = add_info(batch, info, row)
+            note(row, info)  # Last, since the call above comes back here for each nested dict.
+            return batch
+
+        vars(vector)["_add_info"] = add_and_note
+
+
 def is_driver() -> bool:
     import ray
 
     return bool(ray._private.worker.global_worker.mode == ray.SCRIPT_MODE)
+
+
+def is_worker() -> bool:
+    """Whether Ray has started this process. A program under Ray Client is no driver, nor this."""
+    import ray
+
+    return bool(ray._private.worker.global_worker.mode == ray.WORKER_MODE)
 
 
 def freeze_filter(connector: Any) -> bool:
@@ -175,3 +219,14 @@ def ignoring_registrations(names: Collection[str]) -> Iterator[None]:
         yield
     finally:
         envs.register = register
+
+
+def stored_episode(buffer: Any, transition: Any, index: int) -> Any:
+    """The stored episode of one agent that a transition was sampled from."""
+    number = buffer.episode_id_to_index.get(transition.multi_agent_episode_id or transition.id_)
+    if number is None:  # The prioritized buffer for one agent gives its transitions new ids.
+        leaf = buffer._last_sampled_indices[index]
+        number = buffer._indices[buffer._tree_idx_to_sample_idx[leaf]][0]
+    episode = buffer.episodes[number - buffer._num_episodes_evicted]
+    is_multi_agent = transition.multi_agent_episode_id is not None
+    return episode.agent_episodes[transition.agent_id] if is_multi_agent else episode

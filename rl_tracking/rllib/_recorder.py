@@ -8,16 +8,16 @@ earn out of turn.
 import math
 import pickle
 from collections import OrderedDict, defaultdict
-from statistics import fmean
 from typing import Any
 
-import numpy as np
-
+from rl_tracking._text import listed
 from rl_tracking.rllib._actions import ActionLayout, Path
 from rl_tracking.rllib._camera import Camera
+from rl_tracking.rllib._infos import InfoTotals, as_number
 from rl_tracking.rllib._observations import ObservationsChangedError
 from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._outbox import Outbox
+from rl_tracking.rllib._ray_internals import watch_infos
 from rl_tracking.rllib._tally import Tally
 from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
 from rl_tracking.scores import two_sides
@@ -51,9 +51,9 @@ class Recorder:
         self._traces: dict[int, Trace] = {}
         self._latest: Any = None  # What the env returned last, from a reset or a step.
         self._tally = Tally()
-        self._layouts: dict[Path, ActionLayout] = {}
-        self._uncounted: dict[Path, list[Any]] = defaultdict(list)
-        self._unseen_keys = set(options.info_keys)
+        self._layouts: list[ActionLayout] = []  # Agents on one module may differ in their spaces.
+        self._uncounted: dict[tuple[Path, ActionLayout], list[Any]] = defaultdict(list)
+        self._unseen_keys = set(options.reductions)
         self._info_names: set[Any] = set()
         self._send_tallies_with_metrics(runner)
         setattr(runner, _ATTRIBUTE, self)
@@ -61,6 +61,10 @@ class Recorder:
     def listen_to(self, env: Any) -> None:
         self.forget_open_episodes()
         step, reset = env.step, env.reset
+        # A vector env casts each info value to the type of its first env's: after a 0, 0.7 is 0.
+        own_infos: dict[int, Any] = {}
+        if self._options.info_keys or self._options.episode_metrics:
+            watch_infos(env, own_infos.__setitem__)
 
         def recorded_reset(*args: Any, **kwargs: Any) -> Any:
             self._latest = reset(*args, **kwargs)
@@ -72,11 +76,16 @@ class Recorder:
             except Exception as error:
                 self._give_up_episodes(error)
                 sent = None
+            own_infos.clear()
             self._latest = stepped = step(actions)
             try:
+                seen = stepped
+                if own_infos:
+                    infos = [info | own_infos.get(row, {}) for row, info in enumerate(stepped[4])]
+                    seen = (*stepped[:4], infos)
                 # A row without a trace is between episodes: this step only resets it.
                 for trace in self._traces.values():
-                    trace.add(sent, stepped)
+                    trace.add(sent, seen)
                     if trace.length % LONG_EPISODE == 0:
                         self._queue_actions(trace, trace.first_chunk)
             except Exception as error:
@@ -116,7 +125,7 @@ class Recorder:
                 self._add_agents(trace, episode)
             self._queue_actions(trace, episode)
             if self._options.info_keys:
-                self._add_infos(trace)
+                self._add_infos(trace.infos)
             if self._options.episode_metrics:
                 try:
                     whole = trace.whole_episode(episode)
@@ -125,7 +134,7 @@ class Recorder:
                     raise
                 for name, function in self._options.episode_metrics.items():
                     with self.outbox.guard(f"The episode metric {name!r}"):
-                        self._add_custom(name, [function(whole)])
+                        self._add_custom(name, function(whole))
 
     def _add_agents(self, trace: Trace, episode: Any) -> None:
         agents = sorted({**trace.turns, **trace.returns}.keys() - {"__all__"}, key=str)
@@ -137,41 +146,48 @@ class Recorder:
         if sides := two_sides(trace.returns, modules):
             self._tally.games.append(sides)
 
-    def _add_infos(self, trace: Trace) -> None:
-        self._unseen_keys -= trace.last_infos.keys()
+    def _add_infos(self, infos: InfoTotals) -> None:
+        self._unseen_keys -= infos.names
         if self._unseen_keys:
-            self._info_names |= trace.info_names
-        for key, by_agent in trace.last_infos.items():
-            with self.outbox.guard(f"Reading the info key {key!r} as a number"):
-                self._add_custom(key, list(by_agent.values()))
+            self._info_names |= infos.names
+        for key, error in infos.errors.items():
+            self.outbox.add_failure(f"Reading the info key {key!r} as a number", error)
+        for name, (key, reduction) in self._options.info_metrics.items():
+            self._add_custom(name, infos.value(key, reduction))
+            self._tally.reports[key] = max(self._tally.reports[key], infos.most_reports(key))
 
-    def _add_custom(self, name: str, values: list[Any]) -> None:
-        numbers = [float(np.asarray(value).item()) for value in values if value is not None]
-        if numbers := [number for number in numbers if not math.isnan(number)]:
-            self._tally.custom[name].append(fmean(numbers))
+    def _add_custom(self, name: str, value: Any) -> None:
+        if not math.isnan(number := as_number(value)):
+            self._tally.custom[name].append(number)
 
     def _queue_actions(self, trace: Trace, episode: Any) -> None:
         for agent, actions in trace.actions.items():
             path = (str(episode.module_for(agent)),) if self._multi_agent else ()
-            if path not in self._layouts:
-                space = episode.action_space
-                self._layouts[path] = ActionLayout(space.get(agent) if path else space)
-                for problem in self._layouts[path].problems:
-                    self.outbox.add(problem)
-            self._uncounted[path] += actions
+            space = episode.action_space.get(agent) if path else episode.action_space
+            self._uncounted[path, self._layout_of(space)] += actions
         trace.actions.clear()
+
+    def _layout_of(self, space: Any) -> ActionLayout:
+        for layout in self._layouts:
+            if layout.space is space or layout.space == space:
+                return layout
+        layout = ActionLayout(space)
+        self._layouts.append(layout)
+        for problem in layout.problems:
+            self.outbox.add(problem)
+        return layout
 
     def _take_tally(self) -> Tally:
         uncounted, self._uncounted = self._uncounted, defaultdict(list)
-        for path, actions in uncounted.items():
+        for (path, layout), actions in uncounted.items():
             with self.outbox.guard("Counting actions"):
-                columns = self._layouts[path].tally(actions)
+                columns = layout.tally(actions)
                 self._tally.add_actions({path + name: tally for name, tally in columns.items()})
                 self._tally.action_counts[path] += len(actions)
         if self._tally.episodes and self._unseen_keys:
-            names = sorted(map(str, self._info_names))[:20]
+            names = listed(sorted(map(repr, self._info_names)), 20) or "nothing"
             for key in sorted(self._unseen_keys):
-                message = f"info_keys has {key!r}, but the env's infos so far hold only {names}."
+                message = f"info_keys has {key!r}, but the env's infos so far hold {names}."
                 self.outbox.add(message, f"info key {key}")
             self._unseen_keys.clear()
         tally, self._tally = self._tally, Tally()

@@ -1,7 +1,7 @@
 """Pools the runners' tallies inside the algorithm, and writes them into its results."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +18,7 @@ from rl_tracking.results import (
 )
 from rl_tracking.rllib._actions import Path
 from rl_tracking.rllib._camera import Frames
+from rl_tracking.rllib._config import LATE_SCORE
 from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._recorder import tally_in
@@ -67,6 +68,7 @@ class Reporter:
         self._agents: set[AgentKey] = set()
         self._games: deque[tuple[float, float]] = deque(maxlen=_GAMES_REMEMBERED)
         self._is_contest = False
+        self._reports: Counter[str] = Counter()  # As in a tally, for the whole run
         self._evaluations = 0
         self._video_name: str | None = None
         self._collect_tallies(algorithm.metrics)
@@ -147,13 +149,17 @@ class Reporter:
         config = self._algorithm.config
         metric = None if self.metric in OUR_SCORES else self.metric
         with self.outbox.guard("Reading the score"):
+            result[PAYLOAD].pop(LATE_SCORE, None)
             if score := read_score(
                 result, metric, bool(config.evaluation_interval), None, vars(config)
             ):
                 result[LATEST_SCORE] = score.value
                 # A parallel evaluation played the weights of the iteration before.
-                if not (score.source == "evaluation" and config.evaluation_parallel_to_training):
+                lags = score.source == "evaluation" and config.evaluation_parallel_to_training
+                if not lags:
                     result[CHECKPOINT_SCORE] = score.value
+                if lags or score.metric.startswith(f"{TRAINING}/"):
+                    result[PAYLOAD][LATE_SCORE] = score.value
 
     def _report(self, series: str, result: dict[str, Any]) -> Tally:
         tally, self._tallies[series] = self._tallies[series], Tally()
@@ -169,9 +175,29 @@ class Reporter:
         self._bound_agents(tally)
         # For good, since Tune aborts a sweep when a result lacks its metric.
         self._is_contest = self._is_contest or are_opposed(self._games)
-        for path, values in tally.metrics(self._options.custom_names, self._is_contest).items():
+        names = [*self._options.episode_metrics, *self._settle_infos(tally)]
+        for path, values in tally.metrics(names, self._is_contest).items():
             self._insert(section, path, values)
         return tally
+
+    def _settle_infos(self, tally: Tally) -> list[str]:
+        """Take out the sums that say nothing, and give the names of the info metrics to report."""
+        self._reports |= tally.reports
+        metrics = self._options.info_metrics
+        for name, (key, _) in metrics.items():
+            if not self._reports[key]:  # It may be misspelt, so its sum is not known to be 0.
+                tally.custom.pop(name, None)
+        for key, name in self._options.added_sums.items():
+            if self._reports[key] > 1:
+                self.outbox.add(
+                    f"The env reports {key!r} at several steps of an episode. custom_metrics/"
+                    f"{key}_mean is of each episode's last value, and custom_metrics/{name}_mean "
+                    f"of its sum. To keep one, pass info_keys={{{key!r}: 'sum'}} or 'last'."
+                )
+            elif f"custom_metrics/{name}_" not in (self.metric or ""):
+                del metrics[name]
+                tally.custom.pop(name, None)
+        return list(metrics)
 
     def _insert(self, section: Any, path: Path, values: dict[str, Any]) -> None:
         for key in path:

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,9 @@ from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import as_list
 from rl_tracking.rllib._instrument import Config, require_editable
+from rl_tracking.rllib._keeping import keep_additions
 from rl_tracking.rllib._ray_internals import PHANTOM_STEP_FLAG, learner_connector_of
+from rl_tracking.rllib._replay import REPLAYED_STEPS, replay_in_full, steps_in
 
 Shaper = Callable[[Any], ArrayLike]
 
@@ -35,8 +36,8 @@ def shape_rewards(config: Config, func: Shaper) -> Config:
     train batch, and returns one reward for each step. Stored episodes, replay buffers and reported
     returns keep the env's rewards.
 
-    It changes `config` and returns it. Call it after `config.learners(learner_connector=...)`;
-    that connector runs first. A second call replaces the first.
+    It changes `config` and returns it. A learner connector of your own runs first, whenever it is
+    set. A second call replaces the first.
     """
     require_editable(config, "shape_rewards")
     if not callable(func):
@@ -52,9 +53,11 @@ def shape_rewards(config: Config, func: Shaper) -> Config:
     before, is_shown = learner_connector_of(config)
     if not is_shown:
         Notices().warn("shape_rewards replaces any learner connector on this release of Ray.")
-    before = without_shaping(before)
-    moved = "learner_connector" in signature(config.learners).parameters  # It has not in Ray 2.52.
-    (config.learners if moved else config.training)(learner_connector=_ShapedPipeline(func, before))
+    config.learners(learner_connector=_ShapedPipeline(func, without_shaping(before)))
+    hooks = as_list(config.callbacks_on_algorithm_init)
+    if hasattr(config, "n_step") and replay_in_full not in hooks:
+        config.callbacks(on_algorithm_init=[*hooks, replay_in_full])
+    keep_additions(config)
     return config
 
 
@@ -65,8 +68,7 @@ def without_shaping(connector: Any) -> Any:
 
 def with_connectors(connector: Any, others: Any) -> Any:
     """`others` in place of a config's learner connector. Its reward shaping stays."""
-    is_shaped = isinstance(connector, _ShapedPipeline)
-    return replace(connector, users_connectors=others) if is_shaped else others
+    return connector.after(others) if isinstance(connector, _ShapedPipeline) else others
 
 
 @dataclass
@@ -79,6 +81,9 @@ class _ShapedPipeline:
     def __call__(self, *spaces: Any, **kwargs: Any) -> list[Any]:
         first = self.users_connectors(*spaces, **kwargs) if self.users_connectors else None
         return [*as_list(first), ShapeRewards(self.func)]
+
+    def after(self, users_connectors: Callable[..., Any] | None) -> "_ShapedPipeline":
+        return replace(self, users_connectors=users_connectors)
 
     def __repr__(self) -> str:
         return f"shape_rewards({getattr(self.func, '__name__', type(self.func).__name__)})"
@@ -121,17 +126,14 @@ class ShapeRewards(ConnectorV2):
         for index, episode in enumerate(parts):
             rewards = np.zeros(len(episode), np.float32)
             if steps := max(len(episode) - phantom, 0):
-                view = _private_copy(episode, phantom)
-                total = totals[episode.module_id if episode.agent_id is not None else None]
-                total.raw += float(np.sum(view.get_rewards()))
                 if (given := earlier.get(_batch_key(episode))) is not None:
-                    view.set_rewards(new_data=given[:steps].copy())
-                    earlier[_batch_key(episode)] = given[len(episode) :]
-                shaped = _checked(self._func(view), steps)
-                rewards[:steps] = shaped
-                total.shaped += float(shaped.sum())
-                total.steps += steps
-                total.episodes_begun += not self._replayed(episode) and episode.t_started == 0
+                    given, earlier[_batch_key(episode)] = given[:steps], given[len(episode) :]
+                total = totals[episode.module_id if episode.agent_id is not None else None]
+                if REPLAYED_STEPS in episode.custom_data:
+                    rewards[0] = self._shaped_sum(episode, given, total)
+                else:
+                    rewards[:steps] = self._shaped(_private_copy(episode, phantom), given, total)
+                    total.episodes_begun += not self._replayed(episode) and episode.t_started == 0
             # Columns are grouped by id. RLlib makes replayed ids distinct as it adds observations,
             # after us; with the old ids, rewards would land on other steps' rows.
             if Columns.OBS not in batch and "_" not in episode.id_:
@@ -142,14 +144,38 @@ class ShapeRewards(ConnectorV2):
             _log(totals, metrics)
         return batch
 
-    def _replayed(self, episode: Any) -> bool:
-        n_step = episode.extra_model_outputs.get("n_step")
-        if n_step is not None and n_step[0] > 1:
-            self._notices.warn(
-                "With n_step above 1, shape_rewards sees n steps as one, with their discounted sum "
-                "as its reward. To shape each step, set config.training(n_step=1)."
+    def _shaped(self, view: Any, given: Any, total: _Totals) -> NDArray[np.float64]:
+        """`func`'s rewards for a private copy. It sees those `given` by the user's connector."""
+        steps = len(view)
+        total.raw += float(np.sum(view.get_rewards()))
+        if given is not None:
+            view.set_rewards(new_data=given.copy())
+        shaped = _checked(self._func(view), steps)
+        total.shaped += float(shaped.sum())
+        total.steps += steps
+        return shaped
+
+    def _shaped_sum(self, transition: Any, given: Any, total: _Totals) -> float:
+        """The reward of a transition that stands for n steps, each of which is shaped."""
+        steps, gamma = transition.custom_data[REPLAYED_STEPS]
+        view = _private_copy(steps, phantom=False)
+        discounts, raw = gamma ** np.arange(len(view)), view.get_rewards()
+        current = transition.get_rewards(0) if given is None else given[0]
+        if abs(current - discounts @ raw) > 1e-3 * np.abs(raw).sum():
+            raise ArgumentError(
+                "Your learner connector changes the sum of n_step rewards, so shape_rewards cannot "
+                "tell each step's. Make that change in the shape_rewards function, or set "
+                "config.training(n_step=1)."
             )
-        return n_step is not None
+        return float(discounts @ self._shaped(view, None, total))
+
+    def _replayed(self, episode: Any) -> bool:
+        if steps_in(episode) > 1:  # Offline algorithms sample where `replay_in_full` cannot reach.
+            self._notices.warn(
+                "Here shape_rewards sees n steps as one, with their discounted sum as its reward. "
+                "To shape each step, set config.training(n_step=1)."
+            )
+        return steps_in(episode) > 0
 
 
 def _private_copy(episode: Any, phantom: bool) -> Any:
@@ -199,12 +225,10 @@ def _checked(returned: Any, steps: int) -> NDArray[np.float64]:
 
 
 def _log(totals: dict[Any, _Totals], metrics: Any) -> None:
-    # Before Ray 2.53, a mean without a window is a moving average that never resets.
-    window = None if hasattr(metrics, "stats_cls_lookup") else 1
     for module, total in totals.items():
         # Not under the module's own key: algorithms read those as the list of trained modules.
         prefix = (ALL_MODULES, "shaping", *([] if module is None else [str(module)]))
         for unit, count in (("reward", total.steps), ("return", total.episodes_begun)):
             for kind, value in (("raw", total.raw), ("shaped", total.shaped)) if count else ():
                 key = (*prefix, f"{kind}_{unit}_mean")
-                metrics.log_value(key, value / count, reduce="mean", window=window)
+                metrics.log_value(key, value / count, reduce="mean")

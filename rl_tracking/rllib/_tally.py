@@ -23,6 +23,8 @@ class Tally:
     modules: dict[str, list[Outcome]] = field(default_factory=lambda: defaultdict(list))
     games: list[list[tuple[str, float]]] = field(default_factory=list)  # As `two_sides` has them
     custom: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    # By info key, the most steps of one episode that had it
+    reports: Counter[str] = field(default_factory=Counter)
     action_counts: Counter[Path] = field(default_factory=Counter)
     actions: dict[Path, ColumnTally] = field(default_factory=dict)
     notices: list[tuple[str, str]] = field(default_factory=list)  # Cause and message.
@@ -35,6 +37,7 @@ class Tally:
         self.episodes += other.episodes
         self.games += other.games
         self.notices += other.notices
+        self.reports |= other.reports
         self.action_counts.update(other.action_counts)
         self.add_actions(other.actions)
         for agent, outcomes in other.agents.items():

@@ -10,6 +10,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_tracking.rllib._copies import copied
+from rl_tracking.rllib._infos import InfoTotals
 from rl_tracking.rllib._observations import ObservationLog
 from rl_tracking.rllib._options import MetricOptions
 
@@ -25,8 +26,7 @@ class Trace:
         self.returns: dict[Any, float] = defaultdict(float)
         self.turns: dict[Any, int] = defaultdict(int)
         self.actions: dict[Any, list[Any]] = defaultdict(list)
-        self.last_infos: dict[str, dict[Any, Any]] = defaultdict(dict)  # By key, then by agent.
-        self.info_names: set[Any] = set()
+        self.infos = InfoTotals(options.reductions)
         self._row = row
         self._options = options
         self._steps: list[Any] = []
@@ -57,13 +57,6 @@ class Trace:
     def _info(self, infos: Any) -> Any:
         raise NotImplementedError
 
-    def _note_info(self, agent: Any, info: Any) -> None:
-        if isinstance(info, dict):
-            self.info_names.update(info)
-            for key in self._options.info_keys:
-                if key in info:
-                    self.last_infos[key][agent] = info[key]
-
     def _keep_step(self, action: Any, stepped: Any) -> None:
         observations, *outcomes, infos = stepped
         rows = (copied(outcome[self._row]) for outcome in outcomes)
@@ -85,7 +78,7 @@ class SingleAgentTrace(Trace):
         if options.actions:
             self.actions[SOLE_AGENT].append(actions[row])
         if options.info_keys:
-            self._note_info(SOLE_AGENT, stepped[4][row])
+            self.infos.add(SOLE_AGENT, stepped[4][row])
         if options.episode_metrics:
             self._keep_step(actions[row], stepped)
 
@@ -132,7 +125,7 @@ class MultiAgentTrace(Trace):
                 self.actions[agent].append(action)
         if options.info_keys:
             for agent, info in stepped[4][row].items():
-                self._note_info(agent, info)
+                self.infos.add(agent, info)
         if options.episode_metrics:
             self._keep_step(actions[row], stepped)
 

@@ -1,19 +1,28 @@
 """An exported policy: an ONNX file that describes itself, behind `predict`."""
 
 import json
+import os
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 from rl_tracking import __version__
-from rl_tracking.errors import ArgumentError, FormatError, NotFoundError, RLTrackingError
+from rl_tracking.errors import (
+    ArgumentError,
+    CheckpointError,
+    FormatError,
+    NotFoundError,
+    RLTrackingError,
+)
 from rl_tracking.runtime._plain_spaces import to_arrays, to_gymnasium, to_plain
-from rl_tracking.runtime._predictor import Predictor
+from rl_tracking.runtime._predictor import NAN_OUTPUT, Predictor
 from rl_tracking.runtime._signature import Layout, Signature
 
 METADATA_KEY = "rl_tracking"
 FORMAT_VERSION = 1
+NAN_GUARD = "an input or a result is NaN"  # The name of the node that fails then
 
 
 def describe_export(signature: Signature, **facts: Any) -> dict[str, Any]:
@@ -50,7 +59,7 @@ class ExportedPolicy:
             raise FormatError(f"{name} has damaged metadata: {error!r}") from error
         self._inputs, self._outputs = signature.input_names, signature.output_names
         self._text = f"{signature.observation.space} -> {signature.action.space}"
-        self._predictor = Predictor(signature, self.run)
+        self._predictor = Predictor(signature, self.run, crc32(model) if signature.state else 0)
 
     @cached_property
     def observation_space(self) -> Any:
@@ -91,7 +100,12 @@ class ExportedPolicy:
 
     def run(self, inputs: list[Any], explore: bool = False) -> Any:
         """The graph's outputs for its inputs, both in order."""
-        return self.session.run(self._outputs, dict(zip(self._inputs, inputs, strict=False)))
+        try:
+            return self.session.run(self._outputs, dict(zip(self._inputs, inputs, strict=False)))
+        except Exception as error:
+            if NAN_GUARD in str(error):
+                raise CheckpointError(NAN_OUTPUT) from None
+            raise
 
     def __repr__(self) -> str:
         return f"ExportedPolicy({self._text})"
@@ -108,7 +122,13 @@ class ExportedPolicy:
             ) from error
 
 
+def keep_onnx_runtime_quiet() -> None:
+    """Call this before ONNX Runtime is imported, or its recent releases send usage data."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
 def _session(model: bytes, name: str) -> Any:
+    keep_onnx_runtime_quiet()
     try:
         import onnxruntime
     except ModuleNotFoundError as error:

@@ -12,13 +12,14 @@ from rl_tracking.runtime._spaces import Array, parts
 
 @dataclass(frozen=True, repr=False)
 class _Choices(Array):
-    """A Discrete or MultiDiscrete space."""
+    """A Discrete, MultiDiscrete or MultiBinary space."""
 
     n: Any
     start: Any
+    text: str
 
     def __repr__(self) -> str:
-        return f"Discrete({self.n}, start={self.start})"
+        return self.text
 
 
 def to_plain(space: Any) -> dict[str, Any]:
@@ -52,7 +53,12 @@ def to_arrays(plain: Mapping[str, Any]) -> Any:
         children = tuple(map(to_arrays, plain["spaces"]))
         return dict(zip(plain["keys"], children, strict=True)) if "keys" in plain else children
     array = tuple(plain["shape"]), np.dtype(plain["dtype"])
-    return _Choices(*array, plain["n"], plain["start"]) if "n" in plain else Array(*array)
+    if plain.get("type") == "MultiBinary":
+        return _Choices(*array, 2, 0, f"MultiBinary({plain['shape']})")
+    if "n" not in plain:
+        return Array(*array)
+    start = f", start={plain['start']}" if np.any(plain["start"]) else ""
+    return _Choices(*array, plain["n"], plain["start"], f"{plain['type']}({plain['n']}{start})")
 
 
 def to_gymnasium(plain: Mapping[str, Any]) -> Any:

@@ -1,16 +1,30 @@
 """Stable-Baselines3's `predict` protocol, around a function of flat arrays."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from rl_tracking.errors import ArgumentError
+from rl_tracking.errors import ArgumentError, CheckpointError
+from rl_tracking.runtime._numbers import has_nan
 from rl_tracking.runtime._signature import Signature
-from rl_tracking.runtime._spaces import Array, leaves, part_name
+from rl_tracking.runtime._spaces import Array
 
 EMPTY_BATCH = "The batch of observations is empty."
+NO_REWARD = (
+    "This policy reads its past rewards. Pass the reward that came with the observation, as "
+    "`reward`, at each step but an episode's first."
+)
+NO_STATE = (
+    "This policy has memory, so a step that begins no episode needs the state that predict() last "
+    "returned, and not None or another model's. To begin one, pass episode_start=True."
+)
+NAN_OUTPUT = (
+    "The policy computes NaN for this input, so it has no action. Look for an infinite or huge "
+    "value in the input. If there is none, training had diverged: use an earlier checkpoint."
+)
 
 
 @dataclass(repr=False, eq=False)
@@ -19,6 +33,7 @@ class Memory:
 
     kinds: list[Array]
     arrays: list[Any]
+    weights_id: int
 
     def __repr__(self) -> str:
         return f"<policy state of {len(self.arrays[0])} episode(s)>"
@@ -27,9 +42,14 @@ class Memory:
 class Predictor:
     """`predict` around `run(inputs, explore)`, which takes and gives a signature's arrays."""
 
-    def __init__(self, signature: Signature, run: Callable[[list[Any], bool], list[Any]]) -> None:
+    def __init__(
+        self, signature: Signature, run: Callable[[list[Any], bool], list[Any]], weights_id: int = 0
+    ) -> None:
+        self._weights_id = weights_id
         self._observation, self._action = signature.observation, signature.action
         self._reward, self._state, self._run = signature.reward, signature.state, run
+        actions = enumerate(signature.action.arrays)
+        self._float_actions = [index for index, array in actions if array.dtype.kind == "f"]
 
     def predict(
         self, obs: Any, state: Any, episode_start: Any, explore: bool, reward: Any, info: Any
@@ -42,9 +62,13 @@ class Predictor:
         if info is not None:
             per_row("info", info, count)
         if self._reward:
-            inputs.append(_rewards(reward, count, self._reward))
+            rewards = rewards_per_row(reward, count)
+            for row, each in enumerate(rewards):
+                if each is None and type(state) is Memory and not (starts and starts[row]):
+                    raise ArgumentError(NO_REWARD)
+            inputs.append(np.array([each or 0.0 for each in rewards], self._reward.dtype))
         elif reward is not None:
-            per_row("reward", reward, count)
+            rewards_per_row(reward, count)
         if self._state:
             state, arrays = self._recall(state, starts, count)
             inputs += arrays
@@ -52,8 +76,11 @@ class Predictor:
             state = None
         try:
             outputs = self._run(inputs, explore)
-        except Exception:
-            _check_choices(self._observation.space, inputs)
+            for index in self._float_actions:
+                require_numbers(outputs[index])
+        except CheckpointError:
+            if state and any(map(has_nan, arrays)):  # Looking first would slow every step.
+                raise ArgumentError("The state has NaN. Begin again with state=None.") from None
             raise
         if state:
             state.arrays = outputs[-len(self._state) :]
@@ -65,8 +92,14 @@ class Predictor:
             type(state) is Memory and len(state.arrays[0]) == count and state.kinds == self._state
         ):
             raise wrong_state(state, count)
+        if state is None and starts and not all(each is None or each for each in starts):
+            raise ArgumentError(NO_STATE)
         if state is None or (starts and all(starts)):
-            state = Memory(self._state, [array.zeros(count) for array in self._state])
+            state = Memory(
+                self._state, [array.zeros(count) for array in self._state], self._weights_id
+            )
+        elif state.weights_id != self._weights_id:
+            raise ArgumentError(NO_STATE)
         elif starts and any(starts):
             arrays, rows = [each.copy() for each in state.arrays], np.flatnonzero(starts)
             for each in arrays:
@@ -75,21 +108,35 @@ class Predictor:
         return state, state.arrays
 
 
-def _rewards(given: Any, count: int, kind: Array) -> Any:
-    rewards = [0.0 if each is None else each for each in per_row("reward", given, count)]
+def require_numbers(output: Any) -> None:
+    if has_nan(output):
+        raise CheckpointError(NAN_OUTPUT)
+
+
+def rewards_per_row(given: Any, count: int, by_agent: bool = False) -> list[Any]:
+    """For each row None or a float. `by_agent`, it is None or a dict of floats by agent."""
+    rows = per_row("reward", given, count)
+    for row, value in enumerate(rows):
+        if value is None:
+            continue
+        if not by_agent:
+            rows[row] = _reward(value, "reward", row)
+        elif isinstance(value, Mapping):
+            paid = ((agent, each) for agent, each in value.items() if each is not None)
+            rows[row] = {agent: _reward(each, f"reward[{agent!r}]", row) for agent, each in paid}
+        else:
+            raise ArgumentError(f"reward must be a dict by agent id; got {value!r}.")
+    return rows
+
+
+def _reward(value: Any, name: str, row: int) -> float:
     try:
-        return np.array(rewards, kind.dtype).reshape(count)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"reward={given!r} is not one number for each observation.") from None
-
-
-def _check_choices(space: Any, columns: list[Any]) -> None:
-    """Name a discrete observation that is out of range. Looking first would slow every step."""
-    for (route, leaf), column in zip(leaves(space), columns, strict=False):
-        if hasattr(leaf, "start"):
-            offsets = column - leaf.start
-            if np.any((offsets < 0) | (offsets >= getattr(leaf, "nvec", getattr(leaf, "n", 0)))):
-                raise ArgumentError(f"The {part_name(route)} is outside {leaf}.") from None
+        number = float(value if isinstance(value, float) else np.asarray(value).item())
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if math.isnan(number):
+        raise ArgumentError(f"The {name} in row {row} is {value!r}. It must be one number.")
+    return number
 
 
 def wrong_state(state: Any, count: int) -> ArgumentError:
@@ -108,7 +155,7 @@ def per_row(name: str, given: Any, count: int) -> list[Any]:
             columns = {agent: per_row(name, value, count) for agent, value in given.items()}
             return [{agent: columns[agent][row] for agent in columns} for row in range(count)]
         return [given] * count
-    if np.ndim(given) == 0:
+    if not isinstance(given, list | tuple) and np.ndim(given) == 0:
         return [given] * count
     if len(given) != count:
         raise ArgumentError(f"{name} has {len(given)} entries for {count} observation(s).")

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from rl_tracking.runtime._numbers import Numbers
 from rl_tracking.runtime._spaces import (
     Array,
     assemble,
+    checked,
     checked_parts,
-    conform,
     follow,
     is_list_of_rows,
     leaves,
 )
 
-_MISFITS = LookupError, TypeError, ValueError, OverflowError  # A slower way then names the part.
+# A slower way then names the part.
+_MISFITS = LookupError, TypeError, ValueError, OverflowError, RuntimeError
 
 
 class Layout:
@@ -27,7 +29,7 @@ class Layout:
         self.space = space
         self.routes = [route for route, _ in leaves(space)]
         self.arrays = [Array(tuple(leaf.shape), leaf.dtype) for _, leaf in leaves(space)]
-        self._leaves = list(zip(self.routes, self.arrays, strict=True))
+        self._leaves = [(route, tuple(leaf.shape), Numbers(leaf)) for route, leaf in leaves(space)]
         self._is_array = self.routes == [()]
         self._places = assemble(space, iter(range(len(self.routes))))
 
@@ -35,28 +37,36 @@ class Layout:
         return ["/".join([prefix, *map(str, route)]) for route in self.routes]
 
     def read(self, given: Any) -> tuple[list[Any], bool]:
-        """Copies of the columns of one observation or of a batch, and whether it was a batch."""
+        """Checked copies of the columns of one observation or a batch, and whether it was one."""
         if isinstance(given, list) and not self._is_array and is_list_of_rows(self.space, given):
             return self._read_rows(given), True
         try:
-            columns = []
-            for route, array in self._leaves:
-                column = np.array(follow(given, route) if route else given, array.dtype, order="C")
-                if column.shape != array.shape:
+            columns, rows = [], None
+            for route, shape, numbers in self._leaves:
+                column = numbers.of(follow(given, route) if route else given)
+                if rows is None and column.shape == shape:
+                    columns.append(column[None])
+                elif column.shape[1:] == shape and rows == (len(column) if columns else None):
+                    rows = len(column)
+                    columns.append(column)
+                else:
                     break
-                columns.append(column[None])
             else:
-                return columns, False
+                return columns, rows is not None
         except _MISFITS:
             pass
         return checked_parts(self.space, given)[0], True
 
     def _read_rows(self, rows: list[Any]) -> list[Any]:
         with suppress(*_MISFITS):
-            columns = [np.array([follow(row, r) for row in rows], a.dtype) for r, a in self._leaves]
+            columns = [
+                numbers.of([follow(row, r) for row in rows]) for r, _, numbers in self._leaves
+            ]
             if [each.shape[1:] for each in columns] == [each.shape for each in self.arrays]:
                 return columns
-        return self.stack([conform(self.space, row) for row in rows])
+        return self.stack(
+            [checked(self.space, row, "observation", n) for n, row in enumerate(rows)]
+        )
 
     def stack(self, rows: Sequence[Any]) -> list[Any]:
         """The columns of values that are known to fit."""

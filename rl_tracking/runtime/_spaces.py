@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from rl_tracking.errors import ArgumentError
+from rl_tracking.runtime._numbers import NotHeld, Numbers
 
 Route = tuple[Any, ...]
 
@@ -61,11 +62,11 @@ def follow(value: Any, route: Route) -> Any:
     return value
 
 
-def split(space: Any, given: Any) -> tuple[list[Any], bool]:
-    """Copies of the observations in `given`, in the space's dtypes, and whether it was a batch."""
+def split(space: Any, given: Any, name: str = "observation") -> tuple[list[Any], bool]:
+    """Checked copies of the observations in `given`, and whether it was a batch."""
     if is_list_of_rows(space, given):
-        return [conform(space, item) for item in given], True
-    values, size = checked_parts(space, given)
+        return [checked(space, item, name, row) for row, item in enumerate(given)], True
+    values, size = checked_parts(space, given, name)
     if size is None:
         return [assemble(space, iter(values))], False
     return [assemble(space, (value[row] for value in values)) for row in range(size)], True
@@ -79,31 +80,52 @@ def is_list_of_rows(space: Any, given: Any) -> bool:
         return True
     with suppress(ArgumentError):
         is_alike = all(isinstance(row, tuple) and len(row) == len(space) for row in given)
-        return is_alike and all(checked_parts(space, row)[1] is None for row in given[:1])
+        return is_alike and all(_has_no_batch(space, row) for row in given[:1])
     return False
 
 
-def checked_parts(space: Any, given: Any) -> tuple[list[Any], int | None]:
+def _has_no_batch(space: Any, given: Any) -> bool:
+    return checked_parts(space, given, as_rllib=True)[1] is None
+
+
+def checked_parts(
+    space: Any, given: Any, name: str = "observation", where: str = "", as_rllib: bool = False
+) -> tuple[list[Any], int | None]:
     """A copy of each leaf's value, and the size of the batch if it is one."""
-    columns = [_column(leaf, given, route) for route, leaf in leaves(space)]
+    columns = []
+    for route, leaf in leaves(space):
+        part = name + "".join(f"[{key!r}]" for key in route) + where
+        try:
+            value = follow(given, route)
+        except (LookupError, TypeError):
+            raise ArgumentError(f"The policy needs {part}, which is missing.") from None
+        columns.append(_column(leaf, value, part, as_rllib))
     sizes = {size for _, size in columns}
     if len(sizes) > 1:
-        raise ArgumentError("The parts of the observation have different batch sizes.")
-    return [value for value, _ in columns], sizes.pop()
+        raise ArgumentError(f"The parts of the {name}{where} have different batch sizes.")
+    return [value for value, _ in columns], sizes.pop() if sizes else None
+
+
+def checked(
+    space: Any, given: Any, name: str, row: int | None = None, as_rllib: bool = False
+) -> Any:
+    """A copy of one value in the space's dtypes. What the space cannot hold is refused by name."""
+    where = "" if row is None else f" in row {row}"
+    values, size = checked_parts(space, given, name, where, as_rllib)
+    if size is not None:
+        raise ArgumentError(f"Expected one {name}{where}, of {space}, and got a batch.")
+    return assemble(space, iter(values))
 
 
 def conform(space: Any, given: Any) -> Any:
-    """A copy of one observation, in the space's dtypes."""
+    """A copy of what an env gave. As in RLlib, it is cast to the space's dtypes whatever it is."""
     if type(given) is np.ndarray and given.ndim and given.shape == getattr(space, "shape", None):
         return given.astype(space.dtype)
     if type(given) is dict and isinstance(space, Mapping):
         with suppress(ArgumentError, KeyError):  # The way below is slower, and names the part.
             children = getattr(space, "spaces", space)
             return {key: conform(child, given[key]) for key, child in children.items()}
-    observations, batched = split(space, given)
-    if batched:
-        raise ArgumentError(f"Expected one observation of {space}, and got a batch.")
-    return observations[0]
+    return checked(space, given, "observation", as_rllib=True)
 
 
 def stack(space: Any, values: Sequence[Any]) -> Any:
@@ -111,23 +133,23 @@ def stack(space: Any, values: Sequence[Any]) -> Any:
     return assemble(space, columns)
 
 
-def part_name(route: Route) -> str:
-    return "observation" + "".join(f"[{key!r}]" for key in route)
-
-
-def _column(space: Any, given: Any, route: Route) -> tuple[Any, int | None]:
-    name = part_name(route)
-    try:
-        value = follow(given, route)
-    except (LookupError, TypeError):
-        raise ArgumentError(f"The policy needs {name}, which is missing.") from None
+def _column(space: Any, value: Any, name: str, as_rllib: bool) -> tuple[Any, int | None]:
+    if value is None and not as_rllib:
+        raise ArgumentError(f"The {name} is None, which {space} cannot hold.")
     if space.shape is None or space.dtype is None:  # Text, graphs and the like have no array.
         return deepcopy(value), None
     try:
-        array = np.array(value, dtype=space.dtype, order="C")
+        array = np.array(value, space.dtype, order="C") if as_rllib else Numbers(space).of(value)
+    except NotHeld as wrong:
+        where = f" in row {wrong.index[0]}" if len(wrong.shape) > len(space.shape) else ""
+        raise ArgumentError(
+            f"The {name}{where} has the value {wrong.value}, which {space} cannot hold."
+        ) from None
     except (TypeError, ValueError, OverflowError):
         hint = " env.reset() returns (observation, info)." if _is_reset_result(value) else ""
         raise ArgumentError(f"The {name} is not an array that fits {space}.{hint}") from None
+    except RuntimeError as error:  # Torch's names the fix, for a tensor that requires grad.
+        raise ArgumentError(f"The {name} cannot be read as an array. {error}") from None
     if array.shape == space.shape:
         return array[()], None
     if array.ndim and array.shape[1:] == space.shape:

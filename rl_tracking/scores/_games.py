@@ -13,6 +13,7 @@ _ROUNDING = 1e-6
 # Small costs of time or of mistakes may come on top of what is won and lost.
 _MOST_OTHER_REWARD = 0.25
 _FEWEST_GAMES = 10
+_CHANCE = 0.001
 
 
 def outcome(own: float, other: float) -> int:
@@ -53,8 +54,19 @@ def are_opposed(games: Iterable[tuple[float, float]]) -> bool:
     near = sum(abs(total) <= _MOST_OTHER_REWARD * abs(lead) for total, lead in decided)
     if near >= max(2 / 3 * len(decided), 2 / 3 * _FEWEST_GAMES):
         return True
-    # Such as 1 for a win, 0 for a loss and a half for a draw
-    is_one_prize = all(not outcome(a + b, decided[0][0]) for a, b in games)
-    winner_takes_it = all(not outcome(abs(lead), total) for total, lead in decided)
-    each_side_wins = len({lead > 0 for _, lead in decided}) == 2
-    return is_one_prize and winner_takes_it and each_side_wins and len(games) >= _FEWEST_GAMES
+    if not have_one_prize(games) or len(games) < _FEWEST_GAMES:
+        return False
+    wins, losses = (sum(outcome(a, b) == result for a, b in games) for result in (1, -1))
+    if all(a + b for a, b in games):
+        return bool(wins and losses)
+    # Two agents that each seldom reach a goal of their own may, by chance, never both have done so.
+    return math.comb(len(games) - wins, losses) / math.comb(len(games), losses) < _CHANCE
+
+
+def have_one_prize(games: Iterable[tuple[float, float]]) -> bool:
+    """Whether each winner got the same and the loser nothing. A draw splits that, or pays none."""
+    paid = [(a, b) for a, b in games if a or b]
+    prize = sum(paid[0]) if paid else 0
+    return prize > 0 and not any(
+        outcome(a + b, prize) or (outcome(a, b) and outcome(abs(a - b), prize)) for a, b in paid
+    )

@@ -2,29 +2,47 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
+from rl_tracking._secrets import words_of
 from rl_tracking._text import digest, listed, shortened
 from rl_tracking.results import PlainConfig, leaves
 
-# Keys of an env_config, in snake case, that tell runs apart and leave the problem as it is.
-_NAMES_A_RUN = re.compile(
-    # Any other seed, such as `map_seed`, may draw the problem itself.
+_SEED = (  # Any other seed, such as `map_seed`, may draw the problem itself.
     r"(?:(?:env|environment|game|sim|simulator|random|rng|np|numpy|torch|base|global|master|start"
-    r"|initial|reset|episode|run|trial|worker|train|training|eval|evaluation|test)_)*"
-    r"seeds?(?:_offset)?|random_state"
-    r"|(?:\w+_)?(?:logs?|logging|out|output|results?|save|videos?|record|recording|monitor"
-    r"|tensorboard|tmp|temp|cache|work|run|trial|experiment)_?(?:dir|directory|folder|path|file)"
-    r"|checkpoint_dir|(?:\w+_)?(?:run|trial|worker|job|exp|experiment)_(?:id|name|index)"
-    r"|(?:\w+_)?(?:host|hostname|ip)|server_(?:address|url)"
-    r"|render|render_mode|headless|no_graphics|log_level|verbose|device"
+    r"|initial|reset|episode|run|trial|worker|train|training|eval|evaluation|test)_)*seed"
 )
-_PORT = re.compile(r"(?:\w+_)?ports?")
-_COUNT = re.compile(r"(?:n|num|min|max)_")
+_PLACE = r"_?(?:dir|directory|folder|path|file)"
+_ADDRESS = (
+    r"\w+://.+|(?:localhost|\d+(?:\.\d+){3}|[\w.-]+\.[a-z]{2,}|\[?[\da-f]*:[\da-f]*:[\da-f:]*\]?"
+    r"|[\w-]*(?:node|gpu|server|worker|ip-)[\w-]*)(?::\d+)?|[\w-]+:\d{4,5}"
+)
+# The settings that tell runs apart and leave the problem as it is: a key in snake case, and what
+# its value must look like. The key alone says too little, as a `host` may be a bat.
+_NAMES_A_RUN = {
+    rf"{_SEED}(?:_offset)?|random_state": r"-?\d+|\[[\d, ]*\]|(?:RandomState|Generator)\(.*",
+    rf"{_SEED}s": r"\[[\d, ]*\]",  # One number counts them.
+    r"(?:\w+_)?ports?": r"\[?(?:'?(?:\d{4,5}|-1|0|80|443)'?,? ?)*\]?",
+    r"(?:\w+_)?(?:host|hostname|ip)": _ADDRESS,
+    r"server_(?:address|url)": r".+",
+    r"device": r"(?:device\(type='|/device:|/)?(?:auto|cuda|mps|xla|[cgntx]pu)\b.*|-1|[0-7]",
+    rf"(?:\w+_)?(?:logs?|logging|out|output|results?|monitor|tensorboard|tmp|temp){_PLACE}": (
+        r"(?![-\d.]+$).+|\.+"
+    ),
+    # A file with such a key may be the env's input, as a saved game or a recording is.
+    rf"(?:\w+_)?(?:save|videos?|record|recording|cache|work|run|trial|experiment){_PLACE}"
+    r"|checkpoint_dir": r"(?![-\d]+$|.*\w\.[a-z]\w{0,5}$).+",
+    r"(?:\w+_)?(?:run|worker)_(?:id|name|index)": r".+",
+    # An env may have trials and jobs of its own. A run's id is long, and its name has a number.
+    r"(?:\w+_)?(?:trial|job|exp|experiment)_(?:id|index)": r"(?:.*[\W_])?(?=.*\d)[\da-f]{5}.*",
+    r"(?:\w+_)?(?:trial|job|exp|experiment)_name": r".*(?:\d|run|test|debug|default|baseline).*",
+    r"render|render_mode|headless|no_graphics|log_level|verbose": r"\w+",
+}
+_OF_THE_PROBLEM = re.compile(r"(?:n|num|min|max|input|load|demo|expert|source|target|goal)_")
 _LONGEST_TASK_TAG = 4000
 
 
@@ -41,8 +59,17 @@ class Task:
     settings: Mapping[str, str] | None = field(default=None, compare=False)
 
     @classmethod
-    def of(cls, env: str | None, env_config: Mapping[Any, Any], name: str | None = None) -> "Task":
-        plain = _normalized(PlainConfig(env_config, in_full=True).data)
+    def of(
+        cls,
+        env: str | None,
+        env_config: Mapping[Any, Any],
+        name: str | None = None,
+        *,
+        keys: Collection[str] = (),
+        known: Collection[str] = (),
+    ) -> "Task":
+        """Secrets do not count. `keys` and `known` are as for `PlainConfig`."""
+        plain = _normalized(PlainConfig(env_config, in_full=True, keys=keys, known=known).data)
         settings = {
             path: shortened(json.dumps(value, sort_keys=True, ensure_ascii=False), 60)
             for path, value in sorted(leaves(plain), key=lambda leaf: leaf[0])
@@ -105,10 +132,12 @@ def _normalized(value: Any) -> Any:
 
 def names_a_run(key: str, value: Any) -> bool:
     """Whether a setting only tells runs apart, as a seed, a port or a log folder does."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", key).lower().strip("_")
-    if _COUNT.match(words):
+    words = words_of(key)
+    if isinstance(value, dict) or _OF_THE_PROBLEM.match(words):
         return False
-    if _PORT.fullmatch(words):  # A harbour has a name, and is part of the problem.
-        ports = value if isinstance(value, list) else [value]
-        return all(port is None or str(port).isdecimal() for port in ports)
-    return not isinstance(value, dict) and bool(_NAMES_A_RUN.fullmatch(words))
+    text = str(_normalized(value))
+    return any(
+        text in ("None", "") or re.fullmatch(values, text, re.IGNORECASE)
+        for keys, values in _NAMES_A_RUN.items()
+        if re.fullmatch(keys, words)
+    )

@@ -76,6 +76,18 @@ def _rounds(size: int) -> int:
     return 1 + _rounds(_next_size(size)) if size > 1 else 0
 
 
+def _lead(scores: EpisodeScores, others: EpisodeScores) -> float:
+    """The mean difference over the episodes that both have played."""
+    return float(np.mean(scores[: len(others)] - others[: len(scores)]))
+
+
+def _did_better(scores: EpisodeScores, others: EpisodeScores, winners: EpisodeScores) -> bool:
+    """Whether it came closer to the winner than the other, and beat that or matched the winner."""
+    is_twin = np.array_equal(scores, winners[: len(scores)])
+    is_closer = _lead(scores, winners) > _lead(others, winners)
+    return is_closer and (is_twin or _lead(scores, others) > 0)
+
+
 class _Elimination:
     """The state of `eliminate`: each candidate's scores, and who is still in."""
 
@@ -195,6 +207,16 @@ class _Elimination:
         is_deterministic = len(lows) > 1 and not any(map(np.ptp, played))
         return math.inf if is_deterministic else min([worst, *lows])
 
+    def _placed(self, order: list[int]) -> list[int]:
+        """Move each loser past worse ones that outlasted it, as a defender or for being no twin."""
+        placed, scores = order[:1], self._scores
+        for index in order[1:]:
+            at = len(placed)
+            while at > 1 and _did_better(scores[index], scores[placed[at - 1]], scores[order[0]]):
+                at -= 1
+            placed.insert(at, index)
+        return placed
+
     def measure(self, worst: float) -> Standings:
         """Measure the winner. If it fails now, the runner-up takes its place."""
         order, (_, wanted, spare) = self._alive + self._dropped, self._episodes_left()
@@ -211,7 +233,7 @@ class _Elimination:
                     self._spent -= count + len(fresh)  # The next needs as many.
                     order, fresh = order[1:], np.zeros(0)
         return Standings(
-            order,
+            self._placed(order),
             range(first, first + len(fresh)),
             estimate_again(fresh, self._scores[order[0]], self._failure_score(worst))
             if len(fresh)

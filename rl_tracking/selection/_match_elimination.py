@@ -114,6 +114,7 @@ def eliminate_by_matches(
         mean, low, high = estimate(np.array(fresh))
         score = Estimate(mean, max(low, 0.0), min(high, 1.0))
     is_short = is_short or spent + affordable() < budget * (1 - _SHARE_FOR_MEASURING)
+    order[1:] = _ranked(order[1:], fit)  # A defender may have outlasted better ones.
     return MatchStandings(order, fit, score, 2 * len(fresh), is_short)
 
 

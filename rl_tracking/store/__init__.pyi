@@ -21,7 +21,9 @@ from ._descriptions import describe_run as describe_run
 from ._descriptions import parts_in as parts_in
 from ._descriptions import ui_link as ui_link
 from ._descriptions import with_parts as with_parts
+from ._errors import ALLOW_THE_HOST as ALLOW_THE_HOST
 from ._errors import CREDENTIALS as CREDENTIALS
+from ._errors import UNKNOWN_HOST as UNKNOWN_HOST
 from ._errors import error_code as error_code
 from ._errors import is_forbidden as is_forbidden
 from ._errors import is_missing as is_missing

@@ -4,7 +4,7 @@ MLflow 3.1 looks for them in the process's global store, whichever store the cli
 """
 
 import inspect
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -62,15 +62,29 @@ def delete_files(client: MlflowClient, source: str) -> None:
     """Delete the folder at an artifact URI, if it is still there and the store can do that."""
     if not supports(client, Feature.DELETION):
         return
-    # A logged model has a folder of its own around its files.
-    source = source.removesuffix("/artifacts") if logged_model_id(source) else source
-    parent, _, folder = source.rpartition("/")
     try:
         with lending_uris(client):
-            repository(client, parent).delete_artifacts(folder)
+            if logged_model_id(source):  # It has a folder of its own, and all ids are equally long.
+                parent, _, folder = source.removesuffix("/artifacts").rpartition("/")
+                repository(client, parent).delete_artifacts(folder)
+            else:
+                parent, _, folder = source.rstrip("/").rpartition("/")
+                _delete_only(repository(client, parent), folder)
     except FileNotFoundError:
         pass
     except Exception as error:
         is_gone = error_code(error) == "RESOURCE_DOES_NOT_EXIST"
         if not (is_gone or note_refusal(client, Feature.DELETION, error)):
             raise
+
+
+def _delete_only(files: Any, folder: str) -> None:
+    """Delete a folder, and spare those whose names begin with its name.
+
+    In a bucket, MLflow 3.1 deletes by prefix, as a client and as a server.
+    """
+    for entry in files.list_artifacts(folder):
+        files.delete_artifacts(f"{folder}/{PurePosixPath(entry.path).name}")
+    beside = [PurePosixPath(entry.path).name for entry in files.list_artifacts()]
+    if [name for name in beside if name.startswith(folder)] == [folder]:  # A disk keeps it, empty.
+        files.delete_artifacts(folder)

@@ -13,6 +13,11 @@ CREDENTIALS = (
     "Check the credentials (MLFLOW_TRACKING_TOKEN, or MLFLOW_TRACKING_USERNAME and "
     "MLFLOW_TRACKING_PASSWORD, or those of your cloud) and what they allow."
 )
+UNKNOWN_HOST = "Invalid Host header"  # With a 403, from `mlflow server`
+ALLOW_THE_HOST = (
+    "The server does not know the name by which you reach it. Start `mlflow server` with "
+    "`--allowed-hosts HOST:PORT`, as they stand in your tracking URI."
+)
 _REFUSAL = re.compile(r"^(UNAUTHENTICATED|PERMISSION_DENIED)\b|error code 40[13] != 200")
 _CONFLICT = re.compile(r"Resource Conflict|\b409 Client Error")
 _QUOTA_CODES = ("QUOTA_EXCEEDED", "RESOURCE_EXHAUSTED", "RESOURCE_LIMIT_EXCEEDED")

@@ -72,7 +72,7 @@ class Host:
     name: str = "MLflow"
     lacks: frozenset[Feature] = frozenset()
     registry: Registry = Registry()
-    plugin: tuple[str, str] | None = None  # Its package and its module
+    plugin: tuple[str, str] | None = None  # Its packages and their modules, with spaces
     reads_global_uri: bool = False  # Its client code asks `mlflow.get_tracking_uri()`.
     has_experiment_paths: bool = False
     has_plain_experiment_names: bool = False
@@ -91,8 +91,8 @@ class Host:
         """The fix, if the host's plugin for MLflow is not installed."""
         if self.plugin is None:
             return None
-        package, module = self.plugin
-        if find_spec(module.partition(".")[0]) and find_spec(module):
+        package, modules = self.plugin
+        if all(find_spec(each.partition(".")[0]) and find_spec(each) for each in modules.split()):
             return None
         return f"{self.name} needs its plugin for MLflow. Run: pip install {package}"
 
@@ -146,7 +146,10 @@ _HOSTS = {
         longest_param=500,
     ),
     r"arn:[^:]*:sagemaker:.*": Host(
-        "SageMaker", plugin=("sagemaker-mlflow", "sagemaker_mlflow"), reads_global_uri=True
+        "SageMaker",
+        # The plugin imports the second without requiring it, and MLflow 3.19 does not bring it.
+        plugin=("sagemaker-mlflow importlib-metadata", "sagemaker_mlflow importlib_metadata"),
+        reads_global_uri=True,
     ),
     r"https?://.*/api/v4/projects/[^/]+/ml/mlflow/?": Host(
         "GitLab",

@@ -1,11 +1,15 @@
 """The MlflowClient that `connect` returns for a plain MLflow."""
 
+import threading
 from typing import Any
 
 from mlflow import MlflowClient
 
 from rl_tracking._notices import Notices
 from rl_tracking.store._artifacts import repository
+from rl_tracking.store._hosts import registry_uri_of
+from rl_tracking.store._taking_turns import TakingTurns
+from rl_tracking.store._uris import is_file_store
 
 
 class SelfContainedClient(MlflowClient):
@@ -18,6 +22,13 @@ class SelfContainedClient(MlflowClient):
         super().__init__(tracking_uri, registry_uri)
         self.notices = notices
         self._last_run: tuple[str, Any] = ("", None)
+        self._turn = threading.RLock()
+        if is_file_store(tracking_uri):  # Uploads go past this client, so they hold up nothing.
+            self._tracking_client: Any = TakingTurns(self._tracking_client, self._turn)
+
+    def _get_registry_client(self) -> Any:
+        registry, uri = super()._get_registry_client(), registry_uri_of(self)
+        return TakingTurns(registry, self._turn) if is_file_store(uri) else registry
 
     def _raise_if_prompt(self, name: str) -> None:
         """Do nothing. MLflow would read every version of a model, to rule out a prompt."""

@@ -17,6 +17,7 @@ from tenacity import (
 
 from rl_tracking._secrets import masked
 from rl_tracking.errors import RLTrackingError
+from rl_tracking.store._errors import ALLOW_THE_HOST, UNKNOWN_HOST
 
 _TIMEOUT_S = 5
 _NAME_ANOTHER = "or name another store with tracking_uri, --tracking-uri or MLFLOW_TRACKING_URI"
@@ -37,7 +38,7 @@ def _timeout() -> int:
     reraise=True,
 )
 def probe_server(uri: str) -> None:
-    """Raise unless an MLflow server answers. Any answer will do, even a refusal."""
+    """Raise unless an MLflow server answers. Any answer will do, even a refusal of our login."""
     try:
         reply = http_request(
             get_default_host_creds(uri),
@@ -56,6 +57,8 @@ def probe_server(uri: str) -> None:
         raise _not_answering(uri, cause) from error
     if reply.status_code >= 500:
         raise _not_answering(uri, f"HTTP {reply.status_code}: {reply.text[:200]}")
+    if reply.status_code == 403 and UNKNOWN_HOST in reply.text:
+        raise UnreachableError(f"{masked(uri)} refuses us: {UNKNOWN_HOST}. {ALLOW_THE_HOST}")
     if reply.status_code in (200, 404):
         with suppress(ValueError):
             reply.json()

@@ -29,6 +29,10 @@ def check_uri(uri: str | None) -> None:
             )
 
 
+def is_file_store(uri: str) -> bool:
+    return uri.startswith("file:") or not re.match(r"[\w+.-]{2,}:|databricks", uri)
+
+
 def sqlite_file(uri: str) -> Path | None:
     if not uri.startswith("sqlite:///") or "?" in uri or ":memory:" in uri:
         return None

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def resolve_destination(
     destination = Destination(
         tracking_uri=tracking_uri or None,
         registry_uri=registry_uri or None,
-        folder=str(Path.cwd()),
+        folder=str(_lasting_folder(tracking_uri)),
         experiment_name=None if experiment_id else name or fallback_name[:500],
         experiment_id=experiment_id,
         workspace=os.environ.get("MLFLOW_WORKSPACE", "").strip() or None,
@@ -41,6 +42,29 @@ def resolve_destination(
         destination = replace(saved, folder=str(saved.working_folder))
     is_default = not (experiment_id or name) and destination.experiment_name == fallback_name[:500]
     return destination.without_secrets(), active.info.run_id if active else None, is_default
+
+
+def _lasting_folder(tracking_uri: str | None) -> Path:
+    """The working folder, where a local store keeps its files. Ray deletes a job's own."""
+    file = sqlite_file(tracking_uri or "")
+    if not _is_rays(Path.cwd()):
+        return Path.cwd()
+    if file and file.is_absolute():
+        return file.parent
+    lasting = Path.home() / ".rl_tracking" / "store"
+    links = [Path(name) for name in ("mlflow.db", "mlruns")]
+    if tracking_uri is None and all(link.is_symlink() or not link.exists() for link in links):
+        with suppress(OSError):
+            (lasting / "mlruns").mkdir(parents=True, exist_ok=True)
+            for link in links:  # The job's loaders look for the store in its working folder.
+                if not link.is_symlink():
+                    link.symlink_to(lasting / link)
+            return lasting
+    return Path.cwd()
+
+
+def _is_rays(folder: Path) -> bool:
+    return "runtime_resources" in folder.parts
 
 
 def destination_warnings(options: TrackingOptions, destination: Destination) -> Iterator[str]:
@@ -57,7 +81,7 @@ def destination_warnings(options: TrackingOptions, destination: Destination) -> 
         )
     file = sqlite_file(destination.tracking_uri or "sqlite:///mlflow.db")
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and destination.tracking_uri is None
-    is_disposable = "runtime_resources" in Path(destination.folder).parts
+    is_disposable = _is_rays(Path(destination.folder))
     if is_job or (is_disposable and file and not file.is_absolute()):
         yield (
             f"This is a Ray job, and its runs go to a store in {destination.folder}, on the "

@@ -3,17 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from rl_tracking._files import write_files
 from rl_tracking._notices import Notices
-from rl_tracking._secrets import masked, with_json_forms, without
+from rl_tracking._secrets import masked
 from rl_tracking._text import shortened, storable
-from rl_tracking.delivery import Annotate, Log
+from rl_tracking.delivery import Annotate, Log, Upload
 from rl_tracking.errors import ArgumentError
 from rl_tracking.media import LOAD_METRICS, Encoded, Inbox, items_in_result
 from rl_tracking.results import Flattener
-from rl_tracking.tracker._sink import EventSink, upload_files
+from rl_tracking.tracker._sink import EventSink, stage_artifacts, upload_files
 from rl_tracking.tracker._trial import TrialState
 
 _REMEMBERED_RESULTS = 1000
@@ -47,6 +50,7 @@ class MediaLog:
     ) -> None:
         self.wants_load = any(map(flatten.wants, LOAD_METRICS))
         self._inbox = inbox
+        inbox.finish = self._prepare
         self._trials = trials
         self._sink = sink
         self._flatten = flatten
@@ -102,7 +106,7 @@ class MediaLog:
         self._sink.send_text(self._trials[trial_id].run)
 
     def _step_at(self, trial_id: str, moment: float, can_wait: bool) -> int | None:
-        """What is logged during an iteration gets the step of that iteration's result."""
+        """What is logged shortly before a result gets its step, and else the last one's."""
         recent, step = self._open.get(trial_id), None
         for when, its_step in reversed(recent.results if recent else ()):
             if when < moment:
@@ -114,13 +118,13 @@ class MediaLog:
 
     def collect(self, *, is_last: bool = False) -> None:
         """Start on what has come, and log what is ready."""
-        self._inbox.fetch(is_last=is_last)
+        self._inbox.fetch(afresh=is_last, is_last=is_last)
         self._inbox.sort(self._step_at)
         if is_last:
             self._inbox.close()
         for trial_id, encoded in self._inbox.take():
             with self._notices.guard("saving an artifact"):
-                self._log(self._trials[trial_id], encoded)
+                self._log(trial_id, encoded)
         if self._loads and (is_last or time.monotonic() > self._loads_due):
             self._send_loads()
         for trial_id, recent in self._open.items():
@@ -129,33 +133,32 @@ class MediaLog:
 
     def end(self, trial_id: str) -> None:
         self._inbox.stop_serving()
-        self.collect()
         self._inbox.release(trial_id)
+        self.collect()
         if (recent := self._open.pop(trial_id, None)) and recent.unsent_since is not None:
             self._send_text(trial_id, recent)
 
-    def _log(self, state: TrialState, encoded: Encoded) -> None:
+    def _prepare(self, encoded: Encoded) -> None:
+        """Mask and write the files, on the inbox's thread, since either may take long."""
+        if encoded.files:
+            with suppress(OSError):  # `_log` tries again, and knows what to do without space.
+                fill = partial(write_files, encoded.files)
+                encoded.staged = stage_artifacts(self._sink, fill, set(self._notices.secrets))
+                encoded.files = {}
+
+    def _log(self, trial_id: str, encoded: Encoded) -> None:
         if encoded.notice:
             notice = masked(encoded.notice, self._notices.secrets)
             self._notices.warn(notice, notice.partition(": ")[2][:12] or notice)
+        if (state := self._trials.get(trial_id)) is None:  # A notice may be of no trial.
+            return
         if load := {name: x for name, x in encoded.load.items() if self._flatten.wants(name)}:
             self._loads.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
             state.samples += 1
-        files = encoded.files
-        if encoded.may_hold_secrets:
-            safe = ((name, self._without_secrets(name, data)) for name, data in files.items())
-            files = {name: data for name, data in safe if data is not None}
-        if files:
-            upload_files(self._sink, state.run, files)
+        if encoded.staged:
+            self._sink.append(Upload(state.run, encoded.staged))
+        elif encoded.files:
+            upload_files(self._sink, state.run, encoded.files, self._notices.secrets)
         if encoded.has_image_series and state.run not in self._with_images:
             self._with_images.add(state.run)
             self._sink.append(Annotate(state.run, {"mlflow.loggedImages": "True"}))
-
-    def _without_secrets(self, name: str, data: bytes) -> bytes | None:
-        """Text with its secrets masked. Any other file that holds one is left out."""
-        secrets = with_json_forms(self._notices.secrets)
-        if b"\0" in data:
-            return None if any(secret.encode() in data for secret in secrets) else data
-        text = data.decode(errors="surrogateescape")
-        is_output = name.startswith("console/") or name in ("stdout", "stderr")
-        return (masked if is_output else without)(text, secrets).encode(errors="surrogateescape")

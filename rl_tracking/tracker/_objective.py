@@ -1,6 +1,6 @@
 """Whose metric and mode rank a sweep: ours, `instrument`'s, the return, or Tune's."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rl_tracking.results import (
@@ -17,10 +17,10 @@ from rl_tracking.tracker._trial import TrialInfo
 
 
 class TuneObjective(NamedTuple):
-    """The `metric` and `mode` that the user gave to Tune."""
+    """The first metric that the user gave to Tune, and each metric that has a mode, with that."""
 
     metric: str | None = None
-    mode: str | None = None
+    modes: Sequence[tuple[str, str]] = ()
 
 
 def choose_metric(
@@ -39,10 +39,11 @@ def choose_metric(
 
 
 def choose_mode(options: TrackingOptions, tunes: TuneObjective, metric: str | None) -> str:
-    """Our own mode; else Tune's, if that is about the same metric; else "max"."""
-    ours = metric or RETURN_KEYS[0]
-    is_about_ours = tunes.metric in OUR_SCORES or (
-        tunes.metric
-        and same_metric(*(key.removeprefix("evaluation/") for key in (ours, tunes.metric)))
+    """Our own mode; else Tune's for the same metric; else "max"."""
+    ours = (metric or RETURN_KEYS[0]).removeprefix("evaluation/")
+    modes = (
+        mode
+        for key, mode in tunes.modes
+        if key in OUR_SCORES or same_metric(ours, key.removeprefix("evaluation/"))
     )
-    return options.mode or (tunes.mode if is_about_ours else None) or DEFAULT_MODE
+    return options.mode or next(modes, DEFAULT_MODE)

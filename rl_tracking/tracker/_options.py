@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StrictStr
 
-from rl_tracking._secrets import MASK, masked
-from rl_tracking._validation import Number, Whole, checked, checked_fields
+from rl_tracking._secrets import MASK, masked_uri
+from rl_tracking._validation import Number, Whole, checked, checked_fields, checked_secret_keys
 from rl_tracking.errors import ArgumentError
 from rl_tracking.packing import SaveCode, checked_code_paths
 from rl_tracking.registry import alias_for, check_model_name
@@ -85,6 +85,7 @@ class TrackingOptions:
     ] = None
     save_code: SaveCode = "needed"
     code_paths: tuple[str, ...] = ()
+    secrets: tuple[str, ...] = ()
 
     @classmethod
     def from_pickle(cls, stored: dict[str, Any]) -> "TrackingOptions":
@@ -93,8 +94,8 @@ class TrackingOptions:
         return cls(**stored | {"mode": None} if was_default else stored)
 
     @property
-    def secrets(self) -> dict[str, str]:
-        """Environment variables for the sender."""
+    def logins(self) -> dict[str, str]:
+        """Environment variables with which the sender logs in to MLflow."""
         return _SECRETS.get(self.secrets_handle or "", {})
 
     @property
@@ -106,7 +107,7 @@ class TrackingOptions:
     @property
     def has_lost_its_secrets(self) -> bool:
         """Whether the secrets stayed behind in the process that built the callback."""
-        return self.secrets_handle is not None and not self.secrets
+        return self.secrets_handle is not None and not self.logins
 
 
 def checked_options(
@@ -121,7 +122,8 @@ def checked_options(
     if values["stage"] is not None:
         alias_for(values["stage"])
     checked("tags", tags, Annotated[Mapping[Any, Any] | None, "give a dict, or None"])
-    plain_tags = PlainConfig(tags or {}).data.items()
+    values["secrets"] = checked_secret_keys(values["secrets"])
+    plain_tags = PlainConfig(tags or {}, keys=values["secrets"]).data.items()
     values["tags"] = tuple((safe_key(key_text(k)), param_text(v)) for k, v in plain_tags)
     values["code_paths"] = checked_code_paths(code_paths)
     values["secrets_handle"] = _put_secrets_away(values, tracking_token)
@@ -133,8 +135,8 @@ def _put_secrets_away(values: dict[str, Any], token: Any) -> str | None:
         raise ArgumentError("tracking_token is not valid: give the token as text, or None.")
     secrets = {"MLFLOW_TRACKING_TOKEN": token} if token else {}
     for name in ("tracking_uri", "registry_uri"):
-        if (uri := values[name]) and masked(uri) != uri:
-            secrets[f"MLFLOW_{name.upper()}"], values[name] = uri, masked(uri)
+        if (uri := values[name]) and masked_uri(uri) != uri:
+            secrets[f"MLFLOW_{name.upper()}"], values[name] = uri, masked_uri(uri)
     if not secrets:
         return None
     _SECRETS[handle := uuid.uuid4().hex] = secrets

@@ -22,7 +22,7 @@ class SweepPacker:
         self._thread = ThreadPoolExecutor(1, "rl_tracking_packer")
         self._names: dict[tuple[str, str], str] = {}  # By lineage and journal
         self._has_announced = False
-        self._packer = Packer({}, finds_needed=bool(options.save_code), trusts_explicit=False)
+        self._packer = Packer({}, finds_needed=bool(options.save_code))
         self._later(self._read_sources)
 
     def _later(self, job: Callable[[], None]) -> None:

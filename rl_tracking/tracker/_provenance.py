@@ -2,6 +2,7 @@
 
 import getpass
 import json
+import os
 import platform
 import re
 import shlex
@@ -9,79 +10,162 @@ import subprocess
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from rl_tracking import __version__
 from rl_tracking._files import Files
 from rl_tracking._notices import Notices
-from rl_tracking._secrets import MASK, is_secret, masked, without
+from rl_tracking._secrets import (
+    MASK,
+    Kind,
+    is_distinctive,
+    is_secret,
+    is_secrets_file,
+    masked,
+    masked_uri,
+    remember,
+    secrets_in,
+    without,
+)
 from rl_tracking._text import storable
-from rl_tracking.packing import without_secrets
+from rl_tracking.delivery import with_password
+from rl_tracking.results import PlainConfig
+from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._sink import LONGEST_TAG
+from rl_tracking.withholding import Clues, recognised
 
 _LARGEST_DIFF = 10 * 2**20
+_MLFLOW_VARIABLES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_EXPERIMENT_NAME")
 _LEFT_BEHIND = re.compile(r"(?:^|/)(?:mlruns|mlartifacts|site-packages)/")
 _IN_REMOTE = re.compile(r"(?<=://)[^/]*@|\?.*")
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """Tags and files for a sweep's runs."""
+    """Tags and files for a sweep's runs, and the secrets that were seen on the way."""
 
     tags: dict[str, str] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
+    secrets: set[str] = field(default_factory=set)
 
 
-def provenance(secrets: Collection[str], notices: Notices, *, with_code: bool) -> Provenance:
-    """The record of this process. Each part that cannot be read is left out."""
-    record = Provenance({"python_version": platform.python_version()})
-    tags, files = record.tags, record.files
-    tags["rl_tracking_version"] = __version__
-    with suppress(ImportError, KeyError, OSError):
-        tags["mlflow.user"] = getpass.getuser()
-    script = Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
-    if script.name:
-        tags |= {"mlflow.source.name": storable(script.name), "mlflow.source.type": "LOCAL"}
-    # A launcher in site-packages says nothing about the user's code; the working folder does.
-    is_users = bool(script.name) and "site-packages" not in script.parts
-    with notices.guard("recording the command and the packages"):
-        tags["command"] = storable(_command(secrets))[:LONGEST_TAG]
+@dataclass(frozen=True)
+class Launch:
+    """The part of the record that only the user's own program knows."""
+
+    command: list[str] = field(default_factory=list)
+    tags: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    secrets: set[str] = field(default_factory=set)  # Those that it has masked
+    fingerprints: list[str] = field(default_factory=list)  # Of the secrets in its environment
+    variables: dict[str, str] = field(default_factory=dict)  # MLflow's, without any password
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _FROM_CLIENT[:] = [self]
+        for name, value in self.variables.items() if _is_rays_worker() else ():
+            os.environ.setdefault(name, value)
+
+
+# Under Ray Client, Tune's driver is a worker on the cluster. The callback's pickle brings this.
+_FROM_CLIENT: list[Launch] = []
+
+
+def launch_for_the_cluster(options: TrackingOptions) -> Launch | None:
+    """What a callback's pickle takes along. Tune's files are pickled there, and so lack it."""
+    if _FROM_CLIENT and _script().match("ray/util/client/server/*.py"):
+        return _FROM_CLIENT[0]  # The client's server unpickles each argument, and pickles it again.
+    client = sys.modules.get("ray.util.client")
+    if client is None or not client.ray.is_connected():
+        return None
+    given = {name: os.environ[name] for name in _MLFLOW_VARIABLES if os.environ.get(name)}
+    return replace(
+        _launch(options, Notices()),
+        fingerprints=Clues.of(options.secrets).fingerprints,
+        variables={name: with_password(masked_uri(text), "") or "" for name, text in given.items()},
+    )
+
+
+def provenance(config: PlainConfig, options: TrackingOptions, notices: Notices) -> Provenance:
+    """The record of this program. Each part that cannot be read is left out."""
+    launch = _FROM_CLIENT[0] if _FROM_CLIENT and _is_rays_worker() else _launch(options, notices)
+    theirs = recognised(json.dumps(config.data), launch.fingerprints) if launch.fingerprints else {}
+    remember(theirs)
+    secrets = {*config.secrets, *launch.secrets, *theirs}
+    tags = {"python_version": platform.python_version(), "rl_tracking_version": __version__}
+    tags |= {
+        tag: masked(text, filter(is_distinctive, secrets)) for tag, text in launch.tags.items()
+    }
+    if launch.command:
+        command = shlex.join(masked(argument, secrets) for argument in launch.command)
+        tags["command"] = storable(command)[:LONGEST_TAG]
+    files = {name: text.encode(errors="surrogateescape") for name, text in launch.sources.items()}
+    with notices.guard("recording the packages"):
         packages = dict(_packages())
         for name in ("ray", "mlflow", "torch", "gymnasium", "numpy"):
             tags |= {f"{name}_version": packages[name][0]} if name in packages else {}
         lines = (f"{line}\n" for _, (_, line) in sorted(packages.items()))
         files["packages.txt"] = storable("".join(lines)).encode()
+    return Provenance(tags, files, secrets)
+
+
+def _launch(options: TrackingOptions, notices: Notices) -> Launch:
+    launch, script, with_code = Launch(), _script(), options.save_code is True
+    tags, sources, seen = launch.tags, launch.sources, set[str]()
+    # MLflow's own login is masked here, and never written down, not even as a fingerprint.
+    logins = {secret for text in options.logins.values() for secret in secrets_in(text) or [text]}
+    with suppress(ImportError, KeyError, OSError):
+        tags["mlflow.user"] = getpass.getuser()
+    if not _is_rays_worker():
+        if script.name:
+            tags |= {"mlflow.source.name": storable(script.name), "mlflow.source.type": "LOCAL"}
+        with notices.guard("recording the command"):
+            launch.command.extend(without(each, logins) for each in _command(options.secrets, seen))
+    # A launcher in site-packages says nothing about the user's code; the working folder does.
+    is_users = bool(script.name) and "site-packages" not in script.parts
     with notices.guard("recording the code"):
         folder = script.absolute().parent if is_users else Path.cwd()
-        tags |= _git_tags(folder)
-        if with_code and is_users and script.is_file():
-            text = without(script.read_bytes().decode(errors="surrogateescape"), secrets)
-            files[f"code/{script.name}"] = _encoded(without_secrets(script.name, text))
-        if with_code and "git_commit" in tags and (diff := _diff(folder, secrets, notices)):
-            files["code/uncommitted.diff"] = diff
-    return record
+        tags |= _git_tags(folder, seen)
+        if is_users and script.is_file():
+            text = script.read_bytes().decode(errors="surrogateescape")
+            seen |= secrets_in(text, "python", options.secrets)
+            if with_code:
+                sources[f"code/{script.name}"] = without(text, logins, "python", options.secrets)
+        if with_code and "git_commit" in tags and (diff := _diff(folder, notices)):
+            sources["code/uncommitted.diff"] = _masked_diff(diff, logins, options.secrets, seen)
+    launch.secrets.update(filter(is_distinctive, seen - logins))
+    return launch
 
 
-def _encoded(text: str) -> bytes:
-    return text.encode(errors="surrogateescape")
+def _script() -> Path:
+    return Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
 
 
-def _command(secrets: Collection[str]) -> str:
-    """The command line, without the values of options that look secret."""
+def _is_rays_worker() -> bool:
+    return _script().match("ray/_private/workers/*.py")
+
+
+def _command(keys: Collection[str], seen: set[str]) -> list[str]:
+    """The command line without its secrets, which are added to `seen`."""
     # `sys.orig_argv` has `-m`, and `sys.argv` what a launcher gave to the script.
     is_direct = sys.argv[1:] == sys.orig_argv[len(sys.orig_argv) - len(sys.argv) + 1 :]
     program, *arguments = sys.orig_argv if is_direct else ["python", *sys.argv]
     shown = [Path(program).name]
     for before, argument in zip(["", *arguments], arguments, strict=False):
         name, equals, value = argument.partition("=")
-        if re.fullmatch(r"--?[\w.-]+", before) and is_secret(before, argument):
-            argument = argument if argument.startswith("--") else MASK
-        elif equals and re.fullmatch(r"[+\w./-]+", name) and is_secret(name, value):
+        is_a_value = re.fullmatch(r"--?[\w.-]+", before) and not argument.startswith("--")
+        if is_a_value and is_secret(before, argument, keys):
+            seen.add(argument)
+            argument = MASK
+        elif equals and re.fullmatch(r"[+\w./-]+", name) and is_secret(name, value, keys):
+            seen.add(value)
             argument = f"{name}={MASK}"
-        shown.append(without_secrets("", masked(argument, secrets)))
-    return shlex.join(shown)
+        seen |= secrets_in(argument, keys=keys)
+        shown.append(without(argument, (), keys=keys))
+    return shown
 
 
 def _packages() -> Iterator[tuple[str, tuple[str, str]]]:
@@ -107,13 +191,14 @@ def _requirement(name: str, version: str, folder: Path) -> str:
     return f"{name}=={version}"
 
 
-def _git_tags(folder: Path) -> dict[str, str]:
+def _git_tags(folder: Path, seen: set[str]) -> dict[str, str]:
     if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
         return {}
     tags = dict.fromkeys(("git_commit", "mlflow.source.git.commit"), commit.strip())
     if branch := (_git(folder, "branch", "--show-current") or "").strip():
         tags["git_branch"] = tags["mlflow.source.git.branch"] = storable(branch)
     listed = _git(folder, "config", "--get-regexp", r"^remote\..*\.url$") or ""
+    seen |= secrets_in(listed)
     remotes = dict(line.split(" ", 1) for line in listed.splitlines() if " " in line)
     if url := remotes.get("remote.origin.url") or next(iter(remotes.values()), None):
         url = storable(_IN_REMOTE.sub(lambda m: m[0] if m[0] == "git@" else "", url))
@@ -126,7 +211,7 @@ def _git_tags(folder: Path) -> dict[str, str]:
     return tags
 
 
-def _diff(folder: Path, secrets: Collection[str], notices: Notices) -> bytes:
+def _diff(folder: Path, notices: Notices) -> str:
     """The changes to tracked files, as `git apply` takes them."""
     plain = "--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/"
     diff = _git(folder, "-c", "diff.relative=false", "diff", *plain, "HEAD")
@@ -135,10 +220,19 @@ def _diff(folder: Path, secrets: Collection[str], notices: Notices) -> bytes:
             "The uncommitted changes are over 10 MB, or git took too long, so the run has no diff. "
             "Commit the large files."
         )
-        return b""
-    files = re.split(r"(?m)^(?=diff --git )", without(diff, secrets))
-    names = (each.partition("\n")[0].rstrip('"') for each in files)
-    return _encoded("".join(map(without_secrets, names, files)))
+        return ""
+    return diff
+
+
+def _masked_diff(diff: str, logins: set[str], keys: Collection[str], seen: set[str]) -> str:
+    kept = []
+    for change in re.split(r"(?m)^(?=diff --git )", diff):
+        name = change.partition("\n")[0].rstrip('"')
+        kind: Kind = "python" if name.endswith(".py") else "file"
+        seen |= secrets_in(change, kind, keys)
+        if not is_secrets_file(name):
+            kept.append(without(change, logins, kind, keys))
+    return "".join(kept)
 
 
 def _git(folder: Path, *arguments: str) -> str | None:

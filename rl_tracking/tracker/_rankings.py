@@ -25,11 +25,18 @@ class Rankings:
         notices: Notices,
         shortlist_for: ShortlistFor | None,
         packer: SweepPacker | None,
+        is_live: bool,
     ) -> None:
         self._state = state
         self._notices = notices
         self._new = partial(
-            TopK, state, options=options, sink=sink, shortlist_for=shortlist_for, packer=packer
+            TopK,
+            state,
+            options=options,
+            sink=sink,
+            shortlist_for=shortlist_for,
+            packer=packer,
+            is_live=is_live,
         )
         state.rankings = state.rankings or [RankingState(first.env_id)]
         self._by_env = {ranking.env: self._new(ranking) for ranking in state.rankings}
@@ -50,7 +57,7 @@ class Rankings:
     def check_task(self, top: TopK, task: Task) -> None:
         """Warn if a trial is ranked against others that were scored on another task."""
         first = self._tasks.setdefault(top.key, task)
-        if task != first:
+        if task != first and top.shortlist is None:  # In a playoff, all play the same.
             self._notices.warn(
                 f"This sweep's trials are ranked as one, but their {first.difference(task)}, so "
                 "the easiest setting may win. To score all on one, set config.evaluation("

@@ -8,8 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._files import Files
-from rl_tracking._secrets import masked, with_json_forms, without
+from rl_tracking._files import Files, links_to_parents
+from rl_tracking._secrets import environment_secrets, is_distinctive, masked
 from rl_tracking._text import exception_line, number_text, storable, without_colours
 from rl_tracking.delivery import Annotate, End, Log
 from rl_tracking.registry import MOST_MODEL_PARAMS
@@ -33,6 +33,7 @@ from rl_tracking.tracker._pairing import Pairing
 from rl_tracking.tracker._sink import LONGEST_TAG, EventSink, upload, upload_files
 from rl_tracking.tracker._summary import ERROR, SETTINGS, SUMMARY, error_summary, trial_settings
 from rl_tracking.tracker._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
+from rl_tracking.withholding import Clues, fingerprint
 
 _FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from training.
 _MAX_RUN_NAME = 250
@@ -67,9 +68,19 @@ class TrialRun:
 
     def restart(self, info: TrialInfo) -> dict[str, Any]:
         """Take the config of a start, which a scheduler may have changed. Returns it as data."""
-        config = PlainConfig(info.config, info.searched)
+        config = info.plain(info.config)
         self.info = info
-        self.secrets |= config.secrets
+        # The text of an object may hide a secret that it holds.
+        in_objects = info.plain({"env": info.config.get("env_config")}, in_full=True).secrets
+        self.secrets |= {*config.secrets, *in_objects, *info.secrets}
+        # A plain word is no secret wherever it stands, so it is found by its key.
+        has_words = not all(map(is_distinctive, config.secrets))
+        keys = {*info.secret_keys, *(config.secret_keys if has_words else ())}
+        self._clues = vars(Clues.of(keys, self.secrets))
+        self._distinctive = list(filter(is_distinctive, self.secrets))
+        variables = environment_secrets(keys)
+        in_config = filter(is_distinctive, config.secrets)
+        self.fingerprints = [fingerprint(each, variables.get(each, "")) for each in in_config]
         if info.env:
             self._identity[Tag.ENV] = self.text(info.env)
         state = self.state
@@ -169,6 +180,11 @@ class TrialRun:
         for name in state.mutated:
             if (value := as_number(state.params.get(name))) is not None:
                 metrics.setdefault(safe_key(f"config/{name}"), value)
+        names = "\n".join(metrics) if self._distinctive else ""
+        if any(secret in names for secret in self._distinctive):
+            metrics = {
+                safe_key(masked(name, self._distinctive)): value for name, value in metrics.items()
+            }
         self._sink.append(Log(state.run, time_ms, step, metrics))
         grown, state.step = step - max(state.step, 0), step
         if state.first_step < 0:
@@ -208,7 +224,7 @@ class TrialRun:
         if has_win_rates(result):
             tags[GAME_TAG] = "two sides"
         return CheckpointRef(
-            self.state.run, self.state.exploits, iteration, tags, self._model_params
+            self.state.run, self.state.exploits, iteration, tags, self._model_params, self._clues
         )
 
     def add_histograms(self, series: Mapping[str, Any]) -> None:
@@ -221,27 +237,19 @@ class TrialRun:
             self._sink.send_histograms(self.state.run)
 
     def add_files(self, files: Files) -> None:
-        upload_files(self._sink, self.state.run, files)
+        upload_files(self._sink, self.state.run, files, self.secrets)
 
     def add_folder(self, source: Path) -> None:
-        """Upload a trial's folder. Secrets in its files are masked, or their file is left out."""
-
-        def copy(path: str, target: str) -> None:
-            if not self.secrets:
-                shutil.copyfile(path, target)
-            elif Path(path).suffix in (".json", ".csv", ".txt", ".log"):
-                escaped = with_json_forms(self.secrets)
-                with Path(path).open("rb") as lines, Path(target).open("wb") as file:
-                    file.writelines(
-                        without(line.decode(errors="replace"), escaped).encode() for line in lines
-                    )
-            elif not any(secret.encode() in Path(path).read_bytes() for secret in self.secrets):
-                shutil.copyfile(path, target)
-
         def fill(folder: Path) -> None:
-            shutil.copytree(source, folder, copy_function=copy, dirs_exist_ok=True)
+            shutil.copytree(
+                source,
+                folder,
+                ignore=links_to_parents,
+                copy_function=shutil.copyfile,
+                dirs_exist_ok=True,
+            )
 
-        upload(self._sink, self.state.run, fill)
+        upload(self._sink, self.state.run, fill, self.secrets)
 
     def add_error(self, traceback: str) -> None:
         self.state.failures += 1

@@ -1,12 +1,13 @@
 """Where a tracker's events and files go."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
 from rl_tracking._files import Files, write_files
 from rl_tracking.delivery import Annotate, Best, Event, Staged, Upload
+from rl_tracking.withholding import mask_known
 
 LONGEST_TAG = 5000
 SMALL_FILES = 2**18  # In bytes
@@ -51,13 +52,23 @@ class UserTagsFirst:
         return getattr(self._sink, name)
 
 
-def upload(sink: EventSink, run: str, fill: CheckpointWriter) -> None:
-    sink.append(Upload(run, sink.stage(fill).name))
+def upload(sink: EventSink, run: str, fill: CheckpointWriter, secrets: Collection[str]) -> None:
+    sink.append(Upload(run, stage_artifacts(sink, fill, secrets)))
 
 
-def upload_files(sink: EventSink, run: str, files: Files) -> None:
+def stage_artifacts(sink: EventSink, fill: CheckpointWriter, secrets: Collection[str]) -> str:
+    """Put files into the journal without these secrets. The sender looks for others."""
+
+    def fill_and_mask(folder: Path) -> None:
+        fill(folder)
+        mask_known(folder, secrets)
+
+    return sink.stage(fill_and_mask).name
+
+
+def upload_files(sink: EventSink, run: str, files: Files, secrets: Collection[str]) -> None:
     """Add files to a run's artifacts. Small ones wait for space if the disk is full."""
-    send = partial(upload, sink, run, partial(write_files, files))
+    send = partial(upload, sink, run, partial(write_files, files), secrets)
     if sum(map(len, files.values())) <= SMALL_FILES:
         sink.now_or_later(f"{run}/{next(iter(files))}", send)
     else:

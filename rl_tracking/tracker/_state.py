@@ -71,6 +71,8 @@ class SweepState:
     rankings: list[RankingState] = field(default_factory=list)  # The first env's leads.
     trials: dict[str, TrialState] = field(default_factory=dict)
     steps: int = 0
+    # Of its configs' secrets, which a restore may not recognise without the same variables
+    fingerprints: list[str] = field(default_factory=list)
     spacings: dict[str, int] = field(default_factory=dict)  # Of each configuration's grid
     taken_names: list[str] = field(default_factory=list)  # Our metrics' names that results have
     seconds: float = 0  # How long it has trained, over all restores

@@ -66,7 +66,10 @@ class TopK:
         sink: EventSink,
         shortlist_for: ShortlistFor | None,
         packer: SweepPacker | None,
+        *,
+        is_live: bool = True,
     ) -> None:
+        self._is_live = is_live  # An import's checkpoints may be a stranger's.
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
         self.key = ranking_key(sweep.key, self.other_env)
@@ -182,7 +185,8 @@ class TopK:
     ) -> Register:
         key = checkpoint.key(score)
         if checkpoint.run not in self._descriptions:
-            found = self._descriptions[checkpoint.run] = flavor.describe_checkpoint(staged.folder)
+            found = flavor.describe_checkpoint(staged.folder, may_run_code=self._is_live)
+            self._descriptions[checkpoint.run] = found
             if WARM_START in found and WARM_START not in checkpoint.tags:  # Inside a function
                 self._sink.append(Annotate(checkpoint.run, {WARM_START: found[WARM_START]}))
         description = self._descriptions[checkpoint.run]
@@ -203,6 +207,7 @@ class TopK:
             size=bytes_in(staged.folder),
             other_env=self.other_env,
             params=checkpoint.params,
+            clues=checkpoint.clues,
         )
 
     def forget(self, run: str) -> None:

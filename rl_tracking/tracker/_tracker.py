@@ -1,13 +1,16 @@
 """One sweep's tracker: results and checkpoints go in, and events come out."""
 
+import json
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import cast
 
 from rl_tracking._notices import Notices
-from rl_tracking._secrets import masked
+from rl_tracking._secrets import masked, remember
 from rl_tracking._text import digest, storable
 from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
+from rl_tracking.flavor import WITHHELD_KEYS
 from rl_tracking.media import Inbox
 from rl_tracking.registry import Version
 from rl_tracking.results import (
@@ -54,12 +57,19 @@ from rl_tracking.tracker._summary import (
 )
 from rl_tracking.tracker._top_k import ShortlistFor, TopK
 from rl_tracking.tracker._trial import Counters, TrialInfo, TrialState
+from rl_tracking.withholding import recognised
 
 _OUR_METRICS = (BEST_SCORE, CHECKPOINT_SCORE, GRID_SCORE)
 
 
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def recall_secrets(state: SweepState, info: TrialInfo) -> None:
+    """Recognise the secrets in a trial's config that its sweep knew before a restore."""
+    if state.fingerprints:
+        remember(recognised(json.dumps(info.plain(info.config).data), state.fingerprints))
 
 
 class Tracker:
@@ -90,13 +100,15 @@ class Tracker:
     ) -> None:
         self._options = options
         self._state = state
+        self._secrets = record.secrets
+        user_tags = {tag: masked(text, record.secrets) for tag, text in options.tags}
         # We find runs again by our own tags.
-        own = {tag: text for tag, text in options.tags if not tag.startswith("rl_tracking_")}
+        own = {tag: text for tag, text in user_tags.items() if not tag.startswith("rl_tracking_")}
         self._sink = sink = cast(EventSink, UserTagsFirst(sink, own)) if own else sink
         self._files = record.files
         self._notices = notices
         self._resumed, self._is_live = resumed, is_live
-        self._tags = record.tags | dict(options.tags)
+        self._tags = record.tags | user_tags
         self._nesting = dict(nesting)
         self._has_parent = False
         self._saw_result = False
@@ -106,7 +118,9 @@ class Tracker:
         state.evaluates = first.evaluates if state.evaluates is None else state.evaluates
         self._scorer = Scorer(state, options, tunes, notices)
         self._began = time.monotonic() - state.seconds
-        self._rankings = Rankings(state, first, options, sink, notices, shortlist_for, packer)
+        self._rankings = Rankings(
+            state, first, options, sink, notices, shortlist_for, packer, is_live
+        )
 
     def elapsed(self) -> float:
         """The seconds that the sweep has trained."""
@@ -130,7 +144,7 @@ class Tracker:
         self._sink.append(Annotate(key, self._tags | self._nesting | tags | first.lineage_tags))
         if self._files:
             with self._notices.guard("saving the record of the code"):
-                upload_files(self._sink, key, self._files)
+                upload_files(self._sink, key, self._files, self._secrets)
             if sum(map(len, self._files.values())) > SMALL_FILES // 2:  # Too much for each trial
                 self._files = {}
 
@@ -143,6 +157,10 @@ class Tracker:
 
     def start_trial(self, info: TrialInfo, time_ms: int | None = None) -> None:
         """Open the trial's run, or continue it after a pause or a retry."""
+        if self._resumed:
+            recall_secrets(self._state, info)
+        keys = (*self._options.secrets, *info.config.get(WITHHELD_KEYS, ()))
+        info = replace(info, secret_keys=keys, secrets=self._secrets)
         top = self._rankings.of(info)
         if run := self._runs.get(info.id):
             run.restart(info)
@@ -151,6 +169,8 @@ class Tracker:
                 run.pairing.top = top
         else:
             run = self._open_run(info, top, time_ms or now_ms())
+        self._notices.secrets |= run.secrets
+        self._state.fingerprints = sorted({*self._state.fingerprints, *run.fingerprints})
         self._aim(run)
         if self.media:
             self.media.start(info.id)
@@ -166,20 +186,12 @@ class Tracker:
         )
         run = self._runs[info.id] = TrialRun(info, state, self._sink, pairing)
         trials[info.id] = state
-        self._notices.secrets |= run.secrets
         run.take_names()
         parent = self._state.key if self._has_parent else None
         self._sink.append(Start(state.run, time_ms, state.title, parent, resumed, self._state.mode))
         tags = self._tags | {KIND_TAG: "trial"} | ({} if parent else self._nesting)
         tags.setdefault("mlflow.runColor", colour_of(self._state.key, len(trials)))
         run.announce(tags, self._files, with_params=not options.log_params_on_trial_end)
-        if run.secrets and info.is_rllib and options.keep_top_k != 0:
-            self._notices.warn(
-                "The config holds a secret. It is masked in params and artifacts, but RLlib "
-                "pickles the config into each checkpoint, and checkpoints are uploaded. Have the "
-                "env read the secret from an environment variable instead.",
-                "secret in checkpoints",
-            )
         return run
 
     def _new_run_key(self, info: TrialInfo) -> str:

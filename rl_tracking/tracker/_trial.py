@@ -1,12 +1,13 @@
 """What the tracker is told about a trial, and what it remembers of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from rl_tracking._secrets import masked
 from rl_tracking._text import digest, storable
 from rl_tracking.results import (
+    PlainConfig,
     Result,
     as_number,
     env_name,
@@ -32,6 +33,14 @@ class TrialInfo:
     is_rllib: bool = False
     is_named: bool = False  # Whether the user chose its name
     folder: str = ""  # Its folder in Tune's storage
+    secret_keys: Collection[str] = ()  # Beyond those that look secret
+    secrets: Collection[str] = ()  # Those that are known from elsewhere, such as the command line
+
+    def plain(self, config: Mapping[Any, Any], *, in_full: bool = False) -> PlainConfig:
+        """Its config, or a part of it, without secrets."""
+        searched = () if in_full else self.searched
+        keys, known = self.secret_keys, self.secrets
+        return PlainConfig(config, searched, in_full=in_full, keys=keys, known=known)
 
     @property
     def env(self) -> str | None:
@@ -59,7 +68,8 @@ class TrialInfo:
         env, env_config = (training_env if of_training else evaluation_env)(self.config)
         if isinstance(env, Mapping):
             env, env_config = None, {"env": env, **env_config}
-        return Task.of(storable(masked(env_name(env) or "")), env_config, name)
+        env = storable(masked(env_name(env) or ""))
+        return Task.of(env, env_config, name, keys=self.secret_keys, known=self.secrets)
 
     def actions(self, *, of_training: bool) -> str:
         """How the training episodes choose actions, or else those of evaluation; "" if unknown."""
@@ -97,6 +107,7 @@ class CheckpointRef:
     iteration: int
     tags: dict[str, str]
     params: dict[str, str] = field(default_factory=dict)
+    clues: dict[str, list[str]] = field(default_factory=dict)  # To the secrets in its files
 
     @property
     def lineage(self) -> str:

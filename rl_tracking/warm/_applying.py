@@ -20,7 +20,7 @@ def start_from(algorithm: Any, parent: Parent, uri: str) -> None:
     cold = {name: states_of(pipeline) for name, pipeline in pipelines.items()}
     if first := pipelines.get(ENV_TO_MODULE):
         spaces = first.input_observation_space, first.input_action_space
-        compare_spaces(parent.spaces, spaces, algorithm.config.is_multi_agent, misfits)
+        compare_spaces(parent.spaces, spaces, algorithm.config, misfits)
     for name, states in cold.items():
         compare_connectors(parent.connectors[name], states, misfits)
     for name, value in scaling_of(vars(algorithm.config)).items():

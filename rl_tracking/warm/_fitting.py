@@ -33,7 +33,13 @@ def _shapes_and_choices(space: Any) -> list[Any]:
     ]
 
 
-def compare_spaces(theirs: Any, ours: Any, is_multi_agent: bool, misfits: Misfits) -> None:
+def _have_same_bounds(one: Any, other: Any) -> bool:
+    boxes = ([leaf for _, leaf in leaves(s) if isinstance(leaf, spaces.Box)] for s in (one, other))
+    return all(np.allclose([a.low, a.high], [b.low, b.high]) for a, b in zip(*boxes, strict=True))
+
+
+def compare_spaces(theirs: Any, ours: Any, config: Any, misfits: Misfits) -> None:
+    is_multi_agent, is_scaled = config.is_multi_agent, config.normalize_actions
     for kind, old, new in zip(("observation", "action"), theirs, ours, strict=True):
         pairs = {"": (old, new)}
         if is_multi_agent and isinstance(old, spaces.Dict) and isinstance(new, spaces.Dict):
@@ -42,8 +48,12 @@ def compare_spaces(theirs: Any, ours: Any, is_multi_agent: bool, misfits: Misfit
             sentence = f"Its {kind} space{whose} is {before}, and this env's is {now}."
             if _shapes_and_choices(before) != _shapes_and_choices(now):
                 misfits.errors.append(sentence)
-            elif kind == "action" and before != now:
-                misfits.warnings.append(f"{sentence} So its actions may be scaled otherwise.")
+            elif kind == "action" and is_scaled and not _have_same_bounds(before, now):
+                misfits.errors.append(
+                    f"{sentence} The same weights would give other actions. If they are to be "
+                    "stretched over the new range, wrap the env in gymnasium.wrappers."
+                    "RescaleAction with the old bounds."
+                )
 
 
 def compare_connectors(

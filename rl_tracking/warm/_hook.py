@@ -42,13 +42,16 @@ class WarmStart:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
+        state = {"source": vars(self._source.without_secrets()), "optimizer": self._with_optimizer}
+        if ray.util.client.ray.is_connected():
+            # A client's references mean nothing on the cluster. Tune's driver there ships it.
+            return state | {"shipped": self._shipped, "parent": self._parent}
         with suppress(Exception):  # The trial then reads the parent itself, or says why it cannot.
             self._ship()
-        source = vars(self._source.without_secrets())
-        return {"source": source, "optimizer": self._with_optimizer, "shipped": self._shipped}
+        return state | {"shipped": self._shipped}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        WarmStart.__init__(self, Source(**state["source"]), state["optimizer"], None)
+        WarmStart.__init__(self, Source(**state["source"]), state["optimizer"], state.get("parent"))
         self._shipped = state["shipped"]
 
     def _ship(self) -> None:

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
+from ray import cloudpickle
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
+from rl_tracking._files import Files
+from rl_tracking.packing import Code, is_registered_here, sources_in_use
 from rl_tracking.policy import absent_name
 from rl_tracking.results import is_multi_agent, merged
-from rl_tracking.rllib import with_connectors, without_shaping
+from rl_tracking.rllib import as_list, prepares_envs, with_connectors, without_shaping
+from rl_tracking.warm._parent import SCALING
 
 _LEARNER_CONNECTOR = "_learner_connector"
 _NETWORK = (
@@ -18,6 +22,18 @@ _NETWORK = (
     "_module_to_env_connector",
 )
 _MULTI_AGENT = ("policies", "policy_mapping_fn", "policies_to_train")
+# The algorithms' settings that decide which weights there are, or what their outputs stand for
+_MEANING = (
+    *SCALING,
+    *("dueling", "noisy", "num_atoms", "v_min", "v_max"),  # DQN
+    *("twin_q", "n_critics", "n_quantiles"),  # SAC and its relatives
+    *("model_size", "symlog_obs"),  # DreamerV3
+)
+_ADDS_DEFAULTS = {
+    "_env_to_module_connector": "add_default_connectors_to_env_to_module_pipeline",
+    "_module_to_env_connector": "add_default_connectors_to_module_to_env_pipeline",
+}
+_ENV_HOOKS = "callbacks_on_environment_created"
 
 
 def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list[str]:
@@ -27,6 +43,9 @@ def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list
         config.env = parent["env"]
         config.env_config = merged(parent.get("env_config") or {}, config.env_config)
         taken.append("env")
+        if not _env_hooks(settings) and (hooks := _env_hooks(parent)):
+            settings[_ENV_HOOKS] = hooks
+            taken.append("on_environment_created")
     if settings["_rl_module_spec"]:
         names.remove("_model_config")
     # Frame stacking has a second half in the learner. Reward shaping is no part of the policy.
@@ -39,8 +58,36 @@ def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list
     if is_multi_agent(parent) and not is_multi_agent(settings):
         defaults = vars(AlgorithmConfig()) | {"policies": settings["policies"]}
         unset += [n for n in _MULTI_AGENT if settings[n] is defaults[n] and _is_there(parent[n])]
+    blank = vars(type(config)())
+    flags = [flag for name, flag in _ADDS_DEFAULTS.items() if name in unset]
+    unset += [
+        name
+        for name in (*_MEANING, *flags)
+        if name in blank and settings[name] == blank[name] != parent.get(name, blank[name])
+    ]
     settings |= {name: _without_load_paths(deepcopy(parent[name])) for name in unset}
     return [name.lstrip("_") for name in taken + unset]
+
+
+def env_parts(config: Any, parent: Mapping[str, Any], code: Code) -> Files:
+    """What the env of `config` will have from its parent, which may lack secrets."""
+    env, parts = config.env, list[Any]()
+    if env is None:
+        env = parent.get("env")
+        parts += env, merged(parent.get("env_config") or {}, config.env_config), _env_hooks(parent)
+    if isinstance(env, str) and env in code.envs and not is_registered_here(env):
+        parts.append(code.envs[env])
+    return {"env": cloudpickle.dumps(parts), **sources_in_use(code)} if parts else {}
+
+
+def _env_hooks(settings: Mapping[str, Any]) -> list[Any]:
+    """The callbacks that prepare an env, as functions. A class's other hooks stay its author's."""
+
+    def hook_of(cls: type) -> Any:
+        return lambda **arguments: cls().on_environment_created(**arguments)
+
+    classes = filter(prepares_envs, as_list(settings.get("callbacks_class")))
+    return [*map(hook_of, classes), *filter(_is_there, as_list(settings.get(_ENV_HOOKS)))]
 
 
 def _is_there(value: Any) -> bool:

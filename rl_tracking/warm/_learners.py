@@ -8,6 +8,7 @@ import tree
 
 from rl_tracking._text import listed
 from rl_tracking.warm._fitting import Misfits, likely_causes, network_misfits
+from rl_tracking.warm._learned import set_learned
 from rl_tracking.warm._parent import Parent
 
 
@@ -32,6 +33,8 @@ def start_learner(learner: Any, parent: Parent) -> Misfits:
         if not _target_weights(modules[name]) <= weights.keys():
             for main, target in modules[name].get_target_network_pairs():
                 target.load_state_dict(main.state_dict())
+        for learned in parent.networks[name].learned:
+            set_learned(learner, name, learned)
         if parent.optimizers and not _start_optimizers(learner, name, parent):
             misfits.warnings.append(f"Its optimiser does not fit that of {name!r}, which is new.")
     return misfits

@@ -11,16 +11,19 @@ from ray.rllib.utils.filter import RunningStat
 
 from rl_tracking.packing import Code
 from rl_tracking.policy import (
+    ALGORITHM_STATE,
     MODULE_STATE,
     MODULES,
     PIPELINES,
     load_inference,
     read_settings,
+    read_spaces_only,
     read_state,
 )
 from rl_tracking.results import PlainConfig
+from rl_tracking.warm._learned import Learned, read_learned
 
-_SCALING = ("normalize_actions", "clip_actions")
+SCALING = ("normalize_actions", "clip_actions")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Network:
     acting: frozenset[str]  # The names of the weights that choose actions
     layers: dict[str, list[str]]
     recipe: dict[str, str]
+    learned: list[Learned]
 
 
 @dataclass(frozen=True)
@@ -49,21 +53,29 @@ def read_parent(checkpoint: Path, code: Code, *, with_optimizer: bool) -> Parent
     inference = load_inference(checkpoint, code=code)
     module = inference.module
     acting = dict(module.items()) if inference.multi_agent else {DEFAULT_MODULE_ID: module}
+    settings, state = read_settings(checkpoint), _algorithm_state(checkpoint)
     networks = {}
     for folder in sorted(each for each in (checkpoint / MODULES).iterdir() if each.is_dir()):
         own = acting.get(folder.name) or torch.nn.Module()  # A learner's own module does not act.
         weights = read_state(folder, MODULE_STATE)
         names = frozenset(own.state_dict()).intersection(weights)
-        networks[folder.name] = Network(weights, names, layers_of(own), recipe_of(own))
+        learned = read_learned(state, settings, folder.name)
+        networks[folder.name] = Network(weights, names, layers_of(own), recipe_of(own), learned)
     learner = read_state((checkpoint / MODULES).parent, "state") if with_optimizer else {}
     return Parent(
         networks,
         learner.get("optimizer", {}),
         (inference.observation_space, inference.action_space),
         dict(zip(PIPELINES, map(states_of, inference.pipelines), strict=True)),
-        scaling_of(read_settings(checkpoint)),
+        scaling_of(settings),
         inference.may_look_back,
     )
+
+
+def _algorithm_state(checkpoint: Path) -> Any:
+    """Its metrics may hold any object of the author's, and only numbers are needed."""
+    file = checkpoint / ALGORITHM_STATE
+    return read_spaces_only(file) if file.exists() else read_state(checkpoint, file.stem)
 
 
 def layers_of(module: Any) -> dict[str, list[str]]:
@@ -90,7 +102,7 @@ def states_of(pipeline: Any) -> dict[str, Any]:
 
 
 def scaling_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: settings.get(name) for name in _SCALING}
+    return {name: settings.get(name) for name in SCALING}
 
 
 def _with_nothing_to_merge(state: Any) -> Any:

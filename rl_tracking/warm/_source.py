@@ -1,7 +1,7 @@
 """The checkpoint that a warm start names: pinned, downloaded and read, in the driver."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking._notices import logger
-from rl_tracking._secrets import masked
+from rl_tracking._secrets import masked, masked_uri
 from rl_tracking.errors import NotFoundError
 from rl_tracking.packing import Code
 from rl_tracking.registry import fetch, pinned, resolve
@@ -49,18 +49,18 @@ class Source:
     def without_secrets(self) -> "Source":
         """A copy to pickle. A URI with a password is then read from MLflow's variables."""
         uris = (
-            uri if uri and masked(uri) == uri else None
+            uri if uri and masked_uri(uri) == uri else None
             for uri in (self.tracking_uri, self.registry_uri)
         )
-        location = masked(self.location) if isinstance(self.location, str) else self.location
+        location = masked_uri(self.location) if isinstance(self.location, str) else self.location
         return Source(location, *uris)
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[Path, Code]]:
+    def opened(self, env_config: Mapping[Any, Any] | None = None) -> Iterator[tuple[Path, Code]]:
         """The checkpoint's folder, and the code of its model, which can then be imported."""
         with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
             found = fetch(self.location, Path(folder), self.tracking_uri, self.registry_uri)
-            yield flavor.prepare(found)
+            yield flavor.prepare(flavor.with_secrets(found, Path(folder), env_config)[0])
 
 
 def _is_uri(text: str) -> bool:

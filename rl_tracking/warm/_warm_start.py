@@ -11,12 +11,14 @@ from rl_tracking import flavor
 from rl_tracking._notices import say
 from rl_tracking._validation import checked
 from rl_tracking.policy import read_settings
-from rl_tracking.rllib import WARM_START, as_list, require_editable
+from rl_tracking.rllib import WARM_START, as_list, keep_additions, require_editable
+from rl_tracking.warm._changes import carried, changes
 from rl_tracking.warm._hook import WarmStart
-from rl_tracking.warm._inheriting import inherit
+from rl_tracking.warm._inheriting import env_parts, inherit
 from rl_tracking.warm._lending import lend_code
 from rl_tracking.warm._parent import read_parent
 from rl_tracking.warm._source import Source
+from rl_tracking.withholding import variables_in
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint
@@ -34,9 +36,11 @@ def warm_start(
 ) -> Config:
     """Have every algorithm that is built of `config` start from a stored version's state.
 
-    It takes the weights, the filter statistics and the optimiser's state. Hyperparameters and
-    resources are `config`'s, and counters start at zero. The env, the network and the connectors
-    are the version's wherever `config` leaves them unset, so call it last.
+    It takes the weights, the filter statistics, the optimiser's state and learned coefficients
+    such as SAC's temperature. Hyperparameters and resources are `config`'s, and one line names the
+    hyperparameters that differ. Counters start at zero. The env, the network, the connectors and
+    the scaling of actions are the version's wherever `config` leaves them unset. Secrets that the
+    version lacks come from `config`'s `env_config`, or else from environment variables.
 
     Like RLlib's own setters, it changes `config` and returns it.
 
@@ -52,9 +56,13 @@ def warm_start(
     checked("optimizer", optimizer, Annotated[StrictBool, "give True or False"])
     flavor.require_permission()
     source = Source(uri, tracking_uri, registry_uri).settled()
-    with source.opened() as (checkpoint, code):
+    with source.opened(config.env_config) as (checkpoint, code):
         parent = read_parent(checkpoint, code, with_optimizer=optimizer)
-        taken = inherit(config, read_settings(checkpoint), looks_back=parent.looks_back)
+        settings = read_settings(checkpoint)
+        withheld = flavor.Withheld.of(checkpoint)
+        if withheld.places:
+            withheld.require(variables_in(env_parts(config, settings, code)))
+        taken = inherit(config, settings, looks_back=parent.looks_back)
     lend_code(config, code)
     others = [
         each
@@ -65,6 +73,14 @@ def warm_start(
         on_algorithm_init=[WarmStart(source, optimizer, cloudpickle.dumps(parent)), *others]
     )
     setattr(config, WARM_START, source.name)
+    if withheld.keys:
+        setattr(config, flavor.WITHHELD_KEYS, withheld.keys)
+    keep_additions(config)
+    learned = [each for network in parent.networks.values() for each in network.learned]
+    changed = changes(config, settings, [e.setting for e in learned if e.goes_on_in(config)])
     unset = f" It gives what the config left unset: {', '.join(taken)}." if taken else ""
-    say(f"New trials start from {source.name}.{unset}")
+    differs = f" This config differs from it: {', '.join(changed)}." if changed else ""
+    numbers = ", ".join(carried(config, parent))
+    goes_on = f" It goes on from what it has learned: {numbers}." if numbers else ""
+    say(f"New trials start from {source.name}.{unset}{goes_on}{differs}")
     return config

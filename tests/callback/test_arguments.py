@@ -57,7 +57,7 @@ def test_building_opens_nothing_and_the_pickle_holds_no_secret(tmp_path):
     )
     pickled = pickle.dumps(callback)
     assert b"hunter" not in pickled
-    assert pickle.loads(pickled)._options.secrets["MLFLOW_TRACKING_TOKEN"] == "hunter3"
+    assert pickle.loads(pickled)._options.logins["MLFLOW_TRACKING_TOKEN"] == "hunter3"
     assert not list(tmp_path.iterdir())
 
 

@@ -70,7 +70,8 @@ def test_the_users_own_checkpoints_stay_however_they_asked(callback, fit):
 def test_ours_never_push_the_users_out_of_num_to_keep(callback, fit, options, users):
     space = {"scores": [1, 2, 3, 4, 5, 6, 7, 8, 9, 20, 10]}
     config = saving(checkpoint_frequency=3, num_to_keep=2, **options)
-    (result,) = fit(Scripted, space, callback(), **config)
+    # Without a mode of our own, theirs would be ours, and so would their best.
+    (result,) = fit(Scripted, space, callback(mode="max"), **config)
     assert listed(result) == users
     best_by_their_measure = [1] if options else []
     # Also the user's latest, and our best and latest.

@@ -5,6 +5,7 @@ import re
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -12,8 +13,9 @@ import pytest
 from sqlalchemy import Engine, event
 
 from rl_tracking import load_checkpoint, promote, rollback
-from rl_tracking.delivery._drain import Outcome
+from rl_tracking.delivery._drain import Drain, Outcome
 from rl_tracking.delivery._journal import Journal
+from rl_tracking.delivery._playoffs import Rival, RivalRequest
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import drain, following, send, senders
 from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply
@@ -297,6 +299,25 @@ def test_a_request_that_the_server_timed_out_is_sent_again(proxy, remote, name, 
     assert not outcome.rejected
     assert history(remote, runs(remote, name)[0], "score") == [(1, 1), (2, 2)]
     assert not warnings(caplog)
+
+
+def test_the_registry_is_not_asked_during_the_first_search_for_runs(proxy, name):
+    """The two together can break a server of MLflow 3.19 that has just started."""
+    searched, too_early = threading.Event(), []
+
+    def search_slowly(request):
+        if request.path.endswith("runs/search") and not searched.wait(0.5):
+            searched.set()
+        elif "registered-models" in request.path and not searched.is_set():
+            too_early.append(request.path)
+
+    proxy.rule = search_slowly
+    sending = Drain(write_sweep(proxy.url, [1], experiment_name=name))
+    with ThreadPoolExecutor(1) as driver:
+        rival = driver.submit(sending.fetch_rival, RivalRequest(None, {}, [], "rival"))
+        list(sending)
+    assert sending.outcome.delivered and rival.result() == Rival(name)
+    assert not too_early
 
 
 @pytest.fixture

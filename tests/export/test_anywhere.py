@@ -79,7 +79,7 @@ def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_ses
     for name in KINDS:
         diary, _ = train_and_watch(CASES[name](), tmp_path / name)
         module = {"multi-agent": {"rose": "warm"}, "multi-agent past": "warm"}.get(name)
-        export = export_policy(tmp_path / name, f"{name}.onnx", module=module)
+        export = export_policy(tmp_path / name, f"{name}.onnx", module=module, env=True)
         assert export.description["check"]["env"].endswith("Diary")
         diaries[name] = turns_of("rose", diary) if module else diary
         source, exported = load_model(tmp_path / name), load_model(export.path)
@@ -142,7 +142,8 @@ def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tm
     ):
         for served, episode in zip(clients.map(client, episodes), episodes, strict=True):
             assert_same(served, taken(episode))
-    for policy in (load_model(tmp_path / "lstm"), load_model("arm.onnx")):  # A broken sensor shows.
-        _, state = policy.predict([[np.nan, 0, 0], [0, 0, 0]])
-        assert np.isnan(policy.predict(np.zeros((2, 3)), state)[0]).tolist() == [[1, 1], [0, 0]]
+        shapes = enumerate(each["shape"] for each in export.description["state"])
+        broken = {f"state_in/{i}": np.zeros([1, *shape]).tolist() for i, shape in shapes}
+        broken["obs"] = [[None, 0, 0]]
+        assert requests.post(f"{url}/invocations", json={"inputs": broken}).status_code == 400
     assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))

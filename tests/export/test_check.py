@@ -4,16 +4,30 @@ import pickle
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import onnx
 import pytest
 import torch
+from click.testing import CliRunner
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModuleSpec
 
 from rl_tracking import ArgumentError, CheckpointError, export_policy, load_model
+from rl_tracking.cli import main
 from rl_tracking.policy import _transforms
-from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
+from tests.support.acting_cases import (
+    CASES,
+    JUMBLE,
+    NOT_HELD,
+    assert_same,
+    replay,
+    taken,
+    through,
+    train_and_watch,
+)
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save
 from tests.support.acting_envs import Diary, HandMade, TeamDiary, module_of
 
@@ -61,15 +75,38 @@ def test_a_module_that_a_graph_gets_wrong_is_refused_by_name(quirky, habit, mess
     assert capfd.readouterr() == ("", "")
 
 
-def test_a_module_may_use_distributions_and_is_told_of_its_counter(quirky, monkeypatch, caplog):
-    def counting(module, batch, **_):
-        module.calls = getattr(module, "calls", 0) + 1
-        logits = torch.distributions.Categorical(logits=module.layer(batch["obs"])).logits
-        return {"action_dist_inputs": logits}
+def counting(module, counter, use, batch):
+    if not hasattr(module, "calls"):
+        if counter == "buffer":
+            module.register_buffer("calls", torch.zeros(()))
+        else:
+            module.calls = 0
+    module.calls += 1
+    return {"action_dist_inputs": use(module.layer(batch["obs"]), module.calls)}
 
-    monkeypatch.setattr(Quirky, "_forward", counting)
+
+@pytest.mark.parametrize("counter", ["number", "buffer"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda logits, calls: logits if calls < 10**6 else -logits,
+        lambda logits, calls: logits + (calls > 10**6) * torch.arange(4),
+        lambda logits, calls: logits.mul_(1 - 2 * (calls > 10**6)),
+    ],
+)
+def test_a_counter_that_matters_only_after_the_check_is_refused(quirky, monkeypatch, counter, use):
+    monkeypatch.setattr(Quirky, "_forward", lambda m, batch, **_: counting(m, counter, use, batch))
+    with pytest.raises(CheckpointError, match=r"Quirky\.calls changes at each step"):
+        export_policy(quirky, "policy.onnx")
+
+
+@pytest.mark.parametrize("counter", ["number", "buffer"])
+def test_a_module_may_use_distributions_and_count_for_itself(quirky, monkeypatch, counter):
+    def use(logits, _):
+        return torch.distributions.Categorical(logits=logits).logits
+
+    monkeypatch.setattr(Quirky, "_forward", lambda m, batch, **_: counting(m, counter, use, batch))
     assert export_policy(quirky, "policy.onnx").description["check"]["passed"]
-    assert "Quirky.calls changes at each step" in caplog.text
     with pytest.raises(ValueError, match="scale"):  # Validation is on again.
         torch.distributions.Normal(0.0, -1.0)
 
@@ -119,20 +156,64 @@ def test_a_float32_filter_keeps_a_large_offset_precise(ray_session, tmp_path):
     assert export.description["check"]["largest_difference"] < 1e-5
 
 
-def test_an_env_that_fails_gives_way_to_samples_unless_it_was_asked_for(players, tmp_path, caplog):
+def test_an_env_that_fails_when_it_was_asked_for_is_an_error(players, tmp_path):
     checkpoint = players.stubborn(tmp_path / "breaks the env", action=2)
     with pytest.raises(ArgumentError, match=r"the simulator broke.*env=False"):
         export_policy(checkpoint, "policy.onnx", env_config={"steps": 3})
     assert not Path("policy.onnx").exists()
-    check = export_policy(checkpoint, "policy.onnx").description["check"]
-    assert check["env"] is None and check["steps"] >= 300
-    assert "sampled observations" in caplog.text and "the simulator broke" in caplog.text
+
+
+class Robot(Diary):
+    def __init__(self, config):
+        Path("moved").touch()
+        super().__init__(config)
+
+
+def test_only_a_stock_env_is_made_unasked(ray_session, tmp_path, monkeypatch):
+    monkeypatch.setitem(gym.registry, "Robot-v0", EnvSpec("Robot-v0", lambda: Robot({})))
+    hooked = ppo("Pendulum-v1").callbacks(on_environment_created=lambda **_: Path("moved").touch())
+    for name, config in {"class": ppo(Robot), "id": ppo("Robot-v0"), "hook": hooked}.items():
+        checkpoint = save(config, tmp_path / name)
+        Path("moved").unlink()
+        check = export_policy(checkpoint, "policy.onnx").description["check"]
+        assert check["env"] is None and check["steps"] >= 300
+        assert not Path("moved").exists()
+    said = CliRunner().invoke(main, ["export", "class", "policy.onnx", "--play"]).output
+    assert "episodes on tests.export.test_check.Robot" in said and Path("moved").exists()
+
+    save(ppo("Pendulum-v1"), tmp_path / "stock")
+    for flags, place in (([], "Pendulum-v1"), (["--no-env"], "sampled observations")):
+        said = CliRunner().invoke(main, ["export", "stock", "policy.onnx", *flags]).output
+        assert f"episodes on {place}" in said
+
+
+def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(ray_session, tmp_path):
+    config = through(ppo(Diary, {"observations": JUMBLE}), FlattenObservations)
+    export_policy(save(config, tmp_path / "jumble"), "policy.onnx")
+    policy, good = load_model("policy.onnx"), JUMBLE.sample()
+    for key, value in NOT_HELD:
+        with pytest.raises(ArgumentError, match=rf"observation\['{key}'\] (has the value|is None)"):
+            policy.predict(good | {key: value})
+    assert policy.predict(good | {"age": 1e9})[0] in policy.action_space
+    with pytest.raises(CheckpointError, match="computes NaN"):
+        policy.predict(good | {"grid": [[np.inf, -np.inf], [np.inf, np.inf]]})
+    bare = {f"obs/{key}": np.array([value]) for key, value in good.items()}
+    with pytest.raises(Exception, match="is NaN"):
+        policy.session.run(None, bare | {"obs/age": np.float32([np.nan])})
+
+
+def test_half_precision_is_exported_or_refused_by_name(ray_session, tmp_path):
+    with pytest.raises(CheckpointError, match="the connector ToHalf"):
+        export_policy(save(CASES["half"](), tmp_path / "connector"), "policy.onnx")
+    diary, _ = train_and_watch(CASES["half space"](), tmp_path / "space")
+    export_policy(tmp_path / "space", "policy.onnx")
+    assert_same(replay(load_model("policy.onnx"), diary), taken(diary))
 
 
 def test_a_version_is_checked_with_the_code_and_the_env_that_it_carries(project):
     model = project.model()
     project.hide()
-    export = export_policy(model, "policy.onnx")
+    export = export_policy(model, "policy.onnx", env=True)
     assert export.description["check"]["env"]
     assert load_model("policy.onnx").predict([0.0, 0.0])[0] == 1
 

@@ -12,9 +12,17 @@ import onnx
 import pytest
 from gymnasium import spaces
 
-from rl_tracking import ArgumentError, FormatError, NotFoundError, load_checkpoint, load_model
+from rl_tracking import (
+    ArgumentError,
+    FormatError,
+    NotFoundError,
+    export_policy,
+    load_checkpoint,
+    load_model,
+)
 from rl_tracking.runtime._plain_spaces import to_gymnasium, to_plain
-from tests.support.acting_cases import CONTROLS, JUMBLE, replay, taken
+from tests.support.acting_cases import CONTROLS, JUMBLE, assert_same, replay, taken
+from tests.support.acting_checkpoints import WEIGHTS
 
 SAMPLE = Path(__file__).parents[1] / "data/export_format_1.onnx"
 DIARY = json.loads(SAMPLE.with_suffix(".json").read_text())
@@ -49,6 +57,16 @@ def test_acting_imports_nothing_heavy_even_where_it_is_installed():
     assert not imported & {"ray", "torch", "mlflow", "gymnasium", "onnx", "pydantic", "lazy_loader"}
 
 
+def test_usage_data_is_off_before_onnx_runtime_is_imported(monkeypatch):
+    """The stand-in ends the process, so the real one never runs without the setting."""
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    Path("onnxruntime.py").write_text(
+        "import os; print(os.environ['ORT_DISABLE_TELEMETRY']); exit()"
+    )
+    program = "import sys, rl_tracking; rl_tracking.load_model(sys.argv[1])"
+    assert subprocess.check_output([sys.executable, "-c", program, SAMPLE], text=True) == "1\n"
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -56,6 +74,9 @@ def test_acting_imports_nothing_heavy_even_where_it_is_installed():
         (lambda policy: policy.predict(np.zeros(4)), r"shape \(4,\); the policy takes \(3,\)"),
         (lambda policy: policy.predict(np.zeros(3), "state"), "what predict"),
         (lambda policy: policy.predict(np.zeros(3), reward={"red": 1}), "one number"),
+        (lambda policy: policy.predict(np.zeros(3), reward=np.nan), "reward in row 0 is nan"),
+        (lambda policy: policy.predict([0, np.nan, 0]), "observation has the value nan"),
+        (lambda policy: policy.predict([0] * 3, policy.predict([0] * 3)[1]), "past rewards"),
         (lambda policy: load_model(SAMPLE, module="main"), "give it to export_policy"),
     ],
 )
@@ -107,3 +128,19 @@ def test_a_missing_file_and_a_file_in_a_checkpoints_place_are_named():
 )
 def test_a_space_comes_back_from_strict_json(space):
     assert to_gymnasium(json.loads(json.dumps(to_plain(space), allow_nan=False))) == space
+
+
+def test_an_export_goes_on_only_with_its_own_state(recorded):
+    checkpoint, diary, _ = recorded("lstm")
+    export_policy(checkpoint, "own.onnx")
+    later = shutil.copytree(checkpoint, Path("later").absolute())
+    weights = pickle.loads((later / WEIGHTS).read_bytes())
+    (later / WEIGHTS).write_bytes(pickle.dumps({k: v * 0.99 for k, v in weights.items()}))
+    export_policy(later, "later.onnx")
+    (_, first, *_), (_, second, _, expected) = diary[:2]
+    policy = load_model("own.onnx")
+    for state in (None, load_model("later.onnx").predict(first)[1]):
+        with pytest.raises(ArgumentError, match="has memory"):
+            policy.predict(second, state, False)
+    state = load_model("own.onnx").predict(first)[1]
+    assert_same(policy.predict(second, state, False)[0], expected)

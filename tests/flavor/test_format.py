@@ -31,7 +31,7 @@ def checkpoint(players, tmp_path):
 
 @pytest.fixture
 def model(checkpoint, tmp_path):
-    flavor.save_model(checkpoint, tmp_path / "model", metadata={"owner": "me"})
+    flavor.save_model(checkpoint, tmp_path / "model", metadata={"owner": "me"}, save_code=False)
     return tmp_path / "model"
 
 
@@ -64,11 +64,20 @@ def test_pyfunc_takes_numbers_in_any_form(model, form):
 
 def test_pyfunc_still_refuses_what_does_not_fit_and_other_flavors_stay_strict(model):
     loaded = mlflow.pyfunc.load_model(str(model))
-    for wrong in ([[1, 2, 3]], np.array([["1", "2"]]), pd.DataFrame([[1.0, 2, 3, 4]])):
-        with pytest.raises(mlflow.MlflowException, match="enforce schema"):
+    for wrong, message in (
+        ([[1, 2, 3]], r"row 0 has shape \(3,\)"),
+        (np.array([["1", "2"]]), "not an array that fits"),
+        (pd.DataFrame([[1.0, 2, 3, 4]]), r"shape \(4,\)"),
+        ([[1, 2], [1, None]], "row 1 has the value None"),
+        ([1, 2], r"shape \(\)"),
+        (3, "must be a batch"),
+    ):
+        with pytest.raises(mlflow.MlflowException, match=message):
             loaded.predict(wrong)
     with pytest.raises(mlflow.MlflowException, match="float64"):
-        mlflow.pyfunc._enforce_schema(np.zeros((1, 2)), loaded.input_schema, "mlflow.sklearn")
+        mlflow.pyfunc._validate_prediction_input(
+            np.zeros((1, 2)), None, loaded.input_schema, None, "mlflow.sklearn"
+        )
 
 
 @pytest.mark.oldest
@@ -83,7 +92,7 @@ def test_mlflow_loads_a_model_and_gets_its_actions(model, checkpoint):
     assert contents(flavor.checkpoint_in(model)) == contents(checkpoint)
 
 
-def test_nested_spaces_are_named_tensors_and_memory_is_kept_on_request(ray_session, tmp_path):
+def test_nested_spaces_are_named_tensors(ray_session, tmp_path):
     nested = spaces.Dict(at=VECTOR, more=spaces.Tuple([spaces.Discrete(3)]))
     config = ppo(Diary, {"observations": nested, "actions": VECTOR}, use_lstm=True, max_seq_len=4)
     config.env_runners(env_to_module_connector=lambda *_: FlattenObservations())
@@ -95,14 +104,14 @@ def test_nested_spaces_are_named_tensors_and_memory_is_kept_on_request(ray_sessi
 
     data = {"at": at, "more/0": more}
     assert not np.array_equal(first, second)
-    np.testing.assert_array_equal(loaded.predict(data), first)
-    np.testing.assert_array_equal(loaded.predict(data), first)
-    np.testing.assert_array_equal(loaded.predict(data, params={"episode_start": False}), second)
+    begin = {"episode_start": True}
+    state = loaded.predict(data, begin)["state"]
+    np.testing.assert_array_equal(loaded.predict(data, {"state": state})["action"], second)
     rows = [{"at": [1.0, 1.0, 1.0], "more/0": 2.0}]
-    for form in (rows, pd.DataFrame(rows), {"at": [[1, 1, 1]], "more/0": [2]}):
-        np.testing.assert_array_equal(loaded.predict(form), first)
-    with pytest.raises(mlflow.MlflowException, match="dtype"):
-        loaded.predict(data | {"more/0": [1.5]})
+    for form in (data, rows, pd.DataFrame(rows), {"at": [[1, 1, 1]], "more/0": [2]}):
+        np.testing.assert_array_equal(loaded.predict(form, begin)["action"], first)
+    with pytest.raises(mlflow.MlflowException, match=r"\['more'\]\[0\] in row 0 has the value 1.5"):
+        loaded.predict(data | {"more/0": [1.5]}, begin)
 
 
 def test_agents_are_named_tensors(players):
@@ -188,7 +197,7 @@ def test_code_paths_bring_a_custom_module_along(ray_session, tmp_path, monkeypat
 
 def test_a_remote_checkpoint_is_downloaded(checkpoint, tmp_path):
     remote = fs.SubTreeFileSystem(str(tmp_path), fs.LocalFileSystem())
-    flavor.save_model(Checkpoint("checkpoint", filesystem=remote), "model")
+    flavor.save_model(Checkpoint("checkpoint", filesystem=remote), "model", save_code=False)
     assert contents(tmp_path / "model/checkpoint") == contents(checkpoint)
 
 

@@ -84,6 +84,8 @@ def test_checkpoints_that_met_different_opponents_are_not_paired(games, caplog):
     assert board.to_pandas()["diff"].fillna(99).tolist() == [0, -2, 99]
     assert "1 checkpoint(s) met other opponents" in str(board)
     assert "met different opponents" in warnings(caplog)[0]
+    chosen = select_best([first, same, other], budget=40).to_pandas()
+    assert chosen.checkpoint[0] == str(other) and not chosen["diff"].isna().any()
 
 
 def test_modules_that_learned_against_each_other_are_not_paired(tmp_path, ray_session):

@@ -17,7 +17,7 @@ from rl_tracking.results import read_score
 from rl_tracking.scores import are_opposed
 from rl_tracking.selection import Pair, eliminate_by_matches
 from tests.support.acting_checkpoints import ppo
-from tests.support.games import Bids, Noughts, drawn_against, game, learning, seated
+from tests.support.games import Bids, Noughts, OnlyWinsPay, drawn_against, game, learning, seated
 from tests.support.journals import send
 from tests.support.sweeps import (
     finish,
@@ -168,6 +168,9 @@ def test_a_shortlist_without_useful_scores_spans_training():
         ([(1, -1), (0, 0)], True),
         ([(0.9, -1.1), (-1.2, 0.8)] * 5, True),
         ([(1, 0), (0, 1), (0.5, 0.5)] * 4, True),
+        ([(1, 0), (0, 1), (1, 0), (0, 0)] * 12, True),
+        ([(1, 0), (0, 1)] * 2 + [(0, 0)] * 30, False),
+        ([(1, 0), (0, 0)] * 30, False),
         ([(0, 0)] * 20, False),
         ([(3, 3), (-2, -2)] * 10, False),
         ([(1, 10), (10, 1)] * 10, False),
@@ -278,6 +281,15 @@ class TestPlayoffs:
             )
             train(config, store, len(script), confirm={"budget": 300, "seed": 0})
             assert staged_level(store) == staged
+
+    def test_a_game_that_pays_only_for_a_win_is_decided_by_matches(self, ray_session, store):
+        """The strongest mostly draws against itself, and so has the lowest sum of returns."""
+        config = game(OnlyWinsPay, seated(red="main", blue="main"), None, {"main": 0})
+        config.training(train_batch_size_per_learner=1000)
+        config.evaluation(evaluation_interval=1, evaluation_duration=1)
+        train(learning(config, main=[0, 3, 1]), store, 3, confirm={"budget": 300, "seed": 0})
+        assert list_models("toy", tracking_uri=store).eval_metric[0] == "match score"
+        assert staged_level(store) == 3
 
     def test_a_learner_with_one_seat_is_measured_against_its_opponents(self, ray_session, store):
         config = learning(game(mapping=seated(red="main", blue="weak")), main=[2, 7, 4])

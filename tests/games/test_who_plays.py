@@ -150,16 +150,6 @@ def test_pyfunc_takes_only_the_agent_whose_turn_it_is(games):
         model.predict({"blue/board": turn["blue/board"]})
 
 
-def test_pyfunc_keeps_an_episodes_module(games):
-    save_model(games.of("bids"), "model")
-    model, turn = mlflow.pyfunc.load_model("model"), {"red": np.zeros((1, 1), "f")}
-    model.predict(turn, params={"module": "weak"})
-    assert model.predict(turn, params={"module": "weak", "episode_start": False})["red"] == [1]
-    with pytest.raises(ArgumentError, match="began with module='weak'"):
-        model.predict(turn, params={"episode_start": False})
-    assert model.predict(turn)["red"] == [5]
-
-
 @pytest.mark.slow
 def test_a_new_process_plays_either_seat(games):
     save_model(games.of("bids"), "model")

@@ -149,3 +149,11 @@ def test_settings_that_are_ranked_as_one_can_be_imported_apart(tmp_path, store, 
     assert "an --experiment of its own" in said and "task=" not in said
     assert "Warning" not in run_import(tmp_path / "sweep/t0", store, *BY_SCORE, experiment="small")
     assert scores(client, "small") == [0]
+
+
+def test_a_link_to_a_folder_above_brings_in_no_other_sweep(tmp_path, store, client):
+    trial = write_trial(tmp_path / "results" / "sweep" / "a", scored([1]))
+    write_trial(tmp_path / "results" / "other" / "b", scored([9], "fghij_00000"))
+    (trial / "project").symlink_to(tmp_path)
+    run_import(trial.parent, store, *BY_SCORE)
+    assert scores(client) == [1]

@@ -13,7 +13,7 @@ from rl_tracking.registry._versions import read_versions
 from tests.support.journals import send
 from tests.support.known_envs import scheduled
 from tests.support.sweeps import history, runs, weights
-from tests.support.tune_folders import Climber, reporting, run_import
+from tests.support.tune_folders import Climber, reporting, run_import, scored, write_trial
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 
@@ -144,3 +144,23 @@ def test_rllib_checkpoints_get_their_own_evaluation_and_act(tmp_path, store, cli
     assert "checkpoint_000004" in said
     policy = load_best_model("toy", "Staging", tracking_uri=store)
     assert policy.predict(np.zeros(1, np.float32))[0] in (0, 1)
+
+
+def test_a_sweep_that_was_tracked_is_not_imported_beside_itself(tmp_path, store, client):
+    options = {"experiment_name": "toy", "metric": "score", "journal_dir": "j", "offline": True}
+    space = {"scores": [1, 2], "seed": tune.grid_search([0, 1])}
+    folder = fit(
+        tmp_path / "sweep", reporting, space, callbacks=[MLflowRLCallback(store, **options)]
+    )
+    send(tmp_path / "j")
+    moved = shutil.move(folder, tmp_path / "archive")
+
+    assert "was tracked while it ran" in run_import(moved, store, "--metric", "score")
+    assert len(runs(client)) == len(read_versions(client, "toy")) == 2
+
+    write_trial(moved / "later", scored([7]))
+    for _ in range(2):
+        assert "2 trials of archive were tracked" in run_import(moved, store, "--metric", "score")
+        assert len(runs(client)) == 3
+    run_import(moved, store, "--metric", "score", experiment="whole")
+    assert len(runs(client, "whole")) == 3

@@ -21,7 +21,9 @@ def fit(trainable, space, store, *arguments, **run_options):
     callback = MLflowRLCallback(store, keep_top_k=0, save_artifact=True, **options)
     results = tuner(trainable, space, callback, *arguments, **run_options).fit()
     send(Path("journals"))
-    assert _mailbox.look() == (False, [])
+    heard, left = _mailbox.look()
+    # A stopping actor may have been about to post its load.
+    assert not heard and {parcel.kind for parcel in left} <= {"load"}
     return results
 
 

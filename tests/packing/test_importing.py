@@ -167,13 +167,15 @@ def test_models_that_bring_different_envs_say_so(projects, caplog):
     assert "each plays" in "".join(warnings(caplog))
 
 
-def test_a_checkpoint_without_code_gets_no_other_models_by_accident(projects, caplog):
+def test_a_checkpoint_without_code_gets_no_other_models_by_accident(projects):
     bare = projects(action=2).model(save_code=False)
     whole = projects(action=1).model()
     table = evaluate_checkpoints([whole, bare], episodes=2, progress=False).to_pandas()
     assert "cannot be imported" in table.set_index("checkpoint").error[str(bare)]
-    load_model(whole), load_model(bare)
-    assert "that another model has brought" in caplog.text
+    policy = load_model(whole)
+    with pytest.raises(CheckpointError, match="that another model has brought"):
+        load_model(bare)
+    assert action(policy) == 1
 
 
 def test_a_pickled_policy_takes_its_code_along(project):

@@ -1,5 +1,6 @@
 """What goes into a model, and what its author is told."""
 
+import base64
 import importlib
 import json
 import re
@@ -10,8 +11,14 @@ import gymnasium as gym
 import pytest
 from ray import tune
 
-from rl_tracking import ArgumentError, MLflowRLCallback, NotFoundError, load_checkpoint, save_model
-from rl_tracking.packing._leaks import secret_in_file
+from rl_tracking import (
+    ArgumentError,
+    MLflowRLCallback,
+    NotFoundError,
+    load_checkpoint,
+    load_model,
+    save_model,
+)
 from tests.support.acting_checkpoints import ppo, save
 from tests.support.sweeps import warnings
 
@@ -115,60 +122,26 @@ def test_an_installed_env_is_pinned_and_never_copied(project, caplog, monkeypatc
     del gym.registry[f"{name}-v0"]
 
 
-def test_what_seems_to_hold_a_secret_is_left_out_and_named(project, caplog):
-    name = project.name
-    project.write(f"{name}/account.py", f"# Ours\nWANDB_API_KEY = '{KEY}'\n")
+def test_secrets_in_sources_and_in_what_makes_the_env_are_replaced_and_named(project, caplog):
+    name, other = project.name, KEY[::-1]
+    project.write(f"{name}/account.py", f"# Ours\nWANDB_API_KEY = '{other}'\n")
     project.write(f"{name}/habit.py", f"BIAS = [0, 1, 0]\nlogin = dict(password='{KEY}')\n")
+    Path("settings").mkdir()
+    Path("settings/.env").write_text("LEVEL=3")
+    Path("settings/sim.yaml").write_text("password: swordfish\nlevel: 3\n")
     config, shop = project.config(), importlib.import_module(f"{name}.envs.shop").Shop
     tune.register_env(project.env, lambda _: shop({"api_key": KEY}))
-    model = project.model(config)
-    assert KEY.encode() not in everything_in(model)
-    assert json.loads((model / "packed.json").read_text())["envs"] == {}
-    needed, other, env = warnings(caplog)
-    assert f"{name}/habit.py:2" in needed and "will not work elsewhere" in needed
-    assert f"{name}/account.py:2" in other and project.env in env
+    model = project.model(config, code_paths=["settings"])
+    factory = json.loads((model / "packed.json").read_text())["envs"][project.env]["factory"]
+    stored = everything_in(model) + base64.b64decode(factory)
+    assert not any(secret.encode() in stored for secret in (KEY, other, "swordfish"))
+    assert [file.name for file in (model / "code/settings").iterdir()] == ["sim.yaml"]
+    assert "level: 3" in (model / "code/settings/sim.yaml").read_text()
+    left_out, replaced = warnings(caplog)
+    assert "settings/.env" in left_out and f"{name}/account.py:2" in replaced
     assert KEY not in caplog.text
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'password = "hunter2"',
-        f'API_TOKEN: str = "{KEY}"',
-        f'os.environ["AWS_SECRET_ACCESS_KEY"] = "{KEY}"',
-        f'key = os.getenv("SIM_API_KEY", "{KEY}")',
-        f'SETTINGS = {{"token": "{KEY}"}}',
-        f'# old: client_secret = "{KEY}"',
-        f'SECRET_KEY = (\n    "{KEY}"\n)',
-        'URL = "postgresql://me:hunter2@db/runs"',
-        'x = "AKIA' + 'ABCDEFGHIJKLMNOP"',
-        'x = """-----BEGIN RSA ' + 'PRIVATE KEY-----"""',
-        f'login("hf_{KEY}")',
-    ],
-)
-def test_secrets_as_people_write_them_are_found(line):
-    for text in (f"import os\n{line}\n".encode(), f"\ufeffimport os\r\n{line}\r\n".encode()):
-        assert secret_in_file("a.py", text) in ("a.py:2", "a.py:3")
-
-
-@pytest.mark.parametrize(
-    "line",
-    [
-        'API_KEY = os.environ["API_KEY"]',
-        'API_KEY = "WANDB_API_KEY"',
-        'api_key = "<your key>"',
-        'start_token = "<s>"; PAD_TOKEN = "[PAD]"; player_token = "X"',
-        'secret_word = "elephant"; secret = "banana"',
-        'action_key = "move_north_1"; max_tokens = 512',
-        'URL = f"postgresql://me:{password}@db/runs"',
-        'FIELDS = ["password", "username"]',
-        'if password == "": getpass("Password: ")',
-        "import sklearn  # as in sk-learn-compatible-estimators",
-        'password = "hunter2"  # pragma: allowlist secret',
-    ],
-)
-def test_what_only_sounds_like_a_secret_stays(line):
-    assert secret_in_file("a.py", f"{line}\n".encode()) is None
+    project.hide()
+    assert load_model(model).predict(load_model(model).observation_space.sample())
 
 
 def test_sources_beyond_the_limit_are_named_and_the_needed_go_first(project, caplog):

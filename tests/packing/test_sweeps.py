@@ -46,8 +46,8 @@ def test_a_sweep_packs_once_also_offline_and_as_the_code_was_when_it_began(
     finish(tracker)
     assert len(list(tracker.journal.folder.rglob("network.py"))) == 1
     assert capsys.readouterr().err.count("Models carry") == 1
-    secret, edit = warnings(caplog)
-    assert "extra/settings.yaml:2" in secret and "network.py changed after training began" in edit
+    (edit,) = warnings(caplog)
+    assert "network.py changed after training began" in edit
 
     project.hide()
     shutil.rmtree(project.folder)
@@ -55,7 +55,9 @@ def test_a_sweep_packs_once_also_offline_and_as_the_code_was_when_it_began(
     for number in (1, 2, 3):
         assert load_model(f"models:/toy/{number}", tracking_uri=store).predict([0, 0])[0] == 1
     model = model_folder("models:/toy/1", store)
-    assert [file.name for file in (model / "code/extra").iterdir()] == ["level.txt"]
+    assert (model / "code/extra/level.txt").read_text() == "#..#"
+    assert "password: <withheld:" in (model / "code/extra/settings.yaml").read_text()
+    assert "extra/settings.yaml:2" in caplog.text
     assert "tenacity==" in (model / "requirements.txt").read_text()
 
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_tracking.playoff import PlayoffTerms
-from rl_tracking.selection import Budget, OutOfTimeError, eliminate
+from rl_tracking.selection import Budget, OutOfTimeError, Pair, eliminate, eliminate_by_matches
 from tests.support.returns import SWEEPS, share_stopped
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
@@ -69,6 +69,45 @@ def test_copies_of_a_lucky_policy_do_not_crowd_out_a_steady_one():
     for seed in range(200):
         lottery = 100.0 * (np.random.default_rng(seed).random(999) < 0.4)
         assert Table([*[lottery] * 15, np.full(999, 70)]).hold().order[0] == 15
+
+
+@pytest.mark.parametrize("budget", [60, 400, 4000])
+@pytest.mark.parametrize("twins", [2, 5])
+def test_the_winners_twins_rank_right_behind_it(budget, twins):
+    seeds = noisy([0], noise=30)[0]  # Some are far harder than others.
+    close = seeds + np.tile([-6, 5], 1000)  # Never clearly worse, so it lasts
+    table = Table([*[seeds] * twins, close, close - 9, close - 18])
+    assert table.hold(budget).order == list(range(twins + 3))
+
+
+def test_the_twins_of_a_loser_stay_behind_it():
+    lucky = np.r_[100, 100, np.zeros(997)]
+    assert Table([*[lucky] * 4, np.full(999, 70)]).hold(60).order == [4, 0, 1, 2, 3]
+
+
+def test_a_defender_that_was_spared_is_not_the_runner_up_for_that():
+    table = Table(noisy([0, 40, 30, 20, 10]))
+    assert table.hold(40, defender=0).order == [1, 2, 3, 4, 0]
+
+
+def test_nor_is_it_in_matches():
+    class League:
+        """The higher number wins 11 of 20 games."""
+
+        def __init__(self):
+            self.played = []
+
+        def play(self, matches, is_final):
+            for first, second, pairs in matches:
+                self.played += [Pair(max(first, second), min(first, second), 0.55)] * pairs
+
+        def pairs(self):
+            return self.played
+
+        def has_failed(self, player):
+            return False
+
+    assert eliminate_by_matches(League(), range(4), 200, defender=0).order == [3, 2, 1, 0]
 
 
 @pytest.mark.parametrize(("rivals", "worst"), [(300, np.inf), (500, 20)])

@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import shutil
 
 import numpy as np
 import pytest
@@ -13,28 +12,19 @@ from rl_tracking import ArgumentError
 from rl_tracking.evaluation import EvaluationOptions
 from rl_tracking.evaluation.episodes._env_groups import SeparateEnvs
 from rl_tracking.evaluation.workers._playing import Playing
-from rl_tracking.policy import Policy, _history, load_policy
+from rl_tracking.policy import Policy, _history, load_inference, load_policy
 from rl_tracking.runtime import stack
-from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
+from tests.support.acting_cases import (
+    CASES,
+    OF_OTHER_PRECISION,
+    assert_same,
+    replay,
+    taken,
+    train_and_watch,
+)
 from tests.support.acting_envs import STEPS
 
 OLDEST = ("ppo", "filter", "lstm", "multi-agent", "stacked frames", "a long past")
-
-
-@pytest.fixture(scope="module")
-def trained(ray_session, tmp_path_factory):
-    """From a case's name to its loaded policy, and RLlib's greedy and sampled steps."""
-    known = {}
-
-    def get(name):
-        if name not in known:
-            folder = tmp_path_factory.mktemp("checkpoint")
-            diaries = train_and_watch(CASES[name](), folder)
-            known[name] = load_policy(folder), *diaries
-            shutil.rmtree(folder)
-        return known[name]
-
-    return get
 
 
 @pytest.mark.parametrize(
@@ -65,11 +55,11 @@ def slowly(policy):
 def test_the_fast_path_gives_the_connectors_very_bits(trained, name):
     """In batches whose rows restart on their own, and get rewards with first observations too."""
     fast, diary, _ = trained(name)
-    assert fast._inference.is_fast == (name != "filter subclass")
+    assert fast._inference.is_fast == (name not in ("filter subclass", "half", "trail"))
     slow, chance, states = slowly(fast), np.random.default_rng(0), [None, None]
-    for _ in range(10):
+    for step in range(10):
         seen = stack(fast.observation_space, [diary[row][1] for row in chance.choice(36, 3)])
-        starts, rewards = chance.random(3) < 0.2, chance.normal(0, 3, 3)
+        starts, rewards = chance.random(3) < (0.2 if step else 1), chance.normal(0, 3, 3)
         actions, states = zip(
             *(
                 p.predict(seen, s, starts, reward=rewards)
@@ -84,7 +74,13 @@ def test_the_fast_path_gives_the_connectors_very_bits(trained, name):
 
 @pytest.mark.parametrize(
     "name",
-    ["filter", "a long past", "stacked frames", "every space", *(n for n in CASES if "multi" in n)],
+    [
+        "filter",
+        "a long past",
+        "stacked frames",
+        "every space",
+        *(n for n in CASES if "multi" in n and "trails" not in n),
+    ],
 )
 def test_evaluation_plays_the_same_episodes_on_the_fast_path(trained, name):
     fast, played = trained(name)[0]._inference, []
@@ -98,6 +94,20 @@ def test_evaluation_plays_the_same_episodes_on_the_fast_path(trained, name):
         played.append([taken(env.entries) for env in envs])
     assert [len(actions) for actions in played[0]] == [STEPS] * 3
     assert_same(*played)
+
+
+@pytest.mark.parametrize("name", OF_OTHER_PRECISION)
+def test_evaluation_plays_a_module_of_another_precision(recorded, name):
+    checkpoint, diary, _ = recorded(name)
+    config = CASES[name]()
+    env = config.env(copy.deepcopy(config.env_config))
+    seen = iter([observation for _, observation, *_ in diary[: STEPS + 1]])
+    env.observation_space = copy.deepcopy(env.observation_space)
+    env.observation_space.sample = lambda: next(seen)
+    group = SeparateEnvs([env], close=lambda: None)
+    playing = Playing(load_inference(checkpoint), group, EvaluationOptions(opening_moves=0).rules)
+    assert len(list(playing.play(group, range(1), slots=1))) == 1
+    assert_same(taken(env.entries), taken(diary[:STEPS]))
 
 
 def test_a_policy_and_its_state_can_be_pickled(trained):
@@ -135,7 +145,7 @@ def test_a_list_of_dict_observations_is_a_batch(trained):
     policy, diary, _ = trained("every space")
     rows = [observation for _, observation, *_ in diary]
     assert_same(policy.predict(rows)[0], stack(policy.action_space, taken(diary)))
-    with pytest.raises(ArgumentError, match=r"observation\['grid'\] has shape \(3,\)"):
+    with pytest.raises(ArgumentError, match=r"observation\['grid'\] in row 1 has shape \(3,\)"):
         policy.predict([rows[0], rows[1] | {"grid": np.zeros(3)}])
 
 
@@ -203,7 +213,7 @@ def test_an_endless_episode_is_cut_without_changing_actions(trained, name, monke
     assert_same(replay(policy, diary), taken(diary))
     state = None
     for _, observation, *_ in diary:
-        _, state = policy.predict(observation, state)
+        _, state = policy.predict(observation, state, reward={} if policy.is_multi_agent else 0)
     assert len(state.histories[0].episode) < 4
 
 
@@ -214,7 +224,7 @@ def test_an_endless_episode_is_cut_without_changing_actions(trained, name, monke
         ("ppo", [(np.zeros(3), {})], r"reset\(\) returns"),
         ("ppo", [np.zeros((0, 3))], "empty"),
         ("ppo", [np.zeros((2, 3)), None, [True] * 3], "episode_start has 3 entries for 2"),
-        ("discrete observations", [9], r"observation is outside Discrete\(9\)"),
+        ("discrete observations", [9], r"value 9, which Discrete\(9\) cannot hold"),
         ("lstm", [np.zeros(3), "state"], "what predict"),
         ("dict spaces", [{"at": np.zeros(3)}], r"observation\['more'\]\[0\], which is missing"),
         ("multi-agent", [{"green": np.zeros(3)}], "'red'.*got .'green'"),

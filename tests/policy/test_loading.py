@@ -12,6 +12,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from ray import cloudpickle, tune
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -20,6 +21,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from rl_tracking import CheckpointError
 from rl_tracking.policy import load_policy
 from tests.support import acting_envs
+from tests.support.acting_cases import HALF_BY_NOW, replaying
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save, team
 from tests.support.acting_envs import Diary, HandMade
 
@@ -153,6 +155,27 @@ def test_weights_of_another_network_are_refused(checkpoint):
     (checkpoint / WEIGHTS).write_bytes(pickle.dumps({"other.weight": np.zeros(1)}))
     with pytest.raises(CheckpointError, match="do not fit"):
         load_policy(checkpoint)
+
+
+@pytest.mark.oldest
+def test_a_module_whose_layer_was_renamed_is_refused(ray_session, tmp_path, monkeypatch):
+    folder = save(ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(HandMade)), tmp_path / "custom")
+    monkeypatch.setattr(
+        HandMade, "setup", lambda self: setattr(self, "body", torch.nn.Linear(3, 4))
+    )
+    with pytest.raises(CheckpointError, match=r"do not fit HandMade.*body\.weight"):
+        load_policy(folder)
+
+
+@pytest.mark.oldest
+@pytest.mark.slow
+def test_a_dqn_without_a_local_runner_samples_with_the_epsilon_of_its_step(ray_session, tmp_path):
+    config = replaying(DQNConfig().training(epsilon=HALF_BY_NOW))
+    config.env_runners(num_env_runners=1, create_local_env_runner=False)
+    policy = load_policy(save(config, tmp_path / "dqn", train=True))
+    seen = np.zeros((4000, 3))
+    is_other = policy.predict(seen, deterministic=False)[0] != policy.predict(seen)[0]
+    assert is_other.mean() == pytest.approx(0.5 * 3 / 4, abs=0.05)
 
 
 def test_an_old_stack_checkpoint_says_how_to_use_it(ray_session, tmp_path):

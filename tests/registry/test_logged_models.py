@@ -1,6 +1,7 @@
 """Checkpoints as logged models, and on servers that have none."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,27 @@ def test_a_file_store_that_is_also_the_global_one_moves_stages(caplog, monkeypat
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := Path("mlruns").absolute().as_uri())
     check_a_sweep_on_files(uri, "toy", caplog)
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("scheme", ["", "file://"])
+def test_no_thread_reads_what_another_has_half_written_to_a_file_store(monkeypatch, scheme):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    client = connect(f"{scheme}{Path('mlruns').absolute()}")
+    run_id = client.create_run(client.create_experiment("toy"), tags={"note": "whole"}).info.run_id
+    client.create_registered_model("toy", {"note": "whole"})
+
+    def write():
+        for _ in range(100):
+            client.set_tag(run_id, "note", "whole")
+            client.set_registered_model_tag("toy", "note", "whole")
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        for _ in range(100):
+            assert client.get_run(run_id).data.tags["note"] == "whole"
+            assert client.get_registered_model("toy").tags["note"] == "whole"
+        writing.result()
 
 
 @pytest.mark.slow

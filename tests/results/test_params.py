@@ -58,6 +58,16 @@ def test_secrets_are_masked(secret):
     assert "hunter2" not in masked("it was hunter2", config.secrets)
 
 
+def test_configs_that_differ_behind_a_large_table_differ_in_full():
+    def in_full(**config):
+        return PlainConfig(config, in_full=True).data
+
+    grid = [[0] * 400] * 400
+    assert in_full(grid=grid, mode="easy") != in_full(grid=grid, mode="hard")
+    assert in_full(grid=[*grid, [1]]) != in_full(grid=[*grid, [2]])
+    assert in_full(days=[0] * 30_000 + [1]) != in_full(days=[0] * 30_000 + [2])
+
+
 def test_settings_that_only_sound_secret_stay():
     config = {"max_tokens": 5, "pad_token": 0, "tokenizer": "bpe", "auth": True, "info_key": "x"}
     config |= {"num_cookies": 1000, "secret_door_prob": 0.25, "secret_rooms": 1000}

@@ -1,4 +1,6 @@
+import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 from rl_tracking import instrument
 from tests.support.known_envs import Team, Turns, sharing_a_module, tiny
@@ -108,3 +110,30 @@ def test_with_very_many_agents_only_modules_are_reported(build, caplog):
     assert section["modules"]["team"]["count"] == 1000
     assert section["episodes"]["return_mean"] == 2000
     assert caplog.text.count("reported by module only") == 1
+
+
+def test_agents_on_one_module_are_each_held_against_their_own_bounds(build):
+    class Unequal(Team):
+        def __init__(self, config):
+            super().__init__(config)
+            self.action_spaces = {"weak": Box(-0.5, 0.5, (1,)), "strong": Box(-1, 1, (1,))}
+            self.taken = []
+
+        def step(self, actions):
+            self.taken += [(self.action_spaces[a].high[0], x[0]) for a, x in actions.items()]
+            return super().step(actions)
+
+    config = tiny("PPO", Unequal, cast=[("weak", 0, 10, 1), ("strong", 0, 10, 1)]).multi_agent(
+        policies={"weak", "strong"}, policy_mapping_fn=lambda *_: "strong"
+    )
+    algo = build(instrument(config))
+    result = algo.train()
+
+    bounds, taken = np.array(algo.env_runner.env.unwrapped.envs[0].unwrapped.taken).T
+    reported = result["env_runners"]["actions"]["strong"]["0"]
+    assert reported["saturated"] == np.mean(abs(taken) >= bounds)
+    assert reported["std"] == pytest.approx(taken.std())
+    histogram = result["rl_tracking"]["action_histograms"]["env_runners/actions/strong/0"]
+    assert (histogram["edges"][0], histogram["edges"][-1]) == (-1, 1)
+    assert histogram["counts"][:4] == tuple(np.histogram(taken, 20, (-1, 1))[0][:4])
+    assert sum(histogram["counts"]) == len(taken)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import ray
+from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking import instrument
 from rl_tracking._notices import Notices
@@ -131,3 +132,12 @@ for path in sys.argv[1:]:
 """
     paths = [tmp_path / name for name in algos]
     subprocess.run([sys.executable, "-c", code, *paths], check=True)
+
+
+def test_callbacks_that_are_set_later_join_those_of_instrument(build):
+    class Noting(RLlibCallback):
+        def on_train_result(self, *, result, **_):
+            result["noted"] = list(result["env_runners"]["custom_metrics"])
+
+    config = instrument(tiny("PPO", Ledger), episode_metrics={"steps": len}).callbacks(Noting)
+    assert "steps_mean" in build(config.copy()).train()["noted"]

@@ -136,7 +136,7 @@ def test_bad_custom_metrics_warn_once_and_leave_the_others(build, caplog):
     assert math.isnan(custom["broken_mean"])
     assert len(first["rl_tracking"]["notices"]) == 4
     assert "notices" not in second["rl_tracking"]
-    for words in ("'broken' failed", "'array' failed", "'word' as a", "['bonus', 'score', 'word']"):
+    for words in ("'broken' failed", "'array' failed", "'word' as a", "'bonus', 'score', 'word'."):
         assert caplog.text.count(words) == 1
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 
 from rl_tracking import ArgumentError, instrument, shape_rewards
@@ -112,15 +113,16 @@ def test_a_cut_episode_arrives_in_parts_without_the_bootstrap_step(build):
     assert parts == [(0, [1, 2, 3], False), (3, [4, 5, 6], True)]
 
 
+class Halve(ConnectorV2):
+    def __call__(self, *, batch, episodes, **kwargs):
+        for episode in self.single_agent_episode_iterator(episodes, False):
+            halves = [reward / 2 for reward in episode.get_rewards()]
+            self.add_n_batch_items(batch, "rewards", halves, len(episode), episode)
+        return batch
+
+
 @pytest.mark.parametrize("kind", ["recurrent", "multi-agent", "replayed"])
 def test_it_builds_on_the_users_connector_and_replaces_earlier_shaping(build, kind):
-    class Halve(ConnectorV2):
-        def __call__(self, *, batch, episodes, **kwargs):
-            for episode in self.single_agent_episode_iterator(episodes, False):
-                halves = [reward / 2 for reward in episode.get_rewards()]
-                self.add_n_batch_items(batch, "rewards", halves, len(episode), episode)
-            return batch
-
     if kind == "multi-agent":
         config = sharing_a_module(tiny("PPO", Team, cast=[("a", 0, 15, 4), ("b", 3, 9, 4)]))
     elif kind == "replayed":
@@ -159,12 +161,86 @@ def test_bad_rewards_are_a_clear_error(build, func, message):
         algo.train()
 
 
-def test_n_step_replay_warns_once(build, caplog):
-    algo = build(shape_rewards(tiny("DQN", Ledger).training(n_step=3), doubled_in_place))
+def squared_plus_score(episode):
+    scores = [info.get("score", 0) for info in episode.get_infos()[1:]]
+    return episode.get_rewards() ** 2 + scores
+
+
+@pytest.mark.oldest
+@pytest.mark.parametrize("n_step", [1, 3])
+@pytest.mark.parametrize("agents", ["", "MultiAgent"])
+@pytest.mark.parametrize("kind", ["", "Prioritized"])
+def test_each_replayed_step_is_shaped_and_has_its_info(build, caplog, kind, agents, n_step):
+    if agents:
+        config = sharing_a_module(tiny("DQN", Team, cast=[("a", 0, 15, 4), ("b", 0, 15, 4)]))
+    else:
+        config = tiny("DQN", Ledger, fragment=15, lengths=[15])  # Only its end cuts n steps short.
+    buffer = {"type": f"{agents}{kind}EpisodeReplayBuffer", "capacity": 70, "alpha": 1, "beta": 1}
+    config.training(n_step=n_step, gamma=0.5, replay_buffer_config=buffer)
+    algo = build(shape_rewards(config, squared_plus_score))
+    batches = spy_on_batches(algo)
+
+    for _ in range(2):  # The buffer then has dropped its first episodes.
+        algo.train()
+
+    def shaped(step):
+        return 0 if step > 15 else 16 + 4 * step if agents else step**2 + 2 * step
+
+    assert batches and "rl_tracking" not in caplog.text
+    for _, steps, rewards in batches:
+        assert rewards.tolist() == [sum(shaped(t + i) / 2**i for i in range(n_step)) for t in steps]
+
+
+def test_n_steps_come_from_their_own_episode_and_reach_a_remote_learner(build):
+    def check(episode):
+        assert len(episode) == 3 and len(set(episode.get_rewards() - episode.get_actions())) == 1
+        return episode.get_rewards() + 1
+
+    class PaysActions(Ledger):
+        def step(self, action):
+            observation, _, *rest = super().step(action)
+            return observation, action + 10 * (len(self.finished) - rest[0]), *rest
+
+    config = tiny("DQN", PaysActions, lengths=[7]).training(n_step=3).learners(num_learners=1)
+    means = logged(build(shape_rewards(config, check)).train())
+
+    assert means["shaped_reward_mean"] == pytest.approx(means["raw_reward_mean"] + 1)
+
+
+def test_training_that_resumes_from_a_checkpoint_still_shapes_each_step(build, tmp_path):
+    config = tiny("DQN", Ledger, lengths=[15]).training(n_step=2, gamma=1.0)
+    build(shape_rewards(config, lambda part: part.get_rewards() + 100)).save_to_path(tmp_path / "a")
+    algo = Algorithm.from_checkpoint(str(tmp_path / "a"))
+    batches = spy_on_batches(algo)
+
+    algo.train()
+    algo.stop()
+
+    assert batches
+    for _, steps, rewards in batches:
+        assert rewards.tolist() == (2 * steps + 201).tolist()
+
+
+def test_a_connector_that_changes_the_sum_of_n_steps_is_a_clear_error(build):
+    config = tiny("DQN", Ledger).training(n_step=3).learners(learner_connector=lambda *_: Halve())
+
+    with pytest.raises(ArgumentError, match="changes the sum of n_step rewards"):
+        build(shape_rewards(config, doubled_in_place)).train()
+
+
+@pytest.mark.oldest
+def test_setters_that_come_later_leave_the_shaping_in_place(build):
+    config = shape_rewards(tiny("DQN", Ledger), squared_plus_score).copy()
+    config.learners(learner_connector=lambda *_: 1 / 0).callbacks(on_algorithm_init=lambda **_: 0)
+    config.learners(learner_connector=lambda *_: Halve())
+    algo = build(type(config)().update_from_dict(config.to_dict()))  # As Tune passes it on
+    batches = spy_on_batches(algo)
 
     algo.train()
 
-    assert caplog.text.count("n_step=1") == 1
+    assert batches
+    for _, steps, rewards in batches:
+        assert rewards.tolist() == ((steps / 2) ** 2 + 2 * steps).tolist()
 
 
 def test_wrong_arguments_name_the_fix():

@@ -9,7 +9,16 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 from rl_tracking import MLflowRLCallback, instrument, list_models, shape_rewards, start_run
-from tests.support.known_envs import Bandit, CrashesOnce, Ledger, ReusablePPO, scheduled, tiny
+from tests.support.known_envs import (
+    Bandit,
+    CrashesOnce,
+    Ledger,
+    ReusablePPO,
+    Schedule,
+    scheduled,
+    tiny,
+)
+from tests.support.sweeps import tuner
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 COUNT, RETURN = "env_runners/episodes/count", "env_runners/episodes/return_mean"
@@ -77,6 +86,32 @@ def test_tunes_own_tools_keep_the_best_evaluated_checkpoint(tmp_path):
     assert kept == ["checkpoint_000003", "checkpoint_000006"]
     assert Path(best.path).name == "checkpoint_000003"
     assert analysis.best_result["latest_score"] == -5
+
+
+@pytest.mark.oldest
+@pytest.mark.slow
+@pytest.mark.parametrize(("keep", "order", "earners"), [(1, "max", [2]), (2, "min", [4, 3])])
+def test_without_evaluation_tune_keeps_the_checkpoint_that_earned_the_best_return(
+    store, keep, order, earners
+):
+    # Iteration 3 pays most, and it is played by the weights that iteration 2 has saved.
+    pays = [pay for pay in (5, 6, 9, 1, 2, 7) for _ in range(10)]
+    keeping = tune.CheckpointConfig(
+        checkpoint_frequency=1,
+        num_to_keep=keep,
+        checkpoint_score_attribute="checkpoint_score",
+        checkpoint_score_order=order,
+    )
+    callback = MLflowRLCallback(store, journal_dir="journals", offline=True, confirm=False)
+    config = tiny("PPO", Schedule, batch=10, pays=pays)
+    stop = {"training_iteration": 6}
+    (result,) = tuner("PPO", config, callback, stop=stop, checkpoint_config=keeping).fit()
+
+    # Tune counts checkpoints from 0, and never deletes the latest.
+    kept = {int(path.name[-6:]) + 1 for path in Path(result.path).glob("checkpoint_*")}
+    assert kept == {*earners, 6}
+    best = result.get_best_checkpoint("checkpoint_score", order)
+    assert int(best.path[-6:]) + 1 == earners[-1]
 
 
 @pytest.mark.oldest

@@ -56,7 +56,7 @@ from tests.support.sweeps import finish, open_tracker, report_scores, weights
 uri, name = sys.argv[1:]
 tracker = open_tracker(uri, experiment_name=name, metric="score")
 for text in (b"first", b"first", b"second"):
-    upload_files(tracker._sink, tracker._state.key, {"note.txt": text})
+    upload_files(tracker._sink, tracker._state.key, {"note.txt": text}, ())
 report_scores(tracker, [7])
 finish(tracker)
 if drain(tracker.journal).rejected:

@@ -27,6 +27,7 @@ from tests.support.sweeps import (
     open_tracker,
     report_scores,
     runs,
+    scores,
     trial,
     warnings,
     weights,
@@ -136,21 +137,53 @@ def test_a_profile_and_a_path_name_the_experiment_and_the_model(start, name, mon
     assert not warnings(caplog)
 
 
-def test_a_notebook_s_login_reaches_the_sender(start, remote, name, monkeypatch):
+@pytest.fixture
+def notebook(start, monkeypatch):
+    """Databricks, for which this process alone has a login, with the token `handed_out`."""
     from mlflow.legacy_databricks_cli.configure.provider import DatabricksConfig
     from mlflow.utils import databricks_utils
 
     class Notebook:
         def get_config(self):
-            return DatabricksConfig.from_token(host.url, host.token)
+            return DatabricksConfig.from_token(host.url, host.handed_out)
 
     host = start(hosts.UnityCatalog)
+    host.handed_out = host.token
     for variable in host.variables():
         monkeypatch.delenv(variable)
     monkeypatch.setenv("MLFLOW_ENABLE_DB_SDK", "false")  # Its own look-up needs a real notebook.
     monkeypatch.setattr(databricks_utils, "_dynamic_token_config_provider", Notebook())
-    write_sweep("databricks", [1], experiment_name=name, keep_top_k=0, offline=False)
-    assert runs(remote, f"/Users/{host.user}/{name}")[0].data.metrics["score"] == 1
+    return host
+
+
+@pytest.mark.slow
+def test_a_notebook_s_token_reaches_the_sender_and_is_renewed(notebook, remote, name, caplog):
+    def points():
+        trials = runs(remote, f"/Users/{notebook.user}/{name}")
+        return [value for run in trials for _, value in history(remote, run, "score")]
+
+    options = {"experiment_name": name, "model_name": f"main.rl.{name}", "metric": "score"}
+    tracker = open_tracker("databricks", offline=False, drain_timeout=120, **options)
+    report_scores(tracker, [1])
+    wait_for(lambda: points() == [1])
+
+    notebook.token = notebook.handed_out = "dapi-second"
+    report_scores(tracker, [2], first_iteration=2)
+    wait_for(lambda: points() == [1, 2])
+    assert not warnings(caplog)
+
+    notebook.token = "dapi-third"  # The notebook learns of this one late.
+    report_scores(tracker, [3], first_iteration=3)
+    wait_for(lambda: "refuses us" in caplog.text)
+    notebook.handed_out = notebook.token
+    wait_for(lambda: points() == [1, 2, 3])
+
+    notebook.token = notebook.handed_out = "dapi-last"
+    report_scores(tracker, [4], first_iteration=4)
+    finish(tracker)
+    assert points() == [1, 2, 3, 4] and not list(Path("journals").iterdir())
+    assert sorted(scores(remote, f"main.rl.{name}")) == [1, 2, 3, 4]
+    assert len(warnings(caplog)) == 1
 
 
 def test_the_callback_s_token_is_the_one_for_databricks():

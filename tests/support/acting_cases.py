@@ -1,8 +1,10 @@
 """Configs for each kind of policy that can act, and the actions that RLlib's own runner takes."""
 
-from functools import partial
+import shutil
+from functools import cache, partial
 
 import numpy as np
+import pytest
 import torch
 import tree
 from gymnasium import spaces
@@ -20,14 +22,18 @@ from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 
+from rl_tracking.policy import load_policy
 from tests.support.acting_checkpoints import WEIGHTS, ppo, small, team
 from tests.support.acting_envs import (
     VECTOR,
+    Converting,
     Diary,
     HandMade,
     Impatient,
     TeamDiary,
     TightFilter,
+    ToHalf,
+    Trail,
     TwoMemories,
     module_of,
 )
@@ -52,6 +58,15 @@ JUMBLE = spaces.Dict(
     pixels=spaces.Box(0, 3, (2, 2, 1), np.uint8),
     age=spaces.Box(0, 1, (), np.float32),
 )
+NOT_HELD = [  # By the parts of JUMBLE
+    *(("zone", value) for value in (3.7, -1, 300, None, np.nan, np.inf)),
+    *(("tilt", value) for value in (-2, 2)),
+    *(("lamps", value) for value in ([0, 2], [0.5, 1], [257, 0])),
+    *(("dials", value) for value in ([2, 0], [0, -1], [1, 1.5])),
+    *(("pixels", np.full((2, 2, 1), value)) for value in (0.5, 256, -1)),
+    *(("age", value) for value in (None, np.nan)),
+    ("grid", [[0, None], [0, 0]]),
+]
 CONTROLS = spaces.Tuple(
     [spaces.MultiDiscrete([2, 4], np.int32), MIXED, spaces.Box(-np.inf, np.inf, (1,))]
 )
@@ -84,7 +99,37 @@ def remembering_team():
     return through(config, past, partial(FlattenObservations, multi_agent=True))
 
 
-CASES = {
+def converted(config, dtype):
+    """Only the runner's module is converted, as in RLlib's mixed-precision example."""
+
+    def convert(algorithm, **_):
+        algorithm.env_runner.module.to(dtype)
+
+    return config.callbacks(on_algorithm_init=convert)
+
+
+def converting(precision):
+    spec = RLModuleSpec(Converting, model_config={"precision": precision})
+    return converted(ppo(Diary).rl_module(rl_module_spec=spec), getattr(torch, precision))
+
+
+def team_with_trails():
+    config = ppo(TeamDiary, {"turns": True, "pays_all": True})
+    return through(
+        config.multi_agent(policies={"warm", "cold"}, policy_mapping_fn=module_of), Trail
+    )
+
+
+HALVES = {"observations": spaces.Box(-5, 5, (3,), np.float16)}
+OF_OTHER_PRECISION = {
+    "half": lambda: converted(through(ppo(Diary, LEVERS), ToHalf), torch.float16),
+    "half space": lambda: converted(ppo(Diary, HALVES), torch.float16),
+    "bfloat16": lambda: converting("bfloat16"),
+    "double": lambda: converting("float64"),
+}
+CASES = OF_OTHER_PRECISION | {
+    "trail": lambda: through(ppo(Diary, LEVERS, **LSTM), Trail),
+    "multi-agent trails": team_with_trails,
     "ppo": lambda: ppo(Diary),
     "appo": lambda: queued(APPOConfig()),
     "impala": lambda: queued(IMPALAConfig()),
@@ -141,7 +186,8 @@ CASES = {
 def train_and_watch(config, folder):
     """Save a checkpoint, and return the diaries of its greedy and of its sampled steps."""
     algo = config.build_algo()
-    algo.train()
+    if not config.callbacks_on_algorithm_init:  # Learning in those precisions takes a GPU.
+        algo.train()
     algo.save_to_path(folder)
     runner = algo.env_runner
     # IMPALA and APPO go on learning on a thread, so the saved weights are the only fixed ones.
@@ -157,6 +203,37 @@ def train_and_watch(config, folder):
         diaries.append(env.entries)
     algo.stop()
     return diaries
+
+
+_trained = {}
+
+
+@pytest.fixture(scope="session")
+def recorded(ray_session, tmp_path_factory):
+    """From a case's name to its checkpoint, and RLlib's greedy and sampled steps."""
+
+    def get(name):
+        if name not in _trained:
+            folder = tmp_path_factory.mktemp("checkpoint")
+            _trained[name] = folder, *train_and_watch(CASES[name](), folder)
+        return _trained[name]
+
+    return get
+
+
+@pytest.fixture(scope="module")
+def trained(recorded, tmp_path_factory):
+    """The same with the loaded policy, whose files are gone."""
+
+    @cache
+    def get(name):
+        checkpoint, *diaries = recorded(name)
+        copy = shutil.copytree(checkpoint, tmp_path_factory.mktemp("copy") / "checkpoint")
+        policy = load_policy(copy)
+        shutil.rmtree(copy)
+        return policy, *diaries
+
+    return get
 
 
 def replay(policy, diary, deterministic=True):

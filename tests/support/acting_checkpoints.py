@@ -47,6 +47,15 @@ def save(config, folder, train=False):
     return folder
 
 
+def trained_on(checkpoint, folder):
+    """A copy of a checkpoint, with slightly other weights in one module."""
+    later = shutil.copytree(checkpoint, folder)
+    file = next(later.glob("learner_group/learner/rl_module/*/module_state.pkl"))
+    weights = pickle.loads(file.read_bytes())
+    file.write_bytes(pickle.dumps({name: each * 0.99 for name, each in weights.items()}))
+    return later
+
+
 class Players:
     """Checkpoints for the env Signs, whose skill is known because their weights are set by hand."""
 

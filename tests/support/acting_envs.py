@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
+from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
@@ -148,6 +149,46 @@ class TightFilter(MeanStdFilter):
 
     def __init__(self, tightness):
         super().__init__(clip_by_value=1 / tightness)
+
+
+class Rewriting(ConnectorV2):
+    """Replaces each agent's latest observation, in a way that keeps its space."""
+
+    def __call__(self, *, batch, episodes, **_):
+        for episode in self.single_agent_episode_iterator(episodes):
+            episode.set_observations(new_data=self.rewritten(episode), at_indices=-1)
+        return batch
+
+
+class Trail(Rewriting):
+    """Mixes in the episode's length, and its last observation, action and reward."""
+
+    def rewritten(self, episode):
+        seen = episode.get_observations(-1)
+        if not len(episode):
+            return seen
+        past = np.sum(episode.get_actions(-1)) + episode.get_rewards(-1) + len(episode)
+        return np.float32(seen + episode.get_observations(-2) / 2 + past / 9)
+
+
+class ToHalf(Rewriting):
+    """As in RLlib's float16 example, it also converts the reward, which no action depends on."""
+
+    def recompute_output_observation_space(self, observation_space, action_space):
+        return spaces.Box(-5, 5, observation_space.shape, np.float16)
+
+    def rewritten(self, episode):
+        if len(episode):
+            episode.set_rewards(new_data=episode.get_rewards(-1).astype(np.float16), at_indices=-1)
+        return episode.get_observations(-1).astype(np.float16)
+
+
+class Converting(HandMade):
+    """Computes in the precision that its config names, once a callback has converted it."""
+
+    def _forward(self, batch, **_):
+        seen = batch[Columns.OBS].to(getattr(torch, self.model_config["precision"]))
+        return {Columns.ACTION_DIST_INPUTS: self.layer(seen).float()}
 
 
 LEFT, RIGHT, RAISE, HANG, DIE_ONCE, DIE, HANG_DEAF = range(7)

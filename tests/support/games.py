@@ -102,6 +102,12 @@ class Noughts(MultiAgentEnv):
         return {"board": side * self._board, "action_mask": (self._board == 0).astype("f")}
 
 
+class OnlyWinsPay(Noughts):
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        return seen, {agent: max(0.0, reward) for agent, reward in rewards.items()}, *rest
+
+
 class Scripted(TorchRLModule, ValueFunctionAPI):
     """Bids its `level`. At noughts it wins from level 1, blocks from 2, takes the centre at 3."""
 

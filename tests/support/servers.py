@@ -71,6 +71,8 @@ def mlflow_server(folder, store_uri, *arguments, env=None):
         return requests.get(f"{url}/health", timeout=5).ok
 
     with running(command, Path(folder) / "mlflow-server.log", is_ready, env=env):
+        # MLflow 3.19 can break for good if its first search meets its first use of the registry.
+        requests.post(f"{url}/api/2.0/mlflow/runs/search", json={}, timeout=60)
         yield url
 
 

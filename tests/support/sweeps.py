@@ -52,7 +52,8 @@ def open_tracker(store, first=None, state=None, tunes=(), **options):
     defaults = {"experiment_name": "toy", "journal_dir": "journals", "offline": True}
     options = checked_options(tracking_uri=store, **defaults | options)
     first = first or trial()
-    tracker = Recorded(options, first, "sweep", state, tags={}, tunes=TuneObjective(*tunes))
+    tunes = TuneObjective(tunes[0], [tunes]) if tunes else TuneObjective()
+    tracker = Recorded(options, first, "sweep", state, tags={}, tunes=tunes)
     tracker.start_trial(first)
     return tracker
 

@@ -1,6 +1,7 @@
 """Where runs go, whatever the user named them."""
 
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,15 @@ from rl_tracking import list_models
 from rl_tracking.registry._names import safe_model_name
 from rl_tracking.tracker._options import checked_options
 from tests.support.journals import send
-from tests.support.sweeps import files_under, finish, open_tracker, runs, trial, write_sweep
+from tests.support.sweeps import (
+    files_under,
+    finish,
+    open_tracker,
+    report_scores,
+    runs,
+    trial,
+    write_sweep,
+)
 
 JOURNALS = Path("journals")
 WARNINGS_OF_A_PICKLE = """
@@ -107,11 +116,22 @@ def test_a_secret_that_stayed_in_another_process_is_missed(monkeypatch, options,
     assert in_another_process().strip() == ""
 
 
-@pytest.mark.parametrize("named", [False, True])
-def test_a_ray_job_without_a_store_is_told_that_its_folder_goes(store, caplog, monkeypatch, named):
-    folder = Path("session/runtime_resources/working_dir_files/_ray_pkg_1")
+@pytest.mark.slow
+def test_a_ray_jobs_default_store_outlives_its_folder(caplog, monkeypatch, tmp_path):
+    folder = tmp_path / "session/runtime_resources/working_dir_files/_ray_pkg_1"
     folder.mkdir(parents=True)
     monkeypatch.chdir(folder)
+    monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}")
-    finish(open_tracker(store if named else None, offline=False, drain_timeout=0))
-    assert ("Ray deletes after the job. Pass tracking_uri" in caplog.text) != named
+    tracker = open_tracker(None, offline=False, metric="score")
+    report_scores(tracker, [3])
+    finish(tracker)
+    load = [
+        sys.executable,
+        "-c",
+        "import rl_tracking; rl_tracking.load_checkpoint('models:/toy/1')",
+    ]
+    subprocess.run(load, check=True)
+    shutil.rmtree(tmp_path / "session")
+    subprocess.run(load, check=True, cwd=tmp_path / ".rl_tracking/store")
+    assert f"a store in {tmp_path}/.rl_tracking/store, on the cluster. Pass" in caplog.text

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from rl_tracking._notices import Notices
-from rl_tracking.tracker import provenance
+from rl_tracking.results import PlainConfig
+from rl_tracking.tracker import TrackingOptions, provenance
 from rl_tracking.tracker._options import checked_options
 from tests.support.journals import send
 from tests.support.sweeps import Recorded, finish, runs, trial
@@ -77,9 +78,9 @@ def test_an_uncommitted_change_is_marked_and_its_diff_applies(store, client, pro
 def test_a_script_that_a_run_has_saved_is_no_change(project, name):
     (project / "mlruns").mkdir()
     (project / "mlruns" / name).touch()
-    assert provenance((), Notices(), with_code=False).tags["git_dirty"] == "false"
+    assert provenance(PlainConfig({}), TrackingOptions(), Notices()).tags["git_dirty"] == "false"
 
 
 def test_a_new_source_file_is_a_change(project):
     (project / "new_env.py").touch()
-    assert provenance((), Notices(), with_code=False).tags["git_dirty"] == "true"
+    assert provenance(PlainConfig({}), TrackingOptions(), Notices()).tags["git_dirty"] == "true"

@@ -180,8 +180,8 @@ def test_an_edited_part_stays_and_a_released_description_is_taken_over():
     [
         ("second_pass", "greedy", True, True),
         ("eos_token", "<|end_of_text|>", False, True),
-        ("move_token", "x", True, True),
-        ("move_token", "x", False, False),
+        ("move_token", "cross", True, True),
+        ("move_token", "cross", False, False),
         ("hf_token", "short", True, False),
         ("service_token", "a8f3" * 8, True, False),
         ("db_pass", "hunter2", True, False),

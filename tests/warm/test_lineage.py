@@ -69,11 +69,11 @@ def test_one_who_may_only_read_can_train_on(players, proxy, remote, name, tmp_pa
     assert "cannot be tagged" in "".join(warnings(caplog))
 
 
-def test_a_callback_that_replaces_ours_is_reported(players):
-    config = warm_start(PPOConfig(), players.team())
-    assert config_problems(config.to_dict(), metric=None) == []
-    config.callbacks(on_algorithm_init=print)
-    assert "starts from scratch" in config_problems(config.to_dict(), metric=None)[0]
+def test_a_callback_that_replaces_ours_in_a_dict_is_reported(players):
+    settings = warm_start(PPOConfig(), players.team()).callbacks(on_algorithm_init=print).to_dict()
+    assert config_problems(settings, metric=None) == []
+    settings["callbacks_on_algorithm_init"] = print
+    assert "starts from scratch" in config_problems(settings, metric=None)[0]
 
 
 class Counting(PPO):

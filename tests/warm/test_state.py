@@ -1,22 +1,27 @@
 """What a new algorithm takes from its parent, and what stays its own."""
 
 import pickle
+import re
 import shutil
+from types import SimpleNamespace
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import tree
 from gymnasium import spaces
+from ray import cloudpickle, tune
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.appo import APPOConfig
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.sac import SACConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.connectors.env_to_module.frame_stacking import FrameStackingEnvToModule
 from ray.rllib.connectors.learner.frame_stacking import FrameStackingLearner
 
-from rl_tracking import ArgumentError, load_model, shape_rewards, warm_start
+from rl_tracking import ArgumentError, load_model, save_model, shape_rewards, warm_start
 from tests.support.acting_checkpoints import ppo, save, small, team
 from tests.support.acting_envs import STEPS, VECTOR, Diary
 from tests.support.sweeps import warnings
@@ -181,6 +186,7 @@ def test_another_algorithm_with_the_same_network_gets_targets_from_it(parent, bu
         (lambda: filtered(FAR | {"observations": spaces.Box(0, 1, (4,))}), "Its observation space"),
         (lambda: filtered(FAR | {"actions": spaces.Discrete(6)}), r"this env's is Discrete\(6\)"),
         (lambda: filtered().env_runners(env_to_module_connector=lambda *_: []), "MeanStdFilter"),
+        (lambda: filtered(FAR | {"actions": spaces.Box(-5, 6, (3,))}), "RescaleAction"),
         (team, "Its modules are default_policy"),
     ],
 )
@@ -250,9 +256,173 @@ def test_both_halves_of_frame_stacking_are_taken_and_reward_shaping_is_not(build
     assert shaped
 
 
-def test_a_setting_of_the_algorithm_that_shapes_the_network_is_named(ray_session, tmp_path):
-    save(small(DQNConfig(), Diary).training(dueling=False), tmp_path / "dqn")
-    with pytest.raises(ArgumentError, match=r"It has dueling=False \(here True\)"):
-        warm_start(DQNConfig(), tmp_path / "dqn").build_algo()
+def test_a_setting_that_shapes_the_network_is_taken_or_named(build, tmp_path):
+    shape = {"dueling": False, "num_atoms": 5, "v_min": -3.0, "v_max": 40.0}
+    save(small(DQNConfig(), Diary).training(**shape), tmp_path / "dqn")
+    algo = build(warm_start(DQNConfig(), tmp_path / "dqn"))
+    assert {name: algo.config[name] for name in shape} == shape
+    assert_acts_as(tmp_path / "dqn", algo.env_runner_group)
+    with pytest.raises(ArgumentError, match=r"It has num_atoms=5 \(here 7\)"):
+        warm_start(DQNConfig().training(num_atoms=7), tmp_path / "dqn").build_algo()
     with pytest.raises(ArgumentError, match="It is a DefaultDQNTorchRLModule"):
         warm_start(ppo(Diary), tmp_path / "dqn").build_algo()
+
+
+def temperature(algo):
+    return algo.learner_group._learner.curr_log_alpha["default_policy"].exp().item()
+
+
+@pytest.mark.oldest
+def test_sacs_temperature_goes_on_unless_the_config_sets_another(build, tmp_path, capsys):
+    first = build(sac().training(initial_alpha=0.5, alpha_lr=0.1))
+    *_, result = (first.train() for _ in range(4))
+    first.save_to_path(tmp_path / "sac")
+    reported = result["learners"]["default_policy"]["alpha_value"]
+    assert reported < 0.45
+    for initial, expected in (({}, reported), ({"initial_alpha": 0.5}, reported)):
+        algo = build(warm_start(sac().training(alpha_lr=0.1, **initial), tmp_path / "sac"))
+        assert temperature(algo) == pytest.approx(expected)
+        said = f"initial_alpha={expected:.3g} (in place of {initial.get('initial_alpha', 1)})."
+        assert said in capsys.readouterr().err
+    algo.train()
+    assert 0.8 * reported < temperature(algo) < 0.95 * reported  # Its optimiser still moves it.
+    algo = build(warm_start(sac().training(initial_alpha=3.0), tmp_path / "sac"))
+    assert temperature(algo) == pytest.approx(3)
+    assert "in place of" not in capsys.readouterr().err
+
+
+def test_each_modules_kl_coefficient_goes_on(build, tmp_path, capsys):
+    def coefficients(algo):
+        variables = algo.learner_group._learner.curr_kl_coeffs_per_module
+        return [variables[name].item() for name in ("warm", "cold")]
+
+    own = {"cold": PPOConfig.overrides(kl_coeff=3.0)}
+    first = build(team().multi_agent(algorithm_config_overrides_per_module=own))
+    first.train()
+    first.save_to_path(tmp_path / "team")
+    assert coefficients(first) == pytest.approx([0.1, 1.5])  # Halved, since one update moves little
+    assert coefficients(build(warm_start(team(), tmp_path / "team"))) == coefficients(first)
+
+    def carried(config):
+        warm_start(config, tmp_path / "team")
+        return re.findall(
+            r"kl_coeff=(\S+) for '(\w+)' \(in place of (.*?)\)", capsys.readouterr().err
+        )
+
+    capsys.readouterr()
+    cold, warm = ("1.5", "cold", "0.2"), ("0.1", "warm", "0.2")
+    assert carried(team().training(kl_coeff=0.2)) == [cold, warm]
+    assert carried(team().multi_agent(policies={"warm"})) == [warm]
+    searched = team().training(kl_coeff=tune.grid_search([0.2, 9]))
+    assert carried(searched) == [("1.5", "cold", "0.2 or 3"), warm]
+    anew = team().multi_agent(algorithm_config_overrides_per_module={"cold": {"kl_coeff": 7.0}})
+    assert carried(anew) == [warm]
+    assert coefficients(build(anew)) == pytest.approx([0.1, 7])
+
+
+def test_one_line_names_the_settings_that_differ(ray_session, tmp_path, capsys):
+    def config(**env_config):
+        own = ppo(Diary, {"api_key": "hunter2-of-the-author", "site": "north"} | env_config)
+        return own.training(gamma=0.9, lr=[[0, 0.1], [100, 0.2]])
+
+    def line(config):
+        capsys.readouterr()
+        warm_start(config, tmp_path / "parent")
+        (said,) = capsys.readouterr().err.splitlines()
+        assert "hunter" not in said
+        return said.partition("differs from it: ")[2]
+
+    save(shape_rewards(config(), np.ones_like), tmp_path / "parent")
+    assert line(shape_rewards(config(), np.ones_like).env_runners(num_env_runners=3)) == ""
+    assert line(config(site="south")) == (
+        "env_config/site, shaping=None (was shape_rewards(ones_like))."
+    )
+    said = line(PPOConfig().training(clip_param=tune.grid_search([0.1, 0.2])))
+    for phrase in (
+        "gamma=0.99 (was 0.9)",
+        "lr=5e-05 (was [[0, 0.1], [100, 0.2]])",
+        "train_batch_size_per_learner=None (was 48)",
+        "num_epochs=30 (was 1)",
+        "clip_param=grid_search([0.1, 0.2]) (was 0.3)",
+    ):
+        assert phrase in said
+
+
+def test_a_withheld_secret_is_no_difference_but_what_stands_beside_it_is(
+    ray_session, tmp_path, capsys
+):
+    def config(accept="csv", last_day=99):
+        headers = [["Authorization", "Bearer made-up-7731xQ"], ["Accept", accept]]
+        login = SimpleNamespace(user="me", password="made-up-4711zL")
+        return ppo(Diary, {"headers": headers, "login": login, "days": [*range(50), last_day]})
+
+    def differences(config):
+        capsys.readouterr()
+        warm_start(config, tmp_path / "model")
+        return capsys.readouterr().err.partition("differs from it: ")[2].strip()
+
+    save_model(save(config(), tmp_path / "parent"), tmp_path / "model")
+    assert differences(config()) == ""
+    assert differences(config("json", 70)) == "env_config/headers, env_config/days."
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        sac,
+        team,
+        *(lambda c=c: small(c(), Diary).learners(num_learners=0) for c in (DQNConfig, APPOConfig)),
+    ],
+)
+def test_the_same_config_differs_in_nothing(ray_session, tmp_path, capsys, config):
+    warm_start(config(), save(config(), tmp_path / "parent"))
+    assert f"New trials start from {tmp_path / 'parent'}.\n" in capsys.readouterr().err
+
+
+def test_unscaled_actions_stay_unscaled_whatever_the_bounds(build, tmp_path, caplog):
+    config = ppo(Diary, {"actions": VECTOR}).environment(normalize_actions=False, clip_actions=True)
+    save(config, tmp_path / "raw")
+    algo = build(warm_start(ppo(Diary, {"actions": spaces.Box(-50, 90, (3,))}), tmp_path / "raw"))
+    assert_acts_as(tmp_path / "raw", algo.env_runner_group)
+    assert warnings(caplog) == []
+
+
+def test_the_fix_that_the_error_names_for_other_bounds_works(parent, build):
+    def wider(config):
+        env = Diary(FAR | {"actions": spaces.Box(-10, 10, (3,))})
+        return gym.wrappers.RescaleAction(env, VECTOR.low, VECTOR.high)
+
+    tune.register_env("wider", wider)
+    algo = build(warm_start(filtered().environment("wider"), parent))
+    _, observation, _, action = first_steps(algo.env_runner)[0]
+    np.testing.assert_allclose(action, 2 * load_model(parent).predict(observation)[0], atol=1e-4)
+
+
+def test_the_versions_env_is_prepared_by_its_callback(build, tmp_path):
+    class Prepares(RLlibCallback):
+        def on_environment_created(self, *, env, **_):
+            env.unwrapped.envs[0].unwrapped.season = "winter"
+
+        def on_train_result(self, **_):
+            raise AssertionError("the author's other hooks are not taken")
+
+    save(ppo(Diary).callbacks(Prepares), tmp_path / "parent")
+    config = small(ppo(Diary), None)
+    algo = build(warm_start(config, tmp_path / "parent"))
+    algo.train()
+    assert algo.env_runner.env.unwrapped.envs[0].unwrapped.season == "winter"
+
+
+@pytest.mark.oldest
+def test_a_later_callback_runs_after_the_warm_start(parent, build, tmp_path):
+    def note(*, algorithm, **_):
+        algorithm.updates_at_init = updates(algorithm)
+
+    config = pickle.loads(cloudpickle.dumps(warm_start(filtered(), parent)))
+    config = config.copy().callbacks(on_algorithm_init=print).callbacks(on_algorithm_init=note)
+    algo = build(config)
+    assert algo.updates_at_init == {2} and len(config.callbacks_on_algorithm_init) == 2
+    assert_acts_as(parent, algo.env_runner_group)
+    algo.save_to_path(tmp_path / "child")
+    assert type(algo.config) is PPOConfig
+    assert not [f for f in (tmp_path / "child").rglob("*.pkl") if b"_keeping" in f.read_bytes()]

@@ -14,7 +14,7 @@ from ray.rllib.utils.spaces.space_utils import batch, unbatch
 from rl_tracking.policy import Step
 from rl_tracking.rllib import copied
 
-_STOCK_PACKAGES = ("gymnasium.", "pettingzoo.", "mpe2.", "ray.rllib.env.wrappers.pettingzoo_env")
+STOCK_PACKAGES = ("gymnasium.", "pettingzoo.", "mpe2.", "ray.rllib.env.wrappers.pettingzoo_env")
 _INNER_LAYERS = ("env", "par_env", "aec_env")
 _entropy = random.Random()
 
@@ -44,7 +44,7 @@ def core_of(env: Any) -> Any:
 def counters_in(holder: Any, depth: int = 3) -> list[int]:
     """The whole numbers in the user's layers of an env, and in the objects that those hold."""
     parts = dict(getattr(holder, "__dict__", {}))
-    if type(holder).__module__.startswith(_STOCK_PACKAGES):
+    if type(holder).__module__.startswith(STOCK_PACKAGES):
         return [number for name in _INNER_LAYERS for number in counters_in(parts.get(name), depth)]
     own = [int(part) for part in parts.values() if isinstance(part, int | np.integer)]
     return own + [n for part in parts.values() if depth > 1 for n in counters_in(part, depth - 1)]
@@ -149,7 +149,7 @@ class SeparateEnvs(Envs):
     def are_stock(self) -> bool:
         layer = self.first
         while layer is not None:
-            if not type(layer).__module__.startswith(_STOCK_PACKAGES):
+            if not type(layer).__module__.startswith(STOCK_PACKAGES):
                 return False
             inner = (vars(layer).get(name) for name in _INNER_LAYERS)
             layer = next((each for each in inner if each is not None), None)

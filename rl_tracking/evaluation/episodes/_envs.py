@@ -1,7 +1,8 @@
 """Which env a checkpoint plays. Only the driver can look that up, as it has the registrations."""
 
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -12,15 +13,34 @@ from gymnasium.envs.registration import EnvSpec
 from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation.episodes._runner_settings import Runners, runner_settings
-from rl_tracking.packing import Code, is_local, is_registered_here
+from rl_tracking.flavor import Withheld
+from rl_tracking.packing import Code, is_local, is_registered_here, sources_in_use
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
+from rl_tracking.results import PlainConfig, merged
 from rl_tracking.rllib import registered_env
+from rl_tracking.scores import Task
+from rl_tracking.withholding import variables_in
 
 _notices = Notices()
 _HOW_TO_GIVE_AN_ENV = (
     "Register it before evaluating, or pass env= (--env) with a Gymnasium id, a class, "
     "a factory or 'module:name'."
 )
+
+
+@dataclass(frozen=True)
+class EnvSecrets:
+    """The secrets of a checkpoint's env, which a worker's process may not recognise."""
+
+    known: Collection[str] = ()
+    withheld: Withheld = field(default_factory=Withheld)  # What it lacks, and its secret keys
+    in_code: Collection[str] = ()  # The variables that the model's sources lack
+
+    def plain(self, config: Mapping[Any, Any], *, in_full: bool = False) -> PlainConfig:
+        return PlainConfig(config, in_full=in_full, keys=self.withheld.keys, known=self.known)
+
+    def task(self, env: str, config: Mapping[Any, Any]) -> Task:
+        return Task.of(env, config, keys=self.withheld.keys, known=self.known)
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,8 @@ class EnvChoice:
     is_own: bool  # Whether it is the env in that config, and so is made by it
     runners: Runners
     of_training: bool = False  # Whether training's settings count, and not evaluation's
+    task: Task | None = field(default=None, compare=False)  # As far as the driver can tell
+    secrets: EnvSecrets = field(default_factory=EnvSecrets, compare=False)
 
     def maker_for(self, stored: Any) -> tuple[Any, str]:
         """The maker and its name, given the env in the config. A model's code is importable."""
@@ -52,9 +74,21 @@ class EnvChoice:
 
 
 class EnvChooser:
-    """Finds each checkpoint's env, unless `env` names one for all."""
+    """Finds each checkpoint's env, unless `env` names one for all.
 
-    def __init__(self, env: Any, *, of_training: bool = False) -> None:
+    The keys of `env_config` will go over the checkpoint's, and `secret_keys` hold secrets.
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        env_config: Mapping[Any, Any] | None = None,
+        secret_keys: Collection[str] = (),
+        *,
+        of_training: bool = False,
+    ) -> None:
+        self._env_config, self._secret_keys = env_config, secret_keys
+        self.secrets: set[str] = set()  # Of all envs so far
         self._of_training = of_training
         self._looked_up: dict[str, Any] = {}
         self._name = None if env is None else name_of(env)
@@ -79,6 +113,17 @@ class EnvChooser:
         settings = runner_settings(
             read_settings(checkpoint, read_spaces_only), of_training=self._of_training
         )
+        choice, withheld = self._choose(settings, code), Withheld.of(checkpoint)
+        in_code = variables_in(sources_in_use(code)) if withheld.places and choice.is_own else set()
+        withheld = replace(withheld, keys=[*withheld.keys, *self._secret_keys])
+        configs = {"stored": settings["env_config"], "given": self._env_config}
+        self.secrets |= EnvSecrets(set(self.secrets), withheld).plain(configs, in_full=True).secrets
+        config = merged(settings["env_config"] if choice.is_own else {}, self._env_config or {})
+        secrets = EnvSecrets(set(self.secrets), withheld, in_code)
+        task = secrets.task(choice.name, config)
+        return replace(choice, task=task, secrets=secrets)
+
+    def _choose(self, settings: Mapping[str, Any], code: Code) -> EnvChoice:
         stored, runners = settings["env"], Runners.of(settings)
         name = stored if isinstance(stored, str) else absent_name(stored, classes_only=True)
         if self._name is not None:

@@ -29,9 +29,9 @@ from rl_tracking.evaluation.episodes._episode import Place
 from rl_tracking.evaluation.episodes._runner_settings import runner_settings
 from rl_tracking.packing import PackedEnv
 from rl_tracking.policy import absent_name, read_settings
-from rl_tracking.results import PlainConfig, is_multi_agent, merged
+from rl_tracking.results import is_multi_agent, merged
 from rl_tracking.rllib import OPTIONS_ATTRIBUTE, as_list, copied, is_external, prepares_envs
-from rl_tracking.scores import Task
+from rl_tracking.withholding import variables_in
 
 _EVALUATION_SEED_OFFSET = 1_000_000  # RLlib's
 
@@ -73,12 +73,18 @@ class EnvRecipe:
         self._maker, name = choice.maker_for(self._settings.get("env"))
         self._callbacks, unknown = _env_callbacks(self._settings)
 
-        task = Task.of(name, self._config)
-        words = json.dumps(PlainConfig(self._config).data, sort_keys=True)
+        secrets = choice.secrets
+        if secrets.withheld.places:
+            parts = self._maker, self._config, self._callbacks, _env_functions(self._settings)
+            in_config = variables_in({"env": cloudpickle.dumps(parts)})
+            secrets.withheld.require({*in_config, *secrets.in_code})
+
+        task, own_task = secrets.task(name, self._config), secrets.task(name, inherited)
+        words = json.dumps(secrets.plain(self._config).data, sort_keys=True)
         self.place = Place(
             env=f"{name} {words}" if self._config else name,
             task=task.to_tag(),
-            is_own_task=choice.is_own and Task.of(name, inherited) == task,
+            is_own_task=choice.is_own and own_task == task,
             unknown_callbacks=unknown,
         )
 

@@ -54,7 +54,7 @@ def scout(
         result = Failure(str(error))
     if isinstance(result, Scouted):
         return result
-    roster.errors[index] = masked(result.error)
+    roster.errors[index] = masked(result.error, roster.secrets)
     return None
 
 
@@ -120,7 +120,7 @@ class Arena:
                     self.meetings.append(Meeting(first, second, result.episodes))
                     self.slots = max(self.slots, result.slots)
                 elif result:
-                    self.failures[first, second] = masked(result.error)
+                    self.failures[first, second] = masked(result.error, self.roster.secrets)
             self._find_culprits()
         self.roster.seconds_an_episode = round_.seconds_an_episode
 
@@ -130,7 +130,7 @@ class Arena:
             try:
                 parcels.append(self.roster.parcel(player, self._players_in))
             except CheckpointError as error:
-                self.roster.errors[player] = masked(str(error))
+                self.roster.errors[player] = masked(str(error), self.roster.secrets)
                 raise
         opponent = Opponent("the other checkpoint", parcels[1], self._rules.module)
         terms = {"opponent": opponent, "is_match": True, "keeps_players": True}

@@ -1,10 +1,36 @@
-"""The same opponents for all, where a playoff or a gate holds no matches."""
+"""The same opponents for all, where a selection, a playoff or a gate holds no matches."""
 
+from contextlib import suppress
+
+from rl_tracking._notices import say
+from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation.episodes._episode import GameKind
 from rl_tracking.evaluation.episodes._metrics import RETURN
+from rl_tracking.evaluation.games._arena import scout
 from rl_tracking.evaluation.games._question import Question, is_of_one_side
 from rl_tracking.evaluation.workers._batch import Opponent
+from rl_tracking.policy import read_settings, read_spaces_only
+from rl_tracking.results import is_multi_agent
+
+
+def share_task_and_opponents(evaluator: Evaluator) -> None:
+    """Have all play the last checkpoint's env and opponents, wherever their own would differ."""
+    tasks = {}
+    for index in range(len(evaluator.candidates)):
+        with suppress(CheckpointError):  # Playing says why.
+            tasks[index] = evaluator.env_of(index).task
+    if not tasks:
+        return
+    last = max(tasks)
+    if len(set(tasks.values())) > 1:
+        evaluator.host = last
+        say(f"These checkpoints had different tasks, so all play the last one's: {tasks[last]}.")
+    settings = evaluator.read(last, lambda _, path: read_settings(path, read_spaces_only))
+    has_untrained = is_multi_agent(settings) and settings.get("policies_to_train") is not None
+    scouted = scout(evaluator, last) if has_untrained and len(tasks) > 1 else None
+    if scouted and scouted.kind.meets_untrained:
+        share_opponents(evaluator, last, scouted.kind, Question({}, None, {}))
 
 
 def share_opponents(evaluator: Evaluator, host: int, kind: GameKind, question: Question) -> bool:

@@ -15,8 +15,10 @@ from rl_tracking.evaluation.games._casting import OwnMapping, team_of
 from rl_tracking.evaluation.games._game import Fixture, Game, Side, choose
 from rl_tracking.evaluation.games._players import SimplePlayer
 from rl_tracking.policy import Inference, Lineup
+from rl_tracking.scores import have_one_prize
 
 _FEWEST_GAMES, _MOST_GAMES = 4, 16
+_PATIENCE = 8  # Where a draw pays nothing, it takes more games to show a contest.
 _REPLAYS = 2  # Of each of the first games, with the same moves and other seeds
 _LONGEST_GAME, _LONGEST_BOARD_GAME = 3000, 500
 _LONGEST_OPENING = 4
@@ -58,7 +60,10 @@ class _Scout:
             self.is_deterministic &= isinstance(error, _StopScouting) and not board_games_only
 
     def _explore(self, most_games: int) -> None:
-        for number in range(most_games):
+        for number in range(_PATIENCE * most_games):
+            returns = ((game.sides[0][1], game.sides[1][1]) for game in self.games if game.sides)
+            if number >= most_games and not have_one_prize(returns):
+                return
             episode, course = self._play(number, number)
             self.games.append(episode)
             if number < _FEWEST_GAMES and (self.is_deterministic or not number):

@@ -39,11 +39,12 @@ class Leaderboard(ResultTable[Row]):
         candidates: Sequence[Candidate],
         uris: tuple[str | None, str | None],
         tasks: Mapping[str, PlayedTask],
+        secret_keys: Sequence[str] = (),
     ) -> None:
         super().__init__(rows, settings)
         self._episodes = episodes
         self._candidates = {candidate.label: candidate for candidate in candidates}
-        self._uris = uris
+        self._uris, self._secret_keys = uris, secret_keys
         self._tasks = tasks  # What each checkpoint played
 
     def episodes_to_pandas(self) -> "pd.DataFrame":
@@ -88,7 +89,7 @@ class Leaderboard(ResultTable[Row]):
         best, uris = self.best, store_for(self._uris, tracking_uri, registry_uri)
         candidate = self._candidates[best.checkpoint]
         task = self._tasks[best.checkpoint].task
-        return register_winner(candidate, best, self._settings, task, name, *uris)
+        return register_winner(candidate, best, self._settings, task, name, uris, self._secret_keys)
 
     def _layout(self) -> Layout:
         return leaderboard_layout(self._rows, self._settings)

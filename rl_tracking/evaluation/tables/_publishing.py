@@ -122,8 +122,8 @@ def register_winner(
     settings: Mapping[str, Any],
     task: Task | None,
     name: str,
-    tracking_uri: str | None,
-    registry_uri: str | None,
+    uris: tuple[str | None, str | None],
+    secret_keys: Sequence[str],
 ) -> int:
     """Make a checkpoint a version of `name`, with its row's score, and return its number."""
     if isinstance(candidate, Registered) and candidate.version.name == name:
@@ -141,8 +141,9 @@ def register_winner(
             candidate.whole(Path(scratch)),
             registered_model_name=name,
             tags=tags,
-            tracking_uri=tracking_uri,
-            registry_uri=registry_uri,
+            tracking_uri=uris[0],
+            registry_uri=uris[1],
+            secrets=secret_keys,
         )
     assert logged.registered_model_version is not None
     return logged.registered_model_version

@@ -67,7 +67,8 @@ def rows_of(
             row = replace(row, ci_low=NAN, ci_high=NAN)
             if are_repeats(evaluator.episodes[order[0]]):
                 row = replace(row, diff_low=NAN, diff_high=NAN)
-        if rows and met != rows[0].opponents:  # Then the same seed is not the same game.
+        task, best_task = (evaluator.places[each].played_task.task for each in (index, order[0]))
+        if rows and (met != rows[0].opponents or task != best_task):  # The same seed is no help.
             row = replace(row, diff=NAN, diff_low=NAN, diff_high=NAN)
         rows.append(replace(row, opponents=met))
         for position, episode in enumerate(episodes):
@@ -84,7 +85,7 @@ def leaderboard_of(
     described = {**settings_of(evaluator), **{key: int(value) for key, value in settings.items()}}
     tasks = {candidates[i].label: place.played_task for i, place in evaluator.places.items()}
     uris = options.tracking_uri, options.registry_uri
-    return Leaderboard(rows, records, described, candidates, uris, tasks)
+    return Leaderboard(rows, records, described, candidates, uris, tasks, options.secrets)
 
 
 def settings_of(evaluator: Evaluator) -> dict[str, Any]:
@@ -95,7 +96,9 @@ def settings_of(evaluator: Evaluator) -> dict[str, Any]:
     envs = list({place.played_task.task: place.env for place in places}.values())
     return {
         "env": envs[0] if len(envs) == 1 else f"{len(envs)} different envs",
-        "env_config": PlainConfig(options.env_config or {}).data,
+        "env_config": PlainConfig(
+            options.env_config or {}, keys=options.secrets, known=evaluator.secrets
+        ).data,
         "metric": evaluator.metric,
         "mode": options.mode,
         "deterministic": bool(options.deterministic),

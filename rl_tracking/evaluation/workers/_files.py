@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking._files import Files, content_hash
-from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL, code_in
+from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL, WITHHELD_FILE, code_in
 from rl_tracking.packing import Code, is_code_file, warn_of_differences, with_local_edits
 from rl_tracking.policy import CONSTRUCTOR, MODULES, needed_to_act
 
@@ -38,7 +38,7 @@ class Parcel:
 
 def is_needed(name: str) -> bool:
     """Whether acting needs this file of a checkpoint or model. Optimiser state is not needed."""
-    if name == MLMODEL or is_code_file(name):
+    if name == MLMODEL or name.endswith(WITHHELD_FILE) or is_code_file(name):
         return True
     return needed_to_act(name.removeprefix(f"{CHECKPOINT_FOLDER}/"))
 

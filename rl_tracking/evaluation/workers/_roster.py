@@ -23,7 +23,7 @@ from rl_tracking.evaluation.workers._files import Parcel, parcel_of, without_fol
 from rl_tracking.evaluation.workers._pool import Pool
 from rl_tracking.evaluation.workers._resuming import Unfinished
 from rl_tracking.evaluation.workers._scheduler import Round, Scheduler, Stretch
-from rl_tracking.flavor import checkpoint_in, code_in, require_permission
+from rl_tracking.flavor import checkpoint_in, code_in, require_permission, with_secrets
 from rl_tracking.policy import require_new_stack
 from rl_tracking.results import PlainConfig
 
@@ -64,7 +64,10 @@ class Roster:
         self.scheduler = scheduler
         function = options.opponent if callable(options.opponent) else None
         _require_picklable(env=env, opponent=function, **options.rules._asdict())
-        self._chooser = EnvChooser(env, of_training=of_training)
+        self._chooser = EnvChooser(
+            env, options.env_config, options.secrets, of_training=of_training
+        )
+        self.secrets = self._chooser.secrets  # Of the envs, whose errors may quote them
         self._expected_episodes = expected_episodes
         self._envs: dict[int, EnvChoice] = {}
         self._parcels: dict[tuple[int, Any], Parcel] = {}  # The latest last
@@ -75,7 +78,7 @@ class Roster:
             downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
             stack.callback(downloads.shutdown, cancel_futures=True)
             self._folders = [
-                downloads.submit(_fetch, candidate, scratch / str(index))
+                downloads.submit(self._fetch, candidate, scratch / str(index))
                 for index, candidate in enumerate(self.candidates)
             ]
             if self._has_own_workers:
@@ -84,6 +87,12 @@ class Roster:
             self._advance = stack.enter_context(bar)
             self._cleanup = stack.pop_all()
         return self
+
+    def _fetch(self, candidate: Candidate, scratch: Path) -> Path:
+        scratch.mkdir()
+        folder, secrets = with_secrets(candidate.fetch(scratch), scratch, self.options.env_config)
+        self.secrets.update(secrets)
+        return folder
 
     def __exit__(self, error: Any, *_: Any) -> None:
         self._cleanup.close()
@@ -162,11 +171,6 @@ class Roster:
             unfinished=self._unfinished,
             advance=self._advance,
         )
-
-
-def _fetch(candidate: Candidate, scratch: Path) -> Path:
-    scratch.mkdir()
-    return candidate.fetch(scratch)
 
 
 def _require_picklable(**values: Any) -> None:

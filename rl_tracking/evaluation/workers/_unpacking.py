@@ -42,7 +42,8 @@ class Unpacker:
         # Only now, so that no player is built of it. Each has its own code while it acts.
         cleanup.enter_context(using(batch.venue.code, alone=True))
         env = batch.env
-        key = batch.venue.key, env.name, env.of_training, cloudpickle.dumps(batch.rules.env_config)
+        config = cloudpickle.dumps(batch.rules.env_config)
+        key = batch.venue.key, env.name, env.of_training, env.secrets, config
         if not (self._recipe and self._recipe[0] == key):
             with _unpacked(batch.venue) as checkpoint:
                 self._recipe = key, EnvRecipe(env, checkpoint, batch.rules.env_config)

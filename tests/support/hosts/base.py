@@ -102,6 +102,9 @@ class Imitation:
             request = replace(request, body=json.dumps(data).encode())
         status, content = forward(self.server, request)
         if not content.startswith(b"{"):
+            require(
+                status < 500, f"The server behind has failed: {route}", "INTERNAL_ERROR", status
+            )
             raise no_route(route)
         reply = json.loads(content)
         require(status == 200, reply.get("message"), reply.get("error_code"), status)

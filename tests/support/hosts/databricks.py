@@ -28,7 +28,7 @@ class _Databricks(Imitation):
     def __init__(self, server):
         super().__init__(server)
         self.user = f"{uuid.uuid4().hex[:8]}@example.com"
-        self.token = "dapi-for-tests"
+        self.token = "dapi-for-tests"  # pragma: allowlist secret
         self._points = Counter()
 
     def variables(self):

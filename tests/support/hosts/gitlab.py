@@ -14,7 +14,7 @@ _ROUTES = re.compile(
 class GitLab(Imitation):
     """Searches without filters, tags that are set once, files without folders, and few routes."""
 
-    token = "glpat-for-tests"
+    token = "glpat-for-tests"  # pragma: allowlist secret
 
     def __init__(self, server, path="/api/v4/projects/7/ml/mlflow"):
         super().__init__(server)
