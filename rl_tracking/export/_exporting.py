@@ -135,9 +135,10 @@ def export_policy(
     _write(model.SerializeToString(), target)
     if not register:
         return Export(target, description, None)
-    return Export(
-        target, description, register_export(client, name, model, description, version).uri
-    )
+    from rl_tracking.export._guard import for_mlflow
+
+    registered = register_export(client, name, model, for_mlflow(model), description, version)
+    return Export(target, description, registered.uri)
 
 
 def _target(path: Any) -> Path:

@@ -16,7 +16,7 @@ import torch
 from rl_tracking import __version__
 from rl_tracking.errors import CheckpointError
 from rl_tracking.export._counters import require_no_counter
-from rl_tracking.export._guard import refuse_nan
+from rl_tracking.export._guard import refuse_nan, refuse_outsiders
 from rl_tracking.export._tracing import Traceable
 from rl_tracking.policy import CompiledPolicy, check_state
 
@@ -66,6 +66,7 @@ def build_graph(compiled: CompiledPolicy) -> Any:
             raise CheckpointError(f"the module {name} needs {node.op_type}, which ONNX lacks")
     _restore_names(model.graph, signature.input_names)
     refuse_nan(model.graph, len(signature.action.routes))
+    refuse_outsiders(model.graph, signature)
     _tidy(model)
     return model
 

@@ -34,6 +34,7 @@ def register_export(
     client: "MlflowClient",
     name: str,
     model: Any,
+    served: Any,
     description: Mapping[str, Any],
     source: Version | None,
 ) -> Version:
@@ -48,7 +49,7 @@ def register_export(
     tags |= {tag: source.tags[tag] for tag in _ORIGIN_TAGS if source and tag in source.tags}
     run = _run_for(client, name, source).info
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
-        flavor.save_export(model, folder := Path(scratch, "model"), run.run_id)
+        flavor.save_export(model, served, folder := Path(scratch, "model"), run.run_id)
         path = f"onnx/{uuid.uuid4().hex[:8]}"
         upload = ModelUpload(
             folder, EXPORT_KIND, run.experiment_id, run.run_id, run.artifact_uri, path

@@ -8,6 +8,7 @@ from rl_tracking.runtime._exported import (
     keep_onnx_runtime_quiet,
     load_exported,
 )
+from rl_tracking.runtime._numbers import choices
 from rl_tracking.runtime._plain_values import arrays_from_plain, plain
 from rl_tracking.runtime._predictor import (
     EMPTY_BATCH,
@@ -49,6 +50,7 @@ __all__ = [
     "arrays_from_plain",
     "assemble",
     "checked",
+    "choices",
     "conform",
     "describe_export",
     "follow",

@@ -20,6 +20,15 @@ def has_nan(array: Any) -> bool:
     return math.isnan(array.item(array.argmax()))  # It stops at a NaN, and is faster than isnan.
 
 
+def choices(space: Any) -> tuple[Any, Any] | None:
+    """A discrete space's first choice, and the one after its last."""
+    if hasattr(space, "start"):
+        counts = space.nvec if hasattr(space, "nvec") else space.n
+        ends = np.add(space.start, counts, dtype=np.int64)
+        return np.asarray(space.start).tolist(), ends.tolist()
+    return (0, 2) if hasattr(space, "n") else None  # MultiBinary, or a Box
+
+
 class Numbers:
     """Converts values to a space's dtype, without changing any but by a float's rounding.
 
@@ -28,13 +37,7 @@ class Numbers:
 
     def __init__(self, space: Any) -> None:
         self._dtype, self._is_float = space.dtype, space.dtype.kind == "f"
-        self._choices: tuple[Any, Any] | None = None  # The first, and the one after the last
-        if hasattr(space, "start"):
-            counts = space.nvec if hasattr(space, "nvec") else space.n
-            ends = np.add(space.start, counts, dtype=np.int64)
-            self._choices = np.asarray(space.start).tolist(), ends.tolist()
-        elif hasattr(space, "n"):  # MultiBinary
-            self._choices = 0, 2
+        self._choices = choices(space)
 
     def of(self, value: Any) -> Any:
         """A copy of one value or of a batch, as an array."""

@@ -1,11 +1,13 @@
 """Exports in other people's processes: a bare venv, and MLflow's server."""
 
+import json
 import os
 import pickle
 import subprocess
 import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -16,7 +18,14 @@ import yaml
 from mlflow import MlflowClient
 
 from rl_tracking import export_policy, load_model, log_model, save_model
-from tests.support.acting_cases import CASES, assert_same, replay, taken, train_and_watch
+from tests.support.acting_cases import (
+    CASES,
+    NOT_HELD,
+    assert_same,
+    replay,
+    taken,
+    train_and_watch,
+)
 from tests.support.acting_envs import STEPS
 from tests.support.servers import free_port, running
 
@@ -27,6 +36,7 @@ KINDS = [
     *("action mask", "every space", "doubles, free_log_std", "first state is not zero"),
     *("own recurrent layers", "multi-agent", "multi-agent past"),
 ]
+JSON = {"Content-Type": "application/json"}
 ROBOT = """
 import importlib.metadata, pickle, sys
 from rl_tracking import ArgumentError, RLTrackingError, load_model
@@ -74,6 +84,24 @@ def bare_venv(model):
     return "bare/bin/python"
 
 
+@contextmanager
+def serving(export, store, folder):
+    """The address at which MLflow's server answers for a registered export."""
+    for name in ("ray", "torch", "gymnasium", "rl_tracking"):  # The server must do without them.
+        (folder / "absent" / name).mkdir(parents=True)
+        (folder / "absent" / name / "__init__.py").write_text("raise ImportError")
+    env = {"MLFLOW_TRACKING_URI": store, "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false"}
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    command = f"-m mlflow models serve -m {export.model_uri} --env-manager local -h 127.0.0.1"
+    with running(
+        [sys.executable, *command.split(), "-p", port],
+        folder / "serve.log",
+        lambda: requests.get(f"{url}/ping", timeout=5).ok,
+        env=os.environ | env | {"PYTHONPATH": str(folder / "absent")},
+    ):
+        yield f"{url}/invocations"
+
+
 def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_session, tmp_path):
     diaries = {}
     for name in KINDS:
@@ -110,40 +138,41 @@ def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tm
     needs = {line.split("==")[0] for line in (card.parent / "requirements.txt").read_text().split()}
     assert needs == {"mlflow", "onnx", "onnxruntime"}
 
-    for name in ("ray", "torch", "gymnasium", "rl_tracking"):  # The server must do without them.
-        (tmp_path / "absent" / name).mkdir(parents=True)
-        (tmp_path / "absent" / name / "__init__.py").write_text("raise ImportError")
-    env = {"MLFLOW_TRACKING_URI": store, "MLFLOW_ALLOW_PICKLE_DESERIALIZATION": "false"}
-    env = os.environ | env | {"PYTHONPATH": str(tmp_path / "absent")}
-    url = f"http://127.0.0.1:{(port := free_port())}"
-    command = f"-m mlflow models serve -m {export.model_uri} --env-manager local -h 127.0.0.1"
-
     def client(episode):
         shapes = [each["shape"] for each in export.description["state"]]
         state = {f"state_in/{i}": np.zeros([1, *shape]).tolist() for i, shape in enumerate(shapes)}
         actions = []
         for _, observation, *_ in episode:
             inputs = {"obs": [observation.tolist()], **state}
-            reply = requests.post(f"{url}/invocations", json={"inputs": inputs}).json()
+            reply = requests.post(url, json={"inputs": inputs}).json()
             outputs = reply["predictions"]
             state = {name: outputs[name.replace("_in", "_out")] for name in state}
             actions.append(np.array(outputs["action"][0]))
         return actions
 
     episodes = diary[:STEPS], diary[STEPS : 2 * STEPS]
-    with (
-        running(
-            [sys.executable, *command.split(), "-p", port],
-            tmp_path / "serve.log",
-            lambda: requests.get(f"{url}/ping", timeout=5).ok,
-            env=env,
-        ),
-        ThreadPoolExecutor(2) as clients,
-    ):
+    with serving(export, store, tmp_path) as url, ThreadPoolExecutor(2) as clients:
         for served, episode in zip(clients.map(client, episodes), episodes, strict=True):
             assert_same(served, taken(episode))
         shapes = enumerate(each["shape"] for each in export.description["state"])
         broken = {f"state_in/{i}": np.zeros([1, *shape]).tolist() for i, shape in shapes}
         broken["obs"] = [[None, 0, 0]]
-        assert requests.post(f"{url}/invocations", json={"inputs": broken}).status_code == 400
+        assert requests.post(url, json={"inputs": broken}).status_code == 400
+    assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))
+
+
+def test_a_served_export_refuses_what_its_space_cannot_hold(ray_session, tmp_path, store):
+    diary, _ = train_and_watch(CASES["every space"](), tmp_path / "jumble")
+    export = export_policy(tmp_path / "jumble", "jumble.onnx", register="j", tracking_uri=store)
+    with serving(export, store, tmp_path) as url:
+
+        def ask(observation):
+            inputs = {f"obs/{key}": np.array([each]).tolist() for key, each in observation.items()}
+            return requests.post(url, data=json.dumps({"inputs": inputs}), headers=JSON)
+
+        for _, observation, _, action in diary:
+            outputs = ask(observation).json()["predictions"]
+            assert outputs["action/0"] == [action[0].tolist()]
+        for key, value in NOT_HELD:
+            assert ask(observation | {key: value}).status_code == 400, (key, value)
     assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))

@@ -200,6 +200,10 @@ def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(ray_se
     bare = {f"obs/{key}": np.array([value]) for key, value in good.items()}
     with pytest.raises(Exception, match="is NaN"):
         policy.session.run(None, bare | {"obs/age": np.float32([np.nan])})
+    for key, value in (("zone", -1), ("tilt", -2), ("lamps", [0, 2]), ("dials", [0, -1])):
+        outsider = {f"obs/{key}": np.array([value], JUMBLE[key].dtype)}
+        with pytest.raises(Exception, match="outside its space"):
+            policy.session.run(None, bare | outsider)
 
 
 def test_half_precision_is_exported_or_refused_by_name(ray_session, tmp_path):
