@@ -109,13 +109,13 @@ def export_policy(
         if register:
             client = connect(tracking_uri, registry_uri, create=True)
             require_model_of_exports(client, name)
-        if env is not False and (env or env_config is not None):  # Else no secret can get into it.
+        is_asked = env is not None or env_config is not None
+        if is_asked and env is not False:  # Else no secret can get into it.
             folder, _ = flavor.with_secrets(folder, Path(scratch), env_config)
         checkpoint, code = flavor.prepare(folder)
         inference = load_inference(checkpoint, code=code)
         seat = choose_seat(inference, module)
         recipe = cache(partial(_recipe, checkpoint, code, None if env is True else env, env_config))
-        is_asked = env is not None or env_config is not None
         plays = env is not False and (is_asked or has_stock_env(checkpoint, code))
         check = {
             "rules": Rules({}, True, {}, limit, module=seat.choice, opening_moves=0),

@@ -33,6 +33,7 @@ from rl_tracking._secrets import (
 from rl_tracking._text import storable
 from rl_tracking.delivery import with_password
 from rl_tracking.results import PlainConfig
+from rl_tracking.rllib import is_worker
 from rl_tracking.tracker._options import TrackingOptions
 from rl_tracking.tracker._sink import LONGEST_TAG
 from rl_tracking.withholding import Clues, recognised
@@ -66,7 +67,7 @@ class Launch:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         _FROM_CLIENT[:] = [self]
-        for name, value in self.variables.items() if _is_rays_worker() else ():
+        for name, value in self.variables.items() if is_worker() else ():
             os.environ.setdefault(name, value)
 
 
@@ -91,7 +92,7 @@ def launch_for_the_cluster(options: TrackingOptions) -> Launch | None:
 
 def provenance(config: PlainConfig, options: TrackingOptions, notices: Notices) -> Provenance:
     """The record of this program. Each part that cannot be read is left out."""
-    launch = _FROM_CLIENT[0] if _FROM_CLIENT and _is_rays_worker() else _launch(options, notices)
+    launch = _FROM_CLIENT[0] if _FROM_CLIENT and is_worker() else _launch(options, notices)
     theirs = recognised(json.dumps(config.data), launch.fingerprints) if launch.fingerprints else {}
     remember(theirs)
     secrets = {*config.secrets, *launch.secrets, *theirs}
@@ -119,7 +120,7 @@ def _launch(options: TrackingOptions, notices: Notices) -> Launch:
     logins = {secret for text in options.logins.values() for secret in secrets_in(text) or [text]}
     with suppress(ImportError, KeyError, OSError):
         tags["mlflow.user"] = getpass.getuser()
-    if not _is_rays_worker():
+    if not is_worker():
         if script.name:
             tags |= {"mlflow.source.name": storable(script.name), "mlflow.source.type": "LOCAL"}
         with notices.guard("recording the command"):
@@ -142,10 +143,6 @@ def _launch(options: TrackingOptions, notices: Notices) -> Launch:
 
 def _script() -> Path:
     return Path(getattr(sys.modules.get("__main__"), "__file__", None) or "")
-
-
-def _is_rays_worker() -> bool:
-    return _script().match("ray/_private/workers/*.py")
 
 
 def _command(keys: Collection[str], seen: set[str]) -> list[str]:
