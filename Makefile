@@ -43,6 +43,7 @@ lint: install
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+	.venv/bin/python scripts/check_imports.py
 
 benchmark: install
 	$(RUN) python benchmarks/$(NAME).py $(ARGS)

@@ -18,8 +18,8 @@ from ray.air.integrations.mlflow import MLflowLoggerCallback
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from rl_tracking import MLflowRLCallback
-from rl_tracking.delivery._events import Log, decode
-from rl_tracking.delivery._journal import find_journals
+from rl_tracking.delivery.journal._events import Log, decode
+from rl_tracking.delivery.journal._journal import find_journals
 from tests.support.journals import drain
 from tests.support.servers import mlflow_server, postgres
 

@@ -23,7 +23,7 @@ from rl_tracking.scores import Tag
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from rl_tracking import load_checkpoint, promote
-from rl_tracking.delivery._registrar import Registrar
+from rl_tracking.delivery.sender._registrar import Registrar
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import drain
 from tests.support.servers import mlflow_server, postgres, wait_for

@@ -25,7 +25,7 @@ import pandas as pd
 from rl_tracking.playoff._candidates import SHORTLIST_SIZE, Candidates
 from rl_tracking.playoff._terms import DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET
 from rl_tracking.selection import Budget, Estimate, eliminate
-from rl_tracking.tracker import TrackingOptions
+from rl_tracking.tracking import TrackingOptions
 
 RESAMPLINGS = 2000
 TRAINING_EPISODES = 5

@@ -19,8 +19,8 @@ from ray.rllib.algorithms.ppo import PPOConfig
 
 from rl_tracking import flavor
 from rl_tracking.delivery import bytes_in, link_tree
+from rl_tracking.packing.withholding import Clues
 from rl_tracking.registry._registering import ModelUpload, register_version
-from rl_tracking.withholding import Clues
 
 ROUNDS = 7
 CONFIG = {"api_key": "xQ9zLm" + "7731madeUp"}

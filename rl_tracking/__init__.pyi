@@ -1,4 +1,3 @@
-from ._finding import find_run as find_run
 from ._loading import load_model as load_model
 from .callback import MLflowRLCallback as MLflowRLCallback
 from .errors import ArgumentError as ArgumentError
@@ -14,8 +13,6 @@ from .evaluation import rate_checkpoints as rate_checkpoints
 from .evaluation import select_best as select_best
 from .export import export_policy as export_policy
 from .flavor import save_model as save_model
-from .loop import start_run as start_run
-from .media import log_artifact as log_artifact
 from .policy import Policy as Policy
 from .registry import list_models as list_models
 from .registry import load_best_model as load_best_model
@@ -27,6 +24,9 @@ from .report import learning_curves as learning_curves
 from .rllib import RLlibMetricsCallback as RLlibMetricsCallback
 from .rllib import instrument as instrument
 from .rllib import shape_rewards as shape_rewards
+from .tracking import find_run as find_run
+from .tracking import log_artifact as log_artifact
+from .tracking import start_run as start_run
 from .warm import warm_start as warm_start
 
 __version__: str

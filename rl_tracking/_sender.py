@@ -11,7 +11,6 @@ from dataclasses import asdict
 from pathlib import Path
 from queue import SimpleQueue
 
-from rl_tracking._notices import Notices
 from rl_tracking._sending import send_and_draw
 from rl_tracking.delivery import (
     GAVE_UP,
@@ -26,6 +25,7 @@ from rl_tracking.delivery import (
     Rival,
     RivalRequest,
 )
+from rl_tracking.utils.notices import Notices
 
 _STALL_S = 60
 _TELLING = threading.Lock()  # A pipe may mix long lines.

@@ -12,8 +12,6 @@ from typing import Any, Literal
 from ray.tune import Callback, Checkpoint
 from ray.tune.experiment import Trial
 
-from rl_tracking._notices import Notices
-from rl_tracking._recording import Recording
 from rl_tracking.callback import _trials
 from rl_tracking.callback._footprint import Footprint, name_of
 from rl_tracking.callback._late_scores import hand_score_back, withhold_score
@@ -21,7 +19,6 @@ from rl_tracking.callback._processes import TrialProcesses
 from rl_tracking.callback._saver import Saver
 from rl_tracking.callback._tune_internals import tune_objective
 from rl_tracking.errors import ArgumentError
-from rl_tracking.media import Inbox
 from rl_tracking.playoff import PlayoffTerms
 from rl_tracking.rllib import (
     TUNE_CALLBACK_IN_CONFIG,
@@ -31,8 +28,9 @@ from rl_tracking.rllib import (
     is_rllib_trial,
     take_videos,
 )
-from rl_tracking.tracker import (
+from rl_tracking.tracking import (
     Counters,
+    Recording,
     SweepState,
     Tracker,
     TrackingOptions,
@@ -41,6 +39,8 @@ from rl_tracking.tracker import (
     launch_for_the_cluster,
     link_checkpoint,
 )
+from rl_tracking.tracking.media import Inbox
+from rl_tracking.utils.notices import Notices
 
 _COLLECT_S = 0.5
 

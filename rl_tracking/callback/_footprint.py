@@ -9,10 +9,10 @@ from pyarrow.fs import FileType
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
-from rl_tracking._notices import Notices
 from rl_tracking.callback._space import Space, saves_to_come
 from rl_tracking.callback._tune_internals import CheckpointList, donor_checkpoints
-from rl_tracking.tracker import TrackingOptions
+from rl_tracking.tracking import TrackingOptions
+from rl_tracking.utils.notices import Notices
 
 # Both count checkpoints.
 _SPARE_ROOM = 0.25  # For Tune's logs and state

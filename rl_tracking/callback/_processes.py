@@ -7,8 +7,8 @@ from typing import Any
 
 from ray.tune.experiment import Trial
 
-from rl_tracking.media import Inbox, TrialProcess, read_trial_files
 from rl_tracking.rllib import call_in_trial, portable
+from rl_tracking.tracking.media import Inbox, TrialProcess, read_trial_files
 
 _STOPPING_S = 5  # A trial's files are whole only once its actor has stopped.
 
@@ -27,7 +27,7 @@ class TrialProcesses:
 
     def started(self, trial: Trial, *, samples_load: bool) -> None:
         if trial.temporary_state.ray_actor is not None:
-            watch = portable("rl_tracking.media._in_trial", "watch_trial", samples_load)
+            watch = portable("rl_tracking.tracking.media._in_trial", "watch_trial", samples_load)
             self._running[trial.trial_id] = trial
             self._asked[trial.trial_id] = call_in_trial(trial, watch)
 

@@ -7,11 +7,11 @@ from ray.tune import Trainable
 from ray.tune.experiment import Trial
 from ray.tune.trainable import FunctionTrainable
 
-from rl_tracking._notices import Notices
 from rl_tracking.callback._hazards import drop_stale_decision, why_checkpoint_unsafe
 from rl_tracking.callback._trials import buffers_results
 from rl_tracking.callback._tune_internals import forgiving_next_save, may_be_pausing
 from rl_tracking.rllib import call_in_trial
+from rl_tracking.utils.notices import Notices
 
 # Tune takes any true value. Not being `True`, it shows whether a later callback asked as well.
 _OUR_REQUEST = 1

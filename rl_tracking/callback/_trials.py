@@ -8,7 +8,7 @@ from ray.tune.experiment import Trial
 
 from rl_tracking.callback._tune_internals import CheckpointList
 from rl_tracking.rllib import is_rllib_trial
-from rl_tracking.tracker import TrialInfo, iteration_of
+from rl_tracking.tracking import TrialInfo, iteration_of
 
 
 def trial_info(trial: Trial) -> TrialInfo:

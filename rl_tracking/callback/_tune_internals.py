@@ -9,7 +9,7 @@ from ray.tune.experiment import Trial
 from ray.tune.result import DEFAULT_METRIC
 from ray.tune.schedulers import PopulationBasedTraining, TrialScheduler
 
-from rl_tracking.tracker import TuneObjective
+from rl_tracking.tracking import TuneObjective
 
 _MODES = ("min", "max")
 _DECISIONS = "_cached_trial_decisions"

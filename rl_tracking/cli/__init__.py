@@ -9,8 +9,6 @@ from typing import Any
 import click
 
 from rl_tracking import __version__
-from rl_tracking._secrets import masked
-from rl_tracking._text import printable
 from rl_tracking.cli import (
     _evaluate,
     _export,
@@ -27,6 +25,8 @@ from rl_tracking.cli import (
     _sync,
 )
 from rl_tracking.errors import RLTrackingError
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import printable
 
 
 class _Commands(click.Group):

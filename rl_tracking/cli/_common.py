@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rl_tracking._text import printable
+from rl_tracking.utils.text import printable
 
 if TYPE_CHECKING:
     import pandas as pd

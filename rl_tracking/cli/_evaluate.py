@@ -5,7 +5,6 @@ from typing import Any
 
 import click
 
-from rl_tracking._text import printable_line
 from rl_tracking.cli._common import json_option, store_options
 from rl_tracking.cli._play_options import (
     bounds_option,
@@ -17,6 +16,7 @@ from rl_tracking.cli._play_options import (
     worker_options,
 )
 from rl_tracking.cli._results import challenge, reported
+from rl_tracking.utils.text import printable_line
 
 
 @click.command()

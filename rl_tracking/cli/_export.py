@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from rl_tracking._text import printable
 from rl_tracking.cli._common import store_options
 from rl_tracking.cli._play_options import (
     env_choice_options,
     import_from_working_folder,
     module_option,
 )
+from rl_tracking.utils.text import printable
 
 
 @click.command()

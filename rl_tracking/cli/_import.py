@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from rl_tracking._notices import Notices
-from rl_tracking._secrets import masked
-from rl_tracking._text import printable
 from rl_tracking.cli._common import mode_option, secret_option, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import printable
 
 
 class _TerminalNotices(Notices):
@@ -62,7 +62,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     from rl_tracking.delivery import environment, request_timeout
     from rl_tracking.importer import LeftOut, find_experiments, import_experiment
     from rl_tracking.store import connect
-    from rl_tracking.tracker import checked_options
+    from rl_tracking.tracking import checked_options
 
     options = checked_options(
         **given | {"include": given["include"] or None},

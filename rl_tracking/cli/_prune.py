@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rl_tracking._secrets import masked
-from rl_tracking._text import printable_line
 from rl_tracking.cli._common import json_option, print_table, store_options
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import printable_line
 
 if TYPE_CHECKING:
     import pandas as pd

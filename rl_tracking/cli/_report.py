@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from rl_tracking._text import printable
 from rl_tracking.cli._common import FILE, mode_option, store_options
 from rl_tracking.errors import NotFoundError
+from rl_tracking.utils.text import printable
 
 
 @click.command()

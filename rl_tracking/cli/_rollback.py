@@ -2,8 +2,8 @@
 
 import click
 
-from rl_tracking._text import printable_line
 from rl_tracking.cli._common import store_options
+from rl_tracking.utils.text import printable_line
 
 
 @click.command()

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from rl_tracking._text import printable_line
 from rl_tracking.cli._common import json_option
 from rl_tracking.errors import NotFoundError
+from rl_tracking.utils.text import printable_line
 
 
 @click.command()

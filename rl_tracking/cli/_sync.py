@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
-from rl_tracking._secrets import masked
-from rl_tracking._text import printable
 from rl_tracking.cli._common import store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
 from rl_tracking.store import check_uri
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import printable
 
 if TYPE_CHECKING:
     from rl_tracking.delivery import Destination, Journal, Outcome
@@ -27,9 +27,9 @@ def _send(
     first_answer: float,
 ) -> "Outcome":
     """Send one journal with a progress bar, and say how it went."""
-    from rl_tracking._progress import progress_bar
     from rl_tracking._sending import send_and_draw
     from rl_tracking.delivery import Drain, Outcome, has_damaged_lines
+    from rl_tracking.utils.progress import progress_bar
 
     total = journal.events_left()
     if not total and has_damaged_lines(journal):

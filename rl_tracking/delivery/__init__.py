@@ -1,9 +1,17 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
 
-from rl_tracking.delivery._commands import shell_command
-from rl_tracking.delivery._destination import Destination, with_password
-from rl_tracking.delivery._drain import Drain, Outcome
-from rl_tracking.delivery._events import (
+from rl_tracking.delivery._session import Session, stores_in_use
+from rl_tracking.delivery._supervisor import (
+    GAVE_UP,
+    HOLDING_PREFIX,
+    NOTICE_PREFIX,
+    PROGRESS_PREFIX,
+    RIVAL_PREFIX,
+    RUN_PREFIX,
+)
+from rl_tracking.delivery.journal._commands import shell_command
+from rl_tracking.delivery.journal._destination import Destination, with_password
+from rl_tracking.delivery.journal._events import (
     Annotate,
     Best,
     Confirm,
@@ -15,7 +23,7 @@ from rl_tracking.delivery._events import (
     Start,
     Upload,
 )
-from rl_tracking.delivery._journal import (
+from rl_tracking.delivery.journal._journal import (
     DamagedHeaderError,
     Journal,
     Overflow,
@@ -25,22 +33,18 @@ from rl_tracking.delivery._journal import (
     ranking_key,
     write_atomically,
 )
-from rl_tracking.delivery._mlflow_settings import environment, request_timeout
-from rl_tracking.delivery._packs import PACK_KEY, StoredPack
-from rl_tracking.delivery._picture_requests import PictureRequest
-from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest, no_playoff_cause
-from rl_tracking.delivery._rejected import has_damaged_lines, successors_of, warn_of_no_model
-from rl_tracking.delivery._session import Session, stores_in_use
-from rl_tracking.delivery._staging import Staged, bytes_in, link_tree
-from rl_tracking.delivery._status import status_of
-from rl_tracking.delivery._supervisor import (
-    GAVE_UP,
-    HOLDING_PREFIX,
-    NOTICE_PREFIX,
-    PROGRESS_PREFIX,
-    RIVAL_PREFIX,
-    RUN_PREFIX,
+from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
+from rl_tracking.delivery.journal._rejected import (
+    has_damaged_lines,
+    successors_of,
+    warn_of_no_model,
 )
+from rl_tracking.delivery.journal._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery.journal._status import status_of
+from rl_tracking.delivery.sender._drain import Drain, Outcome
+from rl_tracking.delivery.sender._mlflow_settings import environment, request_timeout
+from rl_tracking.delivery.sender._picture_requests import PictureRequest
+from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest, no_playoff_cause
 
 __all__ = [
     "GAVE_UP",

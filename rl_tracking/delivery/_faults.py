@@ -11,9 +11,9 @@ from enum import Enum
 from http.client import HTTPConnection, HTTPResponse
 from typing import Any, TypeVar
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.store import ALLOW_THE_HOST, CREDENTIALS, UNKNOWN_HOST, error_code, quota_error
+from rl_tracking.utils.secrets import masked
 
 T = TypeVar("T")
 

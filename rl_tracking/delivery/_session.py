@@ -11,16 +11,16 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
-from rl_tracking._notices import Notices
-from rl_tracking._progress import is_watched, progress_bar
-from rl_tracking.delivery._commands import sync_command
-from rl_tracking.delivery._destination import Destination, with_password
-from rl_tracking.delivery._journal import Journal, Overflow, Sweep, header_for
-from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest
-from rl_tracking.delivery._status import OFFLINE, checkpoints_left, note_why_it_waits
 from rl_tracking.delivery._supervisor import Supervisor
-from rl_tracking.delivery._writer import JournalWriter
+from rl_tracking.delivery.journal._commands import sync_command
+from rl_tracking.delivery.journal._destination import Destination, with_password
+from rl_tracking.delivery.journal._journal import Journal, Overflow, Sweep, header_for
+from rl_tracking.delivery.journal._status import OFFLINE, checkpoints_left, note_why_it_waits
+from rl_tracking.delivery.journal._writer import JournalWriter
+from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest
 from rl_tracking.store import sqlite_file, variables_for_a_child
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.progress import is_watched, progress_bar
 
 _BAR = "Sending to MLflow (Ctrl-C stops)"
 _WAITING = "Sending to MLflow (Ctrl-C leaves the rest for `rl-tracking sync`)"

@@ -15,11 +15,11 @@ from pathlib import Path
 
 from tenacity import RetryCallState, Retrying, retry_if_result, wait_incrementing
 
-from rl_tracking._interrupts import interruptible, own_process_group
-from rl_tracking._notices import Notices
 from rl_tracking.delivery._faults import BLOCKED
-from rl_tracking.delivery._journal import Journal, Overflow
-from rl_tracking.delivery._playoffs import Holding, Rival, RivalRequest
+from rl_tracking.delivery.journal._journal import Journal, Overflow
+from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest
+from rl_tracking.utils.interrupts import interruptible, own_process_group
+from rl_tracking.utils.notices import Notices
 
 NOTICE_PREFIX = "rl_tracking notice "
 PROGRESS_PREFIX = "rl_tracking sent "

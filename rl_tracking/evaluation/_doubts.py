@@ -6,8 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from rl_tracking._notices import logger
-from rl_tracking._text import listed, number_text
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._sources import Registered
@@ -17,6 +15,8 @@ from rl_tracking.evaluation.workers._roster import Roster
 from rl_tracking.policy import read_settings, read_spaces_only
 from rl_tracking.scores import actions_word
 from rl_tracking.selection import Sample, clear_gap
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.text import listed, number_text
 
 # On a trial's run, if its playoff found that our episodes do not give RLlib's numbers
 DISAGREEMENT_TAG = "playoff_disagreement"

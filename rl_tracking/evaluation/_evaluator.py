@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any
 
-from rl_tracking._secrets import masked
-from rl_tracking._text import digest
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation.episodes._episode import Cast, Episode, Place, are_competitive
 from rl_tracking.evaluation.episodes._metrics import PART_METRIC, RETURN, modules_in
@@ -17,6 +15,8 @@ from rl_tracking.evaluation.workers._roster import Roster
 from rl_tracking.evaluation.workers._scheduler import Stretch
 from rl_tracking.scores import RATES, merit
 from rl_tracking.selection import EpisodeScores
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import digest
 
 
 class Evaluator(Roster):

@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._student import unseen_rate
-from rl_tracking._text import shortened
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.evaluation._doubts import warn_of_doubts
 from rl_tracking.evaluation._evaluator import Evaluator
@@ -40,6 +38,8 @@ from rl_tracking.selection import (
     judge,
     paired_difference,
 )
+from rl_tracking.utils.student import unseen_rate
+from rl_tracking.utils.text import shortened
 
 
 @dataclass(frozen=True)

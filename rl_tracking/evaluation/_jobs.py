@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rl_tracking._validation import checked
 from rl_tracking.evaluation._doubts import warn_of_doubts
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._options import (
@@ -19,6 +18,7 @@ from rl_tracking.evaluation.tables._tabulating import final_leaderboard
 from rl_tracking.policy import ModuleChoice
 from rl_tracking.scores import top_k
 from rl_tracking.selection import budget_for_all, eliminate
+from rl_tracking.utils.validation import checked
 
 
 def evaluate_checkpoints(

@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, InstanceOf
 
-from rl_tracking._validation import Number, Whole, checked_fields, checked_secret_keys
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation.episodes._episode import EpisodeMetrics, Rules
 from rl_tracking.evaluation.episodes._metrics import LENGTH, RETURN, is_built_in, played_as
 from rl_tracking.policy import check_module
+from rl_tracking.utils.validation import Number, Whole, checked_fields, checked_secret_keys
 
 # Seeds below this are the caller's; a promotion gate draws its own from above it.
 SEED_LIMIT = 2**30

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._sources import Finder, Registered
@@ -24,6 +23,7 @@ from rl_tracking.registry import Version, best_first, download_version
 from rl_tracking.results import OUR_SCORES
 from rl_tracking.rllib import instrument_options
 from rl_tracking.scores import DEFAULT_MODE, RATING, Objective, Score, comparable_groups
+from rl_tracking.utils.notices import logger
 
 Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with
 

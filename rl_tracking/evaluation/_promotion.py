@@ -6,9 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, Field, StrictBool
 
-from rl_tracking._student import CONFIDENCE, what_is_unseen
-from rl_tracking._text import printable, printable_line
-from rl_tracking._validation import Number, checked
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
 from rl_tracking.registry import (
@@ -21,6 +18,9 @@ from rl_tracking.registry import (
 )
 from rl_tracking.scores import actions_word, direction
 from rl_tracking.store import connect
+from rl_tracking.utils.student import CONFIDENCE, what_is_unseen
+from rl_tracking.utils.text import printable, printable_line
+from rl_tracking.utils.validation import Number, checked
 
 
 def _in_order(bounds: Any) -> Any:

@@ -5,8 +5,6 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from rl_tracking._notices import logger
-from rl_tracking._validation import checked
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.evaluation._doubts import warn_of_own_evaluation
 from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
@@ -19,6 +17,8 @@ from rl_tracking.evaluation.tables._ratings import Ratings, match_settings
 from rl_tracking.evaluation.workers._roster import Roster
 from rl_tracking.policy import ModuleChoice, read_iteration
 from rl_tracking.selection import DEFAULT_GAMES, schedule
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.validation import checked
 
 
 def rate_checkpoints(

@@ -12,13 +12,13 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.evaluation.workers._files import files_under, is_needed
 from rl_tracking.flavor import MLMODEL
 from rl_tracking.policy import MARKER
 from rl_tracking.registry import Version, download_version, fetch, read_versions, resolve
 from rl_tracking.store import connect
+from rl_tracking.utils.secrets import masked
 
 _TUNE_CHECKPOINT = re.compile(r"checkpoint_\d+")
 

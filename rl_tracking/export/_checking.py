@@ -5,9 +5,6 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from rl_tracking._notices import logger
-from rl_tracking._secrets import masked
-from rl_tracking._text import error_text, printable_line
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.evaluation import (
     EnvRecipe,
@@ -21,6 +18,9 @@ from rl_tracking.evaluation import (
 from rl_tracking.export._check import TOLERANCE, Check, MismatchError
 from rl_tracking.export._episodes import Turns, sampled_env
 from rl_tracking.policy import Inference, own_randomness
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import error_text, printable_line
 
 _FEWEST_EPISODES, _MOST_EPISODES, _FEWEST_STEPS = 3, 100, 300
 

@@ -9,9 +9,9 @@ import torch
 import tree
 from torch.overrides import TorchFunctionMode
 
-from rl_tracking._text import listed
 from rl_tracking.errors import CheckpointError
 from rl_tracking.policy import CompiledPolicy, check_state
+from rl_tracking.utils.text import listed
 
 _NUMBERS = int, float, np.number, np.ndarray, torch.Tensor, list, dict, deque, count
 _TORCHS_OWN = vars(torch.nn.Module()).keys()

@@ -13,9 +13,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field, StrictBool, StrictStr
 
 from rl_tracking import flavor
-from rl_tracking._secrets import masked
-from rl_tracking._text import shortened
-from rl_tracking._validation import Whole, checked
 from rl_tracking.errors import ArgumentError, CheckpointError, FormatError, RLTrackingError
 from rl_tracking.evaluation import Rules
 from rl_tracking.export._seat import Seat, choose_seat
@@ -37,6 +34,9 @@ from rl_tracking.runtime import (
 )
 from rl_tracking.scores import score_tags
 from rl_tracking.store import connect
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import shortened
+from rl_tracking.utils.validation import Whole, checked
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint

@@ -7,8 +7,6 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._notices import logger
-from rl_tracking._text import shortened, storable
 from rl_tracking.flavor._tensors import tensors_of
 from rl_tracking.policy import (
     CONSTRUCTOR,
@@ -22,6 +20,8 @@ from rl_tracking.policy import (
 )
 from rl_tracking.results import is_multi_agent, module_ids, trained_modules
 from rl_tracking.rllib import WARM_START
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.text import shortened, storable
 
 TRAINED_TAG = "trained_modules"
 _RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
+from rl_tracking.utils.secrets import masked
 
 
 def local_folder(source: Any, scratch: Path) -> Path:

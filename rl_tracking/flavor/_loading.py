@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
-from rl_tracking._notices import Notices
-from rl_tracking._text import listed
 from rl_tracking.errors import CheckpointError
 from rl_tracking.flavor._code import code_in, pickles_in
 from rl_tracking.flavor._format import checkpoint_in
@@ -25,9 +23,11 @@ from rl_tracking.packing import (
     sources_in_use,
     warn_of_differences,
 )
+from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import ModuleChoice, Policy, load_policy
 from rl_tracking.runtime import load_exported
-from rl_tracking.withholding import variables_in
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import listed
 
 _SWITCHES = ("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION")
 _notices = Notices()

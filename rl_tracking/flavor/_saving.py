@@ -8,9 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from rl_tracking._files import links_to_parents, write_files
-from rl_tracking._notices import logger, say
-from rl_tracking._validation import checked, checked_secret_keys
 from rl_tracking.errors import ArgumentError
 from rl_tracking.flavor._code import pickles_in
 from rl_tracking.flavor._description import describe_checkpoint
@@ -27,7 +24,10 @@ from rl_tracking.packing import (
     checked_code_paths,
     read_code_paths,
 )
-from rl_tracking.withholding import Clues
+from rl_tracking.packing.withholding import Clues
+from rl_tracking.utils.files import links_to_parents, write_files
+from rl_tracking.utils.notices import logger, say
+from rl_tracking.utils.validation import checked, checked_secret_keys
 
 _announced: set[str] = set()
 

@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from rl_tracking import __version__
-from rl_tracking._files import content_hash, write_files
+from rl_tracking.utils.files import content_hash, write_files
 
 WHEELS = "wheels"
 

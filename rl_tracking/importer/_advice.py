@@ -2,8 +2,8 @@
 
 import re
 
-from rl_tracking._notices import Notices
-from rl_tracking.tracker import TrackingOptions
+from rl_tracking.tracking import TrackingOptions
+from rl_tracking.utils.notices import Notices
 
 # `explain_scores` has seen all results, and so knows the cause better.
 _EXPLAINED_LATER = ("no score", "not evaluated", "unexpected evaluation", "own evaluation")

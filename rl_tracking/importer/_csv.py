@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError
 from rl_tracking.importer._cells import AmbiguousError, cell_value, decimal_mark, has_unit
 from rl_tracking.importer._text import open_text
+from rl_tracking.utils.notices import Notices
 
 _ITERATION = "training_iteration"
 _TEXT_COLUMNS = {"checkpoint_dir_name", "date", "experiment_id", "experiment_tag", "hostname"}

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from rl_tracking._notices import Notices
 from rl_tracking.importer._checkpoints import pair_checkpoints
 from rl_tracking.importer._left_out import LeftOut
 from rl_tracking.importer._results import ERROR_FILE, Results, note_unread_results, survey
 from rl_tracking.importer._state import read_state
 from rl_tracking.importer._text import open_text
 from rl_tracking.importer._trial_info import trial_info
-from rl_tracking.tracker import TrialInfo
+from rl_tracking.tracking import TrialInfo
+from rl_tracking.utils.notices import Notices
 
 _STATUSES = {"TERMINATED": "FINISHED", "ERROR": "FAILED"}
 

@@ -5,9 +5,9 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from rl_tracking._text import digest
 from rl_tracking.importer._folders import TrialFolder
-from rl_tracking.tracker import TrackingOptions
+from rl_tracking.tracking import TrackingOptions
+from rl_tracking.utils.text import digest
 
 
 def sweep_key(first: TrialFolder) -> str:

@@ -9,8 +9,6 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from rl_tracking._notices import Notices
-from rl_tracking._progress import progress_bar
 from rl_tracking._sending import send_and_draw
 from rl_tracking.delivery import Destination, Drain
 from rl_tracking.importer._advice import ImportNotices, elsewhere
@@ -18,7 +16,9 @@ from rl_tracking.importer._folders import read_experiment
 from rl_tracking.importer._left_out import LeftOut
 from rl_tracking.importer._previous_import import PreviousImport, not_tracked
 from rl_tracking.importer._replay import replay
-from rl_tracking.tracker import TrackingOptions
+from rl_tracking.tracking import TrackingOptions
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.progress import progress_bar
 
 
 def _with_passwords(destination: Destination, options: TrackingOptions) -> Destination:

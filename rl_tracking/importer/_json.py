@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError
 from rl_tracking.importer._text import open_text
+from rl_tracking.utils.notices import Notices
 
 _DECODER = json.JSONDecoder()
 

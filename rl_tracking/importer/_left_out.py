@@ -4,7 +4,7 @@ import os
 from enum import Enum
 from pathlib import Path
 
-from rl_tracking._text import listed
+from rl_tracking.utils.text import listed
 
 _REGISTER = "rl_tracking.log_model(PATH, registered_model_name=NAME) registers one without a score."
 

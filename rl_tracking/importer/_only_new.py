@@ -7,7 +7,7 @@ from typing import Any
 from rl_tracking.delivery import Annotate, Best, Event, Log, Start
 from rl_tracking.scores import BEST_SCORE, is_better
 from rl_tracking.store import KEY_TAG
-from rl_tracking.tracker import EventSink
+from rl_tracking.tracking import EventSink
 
 
 class OnlyNew:

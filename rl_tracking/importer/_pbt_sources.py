@@ -5,7 +5,7 @@ from typing import Any
 
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.results import as_number
-from rl_tracking.tracker import Counters, iteration_of
+from rl_tracking.tracking import Counters, iteration_of
 
 # A spreadsheet keeps about nine digits.
 _PRECISION = 1e-8

@@ -22,7 +22,7 @@ from rl_tracking.store import (
     runs_tagged,
     why_no_model,
 )
-from rl_tracking.tracker import TrackingOptions, TrialInfo
+from rl_tracking.tracking import TrackingOptions, TrialInfo
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

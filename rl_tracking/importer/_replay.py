@@ -5,9 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
-from rl_tracking._notices import Notices
-from rl_tracking._recording import Recording
-from rl_tracking._text import storable
 from rl_tracking.delivery import Journal, link_tree
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.importer._identity import ranking
@@ -18,7 +15,16 @@ from rl_tracking.importer._results import is_restart
 from rl_tracking.importer._scoring import explain_scores, is_evaluated
 from rl_tracking.importer._trial_info import steady
 from rl_tracking.store import KEY_TAG
-from rl_tracking.tracker import EventSink, SweepState, Tracker, TrackingOptions, TrialState
+from rl_tracking.tracking import (
+    EventSink,
+    Recording,
+    SweepState,
+    Tracker,
+    TrackingOptions,
+    TrialState,
+)
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import storable
 
 
 def _times_ms(trial: TrialFolder) -> list[int]:

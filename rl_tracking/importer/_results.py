@@ -8,7 +8,6 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError
 from rl_tracking.importer._csv import count_rows, read_csv
 from rl_tracking.importer._json import read_json
@@ -21,7 +20,8 @@ from rl_tracking.results import (
     is_rllib_result,
     read_score,
 )
-from rl_tracking.tracker import iteration_of
+from rl_tracking.tracking import iteration_of
+from rl_tracking.utils.notices import Notices
 
 RESULT_FILES = ("result.json", "progress.csv")
 ERROR_FILE = "error.txt"

@@ -3,13 +3,13 @@
 import shlex
 from collections.abc import Sequence
 
-from rl_tracking._notices import Notices
-from rl_tracking._text import listed
 from rl_tracking.importer._advice import elsewhere
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.results import nearest_keys
 from rl_tracking.scores import DEFAULT_MODE
-from rl_tracking.tracker import SweepState, TrackingOptions
+from rl_tracking.tracking import SweepState, TrackingOptions
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import listed
 
 _COUNTERS = ("training_iteration", "time_this_iter_s", "time_total_s")
 

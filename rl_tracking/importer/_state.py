@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rl_tracking._notices import Notices
 from rl_tracking.importer._safe_unpickle import plain_values
 from rl_tracking.importer._text import open_text
+from rl_tracking.utils.notices import Notices
 
 STATE_FILES = "experiment_state-*.json"
 

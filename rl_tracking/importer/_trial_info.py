@@ -15,7 +15,7 @@ from rl_tracking.importer._results import Results
 from rl_tracking.importer._state import SavedTrial
 from rl_tracking.importer._text import open_text
 from rl_tracking.results import leaves, without_addresses
-from rl_tracking.tracker import TrialInfo
+from rl_tracking.tracking import TrialInfo
 
 PARAMS_FILE = "params.json"
 _CLASS = re.compile(r"^<class '(?:__main__\.)?(.+)'>$")

@@ -14,9 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._files import Files, content_hash
 from rl_tracking.errors import FormatError
 from rl_tracking.packing._envs import PackedEnv
+from rl_tracking.utils.files import Files, content_hash
 
 CODE_FOLDER = "code"
 PACKED_FOLDER = "packed_code"

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import StrictBool
 
-from rl_tracking._files import Files
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.packing._code import LINK_SUFFIX
+from rl_tracking.utils.files import Files
+from rl_tracking.utils.notices import Notices
 
 CodePaths = Sequence[str | os.PathLike[str]] | None
 SaveCode = Annotated[Literal["needed"] | StrictBool, "give 'needed', True or False"]

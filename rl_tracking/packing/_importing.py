@@ -20,10 +20,10 @@ from typing import Any
 
 from filelock import FileLock
 
-from rl_tracking._files import write_files
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
 from rl_tracking.packing._envs import PackedEnv, sparing_registrations
 from rl_tracking.packing._places import MODEL_CODE_PREFIX, file_of, finders, is_users, places_in
+from rl_tracking.utils.files import write_files
 
 _LOCK_FILE = "in-use.lock"
 

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from functools import cache, partial
 from pathlib import Path
 
-from rl_tracking._files import Files
-from rl_tracking._notices import Notices
-from rl_tracking._text import listed
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
 from rl_tracking.packing._places import MODEL_CODE_PREFIX, file_of, imported_file, places_of
 from rl_tracking.packing._sources import Reach
+from rl_tracking.utils.files import Files
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import listed
 
 _notices = Notices()
 

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from rl_tracking._text import listed
 from rl_tracking.packing._envs import PackedEnv, comes_with_gymnasium, gymnasium_specs
 from rl_tracking.packing._references import Pickles, references_of
 from rl_tracking.packing._requirements import extras_for
 from rl_tracking.packing._sources import Reach, named_modules
 from rl_tracking.rllib import pickled_env
+from rl_tracking.utils.text import listed
 
 _FINDS_ITSELF = re.compile(rb"__file__|importlib.*resources|pkgutil")
 

@@ -8,9 +8,6 @@ from fnmatch import fnmatch
 from functools import cache, partial
 from pathlib import Path
 
-from rl_tracking._files import Files
-from rl_tracking._secrets import is_secrets_file
-from rl_tracking._text import error_text, listed
 from rl_tracking.packing._carrier import inherited_code
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code, module_of
 from rl_tracking.packing._importing import folder_of
@@ -19,6 +16,9 @@ from rl_tracking.packing._places import files_of, imported_file, is_users, place
 from rl_tracking.packing._references import Pickles
 from rl_tracking.packing._requirements import requirements_for
 from rl_tracking.packing._sources import Reach
+from rl_tracking.utils.files import Files
+from rl_tracking.utils.secrets import is_secrets_file
+from rl_tracking.utils.text import error_text, listed
 
 MOST_BYTES, MOST_FILES = 10_000_000, 1000
 _TESTS = ("test_*.py", "*_test.py", "conftest.py")

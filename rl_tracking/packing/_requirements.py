@@ -6,7 +6,7 @@ from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
 
-from rl_tracking._secrets import masked
+from rl_tracking.utils.secrets import masked
 
 # Gymnasium installs what these envs import only as extras.
 _EXTRAS = {"gymnasium.envs.box2d": ("Box2D", "pygame"), "gymnasium.envs.mujoco": ("mujoco",)}

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._text import number_text
 from rl_tracking.evaluation import EvaluationOptions, Evaluator, own_options, runner_settings
 from rl_tracking.playoff._clock import Clock
 from rl_tracking.playoff._references import Reference
@@ -20,6 +19,7 @@ from rl_tracking.selection import (
     has_a_stretch_like,
     replayed_gap,
 )
+from rl_tracking.utils.text import number_text
 
 _SHARED_OPTIONS = ("episode_metrics", "max_episode_steps", "batch_size")
 _ROOM_FOR_A_SECOND = 150  # Episodes that there must be time for

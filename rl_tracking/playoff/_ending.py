@@ -3,15 +3,15 @@
 import math
 from contextlib import suppress
 
-from rl_tracking._interrupts import terminable
-from rl_tracking._notices import Notices, say
-from rl_tracking._secrets import masked
-from rl_tracking._text import printable_line
 from rl_tracking.delivery import Session, no_playoff_cause, shell_command
 from rl_tracking.playoff._advice import why_no_playoff
 from rl_tracking.playoff._lines import closing_lines
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending, hold_playoffs
+from rl_tracking.utils.interrupts import terminable
+from rl_tracking.utils.notices import Notices, say
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import printable_line
 
 _SENDING_AFTER_SIGTERM_S = 10
 

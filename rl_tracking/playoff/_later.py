@@ -10,7 +10,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._notices import Notices
 from rl_tracking.delivery import Session, Sweep
 from rl_tracking.errors import FormatError, NotFoundError
 from rl_tracking.flavor import require_permission
@@ -20,7 +19,8 @@ from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.rllib import pickled_env
 from rl_tracking.scores import Score
-from rl_tracking.tracker import SweepPacker, SweepState, TopK, TrackingOptions
+from rl_tracking.tracking import SweepPacker, SweepState, TopK, TrackingOptions
+from rl_tracking.utils.notices import Notices
 
 FORMAT_VERSION = 1
 _FILE = "playoff.pkl"

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
-from rl_tracking._secrets import masked
-from rl_tracking._text import number_text
 from rl_tracking.delivery import Destination, Holding, shell_command
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.playoff._verdict import Verdict
 from rl_tracking.scores import Evidence, Tag, sample_text
 from rl_tracking.store import Feature
-from rl_tracking.tracker import TrackingOptions
+from rl_tracking.tracking import TrackingOptions
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import number_text
 
 _MOST_TIES_NAMED = 4
 

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from rl_tracking._notices import Notices
 from rl_tracking.playoff._shortlist import Shortlist
 from rl_tracking.playoff._terms import PlayoffTerms
 from rl_tracking.playoff._verdict import NAME_THE_ENV
 from rl_tracking.results import evaluation_env, training_env
 from rl_tracking.rllib import instrument_options, is_external, on_new_stack
-from rl_tracking.tracker import ShortlistFor, TrackingOptions, TrialInfo
+from rl_tracking.tracking import ShortlistFor, TrackingOptions, TrialInfo
+from rl_tracking.utils.notices import Notices
 
 OWN_EVALUATION = "the config has a custom_evaluation_function, whose episodes we cannot play"
 _SUFFIX = ".shortlist"

@@ -11,7 +11,7 @@ from rl_tracking.delivery import link_tree, write_atomically
 from rl_tracking.results import Result, lookup
 from rl_tracking.scores import Score
 from rl_tracking.selection import Sample
-from rl_tracking.tracker import CheckpointRef
+from rl_tracking.tracking import CheckpointRef
 
 _INDEX = "index.json"
 _KEPT = 2

@@ -12,10 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_tracking import evaluation
-from rl_tracking._interrupts import interruptible
-from rl_tracking._notices import Notices, logger
-from rl_tracking._secrets import masked
-from rl_tracking._text import error_text, markdown_text, printable_line
 from rl_tracking.delivery import Annotate, Rival, RivalRequest, Session, no_playoff_cause
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._plan import Plan
@@ -28,7 +24,11 @@ from rl_tracking.playoff._verdict import (
     label_of,
 )
 from rl_tracking.scores import Placing, Score, best_scores
-from rl_tracking.tracker import TopK, now_ms
+from rl_tracking.tracking import TopK, now_ms
+from rl_tracking.utils.interrupts import interruptible
+from rl_tracking.utils.notices import Notices, logger
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import error_text, markdown_text, printable_line
 
 if TYPE_CHECKING:
     from rl_tracking.playoff._workers import Workers

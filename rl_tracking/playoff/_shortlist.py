@@ -14,14 +14,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rl_tracking._notices import Notices
 from rl_tracking.delivery import bytes_in, link_tree, write_atomically
 from rl_tracking.playoff._candidates import SHORTLIST_SIZE, Candidate, Candidates
 from rl_tracking.playoff._references import References
 from rl_tracking.policy import kind_of
 from rl_tracking.results import Result
 from rl_tracking.scores import Score
-from rl_tracking.tracker import CheckpointRef, SaveTime
+from rl_tracking.tracking import CheckpointRef, SaveTime
+from rl_tracking.utils.notices import Notices
 
 _INDEX, _REFERENCES = "index.json", "references"
 _SHARE_OF_THE_DISK = 0.25

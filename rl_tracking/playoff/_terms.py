@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool
 
-from rl_tracking._validation import Number, Whole, checked, checked_fields
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation import (
     SEED_LIMIT,
@@ -17,6 +16,7 @@ from rl_tracking.evaluation import (
     whole,
 )
 from rl_tracking.selection import DEFAULT_MATCH_BUDGET, SMALLEST_BUDGET
+from rl_tracking.utils.validation import Number, Whole, checked, checked_fields
 
 DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET = 400, 4000  # The first for each `_FEWEST_SECONDS`
 _FEWEST_SECONDS, _SHARE_OF_THE_SWEEP = 20, 0.05

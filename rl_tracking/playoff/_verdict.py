@@ -6,7 +6,7 @@ from pathlib import Path
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation import Candidate
 from rl_tracking.scores import Remeasurement
-from rl_tracking.tracker import CheckpointRef
+from rl_tracking.tracking import CheckpointRef
 
 NAME_THE_ENV = (
     "To play off all the same, name what is to be played: confirm={'env': ...} or "

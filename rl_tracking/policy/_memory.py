@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError
 from rl_tracking.policy._compiler import KNOWN_CONNECTORS
 from rl_tracking.policy._history import History
@@ -16,6 +15,7 @@ from rl_tracking.policy._seating import Lineup, own_randomness
 from rl_tracking.policy._step import Step
 from rl_tracking.policy._watching import INFO, ITSELF, PAST, REWARD, WatchedConnector
 from rl_tracking.runtime import NO_REWARD, NO_STATE
+from rl_tracking.utils.notices import logger
 
 _FIRST_STEPS = 16
 _NO_INFO = (

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._text import error_text
 from rl_tracking.errors import CheckpointError
 from rl_tracking.packing import CodeCarrier
+from rl_tracking.utils.text import error_text
 
 _BY_VALUE = "<script>"
 _HOW_TO_GET_THE_CODE = "Install the code that it was trained with, or put it on PYTHONPATH."

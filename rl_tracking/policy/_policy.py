@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rl_tracking._text import error_text
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.policy._layout import require_new_stack, written_by
 from rl_tracking.policy._seating import Lineup, ModuleChoice, check_module
@@ -23,6 +22,7 @@ from rl_tracking.runtime import (
     stack,
     wrong_state,
 )
+from rl_tracking.utils.text import error_text
 
 if TYPE_CHECKING:
     from rl_tracking.packing import Code

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._text import digest
 from rl_tracking.errors import ArgumentError
+from rl_tracking.utils.text import digest
 
 ModuleChoice = str | Mapping[Any, str] | None
 AgentMapping = Callable[..., str]

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._text import markdown_text, number_text
 from rl_tracking.flavor import TRAINED_TAG, WITHHELD_TAG
 from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
@@ -21,6 +20,7 @@ from rl_tracking.scores import (
     direction,
     sample_text,
 )
+from rl_tracking.utils.text import markdown_text, number_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

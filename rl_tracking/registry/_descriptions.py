@@ -4,8 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rl_tracking._notices import logger
-from rl_tracking._text import digest, markdown_text, number_text
 from rl_tracking.registry._cards import EXPORTED_FROM, version_title
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._registering import show_scores
@@ -17,6 +15,8 @@ from rl_tracking.registry._versions import (
 )
 from rl_tracking.scores import Objective, Tag
 from rl_tracking.store import describe_run, error_code, ui_link, with_parts
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.text import digest, markdown_text, number_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
-from rl_tracking._text import shortened, storable
 from rl_tracking.errors import ArgumentError
 from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
 from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.registry._versions import Version, search_versions
 from rl_tracking.store import end_run, error_code, experiment_id
+from rl_tracking.utils.text import shortened, storable
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 from tenacity import retry, retry_if_exception_type, stop_after_attempt
 
 from rl_tracking import flavor
-from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.flavor import local_folder
+from rl_tracking.packing.withholding import variables_below
 from rl_tracking.registry._holders import required_holder
 from rl_tracking.registry._ranking import leading_best
 from rl_tracking.registry._versions import (
@@ -24,7 +24,7 @@ from rl_tracking.registry._versions import (
     read_versions,
 )
 from rl_tracking.store import connect, error_code, find_logged_model, logged_paths
-from rl_tracking.withholding import variables_below
+from rl_tracking.utils.secrets import masked
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
-from rl_tracking._secrets import MASK, is_secret, masked
-from rl_tracking._validation import checked_secret_keys
 from rl_tracking.errors import ArgumentError
+from rl_tracking.packing.withholding import secrets_below
 from rl_tracking.policy import require_finite_weights
 from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._names import check_model_name
 from rl_tracking.registry._registering import MOST_MODEL_PARAMS, ModelUpload, register_version
 from rl_tracking.results import safe_part
 from rl_tracking.store import active_run, connect, end_run, experiment_for_a_new_run, why_no_model
-from rl_tracking.withholding import secrets_below
+from rl_tracking.utils.secrets import MASK, is_secret, masked
+from rl_tracking.utils.validation import checked_secret_keys
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint

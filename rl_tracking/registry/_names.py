@@ -2,8 +2,8 @@
 
 import re
 
-from rl_tracking._text import digest, shortened
 from rl_tracking.errors import ArgumentError
+from rl_tracking.utils.text import digest, shortened
 
 
 def safe_model_name(text: str) -> str:

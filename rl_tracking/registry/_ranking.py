@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from rl_tracking._notices import logger
-from rl_tracking._text import printable_line
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.registry._versions import Version
 from rl_tracking.scores import Score, Tag, best_scores, by_evidence, comparable_groups
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.text import printable_line
 
 _MOST_GROUPS_LISTED = 10
 

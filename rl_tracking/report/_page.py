@@ -12,17 +12,17 @@ import jinja2
 
 from rl_tracking import __version__
 from rl_tracking.registry import Version
-from rl_tracking.report import _details as details
-from rl_tracking.report import _pictures
 from rl_tracking.report import _tables as tables
-from rl_tracking.report._charts import Chart, chart
-from rl_tracking.report._histograms import read_distributions
-from rl_tracking.report._labels import numbered
-from rl_tracking.report._ratings import published_ratings, rating_curves
-from rl_tracking.report._studies import Study, read_studies
-from rl_tracking.report._trials import Trial, find_experiment, read_trials
 from rl_tracking.report._verdict import caveats, counted, opening, verdict
-from rl_tracking.report._versions import versions_of
+from rl_tracking.report.data._histograms import read_distributions
+from rl_tracking.report.data._labels import numbered
+from rl_tracking.report.data._ratings import published_ratings, rating_curves
+from rl_tracking.report.data._studies import Study, read_studies
+from rl_tracking.report.data._trials import Trial, find_experiment, read_trials
+from rl_tracking.report.data._versions import versions_of
+from rl_tracking.report.plots import _details as details
+from rl_tracking.report.plots import _pictures
+from rl_tracking.report.plots._charts import Chart, chart
 from rl_tracking.scores import direction
 from rl_tracking.store import error_code
 

@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from rl_tracking._secrets import masked
-from rl_tracking._student import what_is_unseen
-from rl_tracking._text import exception_line, number_text
 from rl_tracking.registry import Version
-from rl_tracking.report._ancestry import Stretch
-from rl_tracking.report._labels import short_names, short_value
-from rl_tracking.report._pooling import LEVEL
-from rl_tracking.report._studies import Configuration, Study
-from rl_tracking.report._trials import History, Trial
+from rl_tracking.report.data._ancestry import Stretch
+from rl_tracking.report.data._labels import short_names, short_value
+from rl_tracking.report.data._pooling import LEVEL
+from rl_tracking.report.data._studies import Configuration, Study
+from rl_tracking.report.data._trials import History, Trial
 from rl_tracking.results import param_text
 from rl_tracking.scores import MATCH_SCORE, RATING, Objective, Remeasurement, merit
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.student import what_is_unseen
+from rl_tracking.utils.text import exception_line, number_text
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 2

@@ -4,11 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from rl_tracking._text import number_text
-from rl_tracking.report._pooling import LEVEL
-from rl_tracking.report._studies import Configuration, Study
-from rl_tracking.report._trials import Trial
+from rl_tracking.report.data._pooling import LEVEL
+from rl_tracking.report.data._studies import Configuration, Study
+from rl_tracking.report.data._trials import Trial
 from rl_tracking.scores import direction, is_better
+from rl_tracking.utils.text import number_text
 
 
 def counted(count: int, noun: str) -> str:

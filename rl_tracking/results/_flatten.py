@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._text import digest, shortened
 from rl_tracking.results._media import is_media
 from rl_tracking.results._names import key_text, safe_part
+from rl_tracking.utils.text import digest, shortened
 
 MAX_KEYS = 20_000
 MAX_DEPTH = 32

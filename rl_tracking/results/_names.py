@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from rl_tracking._text import digest, shortened
+from rl_tracking.utils.text import digest, shortened
 
 # MLflow also allows ":", but not on Windows, and a name must not depend on the machine.
 _ILLEGAL = re.compile(r"[^\w.\- /]+")

@@ -14,7 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._secrets import (
+from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
+from rl_tracking.results._names import key_text, safe_key, without_addresses
+from rl_tracking.utils.secrets import (
     MASK,
     environment_secrets,
     find,
@@ -25,9 +27,7 @@ from rl_tracking._secrets import (
     rank_of,
     replaced,
 )
-from rl_tracking._text import digest, storable
-from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
-from rl_tracking.results._names import key_text, safe_key, without_addresses
+from rl_tracking.utils.text import digest, storable
 
 _MAX_PARAM_LENGTH = 6000
 _LONGEST_ARRAY = 1000

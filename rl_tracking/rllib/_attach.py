@@ -7,10 +7,10 @@ imports neither RLlib nor torch.
 from concurrent.futures import Future
 from typing import Any
 
-from rl_tracking._notices import Notices
-from rl_tracking._text import error_text
 from rl_tracking.rllib._ray_internals import call_in_trial
 from rl_tracking.rllib._remote import Reply, cannot_attach, portable
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import error_text
 
 
 def is_rllib_trial(trial: Any) -> bool:

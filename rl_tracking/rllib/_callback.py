@@ -4,7 +4,6 @@ from typing import Any, NoReturn
 
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.results import OUR_SCORES
 from rl_tracking.rllib._checks import (
@@ -22,6 +21,7 @@ from rl_tracking.rllib._options import (
 from rl_tracking.rllib._ray_internals import callbacks_of
 from rl_tracking.rllib._recorder import Recorder, recorder_of
 from rl_tracking.rllib._reporter import Reporter, reporter_of
+from rl_tracking.utils.notices import Notices
 
 
 class RLlibMetricsCallback(RLlibCallback):

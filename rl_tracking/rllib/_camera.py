@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_tracking._text import error_text
+from rl_tracking.utils.text import error_text
 
 MAX_FRAMES = 300
 MAX_SIDE = 320

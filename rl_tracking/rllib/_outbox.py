@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rl_tracking._text import error_text
+from rl_tracking.utils.text import error_text
 
 
 class Outbox:

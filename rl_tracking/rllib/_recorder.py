@@ -10,7 +10,6 @@ import pickle
 from collections import OrderedDict, defaultdict
 from typing import Any
 
-from rl_tracking._text import listed
 from rl_tracking.rllib._actions import ActionLayout, Path
 from rl_tracking.rllib._camera import Camera
 from rl_tracking.rllib._infos import InfoTotals, as_number
@@ -21,6 +20,7 @@ from rl_tracking.rllib._ray_internals import watch_infos
 from rl_tracking.rllib._tally import Tally
 from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
 from rl_tracking.scores import two_sides
+from rl_tracking.utils.text import listed
 
 # The actions of an episode that does not end are counted at this interval, not kept for ever.
 LONG_EPISODE = 10_000

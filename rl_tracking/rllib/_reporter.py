@@ -5,8 +5,6 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import Any
 
-from rl_tracking._notices import Notices
-from rl_tracking._text import digest
 from rl_tracking.results import (
     CHECKPOINT_SCORE,
     LATEST_SCORE,
@@ -25,6 +23,8 @@ from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
 from rl_tracking.rllib._tally import AgentKey, Tally
 from rl_tracking.scores import are_opposed
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import digest
 
 MAX_AGENTS = 100
 _GAMES_REMEMBERED = 200

@@ -18,13 +18,13 @@ from ray.rllib.utils.postprocessing.episodes import (
     remove_last_ts_from_episodes_and_restore_truncateds,
 )
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import as_list
 from rl_tracking.rllib._instrument import Config, require_editable
 from rl_tracking.rllib._keeping import keep_additions
 from rl_tracking.rllib._ray_internals import PHANTOM_STEP_FLAG, learner_connector_of
 from rl_tracking.rllib._replay import REPLAYED_STEPS, replay_in_full, steps_in
+from rl_tracking.utils.notices import Notices
 
 Shaper = Callable[[Any], ArrayLike]
 

@@ -16,11 +16,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.results import PAYLOAD
 from rl_tracking.rllib._ray_internals import call_in_trial
 from rl_tracking.rllib._remote import portable
+from rl_tracking.utils.notices import Notices
 
 Video = tuple[str, bytes]
 TIMEOUT_S = 60

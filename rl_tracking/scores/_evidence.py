@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
-from rl_tracking._student import what_is_unseen
-from rl_tracking._text import interval_text, number_text
 from rl_tracking.scores._games import GAME_TAG
 from rl_tracking.scores._ordering import best_scores
 from rl_tracking.scores._score import Objective, Score, Tag, number_in, sample_text
+from rl_tracking.utils.student import what_is_unseen
+from rl_tracking.utils.text import interval_text, number_text
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Final
 
-from rl_tracking._text import shortened
 from rl_tracking.results import RETURN_KEYS
 from rl_tracking.scores._task import Task
+from rl_tracking.utils.text import shortened
 
 BEST_SCORE = "best_score"  # A run's metric, and a tag of a sweep's parent run
 DEFAULT_MODE = "max"

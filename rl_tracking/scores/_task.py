@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from rl_tracking._secrets import words_of
-from rl_tracking._text import digest, listed, shortened
 from rl_tracking.results import PlainConfig, leaves
+from rl_tracking.utils.secrets import words_of
+from rl_tracking.utils.text import digest, listed, shortened
 
 _SEED = (  # Any other seed, such as `map_seed`, may draw the problem itself.
     r"(?:(?:env|environment|game|sim|simulator|random|rng|np|numpy|torch|base|global|master|start"

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl_tracking._student import student_margin
 from rl_tracking.selection._intervals import EpisodeScores
+from rl_tracking.utils.student import student_margin
 
 _LOOKS = (5, 12, 40)  # After so many episodes. Only a gap that looks large gets more.
 _SEARCHES, _LONGEST_STRETCH = (100, 200, 400, 800), 100

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_tracking._student import CONFIDENCE, student_margin, unseen_rate
+from rl_tracking.utils.student import CONFIDENCE, student_margin, unseen_rate
 
 EpisodeScores = np.ndarray[Any, np.dtype[np.float64]]
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_tracking._student import CONFIDENCE
 from rl_tracking.selection._intervals import Estimate
+from rl_tracking.utils.student import CONFIDENCE
 
 DEFAULT_GAMES = 96
 MEAN_RATING = 1500

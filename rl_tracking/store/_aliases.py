@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._text import digest
 from rl_tracking.store._capabilities import attempting, note_refusal, supports
 from rl_tracking.store._errors import is_forbidden, is_missing
 from rl_tracking.store._features import Feature
 from rl_tracking.store._hosts import host_of
 from rl_tracking.store._version_search import versions_named
+from rl_tracking.utils.text import digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.store._hosts import host_for
 from rl_tracking.store._uris import check_uri, sqlite_file
+from rl_tracking.utils.notices import Notices
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

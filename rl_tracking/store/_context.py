@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from rl_tracking._secrets import masked
 from rl_tracking.store._uris import absolute_uri
+from rl_tracking.utils.secrets import masked
 
 
 def _is_mlflows_store(tracking_uri: str | None) -> bool:

@@ -10,11 +10,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
-from rl_tracking._text import digest, markdown_text
 from rl_tracking.store._capabilities import supports
 from rl_tracking.store._features import Feature
 from rl_tracking.store._hosts import host_of
 from rl_tracking.store._runs import DESCRIPTION_TAG
+from rl_tracking.utils.text import digest, markdown_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -9,13 +9,13 @@ from mlflow.entities import Param, RunTag
 from mlflow.utils.databricks_utils import get_databricks_host_creds
 from mlflow.utils.rest_utils import http_request, verify_rest_response
 
-from rl_tracking._text import shortened
 from rl_tracking.errors import ArgumentError
 from rl_tracking.store._errors import is_missing
 from rl_tracking.store._global_uris import lending_uris
 from rl_tracking.store._hosts import Host, host_of
 from rl_tracking.store._long_tags import joined, pieces_of, plain_name, split_tag
 from rl_tracking.store._own_client import SelfContainedClient
+from rl_tracking.utils.text import shortened
 
 _WHO_AM_I = "/api/2.0/preview/scim/v2/Me"
 

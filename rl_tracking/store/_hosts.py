@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from rl_tracking._text import digest, shortened
 from rl_tracking.errors import ArgumentError
 from rl_tracking.store._features import FILTERS, Feature
+from rl_tracking.utils.text import digest, shortened
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -7,7 +7,7 @@ others. So writing the tag last replaces the whole value at once.
 import re
 from collections.abc import Mapping
 
-from rl_tracking._text import digest
+from rl_tracking.utils.text import digest
 
 _HEAD = re.compile(r"(.*)~([0-9a-f]{6})", re.DOTALL)
 _PIECE = re.compile(r"(.+)__[0-9a-f]{6}_\d+")

@@ -5,11 +5,11 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from rl_tracking._notices import Notices
 from rl_tracking.store._artifacts import repository
 from rl_tracking.store._hosts import registry_uri_of
 from rl_tracking.store._taking_turns import TakingTurns
 from rl_tracking.store._uris import is_file_store
+from rl_tracking.utils.notices import Notices
 
 
 class SelfContainedClient(MlflowClient):

@@ -15,9 +15,9 @@ from tenacity import (
     wait_fixed,
 )
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.store._errors import ALLOW_THE_HOST, UNKNOWN_HOST
+from rl_tracking.utils.secrets import masked
 
 _TIMEOUT_S = 5
 _NAME_ANOTHER = "or name another store with tracking_uri, --tracking-uri or MLFLOW_TRACKING_URI"

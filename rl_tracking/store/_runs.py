@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._text import digest
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.store._capabilities import attempting, note_refusal, supports
 from rl_tracking.store._client import every_page
@@ -16,6 +15,7 @@ from rl_tracking.store._errors import error_code, is_forbidden
 from rl_tracking.store._features import Feature
 from rl_tracking.store._hosts import host_of
 from rl_tracking.store._views import view_tags
+from rl_tracking.utils.text import digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError
+from rl_tracking.utils.secrets import masked
 
 # MLflow takes most of these for a folder, and then complains about something else.
 _CORRECTIONS = (

@@ -5,10 +5,10 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from rl_tracking._notices import logger
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.policy import ENV_TO_MODULE, PIPELINES
 from rl_tracking.rllib import pipelines_of
+from rl_tracking.utils.notices import logger
 from rl_tracking.warm._fitting import Misfits, compare_connectors, compare_spaces
 from rl_tracking.warm._learners import start_learner
 from rl_tracking.warm._parent import Parent, scaling_of, states_of

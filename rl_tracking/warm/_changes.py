@@ -5,10 +5,10 @@ from inspect import signature
 from numbers import Real
 from typing import Any
 
-from rl_tracking._secrets import fitting
-from rl_tracking._text import shortened
 from rl_tracking.results import PlainConfig, leaves, param_text
 from rl_tracking.rllib import without_shaping
+from rl_tracking.utils.secrets import fitting
+from rl_tracking.utils.text import shortened
 from rl_tracking.warm._parent import Parent
 
 # They decide what is learned too, but `training(...)` does not set them.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rl_tracking._text import listed
 from rl_tracking.runtime import leaves
+from rl_tracking.utils.text import listed
 from rl_tracking.warm._parent import Network, layers_of, recipe_of
 
 

@@ -14,10 +14,10 @@ from typing import Any
 import ray
 from ray import cloudpickle
 
-from rl_tracking._secrets import masked
-from rl_tracking._text import error_text
 from rl_tracking.errors import CheckpointError
 from rl_tracking.rllib import WARM_START, as_list, is_driver
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import error_text
 from rl_tracking.warm._source import Source
 
 _FETCH_TIMEOUT_S = 600

@@ -7,11 +7,11 @@ from typing import Any
 from ray import cloudpickle
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rl_tracking._files import Files
 from rl_tracking.packing import Code, is_registered_here, sources_in_use
 from rl_tracking.policy import absent_name
 from rl_tracking.results import is_multi_agent, merged
 from rl_tracking.rllib import as_list, prepares_envs, with_connectors, without_shaping
+from rl_tracking.utils.files import Files
 from rl_tracking.warm._parent import SCALING
 
 _LEARNER_CONNECTOR = "_learner_connector"

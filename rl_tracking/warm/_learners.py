@@ -6,7 +6,7 @@ import numpy as np
 import torch
 import tree
 
-from rl_tracking._text import listed
+from rl_tracking.utils.text import listed
 from rl_tracking.warm._fitting import Misfits, likely_causes, network_misfits
 from rl_tracking.warm._learned import set_learned
 from rl_tracking.warm._parent import Parent

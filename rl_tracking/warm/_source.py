@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking import flavor
-from rl_tracking._notices import logger
-from rl_tracking._secrets import masked, masked_uri
 from rl_tracking.errors import NotFoundError
 from rl_tracking.packing import Code
 from rl_tracking.registry import fetch, pinned, resolve
 from rl_tracking.store import absolute_uri, connect
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.secrets import masked, masked_uri
 
 _IN_MLFLOW = ("models:/", "runs:/")
 

@@ -8,17 +8,17 @@ from ray import cloudpickle
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rl_tracking import flavor
-from rl_tracking._notices import say
-from rl_tracking._validation import checked
+from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import read_settings
 from rl_tracking.rllib import WARM_START, as_list, keep_additions, require_editable
+from rl_tracking.utils.notices import say
+from rl_tracking.utils.validation import checked
 from rl_tracking.warm._changes import carried, changes
 from rl_tracking.warm._hook import WarmStart
 from rl_tracking.warm._inheriting import env_parts, inherit
 from rl_tracking.warm._lending import lend_code
 from rl_tracking.warm._parent import read_parent
 from rl_tracking.warm._source import Source
-from rl_tracking.withholding import variables_in
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint

@@ -7,7 +7,7 @@ import pytest
 from ray.air.integrations.mlflow import MLflowLoggerCallback
 
 from rl_tracking import ArgumentError, MLflowRLCallback, start_run
-from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracking._options import checked_options
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.delivery._journal import find_journals
+from rl_tracking.delivery.journal._journal import find_journals
 from tests.support.journals import command, full_disk, send
 from tests.support.sweeps import (
     files_under,
@@ -38,7 +38,9 @@ def log_scores(tracker, first, last):
 def quietly(monkeypatch):
     """pytest captures the log in a file, which cannot grow either. Gives what would be logged."""
     said = []
-    monkeypatch.setattr("rl_tracking._notices.Notices._emit", lambda _, text, __: said.append(text))
+    monkeypatch.setattr(
+        "rl_tracking.utils.notices.Notices._emit", lambda _, text, __: said.append(text)
+    )
     return said
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import FormatError
-from rl_tracking.delivery import _writer
-from rl_tracking.delivery._destination import with_password
-from rl_tracking.delivery._journal import Journal
+from rl_tracking.delivery.journal import _writer
+from rl_tracking.delivery.journal._destination import with_password
+from rl_tracking.delivery.journal._journal import Journal
 from tests.support.journals import drain, full_disk, send
 from tests.support.recorded import DATA
 from tests.support.sweeps import (

@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rl_tracking._interrupts import own_process_group
-from rl_tracking.delivery._commands import sync_command
+from rl_tracking.delivery.journal._commands import sync_command
+from rl_tracking.utils.interrupts import own_process_group
 
 # Windows deletes and renames nothing that is open, and its `select` takes only sockets.
 AS_ON_WINDOWS = """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.delivery._journal import find_journals
+from rl_tracking.delivery.journal._journal import find_journals
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import command, drain, following, send
 from tests.support.proxy import INVALID, Reply

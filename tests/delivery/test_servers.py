@@ -13,9 +13,9 @@ import pytest
 from sqlalchemy import Engine, event
 
 from rl_tracking import load_checkpoint, promote, rollback
-from rl_tracking.delivery._drain import Drain, Outcome
-from rl_tracking.delivery._journal import Journal
-from rl_tracking.delivery._playoffs import Rival, RivalRequest
+from rl_tracking.delivery.journal._journal import Journal
+from rl_tracking.delivery.sender._drain import Drain, Outcome
+from rl_tracking.delivery.sender._playoffs import Rival, RivalRequest
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import drain, following, send, senders
 from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply

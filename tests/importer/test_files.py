@@ -6,10 +6,10 @@ import re
 
 import pytest
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import FormatError
 from rl_tracking.importer._results import survey
 from rl_tracking.results._flatten import flatten
+from rl_tracking.utils.notices import Notices
 from tests.support.recorded import real_results
 from tests.support.sweeps import warnings
 from tests.support.tune_folders import scored, write_trial

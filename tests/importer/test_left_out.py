@@ -8,9 +8,9 @@ import shutil
 import pytest
 
 from rl_tracking import log_model
-from rl_tracking._notices import Notices
 from rl_tracking.importer import LeftOut, find_experiments
 from rl_tracking.importer._folders import read_experiment
+from rl_tracking.utils.notices import Notices
 from tests.support.sweeps import weights
 from tests.support.tune_folders import run_import, scored, write_trial
 

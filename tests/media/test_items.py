@@ -12,15 +12,15 @@ import pytest
 from PIL import Image
 
 from rl_tracking import log_artifact
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
-from rl_tracking.media import Inbox, _encoding, _logging, _mailbox
-from rl_tracking.media._encoding import encode
-from rl_tracking.media._items import item_of
-from rl_tracking.media._load import gpu_load
 from rl_tracking.results import Flattener
 from rl_tracking.rllib import bundled_nvml
-from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracking._options import checked_options
+from rl_tracking.tracking.media import Inbox, _encoding, _logging, _mailbox
+from rl_tracking.tracking.media._encoding import encode
+from rl_tracking.tracking.media._items import item_of
+from rl_tracking.tracking.media._load import gpu_load
+from rl_tracking.utils.notices import Notices
 from tests.support.journals import send
 from tests.support.sweeps import Recorded, files_under, finish, runs, trial, warnings
 

@@ -8,7 +8,7 @@ from PIL import Image
 from ray import tune
 
 from rl_tracking import ArgumentError, MLflowRLCallback, NotFoundError, find_run, start_run
-from rl_tracking.media import _mailbox
+from rl_tracking.tracking.media import _mailbox
 from tests.support.journals import send
 from tests.support.media_trials import Reused, artist, open_a_stray_run
 from tests.support.sweeps import files_under, runs, tuner, warnings

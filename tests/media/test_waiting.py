@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
 from rl_tracking import log_artifact
-from rl_tracking.media import _items, _mailbox
+from rl_tracking.tracking.media import _items, _mailbox
 from tests.media.test_trials import fit, folder_of, images
 from tests.support.journals import send
 from tests.support.media_trials import shade

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import load_best_model, load_checkpoint, load_model
-from rl_tracking.delivery._journal import find_journals
+from rl_tracking.delivery.journal._journal import find_journals
 from rl_tracking.packing import Packer
-from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracking._options import checked_options
 from tests.support.journals import drain, following, send
 from tests.support.proxy import INVALID
 from tests.support.sweeps import Recorded, finish, trial, warnings

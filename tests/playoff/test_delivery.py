@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import list_models
-from rl_tracking.delivery._journal import Journal, find_journals
+from rl_tracking.delivery.journal._journal import Journal, find_journals
 from tests.support.journals import drain
 from tests.support.proxy import INVALID, LOSE_REPLY
 from tests.support.recorded import DATA

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import NotFoundError, load_best_model, promote, rollback, stage_history
-from rl_tracking.delivery import _registrar
+from rl_tracking.delivery.sender import _registrar
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import following, send
 from tests.support.proxy import INVALID, Reply
@@ -210,8 +210,8 @@ def test_a_new_best_a_promotion_and_a_load_read_no_more_of_a_large_model(
     from mlflow.store.model_registry.dbmodels.models import SqlModelVersion
     from sqlalchemy import event
 
-    monkeypatch.setattr("rl_tracking.delivery._descriptions.LARGE_MODEL", 1)
-    monkeypatch.setattr("rl_tracking.delivery._descriptions._SMALL_MODEL", 0)
+    monkeypatch.setattr("rl_tracking.delivery.sender._descriptions.LARGE_MODEL", 1)
+    monkeypatch.setattr("rl_tracking.delivery.sender._descriptions._SMALL_MODEL", 0)
     loaded, lock = [], threading.Lock()
 
     def note(*_):

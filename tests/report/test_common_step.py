@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from matplotlib.collections import LineCollection, PolyCollection
 
-from rl_tracking.report._pictures import score_curves
+from rl_tracking.report.plots._pictures import score_curves
 from rl_tracking.scores import Task
 from tests.support.report_data import scored, studies_from
 

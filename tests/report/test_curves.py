@@ -7,10 +7,10 @@ from mlflow.entities import Metric
 from scipy import stats
 
 from rl_tracking import ArgumentError, NotFoundError, learning_curves
-from rl_tracking.report._ancestry import lineage
-from rl_tracking.report._pooling import final_value, pool
-from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import History, Trial
+from rl_tracking.report.data._ancestry import lineage
+from rl_tracking.report.data._pooling import final_value, pool
+from rl_tracking.report.data._studies import studies_of
+from rl_tracking.report.data._trials import History, Trial
 
 
 def history(steps, values):

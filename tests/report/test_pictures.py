@@ -8,11 +8,12 @@ import pytest
 
 from rl_tracking.registry._cards import add_remeasurement, model_card
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.report import _run_pictures, illustrate
-from rl_tracking.report._histograms import read_distributions
+from rl_tracking.report import illustrate
+from rl_tracking.report.data._histograms import read_distributions
+from rl_tracking.report.plots import _run_pictures
 from rl_tracking.scores import Remeasurement
 from rl_tracking.store._client import connect
-from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracking._options import checked_options
 from tests.support.journals import drain, following, send
 from tests.support.proxy import Reply
 from tests.support.servers import wait_for
@@ -115,7 +116,7 @@ def test_nothing_heavy_is_imported_before_it_is_needed():
 import sys
 import rl_tracking.report
 assert not {"matplotlib", "pandas", "torch", "ray"} & sys.modules.keys()
-import rl_tracking.report._run_pictures
+import rl_tracking.report.plots._run_pictures
 assert not {"matplotlib.pyplot", "pandas", "torch", "ray"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

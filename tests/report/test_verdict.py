@@ -1,9 +1,9 @@
 import pytest
 from scipy import stats
 
-from rl_tracking.report._pooling import welch
 from rl_tracking.report._tables import ranking
 from rl_tracking.report._verdict import opening
+from rl_tracking.report.data._pooling import welch
 from tests.support.report_data import scored, studies_from
 
 

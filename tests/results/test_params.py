@@ -4,8 +4,8 @@ import json
 import numpy as np
 import pytest
 
-from rl_tracking._secrets import masked
 from rl_tracking.results._params import PlainConfig, param_text, select_params
+from rl_tracking.utils.secrets import masked
 
 
 def test_params_are_the_searched_and_the_changed():

@@ -10,8 +10,8 @@ import ray
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking import instrument
-from rl_tracking._notices import Notices
 from rl_tracking.rllib._attach import attach_to_algorithm, attach_to_trial
+from rl_tracking.utils.notices import Notices
 from tests.support.known_envs import Ledger, WithoutOurPackage, tiny
 
 

@@ -8,9 +8,9 @@ from urllib.parse import quote_plus
 import pytest
 
 from rl_tracking import ArgumentError, MLflowRLCallback
-from rl_tracking._secrets import masked, masked_uri, secrets_in
 from rl_tracking.results import PlainConfig
 from rl_tracking.scores import Task
+from rl_tracking.utils.secrets import masked, masked_uri, secrets_in
 
 KEY = "xQ9zLm" + "7731madeUp"
 HEX = "9f2c41d07be3" + "5a68c1f04e7d92b3a5c8"

@@ -30,7 +30,7 @@ from pathlib import Path
 import numpy as np, ray
 from ray import tune
 from rl_tracking import MLflowRLCallback, log_artifact
-from rl_tracking.media import _inbox
+from rl_tracking.tracking.media import _inbox
 
 _inbox.encode = lambda *_: time.sleep(3600)
 logged = Path("logged").absolute()
@@ -56,7 +56,7 @@ tune.Tuner(train, run_config=run_config).fit()
 # Stores a value for the job that has ended, as its trial does if it posts during the kill.
 LATE_VALUE = """
 import sys, ray
-from rl_tracking.media import _mailbox
+from rl_tracking.tracking.media import _mailbox
 from rl_tracking.rllib import ended_jobs
 
 ray.init(sys.argv[1])

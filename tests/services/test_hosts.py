@@ -49,7 +49,7 @@ print("FOUND", json.dumps([len(points), sweep.data.tags.get("mlflow.parentRunId"
 """
 TWICE = """
 import sys
-from rl_tracking.tracker._sink import upload_files
+from rl_tracking.tracking._sink import upload_files
 from tests.support.journals import drain, send
 from tests.support.sweeps import finish, open_tracker, report_scores, weights
 

@@ -5,7 +5,7 @@ import pytest
 
 from rl_tracking import log_model
 from rl_tracking.store import PARENT_TAG
-from rl_tracking.tracker import checked_options
+from rl_tracking.tracking import checked_options
 from tests.support.journals import command, drain
 from tests.support.sweeps import (
     Recorded,

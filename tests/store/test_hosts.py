@@ -15,7 +15,7 @@ from rl_tracking import ArgumentError, list_models, load_checkpoint, log_model, 
 from rl_tracking.cli import main
 from rl_tracking.store import connect, quota_error, variables_for_a_child
 from rl_tracking.store._long_tags import joined, split_tag
-from rl_tracking.tracker import checked_options
+from rl_tracking.tracking import checked_options
 from tests.support import hosts
 from tests.support.journals import drain, following
 from tests.support.proxy import Reply

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 import psutil
 
 from rl_tracking._sending import send_and_draw
-from rl_tracking.delivery._drain import Drain
-from rl_tracking.delivery._journal import find_journals
+from rl_tracking.delivery.journal._journal import find_journals
+from rl_tracking.delivery.sender._drain import Drain
 
 
 def drain(journal, draw=False, **options):

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from ray.rllib.algorithms.ppo import PPO
 
 from rl_tracking import list_models, load_best_model, start_run
-from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracking._options import checked_options
 from tests.support.acting_envs import Signs
 from tests.support.known_envs import tiny
 from tests.support.sweeps import Recorded, trial

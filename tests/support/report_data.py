@@ -5,8 +5,8 @@ import json
 
 import numpy as np
 
-from rl_tracking.report._studies import studies_of
-from rl_tracking.report._trials import History, Trial
+from rl_tracking.report.data._studies import studies_of
+from rl_tracking.report.data._trials import History, Trial
 from tests.support.journals import send
 from tests.support.sweeps import finish, open_tracker, report, trial
 

@@ -7,13 +7,13 @@ import random
 from pathlib import Path
 
 from rl_tracking import load_checkpoint
-from rl_tracking._notices import Notices
-from rl_tracking._recording import Recording
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.tracker._objective import TuneObjective
-from rl_tracking.tracker._options import checked_options
-from rl_tracking.tracker._state import SweepState
-from rl_tracking.tracker._trial import Counters, TrialInfo
+from rl_tracking.tracking._options import checked_options
+from rl_tracking.tracking._recording import Recording
+from rl_tracking.tracking._state import SweepState
+from rl_tracking.tracking._trial import Counters, TrialInfo
+from rl_tracking.tracking.checkpoints._objective import TuneObjective
+from rl_tracking.utils.notices import Notices
 
 
 def tuner(trainable, space, callback, tune_config=None, also=(), **run_options):

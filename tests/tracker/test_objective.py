@@ -6,8 +6,8 @@ import pickle
 import pytest
 
 from rl_tracking import FormatError, MLflowRLCallback
-from rl_tracking.tracker._options import checked_options
-from rl_tracking.tracker._state import SweepState
+from rl_tracking.tracking._options import checked_options
+from rl_tracking.tracking._state import SweepState
 from tests.support.journals import drain
 from tests.support.sweeps import finish, open_tracker, report, runs, trial, warnings, weights
 

@@ -11,7 +11,7 @@ import pytest
 
 from rl_tracking import list_models
 from rl_tracking.registry._names import safe_model_name
-from rl_tracking.tracker._options import checked_options
+from rl_tracking.tracking._options import checked_options
 from tests.support.journals import send
 from tests.support.sweeps import (
     files_under,
@@ -26,7 +26,7 @@ from tests.support.sweeps import (
 JOURNALS = Path("journals")
 WARNINGS_OF_A_PICKLE = """
 import pickle, sys
-from rl_tracking.tracker._destination import resolve_destination, destination_warnings
+from rl_tracking.tracking._destination import resolve_destination, destination_warnings
 options = pickle.load(sys.stdin.buffer)
 print(*destination_warnings(options, resolve_destination(options, "toy", None)[0]))
 """

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import ArgumentError, learning_curves, list_models, promote
-from rl_tracking.delivery._journal import find_journals
+from rl_tracking.delivery.journal._journal import find_journals
 from rl_tracking.registry._ranking import leading_best
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import drain, send

@@ -10,16 +10,16 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation.episodes._runner_settings import Runners, runner_settings
 from rl_tracking.flavor import Withheld
 from rl_tracking.packing import Code, is_local, is_registered_here, sources_in_use
+from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
 from rl_tracking.results import PlainConfig, merged
 from rl_tracking.rllib import registered_env
 from rl_tracking.scores import Task
-from rl_tracking.withholding import variables_in
+from rl_tracking.utils.notices import Notices
 
 _notices = Notices()
 _HOW_TO_GIVE_AN_ENV = (

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation.episodes._episode import Episode, GameKind, distinct_games
 from rl_tracking.evaluation.workers._batch import Batch, Failure, Opponent, Played, Scouted
@@ -16,6 +15,7 @@ from rl_tracking.evaluation.workers._scheduler import Stretch
 from rl_tracking.policy import has_independent_modules, read_settings, read_spaces_only
 from rl_tracking.results import module_ids, trained_modules
 from rl_tracking.selection import Match, Pair
+from rl_tracking.utils.secrets import masked
 
 _SCOUTING_S = 10
 _MOST_HOSTS_TRIED = 3  # If so many fail, it is the env.

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 
-from rl_tracking._notices import say
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation.episodes._episode import GameKind
@@ -12,6 +11,7 @@ from rl_tracking.evaluation.games._question import Question, is_of_one_side
 from rl_tracking.evaluation.workers._batch import Opponent
 from rl_tracking.policy import read_settings, read_spaces_only
 from rl_tracking.results import is_multi_agent
+from rl_tracking.utils.notices import say
 
 
 def share_task_and_opponents(evaluator: Evaluator) -> None:

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import tree
 
-from rl_tracking._text import digest
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation.episodes._env_groups import Envs, core_of
 from rl_tracking.evaluation.episodes._episode import OPPONENT, Episode, Rules
@@ -20,6 +19,7 @@ from rl_tracking.policy import History, Inference, Lineup, Step, episode_id
 from rl_tracking.rllib import copied
 from rl_tracking.runtime import conform
 from rl_tracking.scores import outcome
+from rl_tracking.utils.text import digest
 
 
 class Side(NamedTuple):

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._secrets import masked
 from rl_tracking.errors import ArgumentError, CheckpointError, NotFoundError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._sources import Finder
@@ -15,6 +14,7 @@ from rl_tracking.evaluation.workers._files import parcel_of
 from rl_tracking.evaluation.workers._roster import Roster
 from rl_tracking.flavor import checkpoint_in, require_permission
 from rl_tracking.policy import MODULES, require_new_stack
+from rl_tracking.utils.secrets import masked
 
 RANDOM = "random"
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rl_tracking._student import what_is_unseen
-from rl_tracking._text import interval_text, number_text
 from rl_tracking.evaluation.tables._standings import Row
 from rl_tracking.evaluation.tables._table import ROWS_SHOWN, UNPAIRED, Layout, layout_of
 from rl_tracking.scores import actions_word, direction
+from rl_tracking.utils.student import what_is_unseen
+from rl_tracking.utils.text import interval_text, number_text
 
 _MOST_MODULES = 3
 

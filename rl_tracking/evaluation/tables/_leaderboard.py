@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._spreadsheets import spreadsheet_text
 from rl_tracking.evaluation._sources import Candidate
 from rl_tracking.evaluation.episodes._episode import PlayedTask
 from rl_tracking.evaluation.tables._display import leaderboard_layout
@@ -18,6 +17,7 @@ from rl_tracking.evaluation.tables._publishing import (
 from rl_tracking.evaluation.tables._standings import Row
 from rl_tracking.evaluation.tables._table import Layout, ResultTable
 from rl_tracking.store import connect
+from rl_tracking.utils.spreadsheets import spreadsheet_text
 
 if TYPE_CHECKING:
     import pandas as pd

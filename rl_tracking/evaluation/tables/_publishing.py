@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._notices import logger
-from rl_tracking._text import interval_text, markdown_text, number_text, shortened, storable
 from rl_tracking.evaluation._own_objective import measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
 from rl_tracking.evaluation.episodes._episode import PlayedTask
@@ -34,6 +32,8 @@ from rl_tracking.store import (
     experiment_id,
     upload_files,
 )
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.text import interval_text, markdown_text, number_text, shortened, storable
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -4,8 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._drawing import GREY, rendered
-from rl_tracking._text import interval_text, printable_line
 from rl_tracking.evaluation.tables._rating_rows import RatedRow
 from rl_tracking.evaluation.tables._table import (
     ROWS_SHOWN,
@@ -15,6 +13,8 @@ from rl_tracking.evaluation.tables._table import (
     shared_folder,
 )
 from rl_tracking.scores import actions_word
+from rl_tracking.utils.drawing import GREY, rendered
+from rl_tracking.utils.text import interval_text, printable_line
 
 if TYPE_CHECKING:
     import pandas as pd

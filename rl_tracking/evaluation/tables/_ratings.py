@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking._spreadsheets import spreadsheet_text
 from rl_tracking.evaluation.episodes._episode import PlayedTask
 from rl_tracking.evaluation.games._arena import Arena
 from rl_tracking.evaluation.tables._publishing import Measured, publish, remeasurement, store_for
@@ -12,6 +11,7 @@ from rl_tracking.evaluation.tables._rating_rows import RatedRow, records_of
 from rl_tracking.evaluation.tables._table import Layout, ResultTable
 from rl_tracking.scores import RATING
 from rl_tracking.store import RATINGS_FILE, RATINGS_KIND, connect
+from rl_tracking.utils.spreadsheets import spreadsheet_text
 
 if TYPE_CHECKING:
     import pandas as pd

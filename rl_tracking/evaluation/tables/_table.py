@@ -14,9 +14,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from rl_tracking._spreadsheets import json_text, spreadsheet_text, written
-from rl_tracking._text import printable_line
 from rl_tracking.errors import CheckpointError
+from rl_tracking.utils.spreadsheets import json_text, spreadsheet_text, written
+from rl_tracking.utils.text import printable_line
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking._notices import logger
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation.episodes._episode import are_competitive, are_repeats
 from rl_tracking.evaluation.episodes._metrics import RETURN
@@ -15,6 +14,7 @@ from rl_tracking.evaluation.tables._standings import NAN, Row, episode_record, m
 from rl_tracking.results import PlainConfig
 from rl_tracking.scores import merit
 from rl_tracking.selection import Standings
+from rl_tracking.utils.notices import logger
 
 
 def final_leaderboard(

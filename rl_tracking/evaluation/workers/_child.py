@@ -14,13 +14,13 @@ from typing import Any
 
 from ray import cloudpickle
 
-from rl_tracking._interrupts import own_process_group
 from rl_tracking.evaluation.episodes._runner_settings import Resources
 from rl_tracking.evaluation.workers._batch import Reply
 from rl_tracking.evaluation.workers._pool import CLOSING_S, Job, Lanes
 from rl_tracking.evaluation.workers._stopwatch import Stopwatch
 from rl_tracking.evaluation.workers._worker import WORKER_ENVIRONMENT, Worker
 from rl_tracking.selection import OutOfTimeError
+from rl_tracking.utils.interrupts import own_process_group
 
 # Not `multiprocessing`, which would run the user's script again. The child gets our import path,
 # and keeps the pipes to itself, whatever the env reads or prints.

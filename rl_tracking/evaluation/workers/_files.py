@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from rl_tracking._files import Files, content_hash
 from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL, WITHHELD_FILE, code_in
 from rl_tracking.packing import Code, is_code_file, warn_of_differences, with_local_edits
 from rl_tracking.policy import CONSTRUCTOR, MODULES, needed_to_act
+from rl_tracking.utils.files import Files, content_hash
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 
 import ray
 
-from rl_tracking._notices import Notices
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation.episodes._runner_settings import Resources
 from rl_tracking.evaluation.workers._batch import Batch, Failure, Reply, Result, TimeIsUp
@@ -17,6 +16,7 @@ from rl_tracking.evaluation.workers._stopwatch import Stopwatch
 from rl_tracking.evaluation.workers._worker import WORKER_ENVIRONMENT, Worker
 from rl_tracking.rllib import free_resources_by_node
 from rl_tracking.selection import OutOfTimeError
+from rl_tracking.utils.notices import Notices
 
 _FAILED_STARTS = 3
 _WARN_AFTER_S, _GIVE_UP_AFTER_S = 15, 60  # Without room for any worker

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from rl_tracking._notices import Notices
-from rl_tracking._text import digest
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation.episodes._episode import Cast, Episode, Place
 from rl_tracking.evaluation.workers._batch import Batch, Played, Result
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import digest
 
 
 class Unfinished:

@@ -10,9 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rl_tracking._notices import logger
-from rl_tracking._progress import progress_bar
-from rl_tracking._text import digest, error_text
 from rl_tracking.errors import ArgumentError, CheckpointError, RLTrackingError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._sources import Candidate
@@ -26,6 +23,9 @@ from rl_tracking.evaluation.workers._scheduler import Round, Scheduler, Stretch
 from rl_tracking.flavor import checkpoint_in, code_in, require_permission, with_secrets
 from rl_tracking.policy import require_new_stack
 from rl_tracking.results import PlainConfig
+from rl_tracking.utils.notices import logger
+from rl_tracking.utils.progress import progress_bar
+from rl_tracking.utils.text import digest, error_text
 
 _DOWNLOADS_AT_ONCE = 8
 _MOST_BYTES_KEPT = 300e6

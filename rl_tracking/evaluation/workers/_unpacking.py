@@ -8,7 +8,6 @@ from typing import Any
 
 from ray import cloudpickle
 
-from rl_tracking._files import write_files
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation.episodes._making import EnvRecipe
 from rl_tracking.evaluation.workers._batch import Batch
@@ -16,6 +15,7 @@ from rl_tracking.evaluation.workers._files import Parcel, without_folder
 from rl_tracking.flavor import checkpoint_in
 from rl_tracking.packing import is_code_file, using
 from rl_tracking.policy import Inference, load_inference, require_finite_weights
+from rl_tracking.utils.files import write_files
 
 _MOST_BYTES_KEPT = 300e6
 

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import TYPE_CHECKING
 
-from rl_tracking._text import error_text
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation.workers._batch import (
     Batch,
@@ -23,6 +22,7 @@ from rl_tracking.evaluation.workers._batch import (
 )
 from rl_tracking.evaluation.workers._stopwatch import seconds_without_a_cpu
 from rl_tracking.evaluation.workers._watchdog import Hung, Watchdog
+from rl_tracking.utils.text import error_text
 
 if TYPE_CHECKING:
     from rl_tracking.evaluation.workers._keeper import EnvKeeper

@@ -1,0 +1,1 @@
+"""The MLflow calls that a journal's events become."""

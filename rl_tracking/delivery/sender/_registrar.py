@@ -1,0 +1,291 @@
+"""A sweep's checkpoints become versions, and its best holds the stage."""
+
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rl_tracking import flavor
+from rl_tracking.delivery._faults import Fault, classify, explain
+from rl_tracking.delivery.journal._events import Confirm, Register
+from rl_tracking.delivery.journal._journal import ranking_key
+from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
+from rl_tracking.delivery.journal._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery.sender._descriptions import VersionPages
+from rl_tracking.delivery.sender._lane import Delivery
+from rl_tracking.delivery.sender._playoffs import Holding, record_verdict
+from rl_tracking.delivery.sender._pruner import Pruner
+from rl_tracking.delivery.sender._runs import RunAddress
+from rl_tracking.delivery.sender._stage_offers import StageOffers
+from rl_tracking.errors import NotFoundError
+from rl_tracking.packing.withholding import Clues
+from rl_tracking.registry import (
+    ModelUpload,
+    Version,
+    alias_for,
+    holder_of,
+    offer_stage,
+    offer_tag,
+    register_version,
+    search_versions,
+    would_stay,
+    write_card,
+)
+from rl_tracking.scores import Tag, sweep_top_k
+from rl_tracking.store import KEY_TAG, find_logged_model, why_no_model
+
+_WATCH_S = 10
+
+
+class _RewrittenError(Exception):
+    """A checkpoint's files changed while they were being uploaded."""
+
+
+def _best(versions: list[Version]) -> Version | None:
+    scored = sorted((v for v in versions if v.evidence.score), key=lambda v: v.number)
+    return next(iter(sweep_top_k(scored, 1, lambda version: version.evidence)), None)
+
+
+class Registrar:
+    """Keeps the model of one of a sweep's envs: its versions, its top k and its stage."""
+
+    def __init__(
+        self, delivery: Delivery, pruner: Pruner, other_env: str | None, pages: VersionPages
+    ) -> None:
+        self._pages = pages
+        self._delivery = delivery
+        self._pruner = pruner
+        self._other_env = other_env
+        sweep = delivery.sweep
+        self._sweep = replace(sweep, key=sweep.key and ranking_key(sweep.key, other_env))
+        # Without a top k the sweep's versions are many, so the best is kept in mind instead.
+        self._leading: list[Version] = []
+        self._watched_at = 0.0
+
+    @property
+    def _name(self) -> str:
+        return self._sweep.model_for(self._delivery.store.experiment_title, self._other_env)
+
+    def _stage(self) -> StageOffers | None:
+        stage, key = self._sweep.stage, self._sweep.key or ""
+        return StageOffers(self._delivery, stage, key) if stage else None
+
+    def _ours(self) -> list[Version]:
+        client, key = self._delivery.store.client, self._sweep.key
+        return search_versions(client, self._name, (Tag.RANKING, key)) if key else []
+
+    def register(self, event: Register) -> bool:
+        """Make a checkpoint a version, and say whether it is new. Safe to repeat after an error."""
+        stage = event.stage or self._sweep.stage
+        model = self._delivery.model_name or event.model
+        self._sweep = replace(
+            self._sweep, key=event.sweep, model=model, keep=event.keep, stage=stage
+        )
+        client, name = self._delivery.store.client, self._name
+        leading, self._leading = self._leading, []
+        if event.keep is None and leading and not isinstance(event, Confirm):
+            ours = search_versions(client, name, (KEY_TAG, event.key))
+            ours += [known for known in leading if known.tags.get(KEY_TAG) != event.key]
+        else:
+            ours = self._ours()
+            if leading and not ours:
+                self._warn_that_none_is_left()
+        version = next((v for v in ours if v.tags.get(KEY_TAG) == event.key), None)
+        card_errors: list[Exception] = []
+        if is_new := version is None:
+            if (version := self._create(event, ours, card_errors.append)) is None:
+                return False
+            ours.append(version)
+        try:
+            offers = self._stage()
+            if isinstance(event, Confirm):
+                ours, rival = record_verdict(self._delivery, event, ours)
+                version = next(each for each in ours if each.number == version.number)
+                if offers:
+                    offers.settle(rival or version, None if rival else event.sweeps_best)
+            elif offers and (best := _best(ours)) and best.number == version.number:
+                offers.offer(version)
+            elif offers and event.stage and not (best or holder_of(client, name, offers.stage)):
+                offers.offer(version)  # Nothing has measured it, so it takes only an empty stage.
+            # A description that fails must not hold the stage up.
+            if card_errors or (not is_new and not version.description):
+                self._write_card_again(event, version)
+        finally:
+            self._pruner.prune(ours, event.keep)
+        self._leading = [_best(ours) or version]
+        best = version if self._leading[0] is version else None
+        self._pages.update_soon(ours, self._pruner.take_deleted(name), best)
+        return is_new
+
+    def _create(
+        self, event: Register, ours: list[Version], on_card_error: Callable[[Exception], None]
+    ) -> Version | None:
+        run, store = self._delivery.runs.get(event.run), self._delivery.store
+        experiment = store.experiment.experiment_id
+        staged = Staged(self._delivery.journal, event.staged)
+        tags = {**event.tags, KEY_TAG: event.key, Tag.RANKING: event.sweep}
+        if ".." in Path(event.path).parts or Path(event.path).is_absolute():
+            raise ValueError(f"{event.path!r} is outside the run")
+
+        def check_upload() -> None:
+            if not self._has_its_weights(event, staged):
+                raise _RewrittenError
+
+        has_begun = staged.outbox.exists()
+        is_wanted = not event.keep or would_stay(tags, ours, event.keep)
+        with ExitStack() as cleanup, suppress(_RewrittenError):
+            if is_wanted and (model := self._assemble(event, staged, run, cleanup)):
+                has_begun, kind = True, event.description["kind"]
+                tags |= flavor.Withheld.of(model / flavor.CHECKPOINT_FOLDER).tags
+                return register_version(
+                    store.client,
+                    self._name,
+                    ModelUpload(
+                        model, kind, experiment, run.id, run.artifact_uri, event.path, event.params
+                    ),
+                    tags,
+                    model_exists=bool(ours),
+                    check_upload=check_upload,
+                    on_card_error=on_card_error,
+                )
+        if has_begun:
+            logged = find_logged_model(store.client, experiment, run.id, event.path)
+            source = logged.artifact_location if logged else f"{run.artifact_uri}/{event.path}"
+            self._pruner.abandon(self._name, source, run.id)
+        return None
+
+    def _assemble(
+        self, event: Register, staged: Staged, run: RunAddress, cleanup: ExitStack
+    ) -> Path | None:
+        """The model folder to upload, with links of our own, since the driver may discard its."""
+
+        def assemble_in(model: Path) -> Path | None:
+            shutil.rmtree(model, ignore_errors=True)
+            try:
+                link_tree(staged.existing_folder(), model / flavor.CHECKPOINT_FOLDER)
+            except (OSError, NotFoundError):
+                if not staged.is_discarded():
+                    raise
+            if staged.is_discarded() or not self._has_its_weights(event, staged):
+                return None
+            if event.size not in (None, size := bytes_in(model)):
+                raise NotFoundError(
+                    f"its files in {staged.folder} have {size:,} bytes instead of {event.size:,}. "
+                    "If the journal was copied, copy it again"
+                )
+            flavor.write_metadata(model, self._add_code(event, model), run_id=run.id)
+            if (withheld := flavor.withhold_secrets(model, Clues(**event.clues))).places:
+                self._delivery.notices.warn(withheld.notice)
+            return model
+
+        try:
+            return assemble_in(staged.outbox / "model")
+        except OSError:  # The journal's disk may be full, and only sending can free it.
+            spare = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rl-tracking-"))
+            return assemble_in(Path(spare, "model"))
+
+    def _add_code(self, event: Register, model: Path) -> dict[str, Any]:
+        """Put the user's code into a model. Returns its description, with that code's needs."""
+        if not (name := event.description.get(PACK_KEY)):
+            return event.description
+        more = StoredPack(self._delivery.journal, name).link_into(model)
+        if more is None:
+            self._delivery.notices.warn(
+                f"The journal lacks the code that was to be packed with {event.path}, so it is "
+                "registered without, and may not load elsewhere. `log_model` packs the code again.",
+                "no pack",
+            )
+        return event.description | {
+            "requirements": event.description["requirements"] + (more or [])
+        }
+
+    def _has_its_weights(self, event: Register, staged: Staged) -> bool:
+        if was_rewritten := staged.was_rewritten(event.seal) and not staged.is_discarded():
+            self._delivery.notices.warn(
+                f"The files of {event.path} were overwritten in Tune's storage after they were "
+                "scored, so they are not registered.",
+                "rewritten",
+            )
+        return not was_rewritten
+
+    def _write_card_again(self, event: Register, version: Version) -> None:
+        client, kind = self._delivery.store.client, event.description["kind"]
+        try:
+            write_card(client, version, kind)
+        except Exception as error:
+            if classify(error) is not Fault.REJECTED:
+                raise
+            self._delivery.notices.warn(
+                f"{version.uri} has no description: {explain(error)}", "card"
+            )
+
+    def catch_up(self) -> None:
+        self._pages.catch_up()
+
+    def watch(self) -> None:
+        """Fill the stage again if someone deleted its holder. It runs often during training."""
+        if self._leading and time.monotonic() > self._watched_at + _WATCH_S:
+            self._watched_at = time.monotonic()
+            self._fill_the_stage()
+
+    def tidy(self) -> Holding | None:
+        """At the end, make up for what others did to the registry, and for what failed."""
+        if self._sweep.keep == 0 or not self._sweep.key:
+            return None
+        if why_no_model(self._delivery.store.client, self._name):
+            return None
+        self._fill_the_stage()
+        holder, displaced = next(iter(self._leading), None), None
+        if stage := self._stage():
+            holder = None
+            with self._minding_the_stage():
+                holder = stage.final_holder(self._name, lambda: _best(self._ours()))
+                displaced = stage.displaced_unmet(holder) if holder else None
+        self._pruner.prune_at_last(self._ours, self._sweep.keep)
+        with self._minding_the_stage():
+            self._pages.update_at_last(self._ours(), self._pruner.take_deleted(self._name))
+        if holder is None:
+            return None
+        return Holding(self._other_env, holder.name, holder.number, dict(holder.tags), displaced)
+
+    def _fill_the_stage(self) -> None:
+        stage, notices = self._sweep.stage, self._delivery.notices
+        with self._minding_the_stage():
+            if not stage or holder_of(self._delivery.store.client, self._name, stage):
+                return
+            ours, leading = self._ours(), [version.number for version in self._leading]
+            best = _best(ours)
+            if leading and not ours:
+                self._warn_that_none_is_left()
+            # If our best still exists and has lost the stage, someone took it away on purpose.
+            if best and not (best.number in leading and offer_tag(alias_for(stage)) in best.tags):
+                self._leading = [best]
+                offer_stage(self._delivery.store.client, stage, best)
+                notices.warn(
+                    f"No version of {best.name!r} held {stage}, as after a deletion, so the best "
+                    f"that this sweep has left takes it: version {best.number}."
+                )
+
+    @contextmanager
+    def _minding_the_stage(self) -> Iterator[None]:
+        stage, notices = self._sweep.stage, self._delivery.notices
+        try:
+            yield
+        except NotFoundError:  # The model is gone too, until the next checkpoint.
+            if self._leading:
+                self._warn_that_none_is_left()
+        except Exception as error:
+            if classify(error) is not Fault.REJECTED:
+                raise
+            notices.warn(f"{stage} of {self._name!r} cannot be set: {explain(error)}", "no stage")
+
+    def _warn_that_none_is_left(self) -> None:
+        self._delivery.notices.warn(
+            f"Every version that this sweep registered in {self._name!r} has been deleted. Only "
+            "later scores that enter its top k are registered. Each trial's best checkpoint is "
+            "still in Tune's storage, and `log_model` can register it."
+        )

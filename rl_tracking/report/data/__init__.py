@@ -1,0 +1,1 @@
+"""Trials, curves and versions, read from MLflow."""

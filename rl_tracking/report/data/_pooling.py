@@ -1,0 +1,103 @@
+"""Means over seeds, with intervals. Pure functions."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rl_tracking.report.data._trials import Floats, History
+from rl_tracking.utils.student import CONFIDENCE, student_margin
+
+LEVEL = round(1 - CONFIDENCE, 6)  # Of Welch's test
+
+
+class Band(NamedTuple):
+    """A curve over seeds. Its interval is NaN at steps where one seed alone has a value."""
+
+    steps: Floats
+    mean: Floats
+    low: Floats
+    high: Floats
+    seeds: Floats
+    each: Floats  # A row for each seed
+
+
+def over_seeds(table: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Mean, Student's interval and count of each column. A row is a seed, and NaN is no value."""
+    count = np.isfinite(table).sum(axis=0).astype(float)
+    margin = np.full_like(count, np.nan)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = np.nansum(table, axis=0) / count
+        if (count > 1).any():  # A sweep without seeds is spared the import of SciPy.
+            variance = np.nansum((table - mean) ** 2, axis=0) / (count - 1)
+            margin = student_margin(count) * np.sqrt(variance)
+    return mean, mean - margin, mean + margin, count
+
+
+def _slack(history: History) -> float:
+    """How far apart two steps may be and count as one. Seeds report a few steps apart."""
+    own = history.steps
+    spacing = (own[-1] - own[0]) / (len(own) - 1) if len(own) > 1 else own[0]
+    return float(min(0.25 * spacing, 0.05 * own[-1]))
+
+
+def reaches(history: History, step: float) -> bool:
+    # Over a long run, seeds drift apart by more than one report.
+    return bool(history.steps[-1] + max(_slack(history), 0.005 * step) >= step)
+
+
+def has_begun(history: History, step: float) -> bool:
+    return bool(history.steps[0] - _slack(history) <= step)
+
+
+def _at(history: History, steps: Floats) -> Floats:
+    """A history's values at these steps. They are NaN outside it: a trial may have stopped."""
+    own, slack = history.steps, _slack(history)
+    inside = (steps >= own[0] - slack) & (steps <= own[-1] + slack)
+    return np.where(inside, np.interp(steps, own, history.values), np.nan)
+
+
+def _mean_of_repeats(table: Floats) -> Floats:
+    with np.errstate(invalid="ignore"):
+        mean: Floats = np.nansum(table, axis=0) / np.isfinite(table).sum(axis=0)
+    return mean
+
+
+def pool(seeds: Sequence[Sequence[History]]) -> Band:
+    """The band over seeds, at the furthest trial's steps. Repeats of a seed count as one."""
+    histories = (history for repeats in seeds for history in repeats)
+    steps = max(histories, key=lambda history: (history.steps[-1], len(history.steps))).steps
+    rows = [_mean_of_repeats(np.array([_at(h, steps) for h in repeats])) for repeats in seeds]
+    return Band(steps, *over_seeds(np.array(rows)), np.array(rows))
+
+
+def final_value(history: History, step: float = math.inf) -> float:
+    """The mean of the last tenth of the values up to a step. The best value would reward noise."""
+    slack = _slack(history)
+    count = int(np.searchsorted(history.steps, step + slack, side="right"))
+    values = history.values[:count]
+    if count < len(history.steps) and (not count or history.steps[count - 1] < step - slack):
+        # A trial that reports seldom must not be judged by an older value than the others.
+        values = np.append(values, np.interp(step, *history))
+    return float(values[-math.ceil(len(values) / 10) :].mean())
+
+
+def are_equal(values: Sequence[float]) -> bool:
+    """Whether values differ by rounding at most."""
+    return math.isclose(min(values), max(values), rel_tol=1e-12)
+
+
+def welch(first: Sequence[float], second: Sequence[float]) -> float:
+    """The two-sided p-value of Welch's test for equal means. NaN if a side has one value."""
+    if min(len(first), len(second)) < 2:
+        return math.nan
+    means = float(np.mean(first)), float(np.mean(second))
+    if are_equal(first) and are_equal(second):
+        return float(are_equal(means))
+    from scipy.special import stdtr  # `scipy.stats` takes a second to import.
+
+    a, b = (float(np.var(side, ddof=1)) / len(side) for side in (first, second))
+    share = a / (a + b)
+    freedom = 1 / (share**2 / (len(first) - 1) + (1 - share) ** 2 / (len(second) - 1))
+    return float(2 * stdtr(freedom, -abs(means[0] - means[1]) / math.sqrt(a + b)))

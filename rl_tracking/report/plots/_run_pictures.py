@@ -1,0 +1,88 @@
+"""The pictures that runs carry in MLflow's UI. Training waits for them, so they read little."""
+
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from matplotlib.figure import Figure
+
+from rl_tracking.report.data._studies import studies_of
+from rl_tracking.report.data._trials import Trial, children_of, is_child, read_histories
+from rl_tracking.report.plots import _details as details
+from rl_tracking.report.plots import _pictures as pictures
+from rl_tracking.results import CHECKPOINT_SCORE, OUR_PREFIX
+from rl_tracking.scores import BEST_SCORE, Objective, is_better
+from rl_tracking.store import KIND_TAG, Feature, describe_run, leading_runs, supports, upload_files
+from rl_tracking.utils.drawing import rendered
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+_MOST_TRIALS = 40
+_CURVES = "learning_curves.png"
+
+
+def _log(client: "MlflowClient", run_id: str, drawn: dict[str, Figure | None]) -> None:
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+        for name, picture in drawn.items():
+            if picture is not None:
+                path = Path(folder, name)
+                path.parent.mkdir(exist_ok=True)
+                # A wider picture in a description pushes the run's sidebar off the screen.
+                path.write_bytes(rendered(picture, "png", 80 if name == _CURVES else 110))
+        upload_files(client, run_id, Path(folder))
+
+
+def log_actions(client: "MlflowClient", run_id: str) -> None:
+    if picture := details.actions(client, Trial.of(client.get_run(run_id))):
+        _log(client, run_id, {"actions/actions.png": picture})
+
+
+def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
+    return leading_runs(
+        client,
+        parent.info.experiment_id,
+        children_of(parent.info.run_id),
+        lambda run: is_child(run, parent.info.run_id),
+        [f"{OUR_PREFIX}{BEST_SCORE}", BEST_SCORE],
+        descending=is_better(1, 0, Objective.from_tags(parent.data.tags).mode),
+        count=_MOST_TRIALS + 1,
+    )
+
+
+def log_sweep(client: "MlflowClient", run_id: str) -> None:
+    """Draw the pictures of a sweep's parent, or of the one run of a plain loop."""
+    run = client.get_run(run_id)
+    runs = _best_children(client, run) if run.data.tags.get(KIND_TAG) == "sweep" else [run]
+    # Of a large sweep we see only the luckiest seeds, and a mean over those would flatter.
+    whole = len(runs) <= _MOST_TRIALS
+    trials = [Trial.of(child, run) for child in (runs if whole else runs[: pictures.MOST_CURVES])]
+    studies = studies_of(trials, read_histories(client, trials, CHECKPOINT_SCORE), pool_seeds=whole)
+    if not (studies and studies[0].ranked):
+        return
+    study = studies[0]
+    heading = [] if whole else ["Best trials"]
+    heading += [study.env] if len(studies) > 1 else []
+    drawn = {
+        _CURVES: pictures.score_curves(study, ", ".join(heading)),
+        "agents.png": details.agent_returns(client, study),
+        "reward_shaping.png": details.shaped_rewards(client, study),
+    }
+    if whole and (ancestry := details.ancestry(study)):
+        drawn["pbt_ancestry.png"] = ancestry[0]
+    elif whole and study.varied:
+        drawn["hyperparameters.png"] = pictures.score_against_params(study)
+    _log(client, run_id, drawn)
+    _show_in_description(client, run)
+
+
+def _show_in_description(client: "MlflowClient", run: Any) -> None:
+    image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
+    if supports(client, Feature.OWN_UI):
+        describe_run(client, run.info.run_id, {"picture": image})
+
+
+def illustrate(client: "MlflowClient", run_id: str, subject: str) -> None:
+    """Draw a run's pictures from what it holds, and log them on it."""
+    if supports(client, Feature.METRIC_HISTORY) and supports(client, Feature.FOLDERS):
+        {"actions": log_actions, "sweep": log_sweep}[subject](client, run_id)

@@ -1,0 +1,5 @@
+"""Internal: a sweep put together. Its runs, scores and best checkpoints become events."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,104 @@
+"""Which store and experiment a sweep goes to, worked out without importing MLflow."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from rl_tracking.delivery import Destination, with_password
+from rl_tracking.store import active_run, chosen_experiment, sqlite_file
+from rl_tracking.tracking._options import TrackingOptions
+from rl_tracking.utils.secrets import MASK
+
+
+def resolve_destination(
+    options: TrackingOptions, fallback_name: str, saved: Destination | None, *, is_live: bool = True
+) -> tuple[Destination, str | None, bool]:
+    """The destination, the user's run to nest under, and whether `fallback_name` is in use."""
+    # `mlflow.set_tracking_uri`, `set_registry_uri` and `set_workspace` set these variables too.
+    tracking_uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+    registry_uri = options.registry_uri or os.environ.get("MLFLOW_REGISTRY_URI")
+    active = active_run(options.tracking_uri)
+    name, experiment_id = options.experiment_name, None
+    if name is None and active:
+        experiment_id = active.info.experiment_id
+    elif name is None:
+        name, experiment_id = chosen_experiment(options.tracking_uri)
+    # `mlflow run` and the jobs of Azure ML name their run so. Only the sender can look it up.
+    outer_run = os.environ.get("MLFLOW_RUN_ID") if is_live and not active else None
+    destination = Destination(
+        tracking_uri=tracking_uri or None,
+        registry_uri=registry_uri or None,
+        folder=str(_lasting_folder(tracking_uri)),
+        experiment_name=None if experiment_id else name or fallback_name[:500],
+        experiment_id=experiment_id,
+        workspace=os.environ.get("MLFLOW_WORKSPACE", "").strip() or None,
+        outer_run=outer_run or None,
+        joins_outer_run=bool(outer_run) and options.experiment_name is None,
+    )
+    if saved and options.tracking_uri in (None, saved.tracking_uri):
+        # A restore goes on where it was, from any folder, also if that one has moved.
+        destination = replace(saved, folder=str(saved.working_folder))
+    is_default = not (experiment_id or name) and destination.experiment_name == fallback_name[:500]
+    return destination.without_secrets(), active.info.run_id if active else None, is_default
+
+
+def _lasting_folder(tracking_uri: str | None) -> Path:
+    """The working folder, where a local store keeps its files. Ray deletes a job's own."""
+    file = sqlite_file(tracking_uri or "")
+    if not _is_rays(Path.cwd()):
+        return Path.cwd()
+    if file and file.is_absolute():
+        return file.parent
+    lasting = Path.home() / ".rl_tracking" / "store"
+    links = [Path(name) for name in ("mlflow.db", "mlruns")]
+    if tracking_uri is None and all(link.is_symlink() or not link.exists() for link in links):
+        with suppress(OSError):
+            (lasting / "mlruns").mkdir(parents=True, exist_ok=True)
+            for link in links:  # The job's loaders look for the store in its working folder.
+                if not link.is_symlink():
+                    link.symlink_to(lasting / link)
+            return lasting
+    return Path.cwd()
+
+
+def _is_rays(folder: Path) -> bool:
+    return "runtime_resources" in folder.parts
+
+
+def destination_warnings(options: TrackingOptions, destination: Destination) -> Iterator[str]:
+    """What Tune's driver lacks to reach the store. It may not be where the callback was built."""
+    if options.offline:
+        return
+    if fix := destination.host.missing_plugin():
+        yield f"Everything is kept for `rl-tracking sync`, since {fix}"
+    if options.has_lost_its_secrets and (fix := _missing_variables(options)):
+        yield (
+            "The callback's token or password is never pickled, so it did not reach this process, "
+            f"as with Ray Client or a restore. Set {fix} where Tune's driver runs, for example in "
+            "runtime_env['env_vars']."
+        )
+    file = sqlite_file(destination.tracking_uri or "sqlite:///mlflow.db")
+    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and destination.tracking_uri is None
+    is_disposable = _is_rays(Path(destination.folder))
+    if is_job or (is_disposable and file and not file.is_absolute()):
+        yield (
+            f"This is a Ray job, and its runs go to a store in {destination.folder}, on the "
+            f"cluster{', which Ray deletes after the job' if is_disposable else ''}. Pass "
+            "tracking_uri=..., or set MLFLOW_TRACKING_URI in runtime_env['env_vars']."
+        )
+
+
+def _missing_variables(options: TrackingOptions) -> str | None:
+    uris = {
+        "MLFLOW_TRACKING_URI": options.tracking_uri,
+        "MLFLOW_REGISTRY_URI": options.registry_uri,
+    }
+    with_secret = {variable: uri for variable, uri in uris.items() if uri and MASK in uri}
+    has_login = any(os.environ.get(f"MLFLOW_TRACKING_{name}") for name in ("TOKEN", "PASSWORD"))
+    for variable, uri in with_secret.items():
+        is_whole = with_password(uri, variable) == os.environ.get(variable)
+        if not (is_whole or (has_login and uri.startswith("http"))):
+            return f"{variable} to the whole URI"
+    return None if with_secret or has_login else "MLFLOW_TRACKING_TOKEN"

@@ -1,0 +1,398 @@
+"""One sweep's tracker: results and checkpoints go in, and events come out."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import cast
+
+from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
+from rl_tracking.flavor import WITHHELD_KEYS
+from rl_tracking.packing.withholding import recognised
+from rl_tracking.registry import Version
+from rl_tracking.results import (
+    CHECKPOINT_SCORE,
+    GRID_SCORE,
+    OUR_PREFIX,
+    PAYLOAD,
+    Flattener,
+    PlainConfig,
+    Result,
+    fresh_metrics,
+    is_searched,
+    leaves,
+    safe_part,
+)
+from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
+from rl_tracking.store import KEY_TAG, KIND_TAG
+from rl_tracking.tracking._options import TrackingOptions
+from rl_tracking.tracking._sink import (
+    LONGEST_TAG,
+    SMALL_FILES,
+    CheckpointWriter,
+    EventSink,
+    UserTagsFirst,
+    upload_files,
+)
+from rl_tracking.tracking._state import KeptCheckpoint, SweepState
+from rl_tracking.tracking._trial import Counters, TrialInfo, TrialState
+from rl_tracking.tracking.checkpoints._objective import TuneObjective
+from rl_tracking.tracking.checkpoints._packing import SweepPacker
+from rl_tracking.tracking.checkpoints._pairing import Pairing
+from rl_tracking.tracking.checkpoints._rankings import Rankings
+from rl_tracking.tracking.checkpoints._scoring import Scorer
+from rl_tracking.tracking.checkpoints._top_k import ShortlistFor, TopK
+from rl_tracking.tracking.media import Inbox
+from rl_tracking.tracking.runs._media import MediaLog
+from rl_tracking.tracking.runs._naming import colour_of
+from rl_tracking.tracking.runs._provenance import Provenance
+from rl_tracking.tracking.runs._run import TrialRun
+from rl_tracking.tracking.runs._summary import (
+    SETTINGS,
+    SUMMARY,
+    best_tags,
+    best_trial_summary,
+    sweep_description,
+    sweep_settings,
+)
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.secrets import masked, remember
+from rl_tracking.utils.text import digest, storable
+
+_OUR_METRICS = (BEST_SCORE, CHECKPOINT_SCORE, GRID_SCORE)
+
+
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def recall_secrets(state: SweepState, info: TrialInfo) -> None:
+    """Recognise the secrets in a trial's config that its sweep knew before a restore."""
+    if state.fingerprints:
+        remember(recognised(json.dumps(info.plain(info.config).data), state.fingerprints))
+
+
+class Tracker:
+    """Decides what to record of a sweep. The Tune callback, plain loops and `import` drive it.
+
+    Every run gets the `record`. Until `start_sweep` is called there is no parent run, and the one
+    trial takes its place. `nesting` puts that outermost run under one of the user's. With
+    `shortlist_for`, a playoff is to come. With a `packer`, versions carry the user's code, and with
+    an `inbox`, runs get media.
+    """
+
+    def __init__(
+        self,
+        options: TrackingOptions,
+        first: TrialInfo,
+        state: SweepState,
+        sink: EventSink,
+        notices: Notices,
+        *,
+        record: Provenance,
+        nesting: Mapping[str, str],
+        resumed: bool,
+        tunes: TuneObjective,
+        is_live: bool = False,
+        shortlist_for: ShortlistFor | None = None,
+        packer: SweepPacker | None = None,
+        inbox: Inbox | None = None,
+    ) -> None:
+        self._options = options
+        self._state = state
+        self._secrets = record.secrets
+        user_tags = {tag: masked(text, record.secrets) for tag, text in options.tags}
+        # We find runs again by our own tags.
+        own = {tag: text for tag, text in user_tags.items() if not tag.startswith("rl_tracking_")}
+        self._sink = sink = cast(EventSink, UserTagsFirst(sink, own)) if own else sink
+        self._files = record.files
+        self._notices = notices
+        self._resumed, self._is_live = resumed, is_live
+        self._tags = record.tags | user_tags
+        self._nesting = dict(nesting)
+        self._has_parent = False
+        self._saw_result = False
+        self._runs: dict[str, TrialRun] = {}
+        self._flatten = Flattener(options.include, options.exclude, notices.warn)
+        self.media = inbox and MediaLog(inbox, state.trials, sink, self._flatten, notices)
+        state.evaluates = first.evaluates if state.evaluates is None else state.evaluates
+        self._scorer = Scorer(state, options, tunes, notices)
+        self._began = time.monotonic() - state.seconds
+        self._rankings = Rankings(
+            state, first, options, sink, notices, shortlist_for, packer, is_live
+        )
+
+    def elapsed(self) -> float:
+        """The seconds that the sweep has trained."""
+        return time.monotonic() - self._began
+
+    def scored_rankings(self) -> list[TopK]:
+        """The top k of each env that has a score."""
+        return [top for top in self._rankings if top.ranking.best is not None]
+
+    def start_sweep(self, name: str, first: TrialInfo, time_ms: int) -> None:
+        """Open the parent run, before any trial."""
+        self._has_parent = True
+        key, mode = self._state.key, self._state.mode
+        self._sink.append(Start(key, time_ms, name, None, self._resumed, mode))
+        tags = {KIND_TAG: "sweep", Tag.MODE: mode, "algorithm": storable(first.algorithm)}
+        if first.env:
+            tags[Tag.ENV] = storable(masked(first.env))
+        searched = [storable(name.lstrip("_")) for name in first.searched]
+        env = None if "env" in searched else first.env_id
+        tags[SETTINGS] = sweep_settings(tags["algorithm"], env, searched)
+        self._sink.append(Annotate(key, self._tags | self._nesting | tags | first.lineage_tags))
+        if self._files:
+            with self._notices.guard("saving the record of the code"):
+                upload_files(self._sink, key, self._files, self._secrets)
+            if sum(map(len, self._files.values())) > SMALL_FILES // 2:  # Too much for each trial
+                self._files = {}
+
+    def run_of(self, trial_id: str) -> TrialRun | None:
+        """The trial's run, while it is open."""
+        return self._runs.get(trial_id)
+
+    def open_trials(self) -> list[str]:
+        return list(self._runs)
+
+    def start_trial(self, info: TrialInfo, time_ms: int | None = None) -> None:
+        """Open the trial's run, or continue it after a pause or a retry."""
+        if self._resumed:
+            recall_secrets(self._state, info)
+        keys = (*self._options.secrets, *info.config.get(WITHHELD_KEYS, ()))
+        info = replace(info, secret_keys=keys, secrets=self._secrets)
+        top = self._rankings.of(info)
+        if run := self._runs.get(info.id):
+            run.restart(info)
+            if top is not run.pairing.top:  # PBT copied a trial of another env.
+                run.pairing.release()
+                run.pairing.top = top
+        else:
+            run = self._open_run(info, top, time_ms or now_ms())
+        self._notices.secrets |= run.secrets
+        self._state.fingerprints = sorted({*self._state.fingerprints, *run.fingerprints})
+        self._aim(run)
+        if self.media:
+            self.media.start(info.id)
+
+    def _open_run(self, info: TrialInfo, top: TopK, time_ms: int) -> TrialRun:
+        options, trials = self._options, self._state.trials
+        resumed = self._resumed or info.id in trials
+        state = trials.get(info.id) or TrialState(self._new_run_key(info), "")
+        pairing = Pairing(
+            *(state, top, self._sink, self._notices),
+            is_live=self._is_live,
+            saves_on_request=self._is_live and info.is_rllib,
+        )
+        run = self._runs[info.id] = TrialRun(info, state, self._sink, pairing)
+        trials[info.id] = state
+        run.take_names()
+        parent = self._state.key if self._has_parent else None
+        self._sink.append(Start(state.run, time_ms, state.title, parent, resumed, self._state.mode))
+        tags = self._tags | {KIND_TAG: "trial"} | ({} if parent else self._nesting)
+        tags.setdefault("mlflow.runColor", colour_of(self._state.key, len(trials)))
+        run.announce(tags, self._files, with_params=not options.log_params_on_trial_end)
+        return run
+
+    def _new_run_key(self, info: TrialInfo) -> str:
+        if not self._has_parent:
+            return self._state.key
+        # After a kill, Tune may give the id of a trial that it had not saved to other settings.
+        config = PlainConfig(info.config).data
+        searched = {
+            path: value for path, value in leaves(config) if is_searched(path, info.searched)
+        }
+        return digest(f"{self._state.key} {info.id} {sorted(searched.items(), key=str)}", 24)
+
+    def _aim(self, run: TrialRun) -> None:
+        """Apply the sweep's objective, as far as it is known, to a trial."""
+        state, info = self._state, run.info
+        run.aim(state.mode, self._scorer.task_of(info))
+        is_evaluated = self._scorer.is_from_evaluation
+        run.pairing.parallel_interval = info.parallel_interval if is_evaluated else 0
+        if not state.is_settled:
+            return
+        if state.metric is None and state.evaluates and not info.evaluates:
+            self._notices.warn(
+                "This sweep is ranked by evaluation return, so its trials without an "
+                "evaluation_interval get no score. Pass metric=... to rank them all.",
+                "not evaluated",
+            )
+        else:
+            self._rankings.check_task(run.pairing.top, run.task)
+
+    def _settle_objective(self, first_run: TrialRun, first_result: Result) -> None:
+        mode = self._state.mode
+        self._scorer.settle(first_run.info, first_result)
+        if self._has_parent and self._state.mode != mode:
+            self._sink.append(Annotate(self._state.key, {Tag.MODE: self._state.mode}))
+        for run in self._runs.values():
+            self._aim(run)
+
+    def note_registered(self, versions: Iterable[Version]) -> None:
+        """Count in what an earlier import registered, so that it is not offered the stage again."""
+        by_key = {top.key: top for top in self._rankings}
+        for version in versions:
+            kept = KeptCheckpoint.of(version.tagged_score, version.tags.get(KEY_TAG, ""), None)
+            by_key[version.tags[Tag.RANKING]].ranking.kept.append(kept)
+
+    def filter_runs(self, wrap: Callable[[EventSink], EventSink]) -> None:
+        """Send the events of the trials that start from now on through another sink."""
+        self._sink = wrap(self._sink)
+
+    def note_copy(self, trial_id: str, donor_id: str, counters: Counters) -> None:
+        """Note that PBT gave a trial the weights that another had at `counters`."""
+        if donor_id != trial_id and (donor := self._state.trials.get(donor_id)):
+            self._runs[trial_id].copied(donor, donor_id, counters)
+
+    def log_result(
+        self,
+        trial_id: str,
+        result: Result,
+        *,
+        time_ms: int | None = None,
+        is_fresh: bool | None = None,
+        with_advice: bool = True,
+    ) -> bool:
+        """Log a result, and say whether a checkpoint of its weights is wanted.
+
+        `is_fresh` says whether its evaluation is this iteration's, if the result cannot tell.
+        Without `with_advice`, the warnings that it carries from the trial are not shown.
+        """
+        run, time_ms = self._runs[trial_id], time_ms or now_ms()
+        run.pairing.forget_result()
+        self._sink.retry_postponed()
+        self._saw_result, self._state.seconds = True, self.elapsed()
+        score, metrics = None, {}
+        with self._notices.guard("reading a score"):
+            if not self._state.is_settled:
+                self._settle_objective(run, result)
+            score = self._scorer.read(result, run, is_fresh)
+        with self._notices.guard("reading metrics"):
+            metrics = fresh_metrics(result, self._flatten, is_fresh)
+        steps_before = self._state.steps
+        self._log(run, result, metrics, score, time_ms)
+        if self._scorer.is_of_earlier_weights(result, run.info, self._state.steps - steps_before):
+            run.pairing.is_scored_by_training = run.pairing.top.has_gaps = True
+        else:
+            run.pairing.is_scored_by_training = False
+        shown = self._flatten.take_media()
+        if self.media and not run.is_repeating:
+            self.media.on_result(trial_id, run.state.step, shown)
+        checkpoint = run.checkpoint_ref(result)
+        if score and run.pairing.top.note_score(score):
+            self._announce_best(run, score, checkpoint.iteration - run.pairing.lag, time_ms)
+        wanted = run.pairing.on_result(checkpoint, score, result)
+        if payload := result.get(PAYLOAD):
+            with self._notices.guard("saving action histograms"):
+                for notice in payload.get("notices", ()) if with_advice else ():
+                    self._notices.warn(run.text(notice))
+                if histograms := payload.get("action_histograms"):
+                    run.add_histograms(histograms)
+        return wanted
+
+    def _log(
+        self,
+        run: TrialRun,
+        result: Result,
+        metrics: dict[str, float],
+        score: Score | None,
+        time_ms: int,
+    ) -> None:
+        """Log a result's metrics and its score. A name that the user's metrics have is theirs."""
+        state, taken = self._state, self._state.taken_names
+        taken += [name for name in _OUR_METRICS if name in metrics and name not in taken]
+        if score:
+            if is_better(score.value, run.state.best, state.mode):
+                run.state.best = score.value
+            best = score.value if run.state.best is None else run.state.best
+            scores = {BEST_SCORE: best, CHECKPOINT_SCORE: score.value}
+            # MLflow's comparison plots a run's first metric.
+            metrics = {OUR_PREFIX * (k in taken) + k: v for k, v in scores.items()} | metrics
+        state.steps += run.log(result, metrics, time_ms)
+        if score and GRID_SCORE not in taken and not self._flatten.excludes(GRID_SCORE):
+            run.log_on_grid(score.value, state.spacings, time_ms)
+
+    def _announce_best(self, run: TrialRun, score: Score, iteration: int, time_ms: int) -> None:
+        """Describe an env's new best on the parent, whose own best score is the first env's."""
+        top, state = run.pairing.top, self._state
+        title, searched = run.state.title, run.searched_values()
+        top.ranking.summary = best_trial_summary(score, title, iteration, searched)
+        tags = best_tags(score, run.info.id, run.state.name, sweep_description(state.rankings))
+        if top.other_env:
+            shared = {tag: tags[tag] for tag in (Tag.METRIC, SUMMARY)}
+            self._sink.append(Annotate(state.key, shared))
+        elif self._has_parent:
+            self._sink.append(Best(state.key, time_ms, state.steps, score.value, tags))
+        else:
+            self._sink.append(Annotate(state.key, tags))
+
+    def add_checkpoint(
+        self,
+        trial_id: str,
+        write: CheckpointWriter,
+        iteration: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Offer a checkpoint of `iteration`, by default the last. It is written only if wanted.
+
+        One with a `name` is in Tune's storage, and `write` may be called for it later.
+        """
+        unranked = self._scorer.has_nothing_to_rank_by and self._options.keep_top_k != 0
+        if unranked:
+            self._notices.warn(
+                "The results have no episode return, so checkpoints are registered without a "
+                "score and nothing is staged. Pass metric=... to rank them.",
+                "no score",
+            )
+        if run := self._runs.get(trial_id):
+            run.pairing.on_checkpoint(write, iteration, name, even_unscored=unranked)
+
+    def add_last_weights(self, trial_id: str, write: CheckpointWriter, iteration: int) -> None:
+        """Offer the playoff the weights that a trial ends with, if they had no checkpoint."""
+        self._runs[trial_id].pairing.save_last_weights(write, iteration)
+
+    def best_checkpoint(self, trial_id: str) -> str | None:
+        """The name of the trial's best checkpoint in Tune's storage."""
+        state = self._state.trials.get(trial_id)
+        return state.best_checkpoint if state else None
+
+    def add_videos(self, trial_id: str, videos: list[tuple[str, bytes]]) -> None:
+        for name, content in videos:
+            self._runs[trial_id].add_files({safe_part(f"videos/{name}"): content})
+
+    def end_trial(self, trial_id: str, status: str, time_ms: int | None = None) -> None:
+        if run := self._runs.pop(trial_id, None):
+            if self.media:
+                with self._notices.guard("saving a trial's artifacts"):
+                    self.media.end(trial_id)
+            if self._options.log_params_on_trial_end:
+                run.log_params()
+            run.end(status, time_ms or now_ms(), is_in_sweep=self._has_parent)
+            run.pairing.top.forget(run.state.run)
+
+    def end_sweep(self, status: str, error: str | None, time_ms: int | None) -> None:
+        """End the parent run. Trials that are still open were killed."""
+        for trial_id in self.open_trials():
+            with self._notices.guard("ending a run"):
+                self.end_trial(trial_id, "KILLED", time_ms)
+        if self.media:
+            with self._notices.guard("saving the last artifacts"):
+                self.media.collect(is_last=True)
+        key = self._state.key
+        if self._has_parent:
+            if error:
+                tags = {"error": masked(storable(error), self._notices.secrets)[-LONGEST_TAG:]}
+                self._sink.append(Annotate(key, tags))
+            self._sink.append(End(key, time_ms or now_ms(), status))
+        if self.scored_rankings():
+            self._sink.append(Illustrate(key, "sweep"))
+
+    def explain_the_registry(self, quiet: bool) -> None:
+        """At the end, say why the registry lacks what the user may expect of it."""
+        if self._options.keep_top_k != 0 and self._saw_result:
+            if self.scored_rankings():
+                self._rankings.explain_gaps(quiet)
+                self._scorer.explain_constant_scores()
+            else:
+                self._scorer.explain_no_score()

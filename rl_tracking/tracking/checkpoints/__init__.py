@@ -1,0 +1,1 @@
+"""Which checkpoints become versions, and with which score."""

@@ -1,0 +1,217 @@
+"""The driver's end: whose each parcel is, a thread that looks for them, and one that encodes."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from rl_tracking.tracking.media import _mailbox as mailbox
+from rl_tracking.tracking.media._encoding import Encoded, encode
+from rl_tracking.tracking.media._items import Item, Kind
+from rl_tracking.tracking.media._load import LoadSampler
+from rl_tracking.tracking.media._logging import open_loops
+from rl_tracking.tracking.media._mailbox import Parcel
+from rl_tracking.utils.notices import Notices
+
+# The step that a trial had at a time; None if its result is still to come and may be waited for.
+StepAt = Callable[[str, float, bool], int | None]
+
+_LOOK_S = 0.5
+_MOST_HELD = 100
+_RESULT_WAIT_S = 3  # How long an image waits for the result whose step it would get
+_UNCLAIMED_S = 10  # How long another trial has to take over an actor, and what it has posted
+_LAST_WAIT_S = 300
+
+
+class Inbox:
+    """Takes a sweep's items, from this process and from the mailbox.
+
+    Only `put` may be called beside another method.
+    """
+
+    def __init__(self, notices: Notices) -> None:
+        self.finish: Callable[[Encoded], object] = lambda _: None  # Runs on the encoder's thread
+        self._notices = notices
+        self._owners: dict[str, str] = {}  # Trials, by their placement group or an actor
+        self._former_owners: dict[str, str] = {}
+        self._unclaimed: deque[Parcel] = deque()
+        self._arrived: deque[tuple[str, Parcel]] = deque()
+        self._held: list[tuple[str, Parcel]] = []  # Until their step is known
+        self._jobs: deque[tuple[str, Parcel | None, Future[Encoded]]] = deque()
+        self._encoder = ThreadPoolExecutor(1, "rl_tracking_media")
+        self._videos: Counter[tuple[str, str, int]] = Counter()  # By trial, name and step
+        self._cleanups: list[Callable[[], object]] = []
+        self._closed = threading.Event()
+        self._looking = threading.Lock()  # Guards the rest.
+        self._listener: mailbox.Listener | None = None
+        self._own_trials: set[str] = set()
+        self._listed: set[str] = set()
+        self._listed_at = time.time()
+
+    def listen(self, *, to_trials: bool = False) -> None:
+        """Let claimed processes post, and Tune's trials, if this one is connected to Ray."""
+        if mailbox.is_connected():
+            self._own_trials = {mailbox.own_trials()} if to_trials else set()
+            self._listener = mailbox.Listener()
+            threading.Thread(
+                target=self._keep_looking, name="rl_tracking_mail", daemon=True
+            ).start()
+            self._look()
+
+    def _keep_looking(self) -> None:
+        with suppress(Exception):  # It is not this sweep's trouble.
+            mailbox.clear_ended_jobs()
+        while not self._closed.wait(_LOOK_S):
+            with self._notices.guard("looking for artifacts"):
+                self._look()
+
+    def _look(self) -> None:
+        with self._looking:
+            if not (self._listener and mailbox.is_connected()):
+                return
+            self._listener.listen_to(self._own_trials | set(self._owners))
+            since, self._listed_at = self._listed_at, time.time()
+            parcels, now = mailbox.look()[1], time.time()
+            known, self._listed = self._listed, {parcel.key for parcel in parcels}
+            for parcel in (each for each in parcels if each.key not in known):
+                # It came since the last look, whatever the clock of its node says.
+                is_on_time = since <= parcel.time <= now
+                self._unclaimed.append(parcel if is_on_time else replace(parcel, time=since))
+
+    def serve_this_process(self, trial_id: str, *, samples_load: bool) -> None:
+        """Take what this process logs, and its load, as a plain loop's."""
+        open_loops.append(put := partial(self.put, trial_id))
+        self._cleanups.append(partial(open_loops.remove, put))
+        if samples_load:
+            sampler = LoadSampler(put)
+            self._cleanups += [sampler.stop, sampler.sample]
+
+    def claim(self, trial_id: str, addresses: Iterable[str]) -> None:
+        self._owners |= dict.fromkeys(filter(None, addresses), trial_id)
+
+    def release(self, trial_id: str) -> None:
+        """Take what a trial has posted, as it leaves its actor, which may go on to another."""
+        addresses = [each for each, owner in self._owners.items() if owner == trial_id]
+        if addresses:
+            self.fetch(afresh=True)
+        for address in addresses:
+            self._former_owners[address] = self._owners.pop(address)
+
+    def put(self, trial_id: str, item: Item) -> None:
+        mailbox.require_room(self._pending_parcels(), item)
+        self._arrived.append((trial_id, Parcel.of(item)))
+
+    def _pending_parcels(self) -> list[Parcel]:
+        entries: tuple[Any, ...] = (*self._arrived.copy(), *self._held, *self._jobs.copy())
+        return [entry[1] for entry in entries if entry[1]]
+
+    def encode_now(self, trial_id: str, item: Item, step: int) -> None:
+        mailbox.require_room(self._pending_parcels(), item)
+        self._start(trial_id, Parcel.of(item), step)
+
+    def run(self, trial_id: str, job: Callable[[], Encoded], parcel: Parcel | None = None) -> None:
+        """Have the thread do a job, whose outcome `take` then gives."""
+
+        def guarded() -> Encoded:
+            with self._notices.guard("saving an artifact"):
+                encoded = job()
+                self.finish(encoded)
+                return encoded
+            return Encoded()
+
+        try:
+            future = self._encoder.submit(guarded)
+        except RuntimeError:  # Python is exiting, and starts no thread.
+            future = Future()
+            future.set_result(guarded())
+        self._jobs.append((trial_id, parcel, future))
+
+    def _start(self, trial_id: str, parcel: Parcel, step: int) -> None:
+        self.run(trial_id, partial(self._encode, trial_id, parcel, step), parcel)
+
+    def _encode(self, trial_id: str, parcel: Parcel, step: int) -> Encoded:
+        if (item := parcel.take()) is None:
+            return Encoded()
+        if item.kind is not Kind.VIDEO:
+            return encode(item, step)
+        self._videos[trial_id, item.name, step] += 1
+        return encode(item, step, self._videos[trial_id, item.name, step])
+
+    def fetch(self, *, afresh: bool = False, is_last: bool = False) -> None:
+        """Give the parcels that were found to their trials. Only `afresh` waits for Ray."""
+        if afresh:
+            with self._notices.guard("looking for artifacts"):
+                self._look()
+        found = [self._unclaimed.popleft() for _ in range(len(self._unclaimed))]
+        left = []
+        for parcel in found:
+            former = self._former_owners.get(parcel.group or parcel.actor)
+            if owner := self._owners.get(parcel.actor) or self._owners.get(parcel.group):
+                self._arrived.append((owner, parcel))
+            elif parcel.kind is Kind.NOTICE:
+                self._arrived.append(("", parcel))
+            elif former and parcel.kind is Kind.LOAD:
+                self.run(former, partial(_drop, parcel))
+            elif former and (is_last or time.time() - parcel.time > _UNCLAIMED_S):
+                self._arrived.append((former, parcel))
+            elif parcel.key in self._listed:  # Else another listener has taken it.
+                left.append(parcel)
+        self._unclaimed.extendleft(reversed(left))
+
+    def sort(self, step_at: StepAt) -> None:
+        """Start on each parcel whose step is known, or that has waited for it long enough."""
+        waiting = self._held + [self._arrived.popleft() for _ in range(len(self._arrived))]
+        size = sum(parcel.size for _, parcel in waiting)
+        has_room = len(waiting) <= _MOST_HELD and size < mailbox.LARGEST_BACKLOG / 2
+        held = []
+        for owner, parcel in waiting:
+            can_wait = has_room and time.time() - parcel.time < _RESULT_WAIT_S
+            step = step_at(owner, parcel.time, can_wait) if parcel.kind.has_step else 0
+            if step is None:
+                held.append((owner, parcel))
+            else:
+                self._start(owner, parcel, step)
+        self._held = held
+
+    def take(self) -> Iterator[tuple[str, Encoded]]:
+        """What is encoded by now, with its trial."""
+        while self._jobs and self._jobs[0][2].done():
+            owner, _, future = self._jobs.popleft()
+            yield owner, future.result()
+
+    def stop_serving(self) -> None:
+        while self._cleanups:
+            self._cleanups.pop()()
+
+    def close(self) -> None:
+        """Wait for the thread. The last listener of a job empties the mailbox."""
+        self.stop_serving()
+        self._closed.set()
+        if wait([future for _, _, future in self._jobs], _LAST_WAIT_S).not_done:
+            self._notices.warn("Some artifacts were not encoded within five minutes, and are lost.")
+        self._encoder.shutdown(wait=False)
+        with suppress(Exception), self._looking:  # Ray may be shutting down.
+            listener, self._listener = self._listener, None
+            if listener and mailbox.is_connected():
+                listener.listen_to(set())
+                self._empty_the_mailbox()
+
+    def _empty_the_mailbox(self) -> None:
+        is_heard, left = mailbox.look()
+        for parcel in () if is_heard else left:
+            if mailbox.discard(parcel.key) and parcel.kind not in (Kind.LOAD, Kind.NOTICE):
+                self._notices.warn(
+                    "Some artifacts are lost, since they came from a process that is no part of a "
+                    "trial, or from a trial that failed as it started. Call log_artifact in the "
+                    "trial, or in one of its runners."
+                )
+
+
+def _drop(parcel: Parcel) -> Encoded:
+    mailbox.discard(parcel.key)
+    return Encoded()

@@ -1,0 +1,1 @@
+"""A trial's run: its name, params, metrics and files."""

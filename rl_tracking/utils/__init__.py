@@ -1,0 +1,1 @@
+"""Internal: small utilities that know nothing of RL or MLflow."""
