@@ -12,6 +12,9 @@ from hypothesis import settings
 from sqlalchemy import Engine, event
 
 from scripts.loopback import confine
+from tests.support.local import without_a_cluster
+
+pytest_plugins = ["tests.support.once", "tests.support.tiers"]
 
 confine()
 # Ray's workers and the tests' subprocesses import envs and trainables from `tests.support`.
@@ -50,6 +53,13 @@ def ray_session():
 
 
 @pytest.fixture
+def no_cluster():
+    """In place of `ray_session`, for a test whose algorithms have no remote runners."""
+    with without_a_cluster():
+        yield
+
+
+@pytest.fixture
 def local_worker(monkeypatch):
     """The real worker in this process. Starting one on Ray takes far longer than its episodes."""
     from ray import cloudpickle
@@ -78,15 +88,18 @@ def local_worker(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def _empty_database(tmp_path_factory):
+def _empty_database(built_once):
     """MLflow's migrations take seconds, so they run once and each test gets a copy."""
-    from mlflow import MlflowClient
 
-    path = tmp_path_factory.mktemp("mlflow") / "empty.db"
-    client = MlflowClient(f"sqlite:///{path}", f"sqlite:///{path}")
-    client.search_experiments()
-    client.search_registered_models()
-    return path
+    def migrate(folder):
+        from mlflow import MlflowClient
+
+        uri = f"sqlite:///{folder / 'empty.db'}"
+        client = MlflowClient(uri, uri)
+        client.search_experiments()
+        client.search_registered_models()
+
+    return built_once("empty-database", migrate) / "empty.db"
 
 
 @pytest.fixture(scope="session")

@@ -47,6 +47,7 @@ def tiny_ppo():
     )
 
 
+@pytest.mark.main_job
 @pytest.mark.oldest
 def test_one_line_then_the_best_policy_by_stage(ray_session, caplog):
     config = tiny_ppo().training(lr=tune.grid_search([0.01]))

@@ -1,0 +1,84 @@
+"""A pytest plugin that sorts tests into tiers by what they start.
+
+A test that starts Ray, a server or a new Python process is slow. One whose fixtures show that gets
+the marker here. Any other needs it written, and fails without it.
+"""
+
+import multiprocessing.process
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SLOW_FIXTURES = {"ray_session", "server"}
+MAY_START_PROCESSES = {"slow", "services", "main_job"}
+PYTHON_OR_RAY = re.compile(r"python[\d.]*|pip|mlflow|ray|rl-tracking|gcs_server|raylet")
+
+_started = []
+_misplaced = {}
+
+
+def pytest_addoption(parser):
+    parser.addini("enforce_tiers", "fail a quick test that starts a process", type="bool")
+
+
+def pytest_configure(config):
+    # An audit hook would see the same, but Python calls it for each `id()` and `open()` too.
+    popen, start = subprocess.Popen.__init__, multiprocessing.process.BaseProcess.start
+
+    def noting_popen(self, args, *more, **options):
+        program = args if isinstance(args, str | bytes | os.PathLike) else args[0]
+        name = Path(os.fsdecode(program).split()[0]).name
+        if PYTHON_OR_RAY.fullmatch(name):
+            _started.append(name)
+        popen(self, args, *more, **options)
+
+    def noting_start(self):
+        _started.append("python")
+        start(self)
+
+    patch = pytest.MonkeyPatch()
+    patch.setattr(subprocess.Popen, "__init__", noting_popen)
+    patch.setattr(multiprocessing.process.BaseProcess, "start", noting_start)
+    config.add_cleanup(patch.undo)
+
+
+def _is_quick(item):
+    return not any(marker.name in MAY_START_PROCESSES for marker in item.iter_markers())
+
+
+def pytest_itemcollected(item):
+    if _is_quick(item) and SLOW_FIXTURES & set(item.fixturenames):
+        item.add_marker("slow")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """The verdict comes afterwards, since tracking would swallow an error raised at the start."""
+    report = yield
+    started = ", ".join(sorted(set(_started)))
+    _started.clear()
+    if started and report.passed and _is_quick(item):
+        if item.config.getini("enforce_tiers"):
+            report.outcome = "failed"
+            report.longrepr = (
+                f"This test starts Ray or a new Python process ({started}), so it is not quick. "
+                "Mark it with @pytest.mark.slow, or have it start none."
+            )
+        else:
+            report.started = started
+    return report
+
+
+def pytest_runtest_logreport(report):
+    if hasattr(report, "started"):
+        _misplaced[report.nodeid] = report.started
+
+
+def pytest_terminal_summary(terminalreporter):
+    if _misplaced:
+        terminalreporter.section("these tests start a process, and lack @pytest.mark.slow")
+        for test, started in _misplaced.items():
+            terminalreporter.line(f"{test} ({started})")
