@@ -1,10 +1,8 @@
 import gc
-import math
 import os
 import shutil
 import sqlite3
 import uuid
-from itertools import chain
 from pathlib import Path
 
 import pytest
@@ -14,7 +12,7 @@ from sqlalchemy import Engine, event
 from scripts.loopback import confine
 from tests.support.local import without_a_cluster
 
-pytest_plugins = ["tests.support.once", "tests.support.tiers"]
+pytest_plugins = ["tests.support.once", "tests.support.tiers", "tests.support.workers"]
 
 confine()
 # Ray's workers and the tests' subprocesses import envs and trainables from `tests.support`.
@@ -57,34 +55,6 @@ def no_cluster():
     """In place of `ray_session`, for a test whose algorithms have no remote runners."""
     with without_a_cluster():
         yield
-
-
-@pytest.fixture
-def local_worker(monkeypatch):
-    """The real worker in this process. Starting one on Ray takes far longer than its episodes."""
-    from ray import cloudpickle
-
-    from rl_tracking.evaluation.workers._worker import Worker
-
-    worker = Worker()
-    worker.ready()
-    gc.unfreeze()
-
-    def run(pool, lanes, workers, deadline=math.inf):
-        for job in chain(*lanes.values()):
-            batches = cloudpickle.loads(cloudpickle.dumps(job.batches))
-            job.settle(worker.play(batches, deadline - pool.stopwatch.now()))
-
-    for pool in ("_pool.Pool", "_child.ChildPool"):
-        place = f"rl_tracking.evaluation.workers.{pool}"
-        monkeypatch.setattr(f"{place}.run", run)
-        for method in ("close_envs", "renew", "close"):
-            monkeypatch.setattr(f"{place}.{method}", lambda pool: worker.close_envs())
-        for method in ("require", "wait_for_a_worker"):
-            monkeypatch.setattr(f"{place}.{method}", lambda *_: None)
-        monkeypatch.setattr(f"{place}.room", lambda pool: 0)
-    yield
-    worker.close_envs()
 
 
 @pytest.fixture(scope="session")

@@ -26,6 +26,7 @@ from ._ray_internals import bundled_nvml as bundled_nvml
 from ._ray_internals import call_in_trial as call_in_trial
 from ._ray_internals import ended_jobs as ended_jobs
 from ._ray_internals import flattening_of as flattening_of
+from ._ray_internals import follow_trainable as follow_trainable
 from ._ray_internals import free_resources_by_node as free_resources_by_node
 from ._ray_internals import freeze_filter as freeze_filter
 from ._ray_internals import has_lost_its_learners as has_lost_its_learners

@@ -21,6 +21,27 @@ def call_in_trial(trial: Any, function: Callable[[Any], Any]) -> "Future[Any]":
     return future
 
 
+def follow_trainable(trainable: Any, function: Callable[[], None]) -> None:
+    """Call a function whenever a trainable makes a result, and as it stops.
+
+    It goes on a helper that the trainable asks at those times, and so ends with the trainable. A
+    checkpoint may pickle the trainable's own attributes or its class. A later call replaces it.
+    """
+    monitor = getattr(trainable, "_monitor", None)
+
+    def followed(method: Callable[[Any], Any]) -> Callable[[], Any]:
+        def call() -> Any:
+            function()
+            return method(monitor)
+
+        return call
+
+    for name in ("get_data", "is_alive"):
+        if method := getattr(type(monitor), name, None):
+            setattr(monitor, name, followed(method))
+
+
+# TEMPORARY: use follow_trainable
 def after_results_and_stop(function: Callable[[], None]) -> None:
     """Call a function whenever a trainable of this process makes a result, and as it stops.
 
