@@ -23,7 +23,7 @@ from rl_tracking.registry._versions import (
     numbered,
     read_versions,
 )
-from rl_tracking.store import connect, error_code, find_logged_model, logged_paths
+from rl_tracking.store import connect, error_code
 from rl_tracking.utils.secrets import masked
 
 if TYPE_CHECKING:
@@ -98,20 +98,15 @@ def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
         if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
             raise
         raise NotFoundError(f"There is no run {run_id!r} in this MLflow store.") from None
-    if ".." not in path.split("/"):
-        is_on_run = client.list_artifacts(run_id, path)
-        if is_on_run and (found := download_folder(client, f"{run.artifact_uri}/{path}", folder)):
+    if ".." not in path.split("/") and client.list_artifacts(run_id, path):
+        found = download_folder(client, f"{run.artifact_uri}/{path}", folder)
+        if found:
             return found
-        # A checkpoint that is a logged model keeps its address in the run.
-        parts = path.split("/")
-        model = find_logged_model(client, run.experiment_id, run.run_id, "/".join(parts[:2]))
-        location = model and "/".join([model.artifact_location, *parts[2:]])
-        if location and (found := download_folder(client, location, folder)):
-            return found
-    known = [item.path for item in client.list_artifacts(run_id, "checkpoints")]
-    known += logged_paths(client, run.experiment_id, run.run_id)
+    on_the_run = [item.path for item in client.list_artifacts(run_id, "checkpoints")]
+    others = f" It has {', '.join(on_the_run)}." if on_the_run else ""
     raise NotFoundError(
-        f"Run {run_id} has no folder {path!r}. Its checkpoints: {', '.join(known) or 'none'}."
+        f"Run {run_id} has no folder {path!r}.{others} Load a registered checkpoint by its "
+        "version, as models:/NAME/3: `rl-tracking list` shows them."
     )
 
 

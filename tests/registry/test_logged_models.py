@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from rl_tracking import NotFoundError, load_checkpoint, promote
+from rl_tracking import ArgumentError, NotFoundError, load_checkpoint, log_model, promote
 from rl_tracking.registry._folded_tags import folded, unfolded
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.store import connect, logged_model_id
@@ -54,9 +54,8 @@ def test_they_are_ranked_pruned_and_outlive_their_run(store, client, monkeypatch
 
     (run,) = runs(client)
     address = f"runs:/{run.info.run_id}/checkpoints/{best.name}"
-    assert weights(address, store)["score"] == weights(f"{address}/checkpoint", store)["score"] == 3
-    with pytest.raises(NotFoundError, match=f"Its checkpoints: checkpoints/{second.name}, check"):
-        load_checkpoint(f"{address}0", tracking_uri=store)
+    with pytest.raises(NotFoundError, match="by its version, as models:/NAME/3"):
+        load_checkpoint(address, tracking_uri=store)
 
     promote("toy", "Production", tracking_uri=store)
     client.delete_run(run.info.run_id)
@@ -76,7 +75,25 @@ def test_a_server_without_them_keeps_the_files_on_the_run(proxy, remote, name, c
     assert [version.score for version in versions] == [2, 3]
     assert len(remote.list_artifacts(versions[0].run_id, "checkpoints")) == 2
     assert weights(f"models:/{name}/Staging", proxy.url)["score"] == 3
+    path = remote.list_artifacts(versions[1].run_id, "checkpoints")[1].path
+    assert weights(f"runs:/{versions[1].run_id}/{path}", proxy.url)["score"] == 3
     assert not models(remote, name) and not warnings(caplog)
+
+
+def test_log_model_stores_its_files_once_and_under_a_name_that_is_free(store, client):
+    Path("checkpoint").mkdir()
+    Path("checkpoint/weights.json").write_text('{"score": 4}')
+    logged = log_model("checkpoint", registered_model_name="mine", tracking_uri=store)
+    assert logged.model_uri == "models:/mine/1"
+    assert len(list(Path("mlruns").rglob("weights.json"))) == 1
+
+    same_run = {"run_id": logged.run_id, "tracking_uri": store}
+    plain = log_model("checkpoint", "plain", **same_run)
+    assert plain.model_uri == f"runs:/{logged.run_id}/plain"
+    assert weights(logged.model_uri, store) == weights(plain.model_uri, store) == {"score": 4}
+    for taken in ("model", "plain"):
+        with pytest.raises(ArgumentError, match="Pass another name"):
+            log_model("checkpoint", taken, registered_model_name="mine", **same_run)
 
 
 @pytest.mark.oldest
