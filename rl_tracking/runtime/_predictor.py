@@ -52,7 +52,13 @@ class Predictor:
         self._float_actions = [index for index, array in actions if array.dtype.kind == "f"]
 
     def predict(
-        self, obs: Any, state: Any, episode_start: Any, explore: bool, reward: Any, info: Any
+        self,
+        obs: Any,
+        state: Any,
+        episode_start: Any = None,
+        explore: bool = False,
+        reward: Any = None,
+        info: Any = None,
     ) -> tuple[Any, Any]:
         inputs, is_batch = self._observation.read(obs)
         count = len(inputs[0])
