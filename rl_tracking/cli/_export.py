@@ -42,7 +42,7 @@ def command(
             "--no-env makes no env, so leave out --play, --env and --env-config."
         )
 
-    from rl_tracking.export import export_policy
+    from rl_tracking import export_policy
 
     import_from_working_folder()
     given = {name: value for name, value in options.items() if value is not None}

@@ -14,12 +14,17 @@ from pydantic import Field, StrictBool, StrictStr
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError, CheckpointError, RLTrackingError
-from rl_tracking.evaluation._watching import play_here
-from rl_tracking.evaluation.episodes._env_groups import STOCK_PACKAGES, Envs, Listener, SeparateEnvs
-from rl_tracking.evaluation.episodes._envs import EnvChooser
-from rl_tracking.evaluation.episodes._episode import Episode, Rules
-from rl_tracking.evaluation.episodes._making import EnvRecipe
-from rl_tracking.evaluation.workers._playing import Playing
+from rl_tracking.evaluation import (
+    STOCK_PACKAGES,
+    EnvChooser,
+    EnvRecipe,
+    Envs,
+    Episode,
+    Playing,
+    Rules,
+    SeparateEnvs,
+    play_here,
+)
 from rl_tracking.packing import Code
 from rl_tracking.policy import Inference, ModuleChoice, load_inference
 from rl_tracking.registry import (
@@ -213,13 +218,13 @@ class _CheckEpisodes:
         choice = EnvChooser(self.env, self.env_config).choose(self.checkpoint, self.code)
         return EnvRecipe(choice, self.checkpoint, self.env_config or {})
 
-    def in_the_env(self, seeds: range, check: Listener) -> Generator[Episode, None, None]:
+    def in_the_env(self, seeds: range, check: Any) -> Generator[Episode, None, None]:
         def watch(envs: Envs) -> None:
             envs.listener = check
 
         yield from play_here(self.recipe, self._seat, seeds, watch)
 
-    def on_samples(self, seeds: range, check: Listener) -> Generator[Episode, None, None]:
+    def on_samples(self, seeds: range, check: Any) -> Generator[Episode, None, None]:
         from rl_tracking.policy.export import sampled_env
 
         envs = SeparateEnvs([sampled_env(self.inference)], close=lambda: None)
