@@ -8,17 +8,13 @@ import click
 
 from rl_tracking.cli._common import mode_option, secret_option, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError
-from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import printable
 
 
-class _TerminalNotices(Notices):
-    """Prints warnings above the progress bar."""
-
-    def _emit(self, message: str, cause: str) -> None:
-        # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
-        print(printable(f"Warning: {message}"), file=sys.stderr)
+def _show_warning(message: str) -> None:
+    # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
+    print(printable(f"Warning: {masked(message)}"), file=sys.stderr)
 
 
 def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int | None:
@@ -76,7 +72,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     @context.call_on_close  # Also when nothing is found, since this then says why.
     def say_what_is_left_out() -> None:
         for message in left_out.warnings():
-            _TerminalNotices().warn(message)
+            _show_warning(message)
 
     experiments = find_experiments(folder.expanduser(), left_out)
     client = connect(given["tracking_uri"], given["registry_uri"], create=True)
@@ -85,7 +81,13 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     for place, (path, trial_folders) in enumerate(experiments.items(), 1):
         try:
             went_well, message = import_experiment(
-                path, trial_folders, client, options, timeout, _TerminalNotices(), left_out
+                path,
+                trial_folders,
+                client,
+                options,
+                timeout=timeout,
+                left_out=left_out,
+                show_warning=_show_warning,
             )
         except (FormatError, ArgumentError, OSError) as error:
             went_well, message = False, f"not imported. {masked(str(error))}"

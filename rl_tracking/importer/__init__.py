@@ -1,7 +1,6 @@
 """Internal: existing Tune folders, replayed through the tracker."""
 
-from rl_tracking.importer._importing import import_experiment
-from rl_tracking.importer._left_out import LeftOut
-from rl_tracking.importer._search import find_experiments
+from rl_tracking.importer._experiment import import_experiment
+from rl_tracking.importer._search import LeftOut, find_experiments
 
 __all__ = ["LeftOut", "find_experiments", "import_experiment"]

@@ -2,15 +2,19 @@
 
 import os
 import re
+from enum import Enum
 from pathlib import Path
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.importer._checkpoints import looks_like_checkpoint
-from rl_tracking.importer._left_out import LeftOut, Reason, why_unreadable
-from rl_tracking.importer._results import ERROR_FILE, RESULT_FILES
-from rl_tracking.importer._state import STATE_FILES
-from rl_tracking.importer._trial_info import PARAMS_FILE
+from rl_tracking.policy import ALGORITHM_STATE, MARKER
+from rl_tracking.utils.text import listed
 
+_REGISTER = "rl_tracking.log_model(PATH, registered_model_name=NAME) registers one without a score."
+RESULT_FILES = ("result.json", "progress.csv")
+PARAMS_FILE = "params.json"
+ERROR_FILE = "error.txt"
+STATE_FILES = "experiment_state-*.json"
+OLD_RAY_MARKER = ".is_checkpoint"
 _TRIALS_FILES = {*RESULT_FILES, PARAMS_FILE, ERROR_FILE, "params.pkl", "error.pkl"}
 # What Tune keeps for a restore, and what file managers leave
 _HOUSEKEEPING = re.compile(
@@ -23,6 +27,70 @@ _TABLE = re.compile(r"\.(?:csv|tsv|(?:nd)?json)|result|progress", re.IGNORECASE)
 _LOOSE_CHECKPOINT = re.compile(r"checkpoint-\d+(?:\..*)?")
 _MLFLOWS_FOLDERS = ("mlruns", "mlartifacts")
 _SAMPLE_BYTES = 2**18
+
+
+class Reason(Enum):
+    """Why something is left out, and what the user can do about it."""
+
+    UNREADABLE = "as it cannot be read", "Get the permission to read it, and import again."
+    BROKEN_LINK = "as it links to nothing", "Restore what it points to, and import again."
+    HIDDEN = "as hidden, though it holds results", "To import such a folder, give its own path."
+    MLFLOWS = "as MLflow's own copy of results", "To import such a folder, give its own path."
+    PACKED = (
+        "as packed",
+        "If it holds results or a checkpoint, put its contents in its place, and import again.",
+    )
+    RENAMED = (
+        "as results under another name or in another place than Tune's",
+        "Move each into a folder of its own, as result.json or progress.csv, and import again.",
+    )
+    LONGER_CSV = (
+        "though it has more results than the result.json beside it",
+        "To have it read instead, move result.json away and import again.",
+    )
+    EMPTY_RESULTS = "as it holds no results", "Its trial gets a run without metrics."
+    NO_RESULTS = "as there is no result.json or progress.csv with it", ""
+    TENSORBOARD = "as TensorBoard's files are not read", ""
+    LONE_CHECKPOINT = "as a checkpoint with no results beside it", _REGISTER
+    UNPAIRED_CHECKPOINT = "as incomplete or not traceable to one result", _REGISTER
+    LOOSE_CHECKPOINT = (
+        "as checkpoint files without a folder, as early releases of Ray wrote them",
+        "Move each checkpoint-N and its checkpoint-N.* into checkpoint_N/, and import again.",
+    )
+    OTHER = "as neither results nor checkpoints", ""
+
+
+def why_unreadable(path: Path) -> Reason | None:
+    if os.access(path, os.R_OK):
+        return None
+    leads_nowhere = os.access(path.parent, os.X_OK) and not os.access(path, os.F_OK)
+    return Reason.BROKEN_LINK if leads_nowhere else Reason.UNREADABLE
+
+
+class LeftOut:
+    """The files and folders that an import passes over."""
+
+    def __init__(self) -> None:
+        self._reasons: dict[Path, Reason] = {}
+
+    def add(self, path: Path, reason: Reason) -> None:
+        self._reasons[path] = reason
+
+    def take_back(self, folder: Path) -> None:
+        """Forget a folder and what is in it, because it is imported after all."""
+        if self._reasons.pop(folder, None) is None:
+            for path in folder.rglob("*"):
+                self._reasons.pop(path, None)
+
+    def warnings(self) -> list[str]:
+        messages = []
+        for reason in Reason:
+            if paths := sorted(path for path, why in self._reasons.items() if why is reason):
+                cause, advice = reason.value
+                names = listed([*dict.fromkeys(path.name for path in paths)], 10)
+                folders = listed([*dict.fromkeys(str(path.parent) for path in paths)])
+                messages.append(f"Left out, {cause}: {names} (in {folders}). {advice}".rstrip())
+        return messages
 
 
 def find_experiments(root: Path, left_out: LeftOut) -> dict[Path, list[Path]]:
@@ -41,13 +109,15 @@ def find_experiments(root: Path, left_out: LeftOut) -> dict[Path, list[Path]]:
 
     experiments: dict[Path, list[Path]] = {}
     visited = set(root.resolve().parents)  # A link must not bring in all that lies around `root`.
-    for parent, children, files in os.walk(root.resolve(), True, note_unreadable, followlinks=True):
+    walk = os.walk(root.resolve(), onerror=note_unreadable, followlinks=True)
+    for parent, children, files in walk:
         folder = Path(parent)
-        if (real := folder.resolve()) in visited:  # A link leads to what has been seen.
+        if folder.resolve() in visited:  # A link leads to what has been seen.
             children.clear()
             continue
-        visited.add(real)
-        if is_trial := _is_trial(folder, files):
+        visited.add(folder.resolve())
+        is_trial = _is_trial(folder, files)
+        if is_trial:
             experiments.setdefault(folder.parent, []).append(folder)
         elif not children and all(map(_HOUSEKEEPING.fullmatch, files)):
             left_out.add(folder, Reason.NO_RESULTS)
@@ -85,7 +155,8 @@ def _why_not_read(file: Path, is_in_trial: bool) -> Reason | None:
         return None if is_in_trial else Reason.TENSORBOARD
     if _HOUSEKEEPING.fullmatch(name):
         return None
-    if (reason := why_unreadable(file)) or (is_in_trial and name in _TRIALS_FILES):
+    reason = why_unreadable(file)
+    if reason or (is_in_trial and name in _TRIALS_FILES):
         return reason
     if _PACKED.fullmatch(name):
         return Reason.PACKED
@@ -104,11 +175,18 @@ def _why_not_entered(folder: Path, is_in_trial: bool) -> Reason | None:
         if not _holds_results(folder):
             return Reason.OTHER
         return Reason.MLFLOWS if folder.name in _MLFLOWS_FOLDERS else Reason.HIDDEN
-    if looks_like_checkpoint(folder):
+    if _looks_like_checkpoint(folder):
         if is_in_trial:
             return Reason.UNPAIRED_CHECKPOINT
         return None if _holds_results(folder) else Reason.LONE_CHECKPOINT
     return None
+
+
+def _looks_like_checkpoint(folder: Path) -> bool:
+    if re.match(r"checkpoint_(?:-?\d|tmp)", folder.name):
+        return True
+    markers = (ALGORITHM_STATE, OLD_RAY_MARKER, MARKER)
+    return any(os.access(folder / name, os.F_OK) for name in markers)
 
 
 def _holds_results(folder: Path) -> bool:

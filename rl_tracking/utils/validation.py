@@ -52,8 +52,9 @@ def checked_fields(
     """
     kinds = _fields(options)
     for name in sorted(given.keys() - kinds.keys()):
-        (nearest,) = difflib.get_close_matches(name, [*kinds, *others], n=1, cutoff=0)
-        raise ArgumentError(f"Unknown option {name!r}. Did you mean {nearest!r}?")
+        close = difflib.get_close_matches(name, [*kinds, *others], n=1, cutoff=0.7)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise ArgumentError(f"Unknown option {name!r}.{hint}")
     return {
         name: checked(name, value, kinds[name]) if hasattr(kinds[name], "__metadata__") else value
         for name, value in given.items()

@@ -43,6 +43,8 @@ def test_start_run_checks_its_arguments():
         checked_options(keep_topk=3)
     with pytest.raises(ArgumentError, match="Did you mean 'tracking_token'"):
         checked_options(tracking_tokn="abc")
+    with pytest.raises(ArgumentError, match=r"^Unknown option 'info_keys'\.$"):
+        checked_options(info_keys=["cost"])
 
 
 def test_every_argument_of_rays_logger_works_the_same_way():

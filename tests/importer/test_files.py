@@ -7,7 +7,7 @@ import re
 import pytest
 
 from rl_tracking.errors import FormatError
-from rl_tracking.importer._results import survey
+from rl_tracking.importer._survey import survey
 from rl_tracking.results._flatten import flatten
 from rl_tracking.utils.notices import Notices
 from tests.support.recorded import real_results

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 from rl_tracking.cli import main
 from rl_tracking.importer import LeftOut
 from rl_tracking.importer._folders import read_experiment
-from rl_tracking.importer._scoring import _why_not_evaluated, is_evaluated
+from rl_tracking.importer._warnings import _why_not_evaluated, is_evaluated
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.text import exception_line
 from tests.support.sweeps import history, runs

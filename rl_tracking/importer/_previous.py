@@ -1,18 +1,20 @@
-"""What MLflow holds from earlier imports of a folder."""
+"""What MLflow holds from earlier imports of a folder, so that only what is new is sent."""
 
+import hashlib
+import json
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking.delivery import Sweep, ranking_key
+from rl_tracking.delivery import Annotate, Best, Event, Log, Start, Sweep, ranking_key
 from rl_tracking.errors import ArgumentError
-from rl_tracking.importer._advice import elsewhere
 from rl_tracking.importer._folders import TrialFolder
-from rl_tracking.importer._identity import counts_hash, files_hash, ranking, sweep_key
+from rl_tracking.importer._warnings import elsewhere
 from rl_tracking.registry import Version, search_versions
-from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Tag
+from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Tag, is_better
 from rl_tracking.store import (
     KEY_TAG,
     KIND_TAG,
@@ -22,7 +24,8 @@ from rl_tracking.store import (
     runs_tagged,
     why_no_model,
 )
-from rl_tracking.tracking import TrackingOptions, TrialInfo
+from rl_tracking.tracking import EventSink, TrackingOptions, TrialInfo
+from rl_tracking.utils.text import digest
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -34,6 +37,39 @@ _FILES_TAG = "rl_tracking_imported_files"  # An earlier release did not set it.
 _CLOCKS_MS = 3_600_000  # How far the clocks of a driver and a trial may be apart
 
 
+# MLflow stores these three hashes, so none of them may change.
+def _sweep_key(first: TrialFolder) -> str:
+    """The key of the sweep that begins with this trial. The folder may move or grow."""
+    timestamp = first.results.marks[0].timestamp if first.results.marks else None
+    # Tune's ids are short, so two experiments may share one; they do not also share the second.
+    told_apart = int(timestamp) if timestamp else json.dumps([first.info.config, first.path.name])
+    return digest(f"import {first.info.id} {told_apart}", 24)
+
+
+def ranking(options: TrackingOptions) -> str:
+    metric = f"--metric {options.metric}" if options.metric else "no --metric"
+    return f"{metric} and --mode {options.mode}"
+
+
+def _counts_hash(trials: Sequence[TrialFolder], options: TrackingOptions) -> str:
+    """A hash of how far each trial has come, and of the options that decide what is imported."""
+    counts = [(trial.info.id, len(trial.results.marks), trial.status) for trial in trials]
+    choices = options.keep_top_k, options.model_name, options.include, options.exclude
+    return digest(repr((sorted(counts), choices, ranking(options))), 16)
+
+
+def _files_hash(trials: Sequence[TrialFolder]) -> str:
+    """A hash of the trials' results, configs and errors, and of which checkpoints they have."""
+    content = hashlib.sha256()
+    for trial in trials:
+        content.update(ascii((trial.info.config, trial.error, sorted(trial.checkpoints))).encode())
+        if trial.results.marks:
+            with trial.results.path.open("rb") as file:
+                for block in iter(partial(file.read, 2**20), b""):
+                    content.update(block)
+    return content.hexdigest()[:16]
+
+
 def _search_order(trial: TrialInfo) -> tuple[bool, str]:
     """Tune's ids count up in the order of the search, which also decides in a live sweep."""
     return not trial.config, trial.id if re.fullmatch(r"\w{5}_\d{5}", trial.id) else "~"
@@ -43,9 +79,11 @@ def not_tracked(
     client: "MlflowClient", experiment_name: str, trials: Sequence[TrialFolder]
 ) -> list[TrialFolder]:
     """The trials that the callback has not sent to an experiment while they ran."""
-    if (experiment := experiment_named(client, experiment_name)) is None:
+    experiment = experiment_named(client, experiment_name)
+    if experiment is None:
         return list(trials)
-    times = [1000 * time for trial in trials if (time := trial.results.first_timestamp)]
+    seconds = filter(None, (trial.results.first_timestamp for trial in trials))
+    times = [1000 * second for second in seconds]
     tracked = set()
     for sweep in runs_tagged(client, experiment.experiment_id, KIND_TAG, "sweep"):
         info, is_imported = sweep.info, sweep.data.tags.keys() & {RANKING_TAG, _COUNTS_TAG}
@@ -71,8 +109,8 @@ class PreviousImport:
         self._parent = parent = self._find_parent()
         self._tags: dict[str, str] = parent.data.tags if parent else {}
         self.options = options = self._with_its_metric(options)
-        self._hashes = {_FILES_TAG: files_hash(trials), _COUNTS_TAG: counts_hash(trials, options)}
-        self.key = self._tags.get(KEY_TAG) or sweep_key(trials[0])
+        self._hashes = {_FILES_TAG: _files_hash(trials), _COUNTS_TAG: _counts_hash(trials, options)}
+        self.key = self._tags.get(KEY_TAG) or _sweep_key(trials[0])
         self.is_deleted = bool(parent) and parent.info.lifecycle_stage != "active"
         infos = [trial.info for trial in trials]
         same_env = [t for t in infos if parent and t.env_id == self._tags.get(Tag.ENV)]
@@ -106,7 +144,7 @@ class PreviousImport:
         experiment = experiment_named(self._client, self._experiment_name)
         for place, trial in enumerate(self._trials if experiment else ()):
             for run in runs_tagged(
-                self._client, experiment.experiment_id, KEY_TAG, sweep_key(trial)
+                self._client, experiment.experiment_id, KEY_TAG, _sweep_key(trial)
             ):
                 if place == 0 or run.info.lifecycle_stage == "active":
                     return run
@@ -114,7 +152,8 @@ class PreviousImport:
 
     def runs(self) -> list[Any]:
         """The sweep's run and those of its trials."""
-        if (parent := self._parent) is None:
+        parent = self._parent
+        if parent is None:
             return []
         experiment_id, run_id = parent.info.experiment_id, parent.info.run_id
         return [parent, *runs_tagged(self._client, experiment_id, PARENT_TAG, run_id)]
@@ -173,3 +212,49 @@ class PreviousImport:
         run_id = (self._parent or self._find_parent()).info.run_id
         for tag, value in self._hashes.items():
             self._client.set_tag(run_id, tag, value)
+
+
+class OnlyNew:
+    """A sink that drops the points and params that MLflow's `runs` have.
+
+    Each metric goes on from its own last point, so one that is new gets its whole history.
+    """
+
+    def __init__(self, sink: EventSink, runs: Sequence[Any], mode: str) -> None:
+        self._sink = sink
+        self._mode = mode
+        data = {run.data.tags.get(KEY_TAG): run.data for run in runs}
+        self._params = {key: each.params for key, each in data.items()}
+        self._last = {
+            key: {point.key: point for point in each.to_proto().metrics}
+            for key, each in data.items()
+        }
+
+    def append(self, event: Event) -> None:
+        self._sink.append(self._news_in(event) if event.run in self._last else event)
+
+    def _news_in(self, event: Event) -> Event:
+        last = self._last[event.run]
+        if isinstance(event, Start):  # A resumed run would take no metric at its earlier steps.
+            return replace(event, resumed=False)
+        if isinstance(event, Log):
+            metrics = {
+                key: value
+                for key, value in event.metrics.items()
+                if key not in last
+                or (event.step, event.time_ms) > (last[key].step, last[key].timestamp)
+            }
+            return replace(event, metrics=metrics)
+        if isinstance(event, Annotate):
+            stored = self._params[event.run]
+            return replace(event, params={k: v for k, v in event.params.items() if k not in stored})
+        if isinstance(event, Best) and BEST_SCORE in last:
+            best = last[BEST_SCORE]
+            if not is_better(event.score, best.value, self._mode):
+                return Annotate(event.run, event.tags)
+            best.step = max(event.step, best.step + 1)  # The curve's last point is the best.
+            return replace(event, step=best.step)
+        return event
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._sink, name)

@@ -9,9 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rl_tracking.errors import FormatError
-from rl_tracking.importer._csv import count_rows, read_csv
-from rl_tracking.importer._json import read_json
-from rl_tracking.importer._left_out import LeftOut, Reason
+from rl_tracking.importer._formats import count_rows, read_csv, read_json
+from rl_tracking.importer._search import ERROR_FILE, RESULT_FILES, LeftOut, Reason
 from rl_tracking.results import (
     Flattener,
     as_number,
@@ -23,8 +22,6 @@ from rl_tracking.results import (
 from rl_tracking.tracking import iteration_of
 from rl_tracking.utils.notices import Notices
 
-RESULT_FILES = ("result.json", "progress.csv")
-ERROR_FILE = "error.txt"
 _YEAR_3000 = 3.25e10
 
 
@@ -81,7 +78,8 @@ class Results:
 
 
 def _timestamp(result: dict[str, Any]) -> float | None:
-    if (seconds := as_number(result.get("timestamp"))) and 0 < seconds < _YEAR_3000:
+    seconds = as_number(result.get("timestamp"))
+    if seconds and 0 < seconds < _YEAR_3000:
         return seconds
     with suppress(ValueError):  # It has no time zone. UTC reads the same on every machine.
         date = datetime.strptime(str(result.get("date")), "%Y-%m-%d_%H-%M-%S")
@@ -96,11 +94,11 @@ def is_restart(result: dict[str, Any]) -> bool:
 def _mark(result: dict[str, Any]) -> Mark:
     total, name = as_number(result.get("time_total_s")), result.get("checkpoint_dir_name")
     return Mark(
-        iteration_of(result),
-        _timestamp(result),
-        env_steps(result),
-        total if total is not None and math.isfinite(total) else None,
-        name if isinstance(name, str) else None,
+        iteration=iteration_of(result),
+        timestamp=_timestamp(result),
+        env_steps=env_steps(result),
+        time_total=total if total is not None and math.isfinite(total) else None,
+        checkpoint=name if isinstance(name, str) else None,
     )
 
 
@@ -156,8 +154,10 @@ def _check_order(
 def survey(folder: Path, notices: Notices) -> Results:
     """Check result.json, or progress.csv if that has no results. Raises for a damaged file."""
     for name in RESULT_FILES:
-        if (folder / name).is_file() and (results := _survey(folder / name, notices)).marks:
-            return results
+        if (folder / name).is_file():
+            results = _survey(folder / name, notices)
+            if results.marks:
+                return results
     return Results(folder / RESULT_FILES[0])
 
 

@@ -1,9 +1,9 @@
-"""Which return ranks an imported sweep, and telling the user where a score is missing."""
+"""What an import warns of, with advice for a training that is over and in the command's terms."""
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from rl_tracking.importer._advice import elsewhere
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.results import nearest_keys
 from rl_tracking.scores import DEFAULT_MODE
@@ -11,7 +11,53 @@ from rl_tracking.tracking import SweepState, TrackingOptions
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.text import listed
 
+# `explain_scores` has seen all results, and so knows the cause better.
+_EXPLAINED_LATER = ("no score", "not evaluated", "unexpected evaluation", "own evaluation")
 _COUNTERS = ("training_iteration", "time_this_iter_s", "time_total_s")
+
+
+def elsewhere(options: TrackingOptions) -> str:
+    """How to import a folder under another score, so that the two do not mix."""
+    if options.model_name:
+        return "import it into another experiment and another model"
+    return "import it into another experiment"
+
+
+def import_notices(options: TrackingOptions, show: Callable[[str], None]) -> Notices:
+    """Notices that `show` the tracker's warnings.
+
+    Of some they keep only the first sentence, which says what happened, and give their own advice.
+    """
+    rescore = f"To rank by another metric, {elsewhere(options)} with --metric KEY."
+    advice = {  # By the beginning of the cause
+        "constant": f"{rescore} `rl-tracking rate` ranks a game's checkpoints by matches.",
+        "limit:": "That part is left out.",
+        "no scored checkpoint": rescore,
+        "opponents changed": "Checkpoints that met later opponents rank first.",
+        "secret in checkpoints": (
+            "It is masked in params, but not in RLlib's checkpoints, which are uploaded. "
+            "--keep-top-k 0 uploads none."
+        ),
+        "stage stays": (
+            "To move the stage, run `rl-tracking promote MODEL STAGE --version N`. To give "
+            "this sweep a model of its own, import it again with another --model-name."
+        ),
+        "tasks ranked as one": (
+            "To rank them apart, move each setting's trials into a folder of its own, and "
+            "import each with an --experiment of its own."
+        ),
+    }
+
+    def forward(message: str, cause: str) -> None:
+        if cause in _EXPLAINED_LATER:
+            return
+        for beginning, own_advice in advice.items():
+            if cause.startswith(beginning):
+                first_sentence = re.split(r"(?<=[.]) (?=[A-Z])", message)[0]
+                message = f"{first_sentence} {own_advice}"
+        show(message)
+
+    return Notices(forward)
 
 
 def is_evaluated(trial: TrialFolder) -> bool:
@@ -42,7 +88,8 @@ def _why_no_score(trials: Sequence[TrialFolder], metric: str | None) -> str:
     wanted = repr(metric) if metric else "episode return"
     fact = f"No result has a finite {wanted}, so no checkpoint has a score and nothing is staged."
     keys = {key for trial in trials for key in trial.results.metrics} - {*_COUNTERS, metric}
-    if not (nearest := nearest_keys(metric or "episode_return_mean", keys, cutoff=0)):
+    nearest = nearest_keys(metric or "episode_return_mean", keys, cutoff=0)
+    if not nearest:
         return fact
     others = f" Other keys: {listed(nearest[1:])}." if nearest[1:] else ""
     return f"{fact} Import it again with a key such as --metric {shlex.quote(nearest[0])}.{others}"
