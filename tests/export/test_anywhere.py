@@ -19,12 +19,10 @@ from mlflow import MlflowClient
 
 from rl_tracking import export_policy, load_model, log_model, save_model
 from tests.support.acting_cases import (
-    CASES,
     NOT_HELD,
     assert_same,
     replay,
     taken,
-    train_and_watch,
 )
 from tests.support.acting_envs import STEPS
 from tests.support.servers import free_port, running
@@ -102,19 +100,19 @@ def serving(export, store, folder):
         yield f"{url}/invocations"
 
 
-def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_session, tmp_path):
+def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_session, recorded):
     diaries = {}
     for name in KINDS:
-        diary, _ = train_and_watch(CASES[name](), tmp_path / name)
+        checkpoint, diary, _ = recorded(name)
         module = {"multi-agent": {"rose": "warm"}, "multi-agent past": "warm"}.get(name)
-        export = export_policy(tmp_path / name, f"{name}.onnx", module=module, env=True)
+        export = export_policy(checkpoint, f"{name}.onnx", module=module, env=True)
         assert export.description["check"]["env"].endswith("Diary")
         diaries[name] = turns_of("rose", diary) if module else diary
-        source, exported = load_model(tmp_path / name), load_model(export.path)
+        source, exported = load_model(checkpoint), load_model(export.path)
         for space in ("observation_space", "action_space"):
             whole = getattr(source, space)
             assert getattr(exported, space) == (whole["rose"] if module else whole), name
-    save_model(tmp_path / "dqn", "model")
+    save_model(recorded("dqn")[0], "model")
     robot = subprocess.run(
         [bare_venv("model"), "-I", "-c", ROBOT],
         input=pickle.dumps(diaries),
@@ -128,9 +126,9 @@ def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_ses
     assert "needs Gymnasium" in errors[0] and "Only a local .onnx file" in errors[1]
 
 
-def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tmp_path, store):
-    diary, _ = train_and_watch(CASES["lstm"](), tmp_path / "lstm")
-    log_model(tmp_path / "lstm", registered_model_name="arm", tracking_uri=store)
+def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(recorded, tmp_path, store):
+    checkpoint, diary, _ = recorded("lstm")
+    log_model(checkpoint, registered_model_name="arm", tracking_uri=store)
     export = export_policy("models:/arm/1", "arm.onnx", register=True, tracking_uri=store)
     location = MlflowClient(store).get_model_version_download_uri("arm-onnx", "1")
     card = Path(location.removeprefix("file://"), "MLmodel")
@@ -161,9 +159,9 @@ def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(ray_session, tm
     assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))
 
 
-def test_a_served_export_refuses_what_its_space_cannot_hold(ray_session, tmp_path, store):
-    diary, _ = train_and_watch(CASES["every space"](), tmp_path / "jumble")
-    export = export_policy(tmp_path / "jumble", "jumble.onnx", register="j", tracking_uri=store)
+def test_a_served_export_refuses_what_its_space_cannot_hold(recorded, tmp_path, store):
+    checkpoint, diary, _ = recorded("every space")
+    export = export_policy(checkpoint, "jumble.onnx", register="j", tracking_uri=store)
     with serving(export, store, tmp_path) as url:
 
         def ask(observation):

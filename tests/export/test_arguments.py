@@ -62,7 +62,7 @@ def test_a_file_is_one_module_with_one_filter(players, module, message):
         (game, "random", "the module Chance is not a torch module"),
     ],
 )
-def test_what_no_graph_can_express_is_named(ray_session, tmp_path, config, module, message):
+def test_what_no_graph_can_express_is_named(tmp_path, config, module, message):
     with pytest.raises(CheckpointError, match=message):
         export_policy(save(config(), tmp_path / "checkpoint"), "policy.onnx", module=module)
     assert not Path("policy.onnx").exists()

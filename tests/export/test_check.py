@@ -26,7 +26,6 @@ from tests.support.acting_cases import (
     replay,
     taken,
     through,
-    train_and_watch,
 )
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save
 from tests.support.acting_envs import Diary, HandMade, TeamDiary, module_of
@@ -44,7 +43,7 @@ class Quirky(HandMade):
 
 
 @pytest.fixture(scope="module")
-def quirky(ray_session, tmp_path_factory):
+def quirky(tmp_path_factory):
     config = ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(Quirky))
     return save(config, tmp_path_factory.mktemp("quirky"))
 
@@ -122,18 +121,17 @@ def test_a_tie_that_rounding_decides_is_counted_and_passes(quirky, tmp_path):
     assert 0 < check["ties"] < check["steps"]
 
 
-def test_a_fault_of_the_compiled_policy_is_not_its_own_judge(ray_session, tmp_path, monkeypatch):
+def test_a_fault_of_the_compiled_policy_is_not_its_own_judge(recorded, monkeypatch):
     """Only later steps show it, and the fast path has it too."""
     monkeypatch.setattr(_transforms.PastSteps, "remember", lambda *_: None)
-    config = CASES["past actions and rewards"]()
     with pytest.raises(CheckpointError, match=r"at step (?!1 )\d+ of episode"):
-        export_policy(save(config, tmp_path / "past"), "policy.onnx")
+        export_policy(recorded("past actions and rewards")[0], "policy.onnx")
 
 
 @pytest.mark.oldest
-def test_a_filtered_lstm_is_a_plain_graph_with_the_agreed_names(ray_session, tmp_path):
-    diary, _ = train_and_watch(CASES["a long past"](), tmp_path / "past")
-    export = export_policy(tmp_path / "past", "new/folder/policy.onnx", max_episode_steps=9)
+def test_a_filtered_lstm_is_a_plain_graph_with_the_agreed_names(recorded):
+    checkpoint, diary, _ = recorded("a long past")
+    export = export_policy(checkpoint, "new/folder/policy.onnx", max_episode_steps=9)
     assert_same(replay(load_model(export.path), diary), taken(diary))
     assert load_model(export.path).description == export.description
     assert export.description["check"]["cut_episodes"] == 1
@@ -147,7 +145,7 @@ def test_a_filtered_lstm_is_a_plain_graph_with_the_agreed_names(ray_session, tmp
     assert b"site-packages" not in export.path.read_bytes()
 
 
-def test_a_float32_filter_keeps_a_large_offset_precise(ray_session, tmp_path):
+def test_a_float32_filter_keeps_a_large_offset_precise(tmp_path):
     config = CASES["filter"]().environment(
         env_config={"observations": spaces.Box(1e5, 1e5 + 1, (3,))}
     )
@@ -169,7 +167,7 @@ class Robot(Diary):
         super().__init__(config)
 
 
-def test_only_a_stock_env_is_made_unasked(ray_session, tmp_path, monkeypatch):
+def test_only_a_stock_env_is_made_unasked(tmp_path, monkeypatch):
     monkeypatch.setitem(gym.registry, "Robot-v0", EnvSpec("Robot-v0", lambda: Robot({})))
     hooked = ppo("Pendulum-v1").callbacks(on_environment_created=lambda **_: Path("moved").touch())
     for name, config in {"class": ppo(Robot), "id": ppo("Robot-v0"), "hook": hooked}.items():
@@ -187,7 +185,7 @@ def test_only_a_stock_env_is_made_unasked(ray_session, tmp_path, monkeypatch):
         assert f"episodes on {place}" in said
 
 
-def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(ray_session, tmp_path):
+def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(tmp_path):
     config = through(ppo(Diary, {"observations": JUMBLE}), FlattenObservations)
     export_policy(save(config, tmp_path / "jumble"), "policy.onnx")
     policy, good = load_model("policy.onnx"), JUMBLE.sample()
@@ -206,11 +204,11 @@ def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(ray_se
             policy.session.run(None, bare | outsider)
 
 
-def test_half_precision_is_exported_or_refused_by_name(ray_session, tmp_path):
+def test_half_precision_is_exported_or_refused_by_name(recorded):
     with pytest.raises(CheckpointError, match="the connector ToHalf"):
-        export_policy(save(CASES["half"](), tmp_path / "connector"), "policy.onnx")
-    diary, _ = train_and_watch(CASES["half space"](), tmp_path / "space")
-    export_policy(tmp_path / "space", "policy.onnx")
+        export_policy(recorded("half")[0], "policy.onnx")
+    checkpoint, diary, _ = recorded("half space")
+    export_policy(checkpoint, "policy.onnx")
     assert_same(replay(load_model("policy.onnx"), diary), taken(diary))
 
 
@@ -229,7 +227,7 @@ class Encoded(MultiRLModule):
         return super()._forward_inference({m: {"obs": -own["obs"]} for m, own in batch.items()})
 
 
-def test_a_module_takes_along_what_its_container_does(ray_session, tmp_path):
+def test_a_module_takes_along_what_its_container_does(tmp_path):
     specs = {name: RLModuleSpec() for name in ("warm", "cold")}
     config = ppo(TeamDiary).multi_agent(policies=set(specs), policy_mapping_fn=module_of)
     config.rl_module(

@@ -45,6 +45,7 @@ def test_rows_of_a_batch_restart_on_their_own():
         assert list(actions) == expected
 
 
+@pytest.mark.slow
 def test_acting_imports_nothing_heavy_even_where_it_is_installed():
     program = (
         "import sys, rl_tracking; rl_tracking.load_model(sys.argv[1]).predict([0, 0, 0]); "
@@ -57,6 +58,7 @@ def test_acting_imports_nothing_heavy_even_where_it_is_installed():
     assert not imported & {"ray", "torch", "mlflow", "gymnasium", "onnx", "pydantic", "lazy_loader"}
 
 
+@pytest.mark.slow
 def test_usage_data_is_off_before_onnx_runtime_is_imported(monkeypatch):
     """The stand-in ends the process, so the real one never runs without the setting."""
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)

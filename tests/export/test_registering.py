@@ -52,9 +52,7 @@ def test_the_command_registers_a_stage_with_its_version_and_score(
     assert list(mlflow.pyfunc.load_model(version.source).predict(seen)["action"]) == [1, 0]
 
 
-def test_an_untrained_module_has_no_score_and_a_deleted_run_is_not_used(
-    ray_session, tmp_path, store, client
-):
+def test_an_untrained_module_has_no_score_and_a_deleted_run_is_not_used(tmp_path, store, client):
     config = ppo(TeamDiary).multi_agent(
         policies={"warm", "cold"}, policy_mapping_fn=module_of, policies_to_train=["warm"]
     )

@@ -92,7 +92,7 @@ def test_mlflow_loads_a_model_and_gets_its_actions(model, checkpoint):
     assert contents(flavor.checkpoint_in(model)) == contents(checkpoint)
 
 
-def test_nested_spaces_are_named_tensors(ray_session, tmp_path):
+def test_nested_spaces_are_named_tensors(tmp_path):
     nested = spaces.Dict(at=VECTOR, more=spaces.Tuple([spaces.Discrete(3)]))
     config = ppo(Diary, {"observations": nested, "actions": VECTOR}, use_lstm=True, max_seq_len=4)
     config.env_runners(env_to_module_connector=lambda *_: FlattenObservations())
@@ -179,7 +179,7 @@ def test_requirements_can_be_extended_or_replaced(checkpoint):
     assert requirements(Path("other"))[1:] == ["ray[rllib]==2.60.0"]
 
 
-def test_code_paths_bring_a_custom_module_along(ray_session, tmp_path, monkeypatch):
+def test_code_paths_bring_a_custom_module_along(tmp_path, monkeypatch):
     Path("own_network.py").write_text(
         "from tests.support.acting_envs import HandMade\nclass Own(HandMade): pass\n"
     )

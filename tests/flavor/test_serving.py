@@ -191,7 +191,7 @@ def test_observations_may_be_nested_as_the_env_gives_them(recorded, name):
 
 
 @pytest.mark.oldest
-def test_the_server_takes_a_dict_within_a_dict(ray_session, tmp_path):
+def test_the_server_takes_a_dict_within_a_dict(tmp_path):
     space = spaces.Dict(at=VECTOR, n=spaces.Dict(ok=spaces.Discrete(2), t=VECTOR))
     config = through(ppo(Diary, {"observations": space} | LEVERS), FlattenObservations)
     diary = train_and_watch(config, tmp_path / "nested")[0][:2]
@@ -206,7 +206,7 @@ class Budget(Rewriting):
         return episode.get_observations(-1) - np.float32(spent)
 
 
-def test_a_connector_gets_the_infos_of_earlier_requests(ray_session, tmp_path):
+def test_a_connector_gets_the_infos_of_earlier_requests(tmp_path):
     model = model_of(save(through(ppo(Diary, LEVERS), Budget), tmp_path / "budget"))
     params = BEGIN
     for cost in (1, 2):
@@ -227,7 +227,7 @@ def test_a_step_without_the_reward_that_the_policy_reads_is_refused(recorded, na
         model.predict(inputs, {"state": state})
 
 
-def test_seats_that_an_episode_has_drawn_stay(ray_session, tmp_path):
+def test_seats_that_an_episode_has_drawn_stay(tmp_path):
     config = ppo(TeamDiary, {"alike": True}).multi_agent(
         policies={"a", "b"}, policy_mapping_fn=lambda _, episode: "ab"[hash(episode.id_) % 2]
     )
@@ -255,7 +255,7 @@ class Lengths(ConnectorV2):
         return batch
 
 
-def test_spaces_that_are_no_arrays(ray_session, tmp_path):
+def test_spaces_that_are_no_arrays(tmp_path):
     space = spaces.Dict(word=spaces.Text(9), cards=spaces.Sequence(spaces.Discrete(3)))
     checkpoint = save(
         through(ppo(Diary, {"observations": space} | LEVERS), Lengths), tmp_path / "c"
@@ -300,7 +300,7 @@ def test_a_recurrent_version_of_c0fba49_does_not_begin_an_episode_by_default():
 
 
 @pytest.mark.slow
-def test_two_workers_serve_clients_at_once_and_refuse_with_400(ray_session, tmp_path):
+def test_two_workers_serve_clients_at_once_and_refuse_with_400(tmp_path):
     space = spaces.Dict(at=VECTOR, cell=spaces.Discrete(5))
     config = ppo(Diary, {"observations": space} | LEVERS, use_lstm=True, max_seq_len=4)
     diary, _ = train_and_watch(through(config, FlattenObservations), tmp_path / "checkpoint")

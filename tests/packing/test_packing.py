@@ -82,9 +82,7 @@ def test_code_that_is_pickled_by_value_leads_to_what_it_imports(project):
     assert f"click=={metadata.version('click')}" in requirements(model)
 
 
-def test_a_model_of_installed_parts_carries_nothing_and_says_nothing(
-    ray_session, tmp_path, caplog, capsys
-):
+def test_a_model_of_installed_parts_carries_nothing_and_says_nothing(tmp_path, caplog, capsys):
     save_model(save(ppo("CartPole-v1"), tmp_path / "checkpoint"), "model")
     assert not list(Path("model").glob("*code*")) + list(Path("model").glob("packed*"))
     assert "carry" not in capsys.readouterr().err and warnings(caplog) == []

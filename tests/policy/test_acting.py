@@ -16,20 +16,20 @@ from rl_tracking.policy import Policy, _history, load_inference, load_policy
 from rl_tracking.runtime import stack
 from tests.support.acting_cases import (
     CASES,
+    NEED_RAY,
     OF_OTHER_PRECISION,
     assert_same,
     replay,
     taken,
-    train_and_watch,
 )
 from tests.support.acting_envs import STEPS
 
-OLDEST = ("ppo", "filter", "lstm", "multi-agent", "stacked frames", "a long past")
+OLDEST = ("filter", "multi-agent", "stacked frames", "a long past")
+LOCAL = [name for name in CASES if name not in NEED_RAY]
 
 
 @pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.oldest] * (name in OLDEST)) for name in CASES],
+    "name", [pytest.param(n, marks=pytest.mark.oldest) if n in OLDEST else n for n in LOCAL]
 )
 def test_greedy_actions_are_rllibs(trained, name):
     policy, diary, _ = trained(name)
@@ -51,7 +51,7 @@ def slowly(policy):
     return Policy(policy._inference.through_connectors())
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if "multi-agent" not in name])
+@pytest.mark.parametrize("name", [name for name in LOCAL if "multi-agent" not in name])
 def test_the_fast_path_gives_the_connectors_very_bits(trained, name):
     """In batches whose rows restart on their own, and get rewards with first observations too."""
     fast, diary, _ = trained(name)
@@ -70,6 +70,12 @@ def test_the_fast_path_gives_the_connectors_very_bits(trained, name):
         tree.map_structure(np.testing.assert_array_equal, *actions)
         assert tree.map_structure(lambda rows: rows[0], actions[0]) in fast.action_space
     assert (states[0] is None) == (states[1] is None)
+
+
+@pytest.mark.parametrize("name", NEED_RAY)
+def test_both_hold_for_the_asynchronous_algorithms(ray_session, trained, name):
+    test_greedy_actions_are_rllibs(trained, name)
+    test_the_fast_path_gives_the_connectors_very_bits(trained, name)
 
 
 @pytest.mark.parametrize(
@@ -167,9 +173,9 @@ def test_a_teams_rewards_may_be_none_and_come_by_agent(trained):
         policy.predict(seen, state, reward=1.0)
 
 
-def test_a_copy_of_a_filtered_team_acts_for_agents_that_have_not_acted_yet(ray_session, tmp_path):
-    diary, _ = train_and_watch(CASES["multi-agent"](), tmp_path)
-    assert_same(replay(copy.deepcopy(load_policy(tmp_path)), diary), taken(diary))
+def test_a_copy_of_a_filtered_team_acts_for_agents_that_have_not_acted_yet(recorded):
+    checkpoint, diary, _ = recorded("multi-agent")
+    assert_same(replay(copy.deepcopy(load_policy(checkpoint)), diary), taken(diary))
 
 
 def test_a_list_of_multi_agent_observations_gets_a_list(trained):

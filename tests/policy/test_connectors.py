@@ -29,7 +29,7 @@ class Ruled(Rewriting):
 
 
 @pytest.fixture(scope="module")
-def folder(ray_session, tmp_path_factory):
+def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("connectors")
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Ruled, "rule", lambda _, episode, seen: seen, raising=False)
@@ -118,7 +118,7 @@ class AllHalved(MultiAgentObservationPreprocessor):
         return {agent: seen / 2 for agent, seen in observations.items()}
 
 
-def test_rllibs_base_classes_have_no_memory(ray_session, tmp_path):
+def test_rllibs_base_classes_have_no_memory(tmp_path):
     team = ppo(TeamDiary).multi_agent(policies={"warm", "cold"}, policy_mapping_fn=module_of)
     for config, seen in (
         (through(ppo(Diary), Halved), SEEN),

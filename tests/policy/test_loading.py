@@ -35,8 +35,8 @@ def filtered(env=Diary):
 
 
 @pytest.fixture(scope="module")
-def original(ray_session, tmp_path_factory):
-    return save(filtered(), tmp_path_factory.mktemp("filtered"), train=True)
+def original(built_once):
+    return built_once("filtered diary", lambda folder: save(filtered(), folder, train=True))
 
 
 @pytest.fixture
@@ -108,15 +108,15 @@ print(rl_tracking.load_model("checkpoint").predict({OBSERVATIONS.tolist()})[0].t
     np.testing.assert_allclose(json.loads(printed), expected, atol=1e-5)
 
 
-def test_a_missing_module_class_is_named(ray_session, tmp_path, monkeypatch):
-    folder = save(ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(HandMade)), tmp_path / "custom")
+def test_a_missing_module_class_is_named(recorded, monkeypatch):
+    folder = recorded("custom module")[0]
     monkeypatch.delattr(acting_envs, "HandMade")
     with pytest.raises(CheckpointError, match=r"tests\.support\.acting_envs\.HandMade"):
         load_policy(folder)
 
 
 def test_multi_agent_acts_without_its_env_class_and_with_the_latest_mapping(
-    ray_session, tmp_path, monkeypatch
+    no_cluster, tmp_path, monkeypatch
 ):
     algo = team().build_algo()
     algo.add_module(
@@ -158,8 +158,8 @@ def test_weights_of_another_network_are_refused(checkpoint):
 
 
 @pytest.mark.oldest
-def test_a_module_whose_layer_was_renamed_is_refused(ray_session, tmp_path, monkeypatch):
-    folder = save(ppo(Diary).rl_module(rl_module_spec=RLModuleSpec(HandMade)), tmp_path / "custom")
+def test_a_module_whose_layer_was_renamed_is_refused(recorded, monkeypatch):
+    folder = recorded("custom module")[0]
     monkeypatch.setattr(
         HandMade, "setup", lambda self: setattr(self, "body", torch.nn.Linear(3, 4))
     )
@@ -178,7 +178,7 @@ def test_a_dqn_without_a_local_runner_samples_with_the_epsilon_of_its_step(ray_s
     assert is_other.mean() == pytest.approx(0.5 * 3 / 4, abs=0.05)
 
 
-def test_an_old_stack_checkpoint_says_how_to_use_it(ray_session, tmp_path):
+def test_an_old_stack_checkpoint_says_how_to_use_it(no_cluster, tmp_path):
     config = PPOConfig().api_stack(
         enable_rl_module_and_learner=False, enable_env_runner_and_connector_v2=False
     )

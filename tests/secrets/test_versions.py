@@ -54,7 +54,7 @@ class Market(gym.Env):
 
 
 @pytest.fixture(scope="module")
-def checkpoint(ray_session, tmp_path_factory):
+def checkpoint(tmp_path_factory):
     return save(ppo(Market, SETTINGS), tmp_path_factory.mktemp("market"), train=True)
 
 
@@ -87,7 +87,7 @@ def test_evaluation_takes_them_from_env_config_or_variables(model, local_worker,
     assert in_pickles(model) == {}
 
 
-def test_load_checkpoint_gives_them_back_or_names_their_variables(model, monkeypatch):
+def test_load_checkpoint_gives_them_back_or_names_their_variables(no_cluster, model, monkeypatch):
     with pytest.raises(CheckpointError, match=r"_ACCOUNT .* RL_TRACKING_SECRET_API_KEY"):
         load_checkpoint(model)
     monkeypatch.setenv("RL_TRACKING_SECRET_API_KEY", KEY)
@@ -99,7 +99,7 @@ def test_load_checkpoint_gives_them_back_or_names_their_variables(model, monkeyp
     assert in_pickles("again") == {}
 
 
-def test_a_warm_start_gets_them_and_uploads_none(model, store, client):
+def test_a_warm_start_gets_them_and_uploads_none(no_cluster, model, store, client):
     config = PPOConfig().env_runners(num_env_runners=0)
     config.training(train_batch_size_per_learner=8, minibatch_size=8, num_epochs=1)
     with pytest.raises(CheckpointError, match="RL_TRACKING_SECRET_API_KEY"):
@@ -113,7 +113,7 @@ def test_a_warm_start_gets_them_and_uploads_none(model, store, client):
     assert client.get_run(run.run_id).data.params["env_config/account"] == "***"
 
 
-def test_a_secret_that_only_its_author_recognised_stays_one(ray_session, store, monkeypatch):
+def test_a_secret_that_only_its_author_recognised_stays_one(no_cluster, store, monkeypatch):
     """Its key is harmless, and the colleague has no variable that holds it."""
     monkeypatch.setenv("SIM_API_KEY", KEY)
     save_model(save(ppo(Market, {"feed": KEY, "pay": 0}), Path("own").absolute()), "model")

@@ -1,5 +1,6 @@
 """Configs for each kind of policy that can act, and the actions that RLlib's own runner takes."""
 
+import pickle
 import shutil
 from functools import cache, partial
 
@@ -23,7 +24,7 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 
 from rl_tracking.policy import load_policy
-from tests.support.acting_checkpoints import WEIGHTS, ppo, small, team
+from tests.support.acting_checkpoints import WEIGHTS, ppo, small, team, with_ray_if_needed
 from tests.support.acting_envs import (
     VECTOR,
     Converting,
@@ -127,6 +128,7 @@ OF_OTHER_PRECISION = {
     "bfloat16": lambda: converting("bfloat16"),
     "double": lambda: converting("float64"),
 }
+NEED_RAY = ("appo", "impala")  # Their episodes go through its object store.
 CASES = OF_OTHER_PRECISION | {
     "trail": lambda: through(ppo(Diary, LEVERS, **LSTM), Trail),
     "multi-agent trails": team_with_trails,
@@ -185,10 +187,11 @@ CASES = OF_OTHER_PRECISION | {
 
 def train_and_watch(config, folder):
     """Save a checkpoint, and return the diaries of its greedy and of its sampled steps."""
-    algo = config.build_algo()
-    if not config.callbacks_on_algorithm_init:  # Learning in those precisions takes a GPU.
-        algo.train()
-    algo.save_to_path(folder)
+    with with_ray_if_needed(config):
+        algo = config.build_algo()
+        if not config.callbacks_on_algorithm_init:  # Learning in those precisions takes a GPU.
+            algo.train()
+        algo.save_to_path(folder)
     runner = algo.env_runner
     # IMPALA and APPO go on learning on a thread, so the saved weights are the only fixed ones.
     saved = (folder / WEIGHTS).parent
@@ -205,23 +208,22 @@ def train_and_watch(config, folder):
     return diaries
 
 
-_trained = {}
-
-
 @pytest.fixture(scope="session")
-def recorded(ray_session, tmp_path_factory):
+def recorded(built_once):
     """From a case's name to its checkpoint, and RLlib's greedy and sampled steps."""
 
+    def build(name, folder):
+        diaries = train_and_watch(CASES[name](), folder / "checkpoint")
+        (folder / "diaries.pkl").write_bytes(pickle.dumps(diaries))
+
     def get(name):
-        if name not in _trained:
-            folder = tmp_path_factory.mktemp("checkpoint")
-            _trained[name] = folder, *train_and_watch(CASES[name](), folder)
-        return _trained[name]
+        folder = built_once(f"acting {name}", partial(build, name))
+        return folder / "checkpoint", *pickle.loads((folder / "diaries.pkl").read_bytes())
 
     return get
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def trained(recorded, tmp_path_factory):
     """The same with the loaded policy, whose files are gone."""
 

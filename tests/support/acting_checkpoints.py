@@ -1,16 +1,19 @@
-"""Real checkpoints for the tests of loading and evaluating, made once in each process."""
+"""Real checkpoints for the tests of loading and evaluating."""
 
 import math
 import pickle
 import shutil
-from functools import cache
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
+import ray
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from tests.support.acting_envs import Signs, TeamDiary, module_of
+from tests.support.local import without_a_cluster
 
 WEIGHTS = "learner_group/learner/rl_module/default_policy/module_state.pkl"
 
@@ -38,12 +41,19 @@ def team(turns=False, **model):
     )
 
 
+def with_ray_if_needed(config):
+    """Ray is used if it runs. A test whose algorithm cannot do without takes `ray_session`."""
+    needs_ray = ray.is_initialized() or config.num_env_runners or config.is_offline
+    return nullcontext() if needs_ray else without_a_cluster()
+
+
 def save(config, folder, train=False):
-    algo = config.build_algo()
-    if train:
-        algo.train()
-    algo.save_to_path(folder)
-    algo.stop()
+    with with_ray_if_needed(config):
+        algo = config.build_algo()
+        if train:
+            algo.train()
+        algo.save_to_path(folder)
+        algo.stop()
     return folder
 
 
@@ -59,11 +69,11 @@ def trained_on(checkpoint, folder):
 class Players:
     """Checkpoints for the env Signs, whose skill is known because their weights are set by hand."""
 
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, built_once):
+        self._built_once = built_once
         config = ppo(Signs, {"steps": 5, "pay": 1}, fcnet_hiddens=[2], fcnet_activation="linear")
         config.evaluation(evaluation_config={"env_config": {"steps": 10}})
-        self._template = save(config, folder / "template")
+        self._template = built_once("signs", partial(save, config))
 
     def skilled(self, folder, accuracy):
         """Its mean return is 10 times `accuracy`."""
@@ -75,9 +85,13 @@ class Players:
     def stubborn(self, folder, action):
         return self._with_head(folder, np.zeros((7, 2), np.float32), np.eye(7, dtype="f")[action])
 
-    @cache  # noqa: B019
     def team(self):
-        return save(team(), self._folder / "team", train=True)
+        return (
+            self._built_once(
+                "trained team", lambda folder: save(team(), folder / "team", train=True)
+            )
+            / "team"
+        )
 
     def _with_head(self, folder, weights, bias):
         shutil.copytree(self._template, folder, dirs_exist_ok=True)
@@ -91,11 +105,6 @@ class Players:
         return folder
 
 
-@cache
-def _players(base):
-    return Players(base / "players")
-
-
 @pytest.fixture(scope="session")
-def players(ray_session, tmp_path_factory):
-    return _players(tmp_path_factory.getbasetemp())
+def players(built_once):
+    return Players(built_once)

@@ -111,7 +111,7 @@ class Project:
 
 
 @pytest.fixture
-def projects(ray_session, tmp_path):
+def projects(tmp_path):
     """Makes projects that all have one name."""
     name, made = f"own_{uuid.uuid4().hex[:6]}", []
 
