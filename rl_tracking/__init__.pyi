@@ -1,4 +1,5 @@
 from ._loading import load_model as load_model
+from ._loop import start_run as start_run
 from .callback import MLflowRLCallback as MLflowRLCallback
 from .errors import ArgumentError as ArgumentError
 from .errors import CheckpointError as CheckpointError
@@ -26,7 +27,6 @@ from .rllib import instrument as instrument
 from .rllib import shape_rewards as shape_rewards
 from .tracking import find_run as find_run
 from .tracking import log_artifact as log_artifact
-from .tracking import start_run as start_run
 from .warm import warm_start as warm_start
 
 __version__: str

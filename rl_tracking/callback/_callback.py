@@ -19,7 +19,7 @@ from rl_tracking.callback._processes import TrialProcesses
 from rl_tracking.callback._saver import Saver
 from rl_tracking.callback._tune_internals import tune_objective
 from rl_tracking.errors import ArgumentError
-from rl_tracking.playoff import PlayoffTerms
+from rl_tracking.playoff import Finale, PlayoffTerms
 from rl_tracking.rllib import (
     TUNE_CALLBACK_IN_CONFIG,
     attach_to_trial,
@@ -30,7 +30,8 @@ from rl_tracking.rllib import (
 )
 from rl_tracking.tracking import (
     Counters,
-    Recording,
+    Live,
+    SweepStart,
     SweepState,
     Tracker,
     TrackingOptions,
@@ -38,6 +39,7 @@ from rl_tracking.tracking import (
     detach_forgotten,
     launch_for_the_cluster,
     link_checkpoint,
+    open_sweep,
 )
 from rl_tracking.tracking.media import Inbox
 from rl_tracking.utils.notices import Notices
@@ -149,7 +151,7 @@ class MLflowRLCallback(Callback):
         if restored:
             with self._notices.guard("continuing the runs of the restored sweep"):
                 self._state, self._resumed = SweepState.from_saved(restored, self._options), True
-        self._recording: Recording | None = None
+        self._tracker: Tracker | None = None
         self._trials: dict[str, Trial] = {}  # Those with an open run
         self._saver = Saver(self._notices)
         self._inbox = Inbox(self._notices)
@@ -182,8 +184,8 @@ class MLflowRLCallback(Callback):
         self._restored = state
 
     def setup(self, *args: Any, **info: Any) -> None:
-        if self._recording:  # The last fit ended without its last hook.
-            self._recording.close("KILLED")
+        if self._tracker:  # The last fit ended without its last hook.
+            self._tracker.close("KILLED")
         self._reset(self._restored)
         self._error_before_fit = sys.exc_info()[1]
         with self._notices.guard("preparing for artifacts"):
@@ -191,29 +193,22 @@ class MLflowRLCallback(Callback):
 
     def _open(self, trial: Trial, trials: list[Trial]) -> Tracker:
         """The tracker, with a run for this trial. Tune may end a trial that it never started."""
-        if self._recording is None or trial.trial_id not in self._trials:
+        if self._tracker is None or trial.trial_id not in self._trials:
             return self._start(trial, trials)
-        return self._recording.tracker
+        return self._tracker
 
     def _start(self, trial: Trial, trials: list[Trial]) -> Tracker:
         info = _trials.trial_info(trial)
-        if self._recording is None:
+        if self._tracker is None:
             # The first in the search, whichever of them Ray happens to start first.
             first = _trials.trial_info(trials[0]) if trials and trials[0] is not trial else info
-            self._recording = Recording(
-                self._options,
-                first,
-                trial.storage.experiment_dir_name,
-                self._state,
-                self._notices,
-                resumed=self._resumed,
-                tunes=tune_objective(),
-                is_live=True,
-                inbox=self._inbox,
-            )
+            name = trial.storage.experiment_dir_name
+            start = SweepStart(name, first, resumed=self._resumed, tunes=tune_objective())
+            live = Live(self._inbox, Finale)
+            self._tracker = open_sweep(self._options, self._state, self._notices, start, live)
         self._trials[trial.trial_id] = trial
-        self._recording.tracker.start_trial(info)
-        return self._recording.tracker
+        self._tracker.start_trial(info)
+        return self._tracker
 
     def on_step_begin(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         with self._notices.guard("removing checkpoints from Tune's storage"):
@@ -269,16 +264,14 @@ class MLflowRLCallback(Callback):
             if _trials.buffers_results(trial) and trial.checkpoint:
                 self._add_checkpoint(trial, *_trials.last_save(trial))
         with self._notices.guard("removing checkpoints from Tune's storage"):
-            best = (
-                self._recording.tracker.best_checkpoint(trial.trial_id) if self._recording else None
-            )
+            best = self._tracker.best_checkpoint(trial.trial_id) if self._tracker else None
             self._footprint.after_save(trial, trials, best, can_load=self._saver.can_load(trial))
 
     def _add_checkpoint(self, trial: Trial, checkpoint: Checkpoint, saved_at: int | None) -> None:
         with self._notices.guard("securing a checkpoint"):
-            if self._recording:
+            if self._tracker:
                 write, name = partial(link_checkpoint, checkpoint), name_of(checkpoint)
-                self._recording.tracker.add_checkpoint(trial.trial_id, write, saved_at, name)
+                self._tracker.add_checkpoint(trial.trial_id, write, saved_at, name)
 
     def on_trial_recover(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
@@ -302,15 +295,16 @@ class MLflowRLCallback(Callback):
             self._end(trial, trials, "FINISHED")
         with self._notices.guard("collecting the trials' artifacts"):
             self._processes.note_pauses()
-        if self._recording and time.monotonic() > self._collect_at:
+        if self._tracker and time.monotonic() > self._collect_at:
             self._collect_at = time.monotonic() + _COLLECT_S
             with self._notices.guard("collecting the trials' artifacts"):
                 self._processes.update()
-                if media := self._recording.tracker.media:
+                if media := self._tracker.media:
                     media.collect()
 
     def on_experiment_end(self, trials: list[Trial], **info: Any) -> None:
-        if (recording := self._recording) is None:
+        tracker = self._tracker
+        if tracker is None:
             self._inbox.close()
             return
         # A trial whose actor could not be reused fails with no hook.
@@ -326,9 +320,9 @@ class MLflowRLCallback(Callback):
             self._footprint.close(trials, is_state_saved=not crashed)
         with self._notices.guard("saving the trials' files"):
             self._processes.update(is_last=True)
-        self._recording = None
+        self._tracker = None
         status = "FAILED" if failed else "KILLED" if interrupted else "FINISHED"
-        recording.close(status, traceback.format_exc() if crashed else None)
+        tracker.close(status, traceback.format_exc() if crashed else None)
 
     def _log_error(self, trial: Trial, trials: list[Trial]) -> None:
         with self._notices.guard("logging a trial's error"):

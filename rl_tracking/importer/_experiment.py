@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from mlflow import MlflowClient
 
@@ -29,13 +29,13 @@ from rl_tracking.results import as_number
 from rl_tracking.store import KEY_TAG
 from rl_tracking.tracking import (
     Counters,
-    EventSink,
-    Recording,
+    SweepStart,
     SweepState,
     Tracker,
     TrackingOptions,
     TrialState,
     iteration_of,
+    open_sweep,
 )
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.progress import progress_bar
@@ -163,9 +163,8 @@ def _replay(
     run_keys = {run.data.tags.get("trial_id"): run.data.tags.get(KEY_TAG) for run in runs}
     tags = {"mlflow.source.name": storable(name), RANKING_TAG: storable(ranking(options))}
     tags |= {LAG_TAG: "1"} if state.lags_training else {}
-    recording = Recording(options, earlier.first, name, state, notices, time_ms=began, tags=tags)
-    tracker = recording.tracker
-    tracker.filter_runs(lambda sink: cast(EventSink, OnlyNew(sink, runs, state.mode)))
+    tracker = open_sweep(options, state, notices, SweepStart(name, earlier.first, began, tags=tags))
+    tracker.recording.rewrite = OnlyNew(runs, state.mode).news_in
     try:
         # All begin first, since any of them may be another's donor.
         for trial in trials:
@@ -183,9 +182,9 @@ def _replay(
             if trial.results.marks:
                 _replay_trial(tracker, trial, times[trial.info.id], sources, notices, on_result)
     finally:
-        recording.close(_status(trials), time_ms=ended, quiet=True)
+        tracker.close(_status(trials), time_ms=ended, quiet=True)
     explain_scores(trials, options, state, notices)
-    return recording.journal
+    return tracker.recording.journal
 
 
 def _replay_trial(

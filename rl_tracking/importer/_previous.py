@@ -24,7 +24,7 @@ from rl_tracking.store import (
     runs_tagged,
     why_no_model,
 )
-from rl_tracking.tracking import EventSink, TrackingOptions, TrialInfo
+from rl_tracking.tracking import TrackingOptions, TrialInfo
 from rl_tracking.utils.text import digest
 
 if TYPE_CHECKING:
@@ -215,13 +215,12 @@ class PreviousImport:
 
 
 class OnlyNew:
-    """A sink that drops the points and params that MLflow's `runs` have.
+    """Drops from events the points and params that MLflow's `runs` have.
 
     Each metric goes on from its own last point, so one that is new gets its whole history.
     """
 
-    def __init__(self, sink: EventSink, runs: Sequence[Any], mode: str) -> None:
-        self._sink = sink
+    def __init__(self, runs: Sequence[Any], mode: str) -> None:
         self._mode = mode
         data = {run.data.tags.get(KEY_TAG): run.data for run in runs}
         self._params = {key: each.params for key, each in data.items()}
@@ -230,10 +229,9 @@ class OnlyNew:
             for key, each in data.items()
         }
 
-    def append(self, event: Event) -> None:
-        self._sink.append(self._news_in(event) if event.run in self._last else event)
-
-    def _news_in(self, event: Event) -> Event:
+    def news_in(self, event: Event) -> Event:
+        if event.run not in self._last:
+            return event
         last = self._last[event.run]
         if isinstance(event, Start):  # A resumed run would take no metric at its earlier steps.
             return replace(event, resumed=False)
@@ -255,6 +253,3 @@ class OnlyNew:
             best.step = max(event.step, best.step + 1)  # The curve's last point is the best.
             return replace(event, step=best.step)
         return event
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._sink, name)

@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.delivery import Session, Sweep
+from rl_tracking.delivery import Sweep
 from rl_tracking.errors import FormatError, NotFoundError
 from rl_tracking.flavor import require_permission
 from rl_tracking.packing import gymnasium_specs
@@ -19,7 +19,7 @@ from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.rllib import pickled_env
 from rl_tracking.scores import Score
-from rl_tracking.tracking import SweepPacker, SweepState, TopK, TrackingOptions
+from rl_tracking.tracking import Recording, SweepState, TopK, TrackingOptions
 from rl_tracking.utils.notices import Notices
 
 FORMAT_VERSION = 1
@@ -71,22 +71,16 @@ def finish_playoff(folder: Path, changes: Mapping[str, Any]) -> bool:
     plan = Plan(options, folder, acts=True, can_be_restored=False)
     plan.is_saved, plan.budget = True, changes.get("budget") or saved["budget"]
     state = SweepState.from_saved(saved["state"], options)
-    assert state.destination
     if not ray.is_initialized():
         ray.init(include_dashboard=False, logging_level="WARNING")
-    session = Session(
-        folder.with_suffix(""),
-        state.destination,
-        Sweep(**saved["sweep"]),
-        secrets=options.logins,
-        offline=options.offline,
-        drain_timeout=options.drain_timeout,
-        notices=notices,
+    sweep = Sweep(**saved["sweep"])
+    recording = Recording(
+        options, state, notices, sweep, is_live=True, folder=folder.with_suffix("")
     )
-    packer = SweepPacker(options, notices) if options.save_code or options.code_paths else None
+    session, packer = recording.session, recording.packer
     endings = []
     for ranking in state.rankings:
-        top = TopK(state, ranking, options, session.writer, plan.shortlist_for(notices), packer)
+        top = TopK(state, ranking, options, recording, plan.shortlist_for(notices), packer)
         if top.key in saved["rankings"] and (folder / top.key).is_dir():
             model, tags = saved["rankings"][top.key]
             top.latest = Score.from_tags(tags or {})

@@ -1,43 +1,16 @@
-"""What a live sweep says as it starts and as it ends."""
+"""What a live sweep says as it ends."""
 
-import os
-import re
 from collections.abc import Iterator, Mapping
-from pathlib import Path
-from urllib.parse import quote
 
-from rl_tracking.delivery import Destination, Holding, shell_command
+from rl_tracking.delivery import Holding, shell_command
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.playoff._verdict import Verdict
 from rl_tracking.scores import Evidence, Tag, sample_text
-from rl_tracking.store import Feature
 from rl_tracking.tracking import TrackingOptions
-from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import number_text
 
 _MOST_TIES_NAMED = 4
-
-
-def opening_line(destination: Destination, journal: Path, *, offline: bool) -> str:
-    """The line that says where a sweep's runs go."""
-    number, name = destination.experiment_id, destination.experiment_name
-    experiment = f"the experiment {name!r}" if name else f"experiment {number}"
-    if destination.joins_outer_run:
-        experiment = f"the experiment of run {destination.outer_run}"
-    elif name and destination.host.has_experiment_paths and not name.startswith("/"):
-        experiment += " of your user folder"
-    if offline:
-        return (
-            f"Offline: runs go to {journal}, and from there to {experiment} by `rl-tracking sync`."
-        )
-    uri = masked(destination.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", ""))
-    has_page = destination.host.has(Feature.OWN_UI) and not destination.joins_outer_run
-    if has_page and uri.startswith(("http://", "https://")):
-        server = re.sub(r"//[^/]*@", "//", uri).partition("?")[0].rstrip("/")
-        page = f"/{number}" if number else f"?experimentSearchFilter={quote(name or '', safe='')}"
-        return f"Runs go to {experiment} at {server}/#/experiments{page}"
-    return f"Runs go to {experiment} in {destination}."
 
 
 def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:

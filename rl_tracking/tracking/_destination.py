@@ -1,21 +1,24 @@
 """Which store and experiment a sweep goes to, worked out without importing MLflow."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from rl_tracking.delivery import Destination, with_password
-from rl_tracking.store import active_run, chosen_experiment, sqlite_file
+from rl_tracking.store import Feature, active_run, chosen_experiment, sqlite_file
 from rl_tracking.tracking._options import TrackingOptions
-from rl_tracking.utils.secrets import MASK
+from rl_tracking.tracking._state import SweepState
+from rl_tracking.utils.secrets import MASK, masked
 
 
-def resolve_destination(
-    options: TrackingOptions, fallback_name: str, saved: Destination | None, *, is_live: bool = True
-) -> tuple[Destination, str | None, bool]:
-    """The destination, the user's run to nest under, and whether `fallback_name` is in use."""
+def settle_destination(
+    options: TrackingOptions, state: SweepState, fallback_name: str, *, is_live: bool
+) -> str | None:
+    """Put the destination into `state`, and return the user's run to nest under, if any."""
     # `mlflow.set_tracking_uri`, `set_registry_uri` and `set_workspace` set these variables too.
     tracking_uri = options.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
     registry_uri = options.registry_uri or os.environ.get("MLFLOW_REGISTRY_URI")
@@ -37,11 +40,14 @@ def resolve_destination(
         outer_run=outer_run or None,
         joins_outer_run=bool(outer_run) and options.experiment_name is None,
     )
+    saved = state.destination
     if saved and options.tracking_uri in (None, saved.tracking_uri):
         # A restore goes on where it was, from any folder, also if that one has moved.
         destination = replace(saved, folder=str(saved.working_folder))
-    is_default = not (experiment_id or name) and destination.experiment_name == fallback_name[:500]
-    return destination.without_secrets(), active.info.run_id if active else None, is_default
+    state.destination = destination.without_secrets()
+    if not (experiment_id or name) and destination.experiment_name == fallback_name[:500]:
+        state.default_experiment = destination.experiment_name
+    return active.info.run_id if active else None
 
 
 def _lasting_folder(tracking_uri: str | None) -> Path:
@@ -73,11 +79,12 @@ def destination_warnings(options: TrackingOptions, destination: Destination) -> 
         return
     if fix := destination.host.missing_plugin():
         yield f"Everything is kept for `rl-tracking sync`, since {fix}"
-    if options.has_lost_its_secrets and (fix := _missing_variables(options)):
+    missing = _missing_variables(options) if options.has_lost_its_secrets else None
+    if missing:
         yield (
             "The callback's token or password is never pickled, so it did not reach this process, "
-            f"as with Ray Client or a restore. Set {fix} where Tune's driver runs, for example in "
-            "runtime_env['env_vars']."
+            f"as with Ray Client or a restore. Set {missing} where Tune's driver runs, for example "
+            "in runtime_env['env_vars']."
         )
     file = sqlite_file(destination.tracking_uri or "sqlite:///mlflow.db")
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ and destination.tracking_uri is None
@@ -88,6 +95,27 @@ def destination_warnings(options: TrackingOptions, destination: Destination) -> 
             f"cluster{', which Ray deletes after the job' if is_disposable else ''}. Pass "
             "tracking_uri=..., or set MLFLOW_TRACKING_URI in runtime_env['env_vars']."
         )
+
+
+def opening_line(destination: Destination, journal: Path, *, offline: bool) -> str:
+    """The line that says where a sweep's runs go."""
+    number, name = destination.experiment_id, destination.experiment_name
+    experiment = f"the experiment {name!r}" if name else f"experiment {number}"
+    if destination.joins_outer_run:
+        experiment = f"the experiment of run {destination.outer_run}"
+    elif name and destination.host.has_experiment_paths and not name.startswith("/"):
+        experiment += " of your user folder"
+    if offline:
+        return (
+            f"Offline: runs go to {journal}, and from there to {experiment} by `rl-tracking sync`."
+        )
+    uri = masked(destination.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI", ""))
+    has_page = destination.host.has(Feature.OWN_UI) and not destination.joins_outer_run
+    if has_page and uri.startswith(("http://", "https://")):
+        server = re.sub(r"//[^/]*@", "//", uri).partition("?")[0].rstrip("/")
+        page = f"/{number}" if number else f"?experimentSearchFilter={quote(name or '', safe='')}"
+        return f"Runs go to {experiment} at {server}/#/experiments{page}"
+    return f"Runs go to {experiment} in {destination}."
 
 
 def _missing_variables(options: TrackingOptions) -> str | None:

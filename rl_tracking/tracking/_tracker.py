@@ -1,10 +1,11 @@
 """One sweep's tracker: results and checkpoints go in, and events come out."""
 
+import atexit
 import json
 import time
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
-from typing import cast
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Protocol
 
 from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
 from rl_tracking.flavor import WITHHELD_KEYS
@@ -24,20 +25,11 @@ from rl_tracking.results import (
     safe_part,
 )
 from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
-from rl_tracking.store import KEY_TAG, KIND_TAG
-from rl_tracking.tracking._options import TrackingOptions
-from rl_tracking.tracking._sink import (
-    LONGEST_TAG,
-    SMALL_FILES,
-    CheckpointWriter,
-    EventSink,
-    UserTagsFirst,
-    upload_files,
-)
+from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG
+from rl_tracking.tracking._recording import SMALL_FILES, Fill, Recording
 from rl_tracking.tracking._state import KeptCheckpoint, SweepState
-from rl_tracking.tracking._trial import Counters, TrialInfo, TrialState
+from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo, TrialState
 from rl_tracking.tracking.checkpoints._objective import TuneObjective
-from rl_tracking.tracking.checkpoints._packing import SweepPacker
 from rl_tracking.tracking.checkpoints._pairing import Pairing
 from rl_tracking.tracking.checkpoints._rankings import Rankings
 from rl_tracking.tracking.checkpoints._scoring import Scorer
@@ -55,7 +47,6 @@ from rl_tracking.tracking.runs._summary import (
     sweep_description,
     sweep_settings,
 )
-from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.secrets import masked, remember
 from rl_tracking.utils.text import digest, storable
 
@@ -72,79 +63,103 @@ def recall_secrets(state: SweepState, info: TrialInfo) -> None:
         remember(recognised(json.dumps(info.plain(info.config).data), state.fingerprints))
 
 
-class Tracker:
-    """Decides what to record of a sweep. The Tune callback, plain loops and `import` drive it.
+@dataclass(frozen=True)
+class SweepStart:
+    """What is known of a sweep as it begins. Without a `name`, it is one trial with no parent."""
 
-    Every run gets the `record`. Until `start_sweep` is called there is no parent run, and the one
-    trial takes its place. `nesting` puts that outermost run under one of the user's. With
-    `shortlist_for`, a playoff is to come. With a `packer`, versions carry the user's code, and with
-    an `inbox`, runs get media.
-    """
+    name: str | None
+    first: TrialInfo  # In the order of the search
+    time_ms: int = field(default_factory=now_ms)
+    resumed: bool = False
+    tunes: TuneObjective = field(default_factory=TuneObjective)
+    tags: dict[str, str] | None = None  # For every run; by default the record of this program
+
+
+class Finale(Protocol):
+    """The end of a live sweep, which may hold a playoff."""
+
+    shortlist_for: ShortlistFor | None
+
+    def conclude(self, rankings: list[TopK], status: str, *, quiet: bool) -> None:
+        """Hold any playoffs, close the session, and say how each ranking ended."""
+
+
+class Tracker:
+    """Decides what to record of a sweep. The Tune callback, plain loops and `import` drive it."""
+
+    _open: ClassVar[dict[str, "Tracker"]] = {}
 
     def __init__(
         self,
-        options: TrackingOptions,
-        first: TrialInfo,
-        state: SweepState,
-        sink: EventSink,
-        notices: Notices,
-        *,
+        recording: Recording,
+        start: SweepStart,
         record: Provenance,
-        nesting: Mapping[str, str],
-        resumed: bool,
-        tunes: TuneObjective,
-        is_live: bool = False,
-        shortlist_for: ShortlistFor | None = None,
-        packer: SweepPacker | None = None,
+        *,
         inbox: Inbox | None = None,
+        finale: Finale | None = None,
     ) -> None:
-        self._options = options
-        self._state = state
+        options, state, notices = recording.options, recording.state, recording.notices
+        self.recording = recording
+        self._options, self._state, self._notices = options, state, notices
         self._secrets = record.secrets
         user_tags = {tag: masked(text, record.secrets) for tag, text in options.tags}
         # We find runs again by our own tags.
-        own = {tag: text for tag, text in user_tags.items() if not tag.startswith("rl_tracking_")}
-        self._sink = sink = cast(EventSink, UserTagsFirst(sink, own)) if own else sink
-        self._files = record.files
-        self._notices = notices
-        self._resumed, self._is_live = resumed, is_live
+        recording.user_tags = {
+            tag: text for tag, text in user_tags.items() if not tag.startswith("rl_tracking_")
+        }
         self._tags = record.tags | user_tags
-        self._nesting = dict(nesting)
-        self._has_parent = False
+        self._files = record.files
+        self._nesting = {PARENT_TAG: record.outer_run} if record.outer_run else {}
+        self._resumed = start.resumed
+        self._has_parent = start.name is not None
+        self._finale = finale
         self._saw_result = False
         self._runs: dict[str, TrialRun] = {}
         self._flatten = Flattener(options.include, options.exclude, notices.warn)
-        self.media = inbox and MediaLog(inbox, state.trials, sink, self._flatten, notices)
-        state.evaluates = first.evaluates if state.evaluates is None else state.evaluates
-        self._scorer = Scorer(state, options, tunes, notices)
-        self._began = time.monotonic() - state.seconds
+        self.media = MediaLog(inbox, recording, self._flatten) if inbox else None
+        if state.evaluates is None:
+            state.evaluates = start.first.evaluates
+        self._scorer = Scorer(state, options, start.tunes, notices)
+        shortlist_for = finale.shortlist_for if finale else None
         self._rankings = Rankings(
-            state, first, options, sink, notices, shortlist_for, packer, is_live
+            state,
+            start.first,
+            options,
+            recording,
+            notices,
+            shortlist_for,
+            recording.packer,
+            recording.is_live,
         )
+        self._open[state.key] = self
+        atexit.register(self.close, "KILLED")
+        if recording.sweep.name is not None:
+            self._start_sweep(recording.sweep.name, start.first, start.time_ms)
 
-    def elapsed(self) -> float:
-        """The seconds that the sweep has trained."""
-        return time.monotonic() - self._began
+    @classmethod
+    def close_earlier(cls, key: str) -> None:
+        """A second Ctrl-C skips Tune's last hook, so in a notebook an earlier fit may be open."""
+        if key in cls._open:
+            cls._open[key].close("KILLED")
 
     def scored_rankings(self) -> list[TopK]:
         """The top k of each env that has a score."""
         return [top for top in self._rankings if top.ranking.best is not None]
 
-    def start_sweep(self, name: str, first: TrialInfo, time_ms: int) -> None:
+    def _start_sweep(self, name: str, first: TrialInfo, time_ms: int) -> None:
         """Open the parent run, before any trial."""
-        self._has_parent = True
         key, mode = self._state.key, self._state.mode
-        self._sink.append(Start(key, time_ms, name, None, self._resumed, mode))
+        self.recording.append(Start(key, time_ms, name, None, self._resumed, mode))
         tags = {KIND_TAG: "sweep", Tag.MODE: mode, "algorithm": storable(first.algorithm)}
         if first.env:
             tags[Tag.ENV] = storable(masked(first.env))
         searched = [storable(name.lstrip("_")) for name in first.searched]
         env = None if "env" in searched else first.env_id
         tags[SETTINGS] = sweep_settings(tags["algorithm"], env, searched)
-        self._sink.append(Annotate(key, self._tags | self._nesting | tags | first.lineage_tags))
+        self.recording.append(Annotate(key, self._tags | self._nesting | tags | first.lineage_tags))
         if self._files:
             with self._notices.guard("saving the record of the code"):
-                upload_files(self._sink, key, self._files, self._secrets)
+                self.recording.upload_files(key, self._files, self._secrets)
             if sum(map(len, self._files.values())) > SMALL_FILES // 2:  # Too much for each trial
                 self._files = {}
 
@@ -180,15 +195,17 @@ class Tracker:
         resumed = self._resumed or info.id in trials
         state = trials.get(info.id) or TrialState(self._new_run_key(info), "")
         pairing = Pairing(
-            *(state, top, self._sink, self._notices),
-            is_live=self._is_live,
-            saves_on_request=self._is_live and info.is_rllib,
+            *(state, top, self.recording, self._notices),
+            is_live=self.recording.is_live,
+            saves_on_request=self.recording.is_live and info.is_rllib,
         )
-        run = self._runs[info.id] = TrialRun(info, state, self._sink, pairing)
+        run = self._runs[info.id] = TrialRun(info, state, self.recording, pairing)
         trials[info.id] = state
         run.take_names()
         parent = self._state.key if self._has_parent else None
-        self._sink.append(Start(state.run, time_ms, state.title, parent, resumed, self._state.mode))
+        self.recording.append(
+            Start(state.run, time_ms, state.title, parent, resumed, self._state.mode)
+        )
         tags = self._tags | {KIND_TAG: "trial"} | ({} if parent else self._nesting)
         tags.setdefault("mlflow.runColor", colour_of(self._state.key, len(trials)))
         run.announce(tags, self._files, with_params=not options.log_params_on_trial_end)
@@ -225,7 +242,7 @@ class Tracker:
         mode = self._state.mode
         self._scorer.settle(first_run.info, first_result)
         if self._has_parent and self._state.mode != mode:
-            self._sink.append(Annotate(self._state.key, {Tag.MODE: self._state.mode}))
+            self.recording.append(Annotate(self._state.key, {Tag.MODE: self._state.mode}))
         for run in self._runs.values():
             self._aim(run)
 
@@ -235,10 +252,6 @@ class Tracker:
         for version in versions:
             kept = KeptCheckpoint.of(version.tagged_score, version.tags.get(KEY_TAG, ""), None)
             by_key[version.tags[Tag.RANKING]].ranking.kept.append(kept)
-
-    def filter_runs(self, wrap: Callable[[EventSink], EventSink]) -> None:
-        """Send the events of the trials that start from now on through another sink."""
-        self._sink = wrap(self._sink)
 
     def note_copy(self, trial_id: str, donor_id: str, counters: Counters) -> None:
         """Note that PBT gave a trial the weights that another had at `counters`."""
@@ -261,8 +274,8 @@ class Tracker:
         """
         run, time_ms = self._runs[trial_id], time_ms or now_ms()
         run.pairing.forget_result()
-        self._sink.retry_postponed()
-        self._saw_result, self._state.seconds = True, self.elapsed()
+        self.recording.writer.retry_postponed()
+        self._saw_result, self._state.seconds = True, self.recording.elapsed()
         score, metrics = None, {}
         with self._notices.guard("reading a score"):
             if not self._state.is_settled:
@@ -321,16 +334,16 @@ class Tracker:
         tags = best_tags(score, run.info.id, run.state.name, sweep_description(state.rankings))
         if top.other_env:
             shared = {tag: tags[tag] for tag in (Tag.METRIC, SUMMARY)}
-            self._sink.append(Annotate(state.key, shared))
+            self.recording.append(Annotate(state.key, shared))
         elif self._has_parent:
-            self._sink.append(Best(state.key, time_ms, state.steps, score.value, tags))
+            self.recording.append(Best(state.key, time_ms, state.steps, score.value, tags))
         else:
-            self._sink.append(Annotate(state.key, tags))
+            self.recording.append(Annotate(state.key, tags))
 
     def add_checkpoint(
         self,
         trial_id: str,
-        write: CheckpointWriter,
+        write: Fill,
         iteration: int | None = None,
         name: str | None = None,
     ) -> None:
@@ -348,7 +361,7 @@ class Tracker:
         if run := self._runs.get(trial_id):
             run.pairing.on_checkpoint(write, iteration, name, even_unscored=unranked)
 
-    def add_last_weights(self, trial_id: str, write: CheckpointWriter, iteration: int) -> None:
+    def add_last_weights(self, trial_id: str, write: Fill, iteration: int) -> None:
         """Offer the playoff the weights that a trial ends with, if they had no checkpoint."""
         self._runs[trial_id].pairing.save_last_weights(write, iteration)
 
@@ -371,7 +384,29 @@ class Tracker:
             run.end(status, time_ms or now_ms(), is_in_sweep=self._has_parent)
             run.pairing.top.forget(run.state.run)
 
-    def end_sweep(self, status: str, error: str | None, time_ms: int | None) -> None:
+    def close(
+        self, status: str, error: str | None = None, time_ms: int | None = None, quiet: bool = False
+    ) -> None:
+        """End the sweep, and wait for its delivery."""
+        if self._open.get(self._state.key) is not self:
+            return
+        del self._open[self._state.key]
+        atexit.unregister(self.close)
+        recording = self.recording
+        with self._notices.guard("ending the sweep"):
+            self._end_sweep(status, error, time_ms)
+            if recording.packer:
+                recording.packer.wait()
+            recording.session.save_postponed()
+            if not recording.writer.postponed:
+                self._explain_the_registry(quiet)
+        if self._finale:
+            self._finale.conclude(self.scored_rankings(), status, quiet=quiet)
+            return
+        with self._notices.guard("delivering to MLflow"):
+            recording.session.close(quiet=quiet)
+
+    def _end_sweep(self, status: str, error: str | None, time_ms: int | None) -> None:
         """End the parent run. Trials that are still open were killed."""
         for trial_id in self.open_trials():
             with self._notices.guard("ending a run"):
@@ -383,12 +418,12 @@ class Tracker:
         if self._has_parent:
             if error:
                 tags = {"error": masked(storable(error), self._notices.secrets)[-LONGEST_TAG:]}
-                self._sink.append(Annotate(key, tags))
-            self._sink.append(End(key, time_ms or now_ms(), status))
+                self.recording.append(Annotate(key, tags))
+            self.recording.append(End(key, time_ms or now_ms(), status))
         if self.scored_rankings():
-            self._sink.append(Illustrate(key, "sweep"))
+            self.recording.append(Illustrate(key, "sweep"))
 
-    def explain_the_registry(self, quiet: bool) -> None:
+    def _explain_the_registry(self, quiet: bool) -> None:
         """At the end, say why the registry lacks what the user may expect of it."""
         if self._options.keep_top_k != 0 and self._saw_result:
             if self.scored_rankings():

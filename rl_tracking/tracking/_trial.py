@@ -19,6 +19,8 @@ from rl_tracking.scores import Score, Task, actions_word
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import digest, storable
 
+LONGEST_TAG = 5000
+
 
 @dataclass(frozen=True)
 class TrialInfo:

@@ -16,7 +16,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.results import Flattener
 from rl_tracking.rllib import bundled_nvml
 from rl_tracking.tracking._options import checked_options
-from rl_tracking.tracking.media import Inbox, _encoding, _logging, _mailbox
+from rl_tracking.tracking.media import _encoding, _logging, _mailbox
 from rl_tracking.tracking.media._encoding import encode
 from rl_tracking.tracking.media._items import item_of
 from rl_tracking.tracking.media._load import gpu_load
@@ -176,7 +176,7 @@ def test_a_slow_encoder_holds_no_result_up_and_the_backlog_has_a_limit(
     options = checked_options(
         tracking_uri=store, experiment_name="toy", journal_dir="journals", offline=True
     )
-    tracker = Recorded(options, trial(), "sweep", tags={}, inbox=Inbox(Notices()))
+    tracker = Recorded(options, trial(), "sweep", tags={}, is_live=True)
     tracker.start_trial(trial())
     frames = [np.broadcast_to(RED[0, 0], (400, 600, 3))] * 200
     for iteration in (1, 2, 3):

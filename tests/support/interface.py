@@ -4,12 +4,12 @@ import inspect
 from dataclasses import fields, is_dataclass
 
 import rl_tracking
+from rl_tracking._loop import Run
 from rl_tracking.cli import main
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._promotion import Promotion
 from rl_tracking.registry._history import Move
 from rl_tracking.registry._logging import LoggedModel
-from rl_tracking.tracking._loop import Run
 
 
 def _parameters(function):

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from rl_tracking import load_checkpoint
 from rl_tracking.registry._versions import read_versions
+from rl_tracking.tracking import Live, SweepStart, open_sweep
 from rl_tracking.tracking._options import checked_options
-from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking._state import SweepState
 from rl_tracking.tracking._trial import Counters, TrialInfo
 from rl_tracking.tracking.checkpoints._objective import TuneObjective
+from rl_tracking.tracking.media import Inbox
 from rl_tracking.utils.notices import Notices
 
 
@@ -29,19 +30,23 @@ def trial(name="a", config=None, **fields):
 
 
 class Recorded:
-    """A recording and its tracker as one object, with the state that Tune would save."""
+    """A tracker with its journal, and the state that Tune would save."""
 
-    def __init__(self, options, first, name, saved=None, **more):
-        self._state = SweepState.from_saved(saved, options) if saved else SweepState()
-        recording = Recording(
-            options, first, name, self._state, Notices(), resumed=bool(saved), **more
-        )
-        self.journal, self.close, self.state = (
-            recording.journal,
-            recording.close,
-            self._state.to_saved,
-        )
-        self._tracker = recording.tracker
+    def __init__(self, options, first, name, saved=None, is_live=False, **start):
+        state = SweepState.from_saved(saved, options) if saved else SweepState()
+        notices, live = Notices(), None
+        if is_live:
+            from rl_tracking.playoff import Finale
+
+            live = Live(Inbox(notices), Finale)
+        start = SweepStart(name, first, resumed=bool(saved), **start)
+        self._tracker = open_sweep(options, state, notices, start, live)
+        self.journal, self.state = self.recording.journal, state.to_saved
+        # TEMPORARY: use .recording.writer
+        self._sink, self._session = self.recording.writer, self.recording.session
+
+    def close(self, *arguments, **options):  # TEMPORARY: use .recording, not close.__self__
+        self._tracker.close(*arguments, **options)
 
     def __getattr__(self, name):
         return getattr(self._tracker, name)

@@ -26,9 +26,11 @@ from tests.support.sweeps import (
 JOURNALS = Path("journals")
 WARNINGS_OF_A_PICKLE = """
 import pickle, sys
-from rl_tracking.tracking._destination import resolve_destination, destination_warnings
-options = pickle.load(sys.stdin.buffer)
-print(*destination_warnings(options, resolve_destination(options, "toy", None)[0]))
+from rl_tracking.tracking._destination import settle_destination, destination_warnings
+from rl_tracking.tracking._state import SweepState
+options, state = pickle.load(sys.stdin.buffer), SweepState()
+settle_destination(options, state, "toy", is_live=True)
+print(*destination_warnings(options, state.destination))
 """
 
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from rl_tracking.results import PlainConfig
-from rl_tracking.tracking import TrackingOptions, provenance
+from rl_tracking.tracking import TrackingOptions
 from rl_tracking.tracking._options import checked_options
+from rl_tracking.tracking.runs._provenance import provenance
 from rl_tracking.utils.notices import Notices
 from tests.support.journals import send
 from tests.support.sweeps import Recorded, finish, runs, trial

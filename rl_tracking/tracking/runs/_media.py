@@ -11,11 +11,9 @@ from typing import Any
 from rl_tracking.delivery import Annotate, Log, Upload
 from rl_tracking.errors import ArgumentError
 from rl_tracking.results import Flattener
-from rl_tracking.tracking._sink import EventSink, stage_artifacts, upload_files
-from rl_tracking.tracking._trial import TrialState
+from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking.media import LOAD_METRICS, Encoded, Inbox, items_in_result
 from rl_tracking.utils.files import write_files
-from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import shortened, storable
 
@@ -38,23 +36,16 @@ class _Recent:
 
 
 class MediaLog:
-    """Passes a result's media to the inbox, and what that has encoded to the sink."""
+    """Passes a result's media to the inbox, and what that has encoded to the journal."""
 
-    def __init__(
-        self,
-        inbox: Inbox,
-        trials: dict[str, TrialState],
-        sink: EventSink,
-        flatten: Flattener,
-        notices: Notices,
-    ) -> None:
+    def __init__(self, inbox: Inbox, recording: Recording, flatten: Flattener) -> None:
         self.wants_load = any(map(flatten.wants, LOAD_METRICS))
         self._inbox = inbox
         inbox.finish = self._prepare
-        self._trials = trials
-        self._sink = sink
+        self._trials = recording.state.trials
+        self._recording = recording
         self._flatten = flatten
-        self._notices = notices
+        self._notices = recording.notices
         self._open: dict[str, _Recent] = {}
         self._with_images: set[str] = set()
         self._loads: list[Log] = []
@@ -77,7 +68,7 @@ class MediaLog:
     def _send_loads(self, run: str | None = None) -> None:
         """Samples wait for a run's next result, with which they share a request."""
         for event in (each for each in self._loads if run in (None, each.run)):
-            self._sink.append(event)
+            self._recording.append(event)
         self._loads = [each for each in self._loads if run not in (None, each.run)]
         if run is None:
             self._loads_due = time.monotonic() + _LONGEST_LOAD_WAIT_S
@@ -98,12 +89,12 @@ class MediaLog:
             recent.unsent_since = step if recent.unsent_since is None else recent.unsent_since
             path = f"text/{shortened(name, 100)}/from_step_{recent.unsent_since:012d}.txt"
             entry = f"[step {step}] {masked(storable(text), self._notices.secrets)}\n"
-            self._sink.append_text(self._trials[trial_id].run, path, entry)
+            self._recording.writer.append_text(self._trials[trial_id].run, path, entry)
 
     def _send_text(self, trial_id: str, recent: _Recent) -> None:
         now, recent.unsent_since = time.monotonic(), None
         recent.text_due = now + max(_FIRST_TEXT_S, (now - recent.began) / 4)
-        self._sink.send_text(self._trials[trial_id].run)
+        self._recording.writer.send_text(self._trials[trial_id].run)
 
     def _step_at(self, trial_id: str, moment: float, can_wait: bool) -> int | None:
         """What is logged shortly before a result gets its step, and else the last one's."""
@@ -143,7 +134,7 @@ class MediaLog:
         if encoded.files:
             with suppress(OSError):  # `_log` tries again, and knows what to do without space.
                 fill = partial(write_files, encoded.files)
-                encoded.staged = stage_artifacts(self._sink, fill, set(self._notices.secrets))
+                encoded.staged = self._recording.stage_masked(fill, set(self._notices.secrets))
                 encoded.files = {}
 
     def _log(self, trial_id: str, encoded: Encoded) -> None:
@@ -156,9 +147,9 @@ class MediaLog:
             self._loads.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
             state.samples += 1
         if encoded.staged:
-            self._sink.append(Upload(state.run, encoded.staged))
+            self._recording.append(Upload(state.run, encoded.staged))
         elif encoded.files:
-            upload_files(self._sink, state.run, encoded.files, self._notices.secrets)
+            self._recording.upload_files(state.run, encoded.files, self._notices.secrets)
         if encoded.has_image_series and state.run not in self._with_images:
             self._with_images.add(state.run)
-            self._sink.append(Annotate(state.run, {"mlflow.loggedImages": "True"}))
+            self._recording.append(Annotate(state.run, {"mlflow.loggedImages": "True"}))

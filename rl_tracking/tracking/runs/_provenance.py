@@ -21,7 +21,7 @@ from rl_tracking.packing.withholding import Clues, recognised
 from rl_tracking.results import PlainConfig
 from rl_tracking.rllib import is_worker
 from rl_tracking.tracking._options import TrackingOptions
-from rl_tracking.tracking._sink import LONGEST_TAG
+from rl_tracking.tracking._trial import LONGEST_TAG
 from rl_tracking.utils.files import Files
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.secrets import (
@@ -44,13 +44,14 @@ _LEFT_BEHIND = re.compile(r"(?:^|/)(?:mlruns|mlartifacts|site-packages)/")
 _IN_REMOTE = re.compile(r"(?<=://)[^/]*@|\?.*")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Provenance:
     """Tags and files for a sweep's runs, and the secrets that were seen on the way."""
 
     tags: dict[str, str] = field(default_factory=dict)
     files: Files = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
+    outer_run: str | None = None  # The user's own, under which the outermost of ours goes
 
 
 @dataclass(frozen=True)

@@ -25,8 +25,15 @@ from rl_tracking.results import (
 )
 from rl_tracking.scores import GAME_TAG, Objective, Tag, Task
 from rl_tracking.store import FOLDER_TAG, folder_key
-from rl_tracking.tracking._sink import LONGEST_TAG, EventSink, upload, upload_files
-from rl_tracking.tracking._trial import CheckpointRef, Counters, TrialInfo, TrialState, iteration_of
+from rl_tracking.tracking._recording import Recording
+from rl_tracking.tracking._trial import (
+    LONGEST_TAG,
+    CheckpointRef,
+    Counters,
+    TrialInfo,
+    TrialState,
+    iteration_of,
+)
 from rl_tracking.tracking.checkpoints._pairing import Pairing
 from rl_tracking.tracking.runs._grid import grid_points, spacing_for
 from rl_tracking.tracking.runs._naming import configuration_of, trial_title
@@ -53,13 +60,13 @@ class TrialRun:
     """The events of one trial's run, while it is open."""
 
     def __init__(
-        self, info: TrialInfo, state: TrialState, sink: EventSink, pairing: Pairing
+        self, info: TrialInfo, state: TrialState, recording: Recording, pairing: Pairing
     ) -> None:
         self.state = state
         self.pairing = pairing
         self.task = Task("")  # Until `aim` gives it one
         self.secrets: set[str] = set()
-        self._sink = sink
+        self._recording = recording
         self._began = time.monotonic()
         self._histograms_due = self._began + _FIRST_HISTOGRAMS_S
         self.is_repeating = False
@@ -126,7 +133,7 @@ class TrialRun:
         if (seed := self._config.get("seed")) is not None:
             tags["seed"] = param_text(seed)
         tags["searched_params"] = json.dumps(self._searched[:100])[:LONGEST_TAG]
-        self._sink.append(Annotate(self.state.run, tags))
+        self._recording.append(Annotate(self.state.run, tags))
         if with_params:
             self.log_params()
         self.add_files({"config.json": json.dumps(self._config, indent=2).encode(), **files})
@@ -138,14 +145,14 @@ class TrialRun:
         tags = Objective("", mode, task).to_tags()
         if tags != self._objective_tags:
             self._objective_tags = tags
-            self._sink.append(Annotate(self.state.run, tags))
+            self._recording.append(Annotate(self.state.run, tags))
 
     def searched_values(self) -> dict[str, Any]:
         return {name: self.state.params[name] for name in self._searched}
 
     def log_params(self) -> None:
         params = {name: param_text(value) for name, value in self.state.params.items()}
-        self._sink.append(Annotate(self.state.run, params=params))
+        self._recording.append(Annotate(self.state.run, params=params))
 
     def copied(self, donor: TrialState, donor_id: str, counters: Counters) -> None:
         """Note that PBT gave this trial the weights that `donor` had at `counters`."""
@@ -172,7 +179,7 @@ class TrialRun:
             "pbt_exploits": str(state.exploits),
             f"pbt_exploit_at_{record['step']}": json.dumps(record),
         }
-        self._sink.append(Annotate(state.run, tags))
+        self._recording.append(Annotate(state.run, tags))
 
     def log(self, result: Result, metrics: dict[str, float], time_ms: int) -> int:
         """Log a result's metrics, and return by how many steps the trial's curve grew."""
@@ -191,7 +198,7 @@ class TrialRun:
             metrics = {
                 safe_key(masked(name, self._distinctive)): value for name, value in metrics.items()
             }
-        self._sink.append(Log(state.run, time_ms, step, metrics))
+        self._recording.append(Log(state.run, time_ms, step, metrics))
         grown, state.step = step - max(state.step, 0), step
         if state.first_step < 0:
             state.first_step = step
@@ -206,7 +213,7 @@ class TrialRun:
             spacings[state.configuration] = spacing_for(state.step, state.first_step)
         spacing = spacings[state.configuration]
         for step, value in grid_points(state.last_score, state.step, score, spacing):
-            self._sink.append(Log(state.run, time_ms, step, {GRID_SCORE: value}))
+            self._recording.append(Log(state.run, time_ms, step, {GRID_SCORE: value}))
         state.last_score = state.step, score
 
     def _begin_series_of_changed_params(self, time_ms: int) -> None:
@@ -218,7 +225,7 @@ class TrialRun:
                 if (value := as_number(old)) is not None:
                     for step in sorted({state.first_step, state.step}):
                         point = {safe_key(f"config/{name}"): value}
-                        self._sink.append(Log(state.run, time_ms, step, point))
+                        self._recording.append(Log(state.run, time_ms, step, point))
         self._before_change.clear()
 
     def checkpoint_ref(self, result: Result) -> CheckpointRef:
@@ -236,14 +243,16 @@ class TrialRun:
     def add_histograms(self, series: Mapping[str, Any]) -> None:
         if self.is_repeating:
             return
-        self._sink.append_histograms(self.state.run, {"step": self.state.step, "series": series})
+        self._recording.writer.append_histograms(
+            self.state.run, {"step": self.state.step, "series": series}
+        )
         if (now := time.monotonic()) >= self._histograms_due:
             # Ever less often, so that a week of training makes dozens of files, not thousands.
             self._histograms_due = now + max(_FIRST_HISTOGRAMS_S, (now - self._began) / 4)
-            self._sink.send_histograms(self.state.run)
+            self._recording.writer.send_histograms(self.state.run)
 
     def add_files(self, files: Files) -> None:
-        upload_files(self._sink, self.state.run, files, self.secrets)
+        self._recording.upload_files(self.state.run, files, self.secrets)
 
     def add_folder(self, source: Path) -> None:
         def fill(folder: Path) -> None:
@@ -255,7 +264,7 @@ class TrialRun:
                 dirs_exist_ok=True,
             )
 
-        upload(self._sink, self.state.run, fill, self.secrets)
+        self._recording.upload(self.state.run, fill, self.secrets)
 
     def add_error(self, traceback: str) -> None:
         self.state.failures += 1
@@ -264,13 +273,13 @@ class TrialRun:
         if exception_line(excerpt) != line:  # A long message has pushed its own beginning out.
             excerpt = line[:LONGEST_TAG]
         tags = {"failures": str(self.state.failures), "error": excerpt}
-        self._sink.append(Annotate(self.state.run, tags | {ERROR: error_summary(traceback)}))
+        self._recording.append(Annotate(self.state.run, tags | {ERROR: error_summary(traceback)}))
         self.add_files({"error.txt": traceback.encode()})
 
     def end(self, status: str, time_ms: int, *, is_in_sweep: bool) -> None:
         if is_in_sweep and (best := self.state.best) is not None:  # A lone run has a fuller one.
             summary = f"Its best score in training was {number_text(best)}."
-            self._sink.append(Annotate(self.state.run, {SUMMARY: summary}))
-        self._sink.append(End(self.state.run, time_ms, status))
+            self._recording.append(Annotate(self.state.run, {SUMMARY: summary}))
+        self._recording.append(End(self.state.run, time_ms, status))
         self.pairing.end()
-        self._sink.send_histograms(self.state.run)
+        self._recording.writer.send_histograms(self.state.run)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.playoff import PlayoffTerms
+from rl_tracking.playoff import Finale, PlayoffTerms
 from rl_tracking.rllib import (
     actor_ids,
     attach_to_algorithm,
@@ -21,8 +21,16 @@ from rl_tracking.rllib import (
     take_videos,
     why_saving_harms,
 )
-from rl_tracking.tracking import SweepState, TrackingOptions, TrialInfo, checked_options
-from rl_tracking.tracking._recording import Recording
+from rl_tracking.tracking import (
+    Live,
+    SweepStart,
+    SweepState,
+    Tracker,
+    TrackingOptions,
+    TrialInfo,
+    checked_options,
+    open_sweep,
+)
 from rl_tracking.tracking.media import Inbox
 from rl_tracking.utils.notices import Notices
 
@@ -37,7 +45,7 @@ class Run:
         self._options = options
         self._notices = Notices()
         self._id = uuid.uuid4().hex[:8]
-        self._recording: Recording | None = None
+        self._tracker: Tracker | None = None
         self._inbox = Inbox(self._notices)
         self._find_id: Callable[[], str | None] = lambda: None
         self._tracking = threading.RLock()  # A tracker serves one thread at a time.
@@ -56,14 +64,13 @@ class Run:
                 defaults=algo.get_default_config().to_dict(),
                 is_rllib=True,
             )
-            self._recording = Recording(
-                options, info, None, SweepState(), self._notices, is_live=True, inbox=self._inbox
-            )
-            self._find_id, tracker = self._recording.run_id, self._recording.tracker
+            start, live = SweepStart(None, info), Live(self._inbox, Finale)
+            self._tracker = tracker = open_sweep(options, SweepState(), self._notices, start, live)
+            self._find_id = tracker.recording.session.run_id
             tracker.start_trial(info)
             wants_load = bool(tracker.media and tracker.media.wants_load)
             self._inbox.serve_this_process(self._id, samples_load=wants_load)
-            # If Python exits with the run open, the recording closes itself without the thread.
+            # If Python exits with the run open, the tracker closes itself without the thread.
             atexit.register(self._tracking.acquire)
             threading.Thread(target=self._collect, name="rl_tracking_loop", daemon=True).start()
             self._inbox.claim(self._id, actor_ids(algo))
@@ -74,9 +81,9 @@ class Run:
         while True:
             time.sleep(_COLLECT_S)
             with self._tracking, self._notices.guard("collecting artifacts"):
-                if not (self._recording and (media := self._recording.tracker.media)):
+                if not (self._tracker and self._tracker.media):
                     return
-                media.collect()
+                self._tracker.media.collect()
 
     @property
     def run_id(self) -> str | None:
@@ -91,10 +98,10 @@ class Run:
 
         This saves a checkpoint if its weights may be the best, so call it before training on.
         """
-        if self._recording is None:
+        tracker = self._tracker
+        if tracker is None:
             self._notices.warn("run.log() was called with no open run, and logs nothing.")
             return result
-        tracker = self._recording.tracker
         with self._tracking, self._notices.guard("logging a result"):
             wanted = tracker.log_result(self._id, result)
             tracker.add_videos(self._id, take_videos(result, self._algo))
@@ -103,12 +110,16 @@ class Run:
                     "run.log() got a result that is not the algorithm's latest, so its weights "
                     "are gone and are not registered. Call run.log(algo.train())."
                 )
-            elif wanted and (harm := why_saving_harms(vars(self._algo.config))):
-                self._notices.warn(harm)
             elif wanted:
-                with self._notices.guard("saving a checkpoint"):
-                    tracker.add_checkpoint(self._id, self._save)
+                self._add_checkpoint(tracker)
         return result
+
+    def _add_checkpoint(self, tracker: Tracker) -> None:
+        if harm := why_saving_harms(vars(self._algo.config)):
+            self._notices.warn(harm)
+            return
+        with self._notices.guard("saving a checkpoint"):
+            tracker.add_checkpoint(self._id, self._save)
 
     def _save(self, folder: Path) -> None:
         self._algo.save_checkpoint(str(folder))
@@ -116,10 +127,9 @@ class Run:
     def _close(self, error: BaseException | None) -> None:
         atexit.unregister(self._tracking.acquire)
         with self._tracking:
-            recording, self._recording = self._recording, None
-        if recording is None:
+            tracker, self._tracker = self._tracker, None
+        if tracker is None:
             return
-        tracker = recording.tracker
         status = "FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED"
         if isinstance(error, SystemExit) and not error.code:
             status = "FINISHED"
@@ -138,7 +148,7 @@ class Run:
                 tracker.add_last_weights(self._id, self._save, self._algo.iteration)
         with self._notices.guard("ending a run"):
             tracker.end_trial(self._id, status)
-        recording.close(status)
+        tracker.close(status)
 
 
 def start_run(
