@@ -134,12 +134,11 @@ class Run:
         if isinstance(error, SystemExit) and not error.code:
             status = "FINISHED"
         with self._notices.guard("saving the run's files"):
-            if run := tracker.run_of(self._id):
-                if status == "FAILED":
-                    run.add_error("".join(traceback.format_exception(error)))
-                tracker.add_videos(self._id, finish_videos(self._algo))
-                if self._options.save_artifact and self._algo.logdir:
-                    run.add_folder(Path(self._algo.logdir))
+            if status == "FAILED":
+                tracker.run_of(self._id).add_error("".join(traceback.format_exception(error)))
+            tracker.add_videos(self._id, finish_videos(self._algo))
+            if self._options.save_artifact and self._algo.logdir:
+                tracker.run_of(self._id).add_folder(Path(self._algo.logdir))
         with self._notices.guard("saving the last weights"):
             is_safe = not (
                 why_saving_harms(vars(self._algo.config)) or has_lost_its_learners(self._algo)

@@ -12,12 +12,17 @@ from typing import Any, Literal
 from ray.tune import Callback, Checkpoint
 from ray.tune.experiment import Trial
 
-from rl_tracking.callback import _trials
-from rl_tracking.callback._footprint import Footprint, name_of
-from rl_tracking.callback._late_scores import hand_score_back, withhold_score
 from rl_tracking.callback._processes import TrialProcesses
-from rl_tracking.callback._saver import Saver
-from rl_tracking.callback._tune_internals import tune_objective
+from rl_tracking.callback._saver import Saver, buffers_results
+from rl_tracking.callback._storage import (
+    Footprint,
+    detach_forgotten,
+    hand_score_back,
+    link_checkpoint,
+    name_of,
+    withhold_score,
+)
+from rl_tracking.callback._tune_internals import CheckpointList, tune_objective
 from rl_tracking.errors import ArgumentError
 from rl_tracking.playoff import Finale, PlayoffTerms
 from rl_tracking.rllib import (
@@ -35,16 +40,38 @@ from rl_tracking.tracking import (
     SweepState,
     Tracker,
     TrackingOptions,
+    TrialInfo,
     checked_options,
-    detach_forgotten,
+    iteration_of,
     launch_for_the_cluster,
-    link_checkpoint,
     open_sweep,
 )
 from rl_tracking.tracking.media import Inbox
 from rl_tracking.utils.notices import Notices
 
 _COLLECT_S = 0.5
+
+
+def _trial_info(trial: Trial) -> TrialInfo:
+    is_rllib = is_rllib_trial(trial)
+    defaults = trial.get_trainable_cls().get_default_config() if is_rllib else {}
+    return TrialInfo(
+        id=trial.trial_id,
+        name=str(trial),
+        algorithm=trial.trainable_name,
+        config=trial.config,
+        searched=list(trial.evaluated_params),
+        defaults=defaults.to_dict() if hasattr(defaults, "to_dict") else defaults,
+        is_rllib=is_rllib,
+        folder=trial.path if trial.storage.trial_dir_name else "",
+        is_named=bool(trial.custom_trial_name),
+    )
+
+
+def _traceback_of(trial: Trial) -> str:
+    if trial.error_file and Path(trial.error_file).is_file():
+        return Path(trial.error_file).read_text("utf-8", "replace")
+    return "Tune recorded no traceback."
 
 
 class MLflowRLCallback(Callback):
@@ -198,10 +225,10 @@ class MLflowRLCallback(Callback):
         return self._tracker
 
     def _start(self, trial: Trial, trials: list[Trial]) -> Tracker:
-        info = _trials.trial_info(trial)
+        info = _trial_info(trial)
         if self._tracker is None:
             # The first in the search, whichever of them Ray happens to start first.
-            first = _trials.trial_info(trials[0]) if trials and trials[0] is not trial else info
+            first = _trial_info(trials[0]) if trials and trials[0] is not trial else info
             name = trial.storage.experiment_dir_name
             start = SweepStart(name, first, resumed=self._resumed, tunes=tune_objective())
             live = Live(self._inbox, Finale)
@@ -239,7 +266,8 @@ class MLflowRLCallback(Callback):
         with self._notices.guard("logging a result"):
             tracker = self._open(trial, trials)
             previous = trial.run_metadata.last_result or {}  # After PBT's copy, it is the donor's.
-            if (donor := previous.get("trial_id", trial.trial_id)) != trial.trial_id:
+            donor = previous.get("trial_id", trial.trial_id)
+            if donor != trial.trial_id:
                 tracker.note_copy(trial.trial_id, donor, Counters.of(previous))
             if tracker.log_result(trial.trial_id, result):
                 make_room = partial(self._footprint.make_room, trials)
@@ -254,15 +282,16 @@ class MLflowRLCallback(Callback):
         with self._notices.guard("counting a checkpoint"):
             is_ours, can_load = self._saver.received(trial), self._saver.can_load(trial)
             self._footprint.before_save(trial, checkpoint, is_ours=is_ours, can_load=can_load)
-        if not _trials.buffers_results(trial):
+        if not buffers_results(trial):
             self._add_checkpoint(trial, checkpoint, None)
 
     def on_trial_save(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         with self._notices.guard("securing a checkpoint"):
             self._saver.saved(trial)
             # Buffered results can overtake a checkpoint, and only now is its iteration known.
-            if _trials.buffers_results(trial) and trial.checkpoint:
-                self._add_checkpoint(trial, *_trials.last_save(trial))
+            if buffers_results(trial) and trial.checkpoint:
+                save = CheckpointList(trial).latest
+                self._add_checkpoint(trial, save.checkpoint, iteration_of(save.metrics))
         with self._notices.guard("removing checkpoints from Tune's storage"):
             best = self._tracker.best_checkpoint(trial.trial_id) if self._tracker else None
             self._footprint.after_save(trial, trials, best, can_load=self._saver.can_load(trial))
@@ -326,8 +355,7 @@ class MLflowRLCallback(Callback):
 
     def _log_error(self, trial: Trial, trials: list[Trial]) -> None:
         with self._notices.guard("logging a trial's error"):
-            if run := self._open(trial, trials).run_of(trial.trial_id):
-                run.add_error(_trials.traceback_of(trial))
+            self._open(trial, trials).run_of(trial.trial_id).add_error(_traceback_of(trial))
 
     def _end(self, trial: Trial, trials: list[Trial], status: str) -> None:
         with self._notices.guard("ending a run"):
@@ -339,8 +367,8 @@ class MLflowRLCallback(Callback):
             with self._notices.guard("saving a trial's files"):
                 self._processes.ended(trial)
                 tracker.add_videos(trial.trial_id, finish_videos(trial))
-                if self._options.save_artifact and (run := tracker.run_of(trial.trial_id)):
-                    run.add_folder(Path(trial.local_path))
+                if self._options.save_artifact:
+                    tracker.run_of(trial.trial_id).add_folder(Path(trial.local_path))
             tracker.end_trial(trial.trial_id, status)
 
     def _misplaced(self, *args: Any, **kwargs: Any) -> None:

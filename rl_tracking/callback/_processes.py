@@ -54,8 +54,10 @@ class TrialProcesses:
         for trial_id in [each for each, asked in self._asked.items() if asked.done()]:
             asked = self._asked.pop(trial_id)
             # If the actor died, Tune says why. A node without this package has nothing to log.
-            if not (asked.cancelled() or asked.exception()) and (process := asked.result()[0]):
-                self._note(trial_id, process)
+            if not (asked.cancelled() or asked.exception()):
+                process, _ = asked.result()
+                if process:
+                    self._note(trial_id, process)
         while self._stopping and (is_last or self._stopping[0][0] < time.monotonic()):
             _, trial_id, folder = self._stopping.pop(0)
             processes = self._processes.pop(trial_id, [])

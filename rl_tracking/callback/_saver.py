@@ -1,21 +1,61 @@
 """Asking Tune for a checkpoint, without putting the trial at risk."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 from ray.tune import Trainable
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import PopulationBasedTraining
 from ray.tune.trainable import FunctionTrainable
 
-from rl_tracking.callback._hazards import drop_stale_decision, why_checkpoint_unsafe
-from rl_tracking.callback._trials import buffers_results
-from rl_tracking.callback._tune_internals import forgiving_next_save, may_be_pausing
-from rl_tracking.rllib import call_in_trial
+from rl_tracking.callback._tune_internals import (
+    CheckpointList,
+    can_forgive_saves,
+    decisions_after_saves,
+    forgiving_next_save,
+    may_be_pausing,
+    scheduler,
+)
+from rl_tracking.rllib import call_in_trial, why_saving_harms
 from rl_tracking.utils.notices import Notices
 
+_ONLY_TUNES = "so only the checkpoints that Tune saves by itself are registered."
 # Tune takes any true value. Not being `True`, it shows whether a later callback asked as well.
 _OUR_REQUEST = 1
 _MOST_SKIPPED = 16
+
+
+def _drop_stale_decision(trial: Trial) -> None:
+    """Make Tune forget what it meant to do after a save of the trial's last stretch.
+
+    If that save was cut short, as when synchronous PBT copies into a trial that is pausing, a STOP
+    stays behind, and the next save would carry it out.
+    """
+    if trial.run_metadata.last_result:
+        (decisions_after_saves() or {}).pop(trial.trial_id, None)
+
+
+def _why_unsafe(trial: Trial) -> str | None:
+    """The reason, if a trial that is starting must not be asked for checkpoints."""
+    is_resumed = bool(trial.run_metadata.last_result)
+    deletes = bool(CheckpointList(trial).config.num_to_keep)
+    is_hidden = decisions_after_saves() is None or scheduler() is None
+    if (is_hidden and (is_resumed or deletes)) or not can_forgive_saves():
+        return (
+            f"With this release of Ray, asking a trial for a checkpoint could end it, {_ONLY_TUNES}"
+            " Set checkpoint_frequency, or upgrade rl-tracking."
+        )
+    if deletes and isinstance(scheduler(), PopulationBasedTraining):
+        return (
+            "With num_to_keep, more checkpoints would push out those that PBT is about to copy, "
+            f"{_ONLY_TUNES} Remove num_to_keep to have every top score registered."
+        )
+    return why_saving_harms(trial.config)
+
+
+def buffers_results(trial: Trial) -> bool:
+    return int(os.environ.get("TUNE_RESULT_BUFFER_LENGTH", 1)) > 1 and not trial.checkpoint_at_end
 
 
 class Saver:
@@ -115,5 +155,5 @@ class Saver:
 
     def started(self, trial: Trial) -> None:
         self._awaited.discard(trial.trial_id)
-        drop_stale_decision(trial)
-        self._hazards[trial.trial_id] = why_checkpoint_unsafe(trial)
+        _drop_stale_decision(trial)
+        self._hazards[trial.trial_id] = _why_unsafe(trial)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ray.tune import Checkpoint
+from ray.tune import Checkpoint, Trainable
 from ray.tune.experiment import Trial
 from ray.tune.result import DEFAULT_METRIC
 from ray.tune.schedulers import PopulationBasedTraining, TrialScheduler
@@ -38,9 +38,9 @@ def metrics_being_saved() -> Any:
 def tune_objective() -> TuneObjective:
     """The metrics and modes of `TuneConfig`, its scheduler, its searcher and `CheckpointConfig`."""
     given = _caller_locals("ray.tune.tune", "run")  # A Tuner passes them on to `tune.run`.
-    holders = [scheduler(), given.get("search_alg")]
-    while inner := getattr(holders[-1], "searcher", None):  # As in a ConcurrencyLimiter
-        holders.append(inner)
+    holders: list[Any] = [scheduler(), given.get("search_alg")]
+    while getattr(holders[-1], "searcher", None):  # As in a ConcurrencyLimiter
+        holders.append(holders[-1].searcher)
     pairs = [(given.get("metric"), given.get("mode"))]
     for holder in holders:
         metric, mode = getattr(holder, "metric", None), getattr(holder, "_mode", None)
@@ -76,7 +76,8 @@ def may_be_pausing(trial: Trial) -> bool:
 
 def donor_checkpoints() -> list[Checkpoint]:
     """The checkpoints that PBT has in mind for other trials to copy."""
-    if not isinstance(pbt := scheduler(), PopulationBasedTraining):
+    pbt = scheduler()
+    if not isinstance(pbt, PopulationBasedTraining):
         return []
     noted = (state.last_checkpoint for state in pbt._trial_state.values())
     return [checkpoint for checkpoint in noted if hasattr(checkpoint, "path")]
@@ -109,6 +110,10 @@ class CheckpointList:
 
     def sort_by_score(self) -> None:
         self.saves.sort(key=self._manager._get_checkpoint_score)
+
+
+def can_forgive_saves() -> bool:
+    return hasattr(Trainable, "_report_class_trainable_checkpoint")
 
 
 def forgiving_next_save() -> Callable[[Any], Any]:

@@ -216,8 +216,8 @@ def _replay_trial(
 
 
 def _end_trial(tracker: Tracker, trial: TrialFolder, time_ms: int) -> None:
-    if trial.error and (run := tracker.run_of(trial.info.id)):
-        run.add_error(trial.error)
+    if trial.error:
+        tracker.run_of(trial.info.id).add_error(trial.error)
     tracker.end_trial(trial.info.id, trial.status, time_ms)
 
 

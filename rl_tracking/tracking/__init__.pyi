@@ -13,8 +13,6 @@ from ._trial import Counters as Counters
 from ._trial import TrialInfo as TrialInfo
 from ._trial import TrialState as TrialState
 from ._trial import iteration_of as iteration_of
-from .checkpoints._links import detach_forgotten as detach_forgotten
-from .checkpoints._links import link_checkpoint as link_checkpoint
 from .checkpoints._objective import TuneObjective as TuneObjective
 from .checkpoints._save_time import SaveTime as SaveTime
 from .checkpoints._top_k import ShortlistFor as ShortlistFor

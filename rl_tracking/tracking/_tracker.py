@@ -163,9 +163,9 @@ class Tracker:
             if sum(map(len, self._files.values())) > SMALL_FILES // 2:  # Too much for each trial
                 self._files = {}
 
-    def run_of(self, trial_id: str) -> TrialRun | None:
-        """The trial's run, while it is open."""
-        return self._runs.get(trial_id)
+    def run_of(self, trial_id: str) -> TrialRun:
+        """The run of a trial that is open."""
+        return self._runs[trial_id]
 
     def open_trials(self) -> list[str]:
         return list(self._runs)

@@ -16,10 +16,10 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.results import Flattener
 from rl_tracking.rllib import bundled_nvml
 from rl_tracking.tracking._options import checked_options
-from rl_tracking.tracking.media import _encoding, _logging, _mailbox
+from rl_tracking.tracking.media import _encoding, _in_trial, _transport
 from rl_tracking.tracking.media._encoding import encode
-from rl_tracking.tracking.media._items import item_of
-from rl_tracking.tracking.media._load import gpu_load
+from rl_tracking.tracking.media._in_trial import gpu_load
+from rl_tracking.tracking.media._items import Kind, item_of
 from rl_tracking.utils.notices import Notices
 from tests.support.journals import send
 from tests.support.sweeps import Recorded, files_under, finish, runs, trial, warnings
@@ -82,20 +82,22 @@ def test_a_suffix_keeps_the_numbers_or_says_that_it_cannot():
     for name, read in readers.items():
         assert np.array_equal(read(io.BytesIO(files(name, values)[name])), values)
     assert len(np.load(io.BytesIO(files("q.npy", torch.ones(3))["q.npy"]))) == 3
-    assert "its suffix does not fit" in encode(item_of("q.h5", values), 0).notice
-    assert not encode(item_of("q.png", values), 0).notice
+    assert (
+        "its suffix does not fit" in encode(item_of("q.h5", values), 0).warnings["unfitting suffix"]
+    )
+    assert not encode(item_of("q.png", values), 0).warnings
 
 
 def test_a_file_of_the_run_is_not_replaced():
     encoded = encode(item_of("config.json", {"mine": 1}), 0)
-    assert list(encoded.files) == ["logged/config.json"] and "logged/" in encoded.notice
+    assert list(encoded.files) == ["logged/config.json"] and "logged/" in str(encoded.warnings)
 
 
 def test_text_that_looks_like_a_missing_file_is_kept_with_a_notice(monkeypatch):
-    monkeypatch.setattr(_logging, "open_loops", [(items := []).append])
+    monkeypatch.setattr(_in_trial, "open_loops", [(items := []).append])
     for text in ("out/nope.csv", "see out/nope.csv", "https://example.com/a.html", "1/2.5"):
         log_artifact("a", text)
-    (notice,) = (item.value for item in items if not item.name)
+    (notice,) = (item.value for item in items if item.kind is Kind.NOTICE)
     assert "there is no file" in notice and len(items) == 5
 
 
@@ -147,11 +149,18 @@ def test_what_cannot_be_logged_says_why(name, value, why):
 
 
 def test_outside_a_run_there_is_one_warning(caplog, monkeypatch):
-    monkeypatch.setattr(_logging, "_notices", Notices())
+    monkeypatch.setattr(_in_trial, "_process_notices", Notices(_in_trial._pass_on))
     log_artifact("a", "text")
     log_artifact("b", RED)
     (message,) = warnings(caplog)
     assert "logs nothing here" in message
+
+
+def test_each_loop_is_told_what_is_left_out(monkeypatch):
+    for _ in range(2):
+        monkeypatch.setattr(_in_trial, "open_loops", [(items := []).append])
+        log_artifact("odd", object())
+        assert [item.kind for item in items] == [Kind.NOTICE]
 
 
 def test_an_image_in_a_result_is_no_mean_of_pixels():
@@ -172,7 +181,7 @@ def test_a_slow_encoder_holds_no_result_up_and_the_backlog_has_a_limit(
         return real(*arguments)
 
     monkeypatch.setattr(_encoding, "_encode_image", held)
-    monkeypatch.setattr(_mailbox, "LARGEST_BACKLOG", 2 * RED.nbytes)
+    monkeypatch.setattr(_transport, "LARGEST_BACKLOG", 2 * RED.nbytes)
     options = checked_options(
         tracking_uri=store, experiment_name="toy", journal_dir="journals", offline=True
     )

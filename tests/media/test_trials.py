@@ -8,7 +8,7 @@ from PIL import Image
 from ray import tune
 
 from rl_tracking import ArgumentError, MLflowRLCallback, NotFoundError, find_run, start_run
-from rl_tracking.tracking.media import _mailbox
+from rl_tracking.tracking.media import _transport
 from tests.support.journals import send
 from tests.support.media_trials import Reused, artist, open_a_stray_run
 from tests.support.sweeps import files_under, runs, tuner, warnings
@@ -21,9 +21,9 @@ def fit(trainable, space, store, *arguments, **run_options):
     callback = MLflowRLCallback(store, keep_top_k=0, save_artifact=True, **options)
     results = tuner(trainable, space, callback, *arguments, **run_options).fit()
     send(Path("journals"))
-    heard, left = _mailbox.look()
+    heard, left = _transport.look()
     # A stopping actor may have been about to post its load.
-    assert not heard and {parcel.kind for parcel in left} <= {"load"}
+    assert not heard and {item.kind for item in left} <= {"load"}
     return results
 
 

@@ -12,7 +12,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 
 from rl_tracking import log_artifact
-from rl_tracking.tracking.media import _items, _mailbox
+from rl_tracking.tracking.media import _items, _transport
 from tests.media.test_trials import fit, folder_of, images
 from tests.support.journals import send
 from tests.support.media_trials import shade
@@ -84,7 +84,7 @@ def test_an_image_from_a_node_with_a_wrong_clock_has_its_step(store, client, ske
             time.sleep(2)
             item = _items.item_of("view", shade(iteration))
             item.time += skew
-            _mailbox.post(item)
+            _transport.post(item)
             tune.report({"score": 1, "timesteps_total": 100 * iteration})
         time.sleep(2)
         tune.report({"score": 1, "timesteps_total": 300})
@@ -98,7 +98,7 @@ def test_an_image_from_a_node_with_a_wrong_clock_has_its_step(store, client, ske
 def test_workers_of_ray_train_are_told_at_once_and_leave_nothing(store, client, caplog):
     def work():
         log_artifact("from_a_worker", "lost")
-        assert not [each for each in _mailbox.look()[1] if each.kind is _items.Kind.FILES]
+        assert not [each for each in _transport.look()[1] if each.kind is _items.Kind.FILES]
 
     def train(config):
         from ray.train import RunConfig, ScalingConfig
@@ -117,9 +117,9 @@ def test_workers_of_ray_train_are_told_at_once_and_leave_nothing(store, client, 
 @pytest.mark.usefixtures("ray_session")
 def test_what_no_trial_claims_takes_none_of_a_trials_room(store, client, caplog):
     def fill():
-        _mailbox.LARGEST_BACKLOG, most = 1000, _mailbox.LARGEST_BACKLOG
+        _transport.LARGEST_BACKLOG, most = 1000, _transport.LARGEST_BACKLOG
         log_artifact("filling", "x" * 900)
-        _mailbox.LARGEST_BACKLOG = most
+        _transport.LARGEST_BACKLOG = most
 
     group = ray.util.placement_group([{"CPU": 1}])  # Like those of Tune, it is the driver's.
     beside = ray.util.scheduling_strategies.PlacementGroupSchedulingStrategy(group)

@@ -56,11 +56,11 @@ tune.Tuner(train, run_config=run_config).fit()
 # Stores a value for the job that has ended, as its trial does if it posts during the kill.
 LATE_VALUE = """
 import sys, ray
-from rl_tracking.tracking.media import _mailbox
+from rl_tracking.tracking.media import _transport
 from rl_tracking.rllib import ended_jobs
 
 ray.init(sys.argv[1])
-_mailbox._store("put", "value/late", b"1", job=ended_jobs()[-1])
+_transport._store("put", "value/late", b"1", job=ended_jobs()[-1])
 """
 
 

@@ -34,7 +34,7 @@ class Encoded:
     has_image_series: bool = False
     load: dict[str, float] = field(default_factory=dict)
     time: float = 0
-    notice: str = ""
+    warnings: dict[str, str] = field(default_factory=dict)  # By their cause
 
 
 def _as_uint8(pixels: Any, *, is_map: bool = False) -> Any:
@@ -78,7 +78,8 @@ def _saved(image: Any, suffix: str, **options: Any) -> bytes:
 
     kind = Image.registered_extensions()[suffix.lower()]
     image = image.convert("RGB") if kind in ("JPEG", "PDF") else image
-    image.save(file := io.BytesIO(), kind, **options)
+    file = io.BytesIO()
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -96,7 +97,8 @@ def _image_series(image: Any, item: Item, step: int) -> Encoded:
     key = item.name.replace("/", "#" if sign == "%" else "~")
     parts = key, "step", step, "timestamp", int(item.time * 1000), f"x{uuid.uuid4().hex[:8]}"
     name = f"images/{sign.join(map(str, parts))}"
-    (small := image.copy()).thumbnail(_THUMBNAIL)
+    small = image.copy()
+    small.thumbnail(_THUMBNAIL)
     files = {
         f"{name}.png": _saved(image, ".png"),
         f"{name}{sign}compressed.webp": _saved(small, ".webp"),
@@ -119,7 +121,8 @@ def _encode_figure(item: Item, step: int) -> Encoded:
     figure = pickle.loads(item.value)
 
     def drawn(suffix: str) -> io.BytesIO:
-        figure.savefig(file := io.BytesIO(), format=suffix[1:].lower())
+        file = io.BytesIO()
+        figure.savefig(file, format=suffix[1:].lower())
         return file
 
     encoded = _image_series(Image.open(drawn(".png")), item, step)
@@ -152,24 +155,27 @@ def _encode_table(item: Item) -> Encoded:
 
 
 def encode(item: Item, step: int, number: int = 1) -> Encoded:
-    """An item's files, with a notice if one is not where its name said.
+    """An item's files, with a warning if one is not where its name said.
 
     `number` counts the videos of one name and step, so that none replaces another.
     """
     wanted = item.name + item.suffix
     try:
         encoded = _encode(item, step, number)
-    except Exception as error:
-        return Encoded(notice=f"The artifact {wanted!r} is left out: {error_text(error)}.")
+    except Exception as error:  # Drawing a figure runs the user's code.
+        message = f"The artifact {wanted!r} is left out: {error_text(error)}."
+        return Encoded(warnings={f"encoding:{type(error).__name__}": message})
     if item.suffix and wanted not in encoded.files:
         kept = next(iter(encoded.files))
-        encoded.notice = (
+        encoded.warnings["unfitting suffix"] = (
             f"The artifact {wanted!r} is saved as {kept!r}: its suffix does not fit its value. For "
             "another format, save it yourself and log the path."
         )
     for own in _OWN_FILES.intersection(encoded.files):
         encoded.files[f"logged/{own}"] = encoded.files.pop(own)
-        encoded.notice = f"The artifact {own!r} is in 'logged/': the run has a file of that name."
+        encoded.warnings["name of our own"] = (
+            f"The artifact {own!r} is in 'logged/': the run has a file of that name."
+        )
     return encoded
 
 
@@ -188,4 +194,4 @@ def _encode(item: Item, step: int, number: int) -> Encoded:
         case Kind.LOAD:
             return Encoded(load=item.value, time=item.time)
         case Kind.NOTICE:
-            return Encoded(notice=item.value)
+            return Encoded(warnings={item.name: item.value})

@@ -1,4 +1,4 @@
-"""The driver's end: whose each parcel is, a thread that looks for them, and one that encodes."""
+"""The driver's end: whose each item is, a thread that looks for them, and one that encodes."""
 
 import threading
 import time
@@ -10,12 +10,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from rl_tracking.tracking.media import _mailbox as mailbox
+from rl_tracking.tracking.media import _transport as transport
 from rl_tracking.tracking.media._encoding import Encoded, encode
+from rl_tracking.tracking.media._in_trial import LoadSampler, open_loops
 from rl_tracking.tracking.media._items import Item, Kind
-from rl_tracking.tracking.media._load import LoadSampler
-from rl_tracking.tracking.media._logging import open_loops
-from rl_tracking.tracking.media._mailbox import Parcel
+from rl_tracking.tracking.media._transport import PendingItem
 from rl_tracking.utils.notices import Notices
 
 # The step that a trial had at a time; None if its result is still to come and may be waited for.
@@ -29,7 +28,7 @@ _LAST_WAIT_S = 300
 
 
 class Inbox:
-    """Takes a sweep's items, from this process and from the mailbox.
+    """Takes a sweep's items, from this process and from the job's others.
 
     Only `put` may be called beside another method.
     """
@@ -39,53 +38,54 @@ class Inbox:
         self._notices = notices
         self._owners: dict[str, str] = {}  # Trials, by their placement group or an actor
         self._former_owners: dict[str, str] = {}
-        self._unclaimed: deque[Parcel] = deque()
-        self._arrived: deque[tuple[str, Parcel]] = deque()
-        self._held: list[tuple[str, Parcel]] = []  # Until their step is known
-        self._jobs: deque[tuple[str, Parcel | None, Future[Encoded]]] = deque()
+        self._unclaimed: deque[PendingItem] = deque()
+        self._arrived: deque[tuple[str, PendingItem]] = deque()
+        self._held: list[tuple[str, PendingItem]] = []  # Until their step is known
+        self._jobs: deque[tuple[str, PendingItem | None, Future[Encoded]]] = deque()
         self._encoder = ThreadPoolExecutor(1, "rl_tracking_media")
         self._videos: Counter[tuple[str, str, int]] = Counter()  # By trial, name and step
         self._cleanups: list[Callable[[], object]] = []
         self._closed = threading.Event()
         self._looking = threading.Lock()  # Guards the rest.
-        self._listener: mailbox.Listener | None = None
+        self._listener: transport.Listener | None = None
         self._own_trials: set[str] = set()
         self._listed: set[str] = set()
         self._listed_at = time.time()
 
     def listen(self, *, to_trials: bool = False) -> None:
         """Let claimed processes post, and Tune's trials, if this one is connected to Ray."""
-        if mailbox.is_connected():
-            self._own_trials = {mailbox.own_trials()} if to_trials else set()
-            self._listener = mailbox.Listener()
+        if transport.is_connected():
+            self._own_trials = {transport.own_trials()} if to_trials else set()
+            self._listener = transport.Listener()
             threading.Thread(
-                target=self._keep_looking, name="rl_tracking_mail", daemon=True
+                target=self._keep_looking, name="rl_tracking_inbox", daemon=True
             ).start()
             self._look()
 
     def _keep_looking(self) -> None:
         with suppress(Exception):  # It is not this sweep's trouble.
-            mailbox.clear_ended_jobs()
+            transport.clear_ended_jobs()
         while not self._closed.wait(_LOOK_S):
             with self._notices.guard("looking for artifacts"):
                 self._look()
 
     def _look(self) -> None:
         with self._looking:
-            if not (self._listener and mailbox.is_connected()):
+            if not (self._listener and transport.is_connected()):
                 return
             self._listener.listen_to(self._own_trials | set(self._owners))
             since, self._listed_at = self._listed_at, time.time()
-            parcels, now = mailbox.look()[1], time.time()
-            known, self._listed = self._listed, {parcel.key for parcel in parcels}
-            for parcel in (each for each in parcels if each.key not in known):
+            items, now = transport.look()[1], time.time()
+            known, self._listed = self._listed, {pending.key for pending in items}
+            for pending in (each for each in items if each.key not in known):
                 # It came since the last look, whatever the clock of its node says.
-                is_on_time = since <= parcel.time <= now
-                self._unclaimed.append(parcel if is_on_time else replace(parcel, time=since))
+                is_on_time = since <= pending.time <= now
+                self._unclaimed.append(pending if is_on_time else replace(pending, time=since))
 
     def serve_this_process(self, trial_id: str, *, samples_load: bool) -> None:
         """Take what this process logs, and its load, as a plain loop's."""
-        open_loops.append(put := partial(self.put, trial_id))
+        put = partial(self.put, trial_id)
+        open_loops.append(put)
         self._cleanups.append(partial(open_loops.remove, put))
         if samples_load:
             sampler = LoadSampler(put)
@@ -103,18 +103,20 @@ class Inbox:
             self._former_owners[address] = self._owners.pop(address)
 
     def put(self, trial_id: str, item: Item) -> None:
-        mailbox.require_room(self._pending_parcels(), item)
-        self._arrived.append((trial_id, Parcel.of(item)))
+        transport.require_room(self._backlog(), item)
+        self._arrived.append((trial_id, PendingItem.of(item)))
 
-    def _pending_parcels(self) -> list[Parcel]:
+    def _backlog(self) -> list[PendingItem]:
         entries: tuple[Any, ...] = (*self._arrived.copy(), *self._held, *self._jobs.copy())
         return [entry[1] for entry in entries if entry[1]]
 
     def encode_now(self, trial_id: str, item: Item, step: int) -> None:
-        mailbox.require_room(self._pending_parcels(), item)
-        self._start(trial_id, Parcel.of(item), step)
+        transport.require_room(self._backlog(), item)
+        self._start(trial_id, PendingItem.of(item), step)
 
-    def run(self, trial_id: str, job: Callable[[], Encoded], parcel: Parcel | None = None) -> None:
+    def run(
+        self, trial_id: str, job: Callable[[], Encoded], pending: PendingItem | None = None
+    ) -> None:
         """Have the thread do a job, whose outcome `take` then gives."""
 
         def guarded() -> Encoded:
@@ -129,13 +131,14 @@ class Inbox:
         except RuntimeError:  # Python is exiting, and starts no thread.
             future = Future()
             future.set_result(guarded())
-        self._jobs.append((trial_id, parcel, future))
+        self._jobs.append((trial_id, pending, future))
 
-    def _start(self, trial_id: str, parcel: Parcel, step: int) -> None:
-        self.run(trial_id, partial(self._encode, trial_id, parcel, step), parcel)
+    def _start(self, trial_id: str, pending: PendingItem, step: int) -> None:
+        self.run(trial_id, partial(self._encode, trial_id, pending, step), pending)
 
-    def _encode(self, trial_id: str, parcel: Parcel, step: int) -> Encoded:
-        if (item := parcel.take()) is None:
+    def _encode(self, trial_id: str, pending: PendingItem, step: int) -> Encoded:
+        item = pending.take()
+        if item is None:
             return Encoded()
         if item.kind is not Kind.VIDEO:
             return encode(item, step)
@@ -143,39 +146,40 @@ class Inbox:
         return encode(item, step, self._videos[trial_id, item.name, step])
 
     def fetch(self, *, afresh: bool = False, is_last: bool = False) -> None:
-        """Give the parcels that were found to their trials. Only `afresh` waits for Ray."""
+        """Give the items that were found to their trials. Only `afresh` waits for Ray."""
         if afresh:
             with self._notices.guard("looking for artifacts"):
                 self._look()
         found = [self._unclaimed.popleft() for _ in range(len(self._unclaimed))]
         left = []
-        for parcel in found:
-            former = self._former_owners.get(parcel.group or parcel.actor)
-            if owner := self._owners.get(parcel.actor) or self._owners.get(parcel.group):
-                self._arrived.append((owner, parcel))
-            elif parcel.kind is Kind.NOTICE:
-                self._arrived.append(("", parcel))
-            elif former and parcel.kind is Kind.LOAD:
-                self.run(former, partial(_drop, parcel))
-            elif former and (is_last or time.time() - parcel.time > _UNCLAIMED_S):
-                self._arrived.append((former, parcel))
-            elif parcel.key in self._listed:  # Else another listener has taken it.
-                left.append(parcel)
+        for pending in found:
+            former = self._former_owners.get(pending.group or pending.actor)
+            owner = self._owners.get(pending.actor) or self._owners.get(pending.group)
+            if owner:
+                self._arrived.append((owner, pending))
+            elif pending.kind is Kind.NOTICE:
+                self._arrived.append(("", pending))
+            elif former and pending.kind is Kind.LOAD:
+                self.run(former, partial(_drop, pending))
+            elif former and (is_last or time.time() - pending.time > _UNCLAIMED_S):
+                self._arrived.append((former, pending))
+            elif pending.key in self._listed:  # Else another listener has taken it.
+                left.append(pending)
         self._unclaimed.extendleft(reversed(left))
 
     def sort(self, step_at: StepAt) -> None:
-        """Start on each parcel whose step is known, or that has waited for it long enough."""
+        """Start on each item whose step is known, or that has waited for it long enough."""
         waiting = self._held + [self._arrived.popleft() for _ in range(len(self._arrived))]
-        size = sum(parcel.size for _, parcel in waiting)
-        has_room = len(waiting) <= _MOST_HELD and size < mailbox.LARGEST_BACKLOG / 2
+        size = sum(pending.size for _, pending in waiting)
+        has_room = len(waiting) <= _MOST_HELD and size < transport.LARGEST_BACKLOG / 2
         held = []
-        for owner, parcel in waiting:
-            can_wait = has_room and time.time() - parcel.time < _RESULT_WAIT_S
-            step = step_at(owner, parcel.time, can_wait) if parcel.kind.has_step else 0
+        for owner, pending in waiting:
+            can_wait = has_room and time.time() - pending.time < _RESULT_WAIT_S
+            step = step_at(owner, pending.time, can_wait) if pending.kind.has_step else 0
             if step is None:
-                held.append((owner, parcel))
+                held.append((owner, pending))
             else:
-                self._start(owner, parcel, step)
+                self._start(owner, pending, step)
         self._held = held
 
     def take(self) -> Iterator[tuple[str, Encoded]]:
@@ -189,7 +193,7 @@ class Inbox:
             self._cleanups.pop()()
 
     def close(self) -> None:
-        """Wait for the thread. The last listener of a job empties the mailbox."""
+        """Wait for the thread. The last listener of a job deletes what is left."""
         self.stop_serving()
         self._closed.set()
         if wait([future for _, _, future in self._jobs], _LAST_WAIT_S).not_done:
@@ -197,14 +201,14 @@ class Inbox:
         self._encoder.shutdown(wait=False)
         with suppress(Exception), self._looking:  # Ray may be shutting down.
             listener, self._listener = self._listener, None
-            if listener and mailbox.is_connected():
+            if listener and transport.is_connected():
                 listener.listen_to(set())
-                self._empty_the_mailbox()
+                self._delete_what_is_left()
 
-    def _empty_the_mailbox(self) -> None:
-        is_heard, left = mailbox.look()
-        for parcel in () if is_heard else left:
-            if mailbox.discard(parcel.key) and parcel.kind not in (Kind.LOAD, Kind.NOTICE):
+    def _delete_what_is_left(self) -> None:
+        is_heard, left = transport.look()
+        for pending in () if is_heard else left:
+            if transport.discard(pending.key) and pending.kind not in (Kind.LOAD, Kind.NOTICE):
                 self._notices.warn(
                     "Some artifacts are lost, since they came from a process that is no part of a "
                     "trial, or from a trial that failed as it started. Call log_artifact in the "
@@ -212,6 +216,6 @@ class Inbox:
                 )
 
 
-def _drop(parcel: Parcel) -> Encoded:
-    mailbox.discard(parcel.key)
+def _drop(pending: PendingItem) -> Encoded:
+    transport.discard(pending.key)
     return Encoded()

@@ -44,7 +44,7 @@ class Kind(str, Enum):
 
 @dataclass
 class Item:
-    """One thing to log. Its `name` is a path that stays inside a run."""
+    """One thing to log. Its `name` is a path that stays inside a run, or a notice's cause."""
 
     kind: Kind
     value: Any
@@ -165,7 +165,8 @@ def _is_frames(value: Any) -> bool:
 
 def item_of(name: str, value: Any) -> Item:
     """A copy of what `log_artifact` was given. Raises ArgumentError if it cannot be logged."""
-    if not isinstance(name, str) or not (match := _SUFFIX.fullmatch(name.strip().strip("/"))):
+    match = _SUFFIX.fullmatch(name.strip().strip("/")) if isinstance(name, str) else None
+    if not match:
         raise ArgumentError("its name must be text, such as 'plots/q_values'")
     name, suffix = shortened(safe_part(match[1]), 100), match[2] or ""
     if isinstance(value, os.PathLike) or (isinstance(value, str) and _names_a_path(value)):
@@ -175,7 +176,8 @@ def item_of(name: str, value: Any) -> Item:
     if isinstance(value, str | bytes | bytearray):
         return _files(name, suffix or (".txt" if isinstance(value, str) else ".bin"), value)
     if _is_frames(value):
-        return Item(Kind.VIDEO, (frames := _array(value))[None], name, suffix, frames.nbytes)
+        frames = _array(value)
+        return Item(Kind.VIDEO, frames[None], name, suffix, frames.nbytes)
     if is_table(value) or is_a(value, "pandas", "Series"):
         table = sys.modules["pandas"].DataFrame(value)
         size = _require_room(int(table.memory_usage(deep=True).sum()))

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from rl_tracking.tracking.media._encoding import Encoded
-from rl_tracking.tracking.media._in_trial import TrialProcess
 from rl_tracking.tracking.media._items import LARGEST_ITEM
 from rl_tracking.utils.files import Files
 from rl_tracking.utils.text import listed
@@ -13,6 +13,17 @@ from rl_tracking.utils.text import listed
 _LONGEST_OUTPUT = 10 * 10**6  # In bytes. Of more, the end is kept.
 _RAYS_MARKS = re.compile(rb"(?m)^:(?:job_id|actor_name|task_name|task_attempt_\w+):.*\n")
 _TIMEOUT_S = 60
+
+
+@dataclass
+class TrialProcess:
+    """The actor process that a trial ran in, from one start until it stopped or paused."""
+
+    node: str
+    group: str
+    actor: str
+    logs: dict[str, tuple[str, int]]  # For "stdout" and "stderr", Ray's file and where it begins
+    log_ends: dict[str, int] | None = None  # Once the actor has gone on to another trial
 
 
 def _output(process: TrialProcess, stream: str) -> bytes:
@@ -31,7 +42,8 @@ def _read_here(
     files, left_out, room = {}, [], LARGEST_ITEM
     for size, path in sorted((path.stat().st_size, path) for path in found):
         name = path.relative_to(folder).as_posix()
-        if (room := room - size) >= 0:
+        room -= size
+        if room >= 0:
             files[name] = path.read_bytes()
         else:
             left_out.append(name)
@@ -60,7 +72,7 @@ def read_trial_files(folder: str, processes: Sequence[TrialProcess]) -> Encoded:
             name = f"console/{stream}.txt"
             found.files[name] = found.files.get(name, b"") + text
     if left_out:
-        found.notice = (
+        found.warnings["large files"] = (
             f"A trial's files are over {LARGEST_ITEM / 1e6:.0f} MB, so save_artifact leaves out "
             f"the largest: {listed(left_out)}. SyncConfig(sync_artifacts=True) keeps them in "
             "Tune's storage."

@@ -84,7 +84,8 @@ class MediaLog:
     def _add_text(self, trial_id: str, step: int, name: str, text: str) -> None:
         """Note text whenever it changes. It is sent ever less often, as histograms are."""
         recent = self._open[trial_id]
-        if recent.texts.get(name, "") != (text := text[:_LONGEST_TEXT]):
+        text = text[:_LONGEST_TEXT]
+        if recent.texts.get(name, "") != text:
             recent.texts[name] = text
             recent.unsent_since = step if recent.unsent_since is None else recent.unsent_since
             path = f"text/{shortened(name, 100)}/from_step_{recent.unsent_since:012d}.txt"
@@ -138,12 +139,13 @@ class MediaLog:
                 encoded.files = {}
 
     def _log(self, trial_id: str, encoded: Encoded) -> None:
-        if encoded.notice:
-            notice = masked(encoded.notice, self._notices.secrets)
-            self._notices.warn(notice, notice.partition(": ")[2][:12] or notice)
-        if (state := self._trials.get(trial_id)) is None:  # A notice may be of no trial.
+        for cause, message in encoded.warnings.items():
+            self._notices.warn(masked(message, self._notices.secrets), cause)
+        state = self._trials.get(trial_id)
+        if state is None:  # A notice may be of no trial.
             return
-        if load := {name: x for name, x in encoded.load.items() if self._flatten.wants(name)}:
+        load = {name: x for name, x in encoded.load.items() if self._flatten.wants(name)}
+        if load:
             self._loads.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
             state.samples += 1
         if encoded.staged:

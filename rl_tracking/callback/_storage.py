@@ -1,22 +1,96 @@
-"""Taking the checkpoints that only we asked for out of Tune's storage and lists again."""
+"""Checkpoints in Tune's storage: taking their files, ranking them, and removing ours again."""
 
+import math
+import shutil
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from pyarrow.fs import FileType
 from ray.tune import Checkpoint
 from ray.tune.experiment import Trial
 
-from rl_tracking.callback._space import Space, saves_to_come
-from rl_tracking.callback._tune_internals import CheckpointList, donor_checkpoints
+from rl_tracking.callback._tune_internals import (
+    CheckpointList,
+    donor_checkpoints,
+    metrics_being_saved,
+)
+from rl_tracking.delivery import bytes_in, link_tree
+from rl_tracking.results import CHECKPOINT_SCORE, PAYLOAD
+from rl_tracking.rllib import LATE_SCORE
 from rl_tracking.tracking import TrackingOptions
+from rl_tracking.utils.disk import room_for
 from rl_tracking.utils.notices import Notices
 
-# Both count checkpoints.
-_SPARE_ROOM = 0.25  # For Tune's logs and state
-_AMPLE_ROOM = 1000  # For each trial; with so much, nothing is counted
+_MOST_SAVES_TO_COME = 2  # For each trial
+
+
+def link_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
+    """Take a checkpoint's files before Tune's `num_to_keep` deletes them."""
+    if checkpoint.filesystem.type_name == "local":
+        link_tree(Path(checkpoint.path), folder)
+    else:
+        checkpoint.to_directory(folder)
+
+
+def detach_forgotten(storage: Any) -> None:
+    """Turn hard links into copies, in the checkpoints that a trial is about to write again.
+
+    After a kill, Tune's state may not know its newest checkpoints, and it reuses their folders.
+    Our links to them, in whichever journal, would then hold later weights than their score.
+    """
+    if storage.storage_filesystem.type_name != "local" or not storage.trial_dir_name:
+        return
+    for folder in Path(storage.trial_fs_path).glob("checkpoint_*"):
+        if folder.name > storage.checkpoint_dir_name:
+            for path in list(folder.rglob("*")):
+                if path.is_file() and path.stat().st_nlink > 1:
+                    Path(shutil.copy2(path, folder / ".copy")).replace(path)
+
+
+def _ranks_by_our_score(listed: CheckpointList) -> bool:
+    return bool(listed.config.checkpoint_score_attribute == CHECKPOINT_SCORE)
+
+
+def withhold_score(trial: Trial) -> None:
+    """Rank the checkpoint that Tune is about to list last, if its result's score is not its own.
+
+    So `num_to_keep` ranks it by the score that its own weights earn. A training return, or an
+    evaluation beside training, comes an iteration after its weights.
+    """
+    listed = CheckpointList(trial)
+    if _ranks_by_our_score(listed):
+        metrics = metrics_being_saved()
+        if LATE_SCORE in metrics.get(PAYLOAD, ()):
+            # `get_best_checkpoint` would take a NaN for the best.
+            is_max = listed.config.checkpoint_score_order == "max"
+            metrics[CHECKPOINT_SCORE] = -math.inf if is_max else math.inf
+
+
+def hand_score_back(trial: Trial, result: Mapping[str, Any]) -> None:
+    """Give a result's late score to the checkpoint of the iteration before, if there is one."""
+    listed = CheckpointList(trial)
+    if not (_ranks_by_our_score(listed) and LATE_SCORE in result.get(PAYLOAD, ())):
+        return
+    saved = listed.latest.metrics if listed.latest else {}
+    if saved.get("training_iteration") == result["training_iteration"] - 1:
+        saved[CHECKPOINT_SCORE] = result[PAYLOAD][LATE_SCORE]
+        listed.sort_by_score()
+        trial.run_metadata.invalidate_cache()
+
+
+def _saves_to_come(trial: Trial, saved: int) -> int:
+    """For how many of the user's own checkpoints to leave room, given the number that it has."""
+    if trial.is_finished():
+        return 0
+    if not trial.checkpoint_freq:
+        return int(bool(trial.checkpoint_at_end))
+    keep = CheckpointList(trial).config.num_to_keep or 0
+    # Tune deletes the oldest only after the next is there. We look again at each save.
+    return _MOST_SAVES_TO_COME if saved < keep else 1
 
 
 def name_of(checkpoint: Checkpoint) -> str:
@@ -58,7 +132,9 @@ class Footprint:
         self._snapshots: deque[set[str]] = deque(maxlen=2)
         self._has_new_snapshot = False
         self._before_save: tuple[list[Any], bool] | None = None
-        self._space = Space()
+        # Only a local disk has a size that we know.
+        self._local_folder: Path | None = None
+        self._checkpoint_bytes = 0
 
     def before_save(
         self, trial: Trial, checkpoint: Checkpoint, *, is_ours: bool, can_load: bool
@@ -75,7 +151,9 @@ class Footprint:
             listed.saves = [
                 save for save in listed.saves if not (is_ours or name_of(save.checkpoint) in ours)
             ]
-        self._space.measure(checkpoint)
+        if checkpoint.filesystem.type_name == "local":
+            self._local_folder = Path(checkpoint.path).parents[1]
+            self._checkpoint_bytes = bytes_in(Path(checkpoint.path))
 
     def after_save(
         self, trial: Trial, trials: list[Trial], best: str | None, *, can_load: bool
@@ -109,17 +187,24 @@ class Footprint:
 
     def make_room(self, trials: list[Trial], under_way: int) -> bool:
         """Whether one more of ours fits beside those under way and the user's next ones."""
-        ours = under_way + 1 + _SPARE_ROOM
+        ours = under_way + 1
         if self._fits(ours, trials):
             return True
         self._delete_unneeded(trials, trials, at_once=True)
         return self._fits(ours, trials)
 
-    def _fits(self, ours: float, trials: list[Trial]) -> bool:
-        room = self._space.room()
-        return room >= _AMPLE_ROOM * len(trials) or room >= ours + sum(
-            saves_to_come(trial, len(self._users_saves(trial))) for trial in trials
-        )
+    def _fits(self, more: int, trials: list[Trial]) -> bool:
+        """Whether the user's next checkpoints have room, and beside them `more` of ours.
+
+        What we hold is not counted, or the best of many ended trials would stop all further saves.
+        """
+        if self._local_folder is None:
+            return True
+        room = partial(room_for, self._local_folder, self._checkpoint_bytes)
+        if room(reserved=_MOST_SAVES_TO_COME * len(trials)) > more:  # No trial need be looked at.
+            return True
+        reserved = sum(_saves_to_come(trial, len(self._users_saves(trial))) for trial in trials)
+        return room(reserved=reserved) > more
 
     def _users_saves(self, trial: Trial) -> list[Any]:
         ours = self._ours.get(trial.trial_id, ())

@@ -4,7 +4,7 @@ It needs no credential and no further process, and an item outlives the process 
 The keys lie among the job's exported code, which Ray deletes when the job ends, however it ends.
 
 index/listener/ID/ADDRESS    someone takes what is posted from this address
-index/parcel/FACTS           who posted what, and when
+index/item/FACTS             who posted what, and when
 value/FACTS                  the item. It is apart, since on Redis a listing downloads the values.
 """
 
@@ -26,21 +26,21 @@ _NAMESPACE, _PREFIX = b"fun", "FunctionsToRun:{job}:rl_tracking/"
 
 
 @dataclass(frozen=True)
-class Parcel:
+class PendingItem:
     """An item that waits."""
 
     key: str
-    group: str  # The placement group that it came from. A trial shares one with its runners.
-    actor: str
     kind: Kind
     time: float
     size: int
     take: Callable[[], Item | None]  # None if another listener was first
+    group: str = ""  # The placement group that it came from. A trial shares one with its runners.
+    actor: str = ""
 
     @classmethod
-    def of(cls, item: Item) -> "Parcel":
+    def of(cls, item: Item) -> "PendingItem":
         """An item of this very process."""
-        return cls(uuid.uuid4().hex, "", "", item.kind, item.time, item.size, lambda: item)
+        return cls(uuid.uuid4().hex, item.kind, item.time, item.size, take=lambda: item)
 
 
 def is_connected() -> bool:
@@ -92,9 +92,9 @@ class Listener:
         self._addresses = addresses
 
 
-def look() -> tuple[set[str], list[Parcel]]:
-    """The addresses that someone listens to, and the parcels that wait, oldest first."""
-    heard, parcels = set(), []
+def look() -> tuple[set[str], list[PendingItem]]:
+    """The addresses that someone listens to, and the items that wait, oldest first."""
+    heard, items = set(), []
     for entry in _store("list", "index/"):
         what, _, key = entry.decode().partition("/index/")[2].partition("/")
         if what == "listener":
@@ -102,8 +102,12 @@ def look() -> tuple[set[str], list[Parcel]]:
         else:
             group, actor, kind, posted, size, _ = key.split("/")
             take = partial(_take, key)
-            parcels.append(Parcel(key, group, actor, Kind(kind), float(posted), int(size), take))
-    return heard, sorted(parcels, key=lambda parcel: parcel.time)
+            items.append(
+                PendingItem(
+                    key, Kind(kind), float(posted), int(size), take, group=group, actor=actor
+                )
+            )
+    return heard, sorted(items, key=lambda each: each.time)
 
 
 def _take(key: str) -> Item | None:
@@ -114,13 +118,13 @@ def _take(key: str) -> Item | None:
 
 
 def discard(key: str) -> bool:
-    was_there = bool(_store("del", f"index/parcel/{key}"))
+    was_there = bool(_store("del", f"index/item/{key}"))
     _store("del", f"value/{key}")
     return was_there
 
 
-def require_room(waiting: Sequence[Parcel], item: Item) -> None:
-    size = item.size + sum(parcel.size for parcel in waiting)
+def require_room(waiting: Sequence[PendingItem], item: Item) -> None:
+    size = item.size + sum(each.size for each in waiting)
     if size > LARGEST_BACKLOG or len(waiting) >= _MOST_WAITING:
         raise ArgumentError(
             f"{len(waiting):,} artifacts with {size / 1e6:,.0f} MB still wait to be encoded. Log "
@@ -148,6 +152,6 @@ def post(item: Item) -> bool:
     facts = group, actor, item.kind.value, repr(item.time), item.size, uuid.uuid4().hex[:8]
     key = "/".join(map(str, facts))
     _store("put", f"value/{key}", cloudpickle.dumps(item))
-    _store("put", f"index/parcel/{key}", b"1")
-    # The driver may have ended meanwhile, and the mailbox been emptied.
+    _store("put", f"index/item/{key}", b"1")
+    # The driver may have ended meanwhile, and deleted what was left.
     return bool(_store("list", "index/listener/")) or not discard(key)
