@@ -52,7 +52,7 @@ def checked_fields(
     """
     kinds = _fields(options)
     for name in sorted(given.keys() - kinds.keys()):
-        close = difflib.get_close_matches(name, [*kinds, *others], n=1, cutoff=0.7)
+        close = difflib.get_close_matches(name, [*kinds, *others], n=1, cutoff=0.65)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise ArgumentError(f"Unknown option {name!r}.{hint}")
     return {

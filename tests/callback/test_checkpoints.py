@@ -62,7 +62,6 @@ def test_checkpoints_that_tune_deletes_before_their_upload_are_complete(
     assert_scores_belong_to_their_weights(client, store)
 
 
-@pytest.mark.slow
 def test_so_they_are_when_tune_deletes_them_during_a_slow_upload(ray_session, server, tmp_path):
     uploading, deleted = tmp_path / "uploading", tmp_path / "deleted"
 
@@ -105,8 +104,9 @@ def test_buffered_results_never_lend_a_score(callback, fit, client, store, monke
     assert sum("TUNE_RESULT_BUFFER_LENGTH" in message for message in warnings(caplog)) == 1
 
 
-@pytest.mark.oldest
-@pytest.mark.parametrize("trainable", [Unsaveable, NeverSaves])
+@pytest.mark.parametrize(
+    "trainable", [pytest.param(Unsaveable, marks=pytest.mark.oldest), NeverSaves]
+)
 def test_asking_for_a_checkpoint_never_fails_a_trial(callback, fit, client, caplog, trainable):
     saving = tune.CheckpointConfig(checkpoint_at_end=False)
     results = fit(trainable, {"scores": [0, 1, 2]}, callback(), checkpoint_config=saving)

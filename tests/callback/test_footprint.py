@@ -9,10 +9,8 @@ from types import SimpleNamespace
 import pytest
 from ray import tune
 
-from tests.support.sweeps import scores, tuner, warnings, weights
+from tests.support.sweeps import one_actor_for, scores, warnings, weights
 from tests.support.trainables import Moody, Scripted
-
-pytestmark = pytest.mark.slow
 
 
 def on_disk():
@@ -30,7 +28,6 @@ def saving(**options):
     return {"checkpoint_config": tune.CheckpointConfig(**{"checkpoint_at_end": False} | options)}
 
 
-@pytest.mark.oldest
 def test_a_run_that_keeps_improving_keeps_few_checkpoints(callback, fit, client, monkeypatch):
     class Count(tune.Callback):
         def on_trial_save(self, **info):
@@ -96,35 +93,30 @@ def test_a_restore_goes_on_even_if_tunes_state_names_a_checkpoint_that_is_gone(
     assert on_disk() == listed(result) == [2, 5]
 
 
-def test_after_failed_saves_we_ask_again_but_less_often(callback, fit, store, tmp_path, caplog):
-    space = {"scores": [*range(1, 21), 0], "failing": range(3, 15), "save_log": tmp_path / "saves"}
-    results = tuner(Moody, space, callback(), **saving()).fit()
+def test_a_failed_save_leaves_nothing_and_we_ask_again_but_less_often(
+    callback, fit, client, tmp_path, caplog
+):
+    cases = {  # Each env is ranked apart.
+        "often": {
+            "scores": [*range(1, 21), 0],
+            "failing": range(3, 15),
+            "save_log": tmp_path / "saves",
+        },
+        "best": {"scores": [1, 2, 30, 4], "failing": [3]},
+        "storage": {"scores": [9, 2, 3], "blocked_at": 2},
+    }
+    points = [{"env": env} | case for env, case in cases.items()]
+    results = fit(Moody, {}, callback(keep_top_k=3), one_actor_for(points), **saving())
     assert not results.errors
+
     attempts = [int(line) for line in Path("saves").read_text().split()]
     assert [iteration for iteration in attempts if iteration < 15] == [1, 2, 3, 4, 6, 8, 11, 14]
-    assert "has no checkpoint" not in caplog.text
-    fit(Moody, {"scores": [1, 2, 30, 4], "failing": [3]}, callback(), name="second", **saving())
-    assert weights("models:/toy/Staging", store)["score"] == 20
-    assert any("The best score, 30, has no checkpoint" in text for text in warnings(caplog))
-
-
-def test_a_save_that_fails_in_tunes_storage_leaves_nothing_there(callback, fit, client):
-    class Cramped(Scripted):
-        def save_checkpoint(self, folder):
-            super().save_checkpoint(folder)
-            if self.iteration == 2:  # Tune copies what it can, and then fails at this.
-                Path(folder, "z").mkdir()
-                storage = self._storage
-                Path(storage.trial_fs_path, "checkpoint_000001").mkdir()
-                Path(storage.trial_fs_path, "checkpoint_000001", "z").touch()
-
-    results = fit(Cramped, {"scores": [9, 2, 3]}, callback(), **saving())
-    assert not results.errors
-    assert (
-        sorted(path.name for path in Path("tune").glob("*/*/checkpoint_*/*"))
-        == ["weights.json"] * 2
-    )
-    assert scores(client) == [9, 3]
+    assert max(scores(client)) == 20
+    (gap,) = (text for text in warnings(caplog) if "has no checkpoint" in text)
+    assert "The best score on best, 30, has no checkpoint" in gap
+    left = Path(results[2].path).glob("checkpoint_*/*")
+    assert [path.name for path in left] == ["weights.json"] * 2
+    assert scores(client, "toy-storage") == [9, 3]
 
 
 def test_on_a_small_disk_the_users_checkpoints_come_first(callback, fit, caplog, monkeypatch):

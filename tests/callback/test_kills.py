@@ -19,7 +19,7 @@ import ray
 from ray import tune
 from rl_tracking import MLflowRLCallback
 from tests.support.sweeps import tuner
-from tests.support.trainables import Scripted
+from tests.support.trainables import Releasing, Scripted
 
 address, store, folder = sys.argv[1:]
 ray.init(address)
@@ -28,7 +28,7 @@ if tune.Tuner.can_restore(f"{folder}/tune/sweep"):
 else:
     callback = MLflowRLCallback(store, experiment_name="toy", metric="eval/score", journal_dir="j")
     space = {"scores": [1, 3, 2, 4], "wait_at": 4, "wait_for": f"{folder}/go"}
-    tuner(Scripted, space, callback).fit()
+    tuner(Scripted, space, callback, also=[Releasing()]).fit()
 """
 
 
@@ -39,12 +39,7 @@ def is_gone(process):
 
 
 @pytest.mark.parametrize(
-    "kill",
-    [
-        pytest.param(signal.SIGINT, id="SIGINT", marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, id="SIGTERM", marks=pytest.mark.slow),
-        pytest.param(signal.SIGKILL, id="SIGKILL"),
-    ],
+    "kill", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
 def test_an_interrupted_sweep_is_killed_and_leaves_no_process(
     ray_session, store, client, tmp_path, monkeypatch, kill
@@ -65,7 +60,6 @@ def test_an_interrupted_sweep_is_killed_and_leaves_no_process(
     assert not list(Path("j").iterdir())
 
     if kill == signal.SIGINT:  # Only then is Tune sure to have saved its state.
-        Path("go").touch()
         subprocess.run(command, check=True)
         (run,) = runs(client)
         assert run.info.status == "FINISHED"

@@ -12,7 +12,7 @@ from ray.tune.schedulers import ASHAScheduler, HyperBandScheduler, PopulationBas
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import send
 from tests.support.sweeps import history, runs, scores, tuner, warnings, weights
-from tests.support.trainables import Climber, Scripted
+from tests.support.trainables import Climber, Releasing, Scripted
 
 
 def crashing(tmp_path):
@@ -43,19 +43,11 @@ def test_a_restore_continues_the_same_run(callback, fit, client, tmp_path):
     assert scores(client) == [5, 4]
 
 
-def test_a_retry_repeats_no_point(callback, fit, client, tmp_path):
-    space = crashing(tmp_path) | {"scores": [1, 5, 0, 4]}
-    retry = tune.FailureConfig(max_failures=1)
-    fit(Scripted, space, callback(keep_top_k=2), failure_config=retry)
-    (run,) = runs(client)
-    assert (run.info.status, run.data.tags["failures"]) == ("FINISHED", "1")
-    assert history(client, run, "eval/score") == [(1, 1), (2, 5), (3, 0), (4, 4)]
-    assert scores(client) == [5, 4]
-
-
-def test_secrets_reach_no_param_artifact_journal_or_log(callback, client, caplog):
-    space = {"scores": [1, 2], "crash_at": 2, "api_key": "hunter2", "db": "pg://me:hunter3@db"}
-    tuner(Scripted, space, callback(save_artifact=True, tracking_token="hunter4")).fit()
+def test_a_retry_repeats_no_point_and_its_error_leaks_no_secret(callback, client, tmp_path, caplog):
+    secrets = {"api_key": "hunter2", "db": "pg://me:hunter3@db"}
+    space = crashing(tmp_path) | {"scores": [1, 5, 0, 4]} | secrets
+    tracking = callback(keep_top_k=2, save_artifact=True, tracking_token="hunter4")
+    tuner(Scripted, space, tracking, failure_config=tune.FailureConfig(max_failures=1)).fit()
 
     def leaks(secret, *folders):
         files = [path for folder in folders for path in Path(folder).rglob("*") if path.is_file()]
@@ -68,8 +60,12 @@ def test_secrets_reach_no_param_artifact_journal_or_log(callback, client, caplog
     assert not leaks(b"hunter", "mlruns")
     assert b"hunter" not in Path("mlflow.db").read_bytes()
     assert "hunter" not in str(warnings(caplog))
-    assert runs(client)[0].data.params["api_key"] == "***"
-    assert "boom at 2 ***" in runs(client)[0].data.tags["error"]
+    (run,) = runs(client)
+    assert run.data.params["api_key"] == "***"
+    assert "boom at 4 ***" in run.data.tags["error"]
+    assert (run.info.status, run.data.tags["failures"]) == ("FINISHED", "1")
+    assert history(client, run, "eval/score") == [(1, 1), (2, 5), (3, 0), (4, 4)]
+    assert scores(client) == [5, 4]
 
 
 def population(name, **options):
@@ -166,7 +162,6 @@ def test_stop_all_finishes_runs_and_a_callback_serves_twice(callback, fit, clien
     assert sorted(scores(client)) == [2, 4]  # Each sweep has a top k of its own.
 
 
-@pytest.mark.slow
 def test_a_time_budget_finishes_its_runs(callback, fit, client, tmp_path, monkeypatch):
     class Budget(tune.Callback):
         """The budget runs out after the second result, however long the actor took to start."""
@@ -176,10 +171,10 @@ def test_a_time_budget_finishes_its_runs(callback, fit, client, tmp_path, monkey
                 clock.time = lambda: time.time() + 10_000
 
     clock = SimpleNamespace(time=time.time)
-    space = {"scores": [2, 1, 3], "wait_at": 3, "wait_for": str(tmp_path / "never")}
+    space = {"scores": [2, 1, 3], "wait_at": 3, "wait_for": str(tmp_path / "released")}
     monkeypatch.setattr("ray.tune.stopper.timeout.time", clock)
     settings = tune.TuneConfig(time_budget_s=1000)
-    fit(Scripted, space, callback(keep_top_k=1), settings, also=[Budget()])
+    fit(Scripted, space, callback(keep_top_k=1), settings, also=[Budget(), Releasing()])
     assert statuses(client) == ["FINISHED", "FINISHED"]
     assert history(client, runs(client)[0], "eval/score") == [(1, 2), (2, 1)]
     assert scores(client) == [2]

@@ -49,7 +49,6 @@ def test_a_trial_that_is_copied_while_it_saves_trains_to_its_end(population, cli
     assert all("Offline" in warning for warning in warnings(caplog))
 
 
-@pytest.mark.slow
 def test_so_it_does_if_tunes_insides_have_changed(population, client, caplog, monkeypatch):
     monkeypatch.setattr("rl_tracking.callback._tune_internals._DECISIONS", "renamed")
     assert population(COPIED_WHILE_SAVING, 4, perturbation_interval=2, synch=True) == [4, 4]
@@ -57,7 +56,6 @@ def test_so_it_does_if_tunes_insides_have_changed(population, client, caplog, mo
     assert caplog.text.count("With this release of Ray") == 1
 
 
-@pytest.mark.oldest
 def test_num_to_keep_does_not_lose_the_checkpoint_that_is_to_be_copied(population, client, caplog):
     waits = {
         "strong step 4": "weak step 5",

@@ -25,6 +25,7 @@ def cli(store):
     return run
 
 
+@pytest.mark.slow
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "rl_tracking", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -64,6 +65,7 @@ def test_sync_sends_a_copied_folder_and_can_be_repeated(cli, client):
     assert "There is no folder" in cli("sync", "no/such/folder", code=1)
 
 
+@pytest.mark.slow
 def test_two_syncs_at_once_send_everything_once(store, client):
     for score in (1, 2):
         write_sweep(store, [score])

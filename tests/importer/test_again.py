@@ -16,12 +16,6 @@ from tests.support.tune_folders import EPOCH, run_import, scored, write_trial
 BY_SCORE = ("--metric", "score")
 
 
-@pytest.fixture(autouse=True)
-def _without_pictures(monkeypatch):
-    """Drawing takes most of a small import's time."""
-    monkeypatch.setattr("rl_tracking._sending._draw", lambda request: None)
-
-
 def advised_metric(said):
     return shlex.split(re.search(r"--metric \S+?(?=\.\s)", said)[0])
 

@@ -32,7 +32,7 @@ def _touched(path):
 
 
 @pytest.fixture(scope="module")
-def trapped(ray_session, tmp_path_factory):
+def trapped(tmp_path_factory):
     """A real checkpoint, whose `policies_to_train` leaves a file when it is unpickled."""
     folder = tmp_path_factory.mktemp("trapped")
     config = team().multi_agent(policies_to_train=Touches(folder / "ran"))

@@ -34,7 +34,6 @@ def registered(client, store, name="toy"):
     return sorted(found)
 
 
-@pytest.mark.oldest
 def test_a_function_keeps_the_checkpoints_that_num_to_keep_left(tmp_path, store, client):
     space = {"scores": [1, 90, 2, 30, 100, 20, 3], "lr": tune.grid_search([0.1])}
     keep = tune.CheckpointConfig(num_to_keep=2)
@@ -78,7 +77,6 @@ def test_a_class_is_paired_through_a_retry(tmp_path, store, client):
     assert "registered: 0" in said
 
 
-@pytest.mark.slow
 def test_a_population_reads_as_if_it_had_been_tracked_live(tmp_path, store, client):
     scheduler = PopulationBasedTraining(
         time_attr="training_iteration",
@@ -149,8 +147,13 @@ def test_rllib_checkpoints_get_their_own_evaluation_and_act(tmp_path, store, cli
 def test_a_sweep_that_was_tracked_is_not_imported_beside_itself(tmp_path, store, client):
     options = {"experiment_name": "toy", "metric": "score", "journal_dir": "j", "offline": True}
     space = {"scores": [1, 2], "seed": tune.grid_search([0, 1])}
+    one_actor = tune.TuneConfig(reuse_actors=True, max_concurrent_trials=1)
     folder = fit(
-        tmp_path / "sweep", reporting, space, callbacks=[MLflowRLCallback(store, **options)]
+        tmp_path / "sweep",
+        reporting,
+        space,
+        one_actor,
+        callbacks=[MLflowRLCallback(store, **options)],
     )
     send(tmp_path / "j")
     moved = shutil.move(folder, tmp_path / "archive")

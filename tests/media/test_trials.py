@@ -10,7 +10,7 @@ from ray import tune
 from rl_tracking import ArgumentError, MLflowRLCallback, NotFoundError, find_run, start_run
 from rl_tracking.tracking.media import _transport
 from tests.support.journals import send
-from tests.support.media_trials import Reused, artist, open_a_stray_run
+from tests.support.media_trials import Reused, artist
 from tests.support.sweeps import files_under, runs, tuner, warnings
 
 pytestmark = pytest.mark.usefixtures("ray_session")
@@ -84,8 +84,6 @@ def test_a_functions_media_load_output_and_files_are_on_its_run(store, client, c
         find_run(results)
 
 
-@pytest.mark.slow
-@pytest.mark.oldest
 def test_a_reused_actor_keeps_its_trials_apart_and_a_stray_run_is_pointed_out(
     store, client, caplog
 ):
@@ -108,17 +106,6 @@ def test_a_reused_actor_keeps_its_trials_apart_and_a_stray_run_is_pointed_out(
     assert sum("rl_tracking.log_artifact(name, value)" in each for each in warnings(caplog)) == 1
 
 
-@pytest.mark.slow
-def test_a_stray_run_after_a_functions_last_report_is_pointed_out(store, caplog):
-    def train(config):
-        tune.report({"score": 1})
-        open_a_stray_run(config)
-
-    assert not fit(train, {"store": store}, store).errors
-    assert sum("rl_tracking.log_artifact(name, value)" in each for each in warnings(caplog)) == 1
-
-
-@pytest.mark.slow
 def test_a_loop_gets_its_runners_artifacts_and_knows_its_run(store, client):
     from ray.rllib.algorithms.ppo import PPOConfig
 

@@ -1,5 +1,6 @@
 """What waits on its way to the journal: for how long, where, and what a kill leaves of it."""
 
+import os
 import re
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from rl_tracking import log_artifact
 from rl_tracking.tracking.media import _items, _transport
 from tests.media.test_trials import fit, folder_of, images
 from tests.support.journals import send
-from tests.support.media_trials import shade
+from tests.support.media_trials import open_a_stray_run, shade
 from tests.support.servers import wait_for
 from tests.support.sweeps import files_under, runs, warnings
 
@@ -60,7 +61,7 @@ def test_a_loops_values_need_no_result_to_survive_a_kill(store, client):
 
 
 @pytest.mark.usefixtures("ray_session")
-def test_a_trials_image_reaches_the_journal_before_its_next_result(store, client):
+def test_what_a_function_logs_between_and_after_its_results(store, client, caplog):
     journals = Path("journals").absolute()
 
     def train(config):
@@ -69,31 +70,23 @@ def test_a_trials_image_reaches_the_journal_before_its_next_result(store, client
         time.sleep(0.5)  # A long iteration has begun.
         log_artifact("view", shade(2))
         wait_for(lambda: len(list(journals.glob("*/staged/*/images/*.png"))) == 2, 60)
-        tune.report({"score": 2, "timesteps_total": 200})
-
-    assert not fit(train, {}, store).errors
-    steps = [re.search(r"step\W(\d+)", p.name)[1] for p in folder_of(*runs(client)).rglob("*.png")]
-    assert steps == ["100", "100"]
-
-
-@pytest.mark.usefixtures("ray_session")
-@pytest.mark.parametrize("skew", [-3600, 3600])
-def test_an_image_from_a_node_with_a_wrong_clock_has_its_step(store, client, skew):
-    def train(config):
-        for iteration in (1, 2):
-            time.sleep(2)
-            item = _items.item_of("view", shade(iteration))
+        for step, skew in ((200, -3600), (300, 3600)):  # As from a node with a wrong clock
+            item = _items.item_of("skewed", shade(step // 100))
             item.time += skew
             _transport.post(item)
-            tune.report({"score": 1, "timesteps_total": 100 * iteration})
-        time.sleep(2)
-        tune.report({"score": 1, "timesteps_total": 300})
+            tune.report({"score": 1, "timesteps_total": step})
+            time.sleep(2)
+        tune.report({"score": 1, "timesteps_total": 400})
+        open_a_stray_run(config)
 
-    fit(train, {}, store)
-    assert images(*runs(client), "view") == {100: 1, 200: 2}
+    assert not fit(train, {"store": store}, store).errors
+    (run,) = runs(client)
+    views = folder_of(run).glob("images/view*.png")
+    assert [re.search(r"step\W(\d+)", path.name)[1] for path in views] == ["100", "100"]
+    assert images(run, "skewed") == {200: 2, 300: 3}
+    assert sum("rl_tracking.log_artifact(name, value)" in each for each in warnings(caplog)) == 1
 
 
-@pytest.mark.oldest
 @pytest.mark.usefixtures("ray_session")
 def test_workers_of_ray_train_are_told_at_once_and_leave_nothing(store, client, caplog):
     def work():
@@ -101,6 +94,7 @@ def test_workers_of_ray_train_are_told_at_once_and_leave_nothing(store, client, 
         assert not [each for each in _transport.look()[1] if each.kind is _items.Kind.FILES]
 
     def train(config):
+        os.environ["RAY_TRAIN_HEALTH_CHECK_INTERVAL_S"] = "0.1"
         from ray.train import RunConfig, ScalingConfig
         from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
@@ -141,7 +135,7 @@ class Signed(tune.Trainable):
 
     def step(self):
         log_artifact(f"by_{self.config['name']}_{self.iteration}", "text")
-        return {"score": 1, "done": self.iteration == 3}
+        return {"score": 1, "done": self.iteration == 1}
 
     def save_checkpoint(self, folder):
         return {"some": "state"}
@@ -168,4 +162,4 @@ def test_a_paused_trials_values_do_not_go_to_the_next_on_its_actor(store, client
     assert not results.errors
     for run, name in zip(runs(client), "ab", strict=True):
         logged = sorted(each for each in files_under(client, run) if each.startswith("by_"))
-        assert logged == [f"by_{name}_{iteration}.txt" for iteration in range(4)]
+        assert logged == [f"by_{name}_{iteration}.txt" for iteration in range(2)]

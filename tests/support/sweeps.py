@@ -25,6 +25,24 @@ def tuner(trainable, space, callback, tune_config=None, also=(), **run_options):
     return tune.Tuner(trainable, param_space=space, tune_config=tune_config, run_config=run_config)
 
 
+def one_actor_for(configs):
+    """A TuneConfig that runs these configs in turn on one actor, whose start is most of a sweep."""
+    from ray import tune
+
+    class InTurn(tune.search.Searcher):
+        waiting = list(configs)  # noqa: RUF012
+
+        def suggest(self, trial_id):
+            return self.waiting.pop(0)
+
+        def on_trial_complete(self, *arguments, **options):
+            pass
+
+    return tune.TuneConfig(
+        search_alg=InTurn(), num_samples=len(configs), reuse_actors=True, max_concurrent_trials=1
+    )
+
+
 def trial(name="a", config=None, **fields):
     return TrialInfo(name, f"trial_{name}", "Toy", config or {}, **fields)
 

@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -43,6 +44,18 @@ class Scripted(tune.Trainable):
     def reset_config(self, config):
         self.setup(config)
         return True
+
+
+class Releasing(tune.Callback):
+    """Ends a trial's `wait_for` once Tune has given the trial up. Tune would wait 10 s for it."""
+
+    def on_trial_start(self, trial, **info):
+        def release():
+            while trial.status != "TERMINATED":
+                time.sleep(0.05)
+            Path(trial.config["wait_for"]).touch()
+
+        threading.Thread(target=release, daemon=True).start()
 
 
 class Unsaveable(Scripted):
@@ -123,3 +136,9 @@ class Moody(Scripted):
         if self.iteration in self.config.get("failing", ()):
             raise OSError("the disk hiccuped")
         super().save_checkpoint(folder)
+        if self.iteration == self.config.get("blocked_at"):
+            # Tune copies what it can to its storage, and then fails at this.
+            Path(folder, "z").mkdir()
+            target = Path(self._storage.trial_fs_path, f"checkpoint_{self.iteration - 1:06d}")
+            target.mkdir()
+            (target / "z").touch()

@@ -1,9 +1,9 @@
 """Where runs go, whatever the user named them."""
 
-import pickle
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import mlflow
@@ -11,6 +11,8 @@ import pytest
 
 from rl_tracking import list_models
 from rl_tracking.registry._names import safe_model_name
+from rl_tracking.tracking import SweepState
+from rl_tracking.tracking._destination import destination_warnings, settle_destination
 from rl_tracking.tracking._options import checked_options
 from tests.support.journals import send
 from tests.support.sweeps import (
@@ -24,14 +26,6 @@ from tests.support.sweeps import (
 )
 
 JOURNALS = Path("journals")
-WARNINGS_OF_A_PICKLE = """
-import pickle, sys
-from rl_tracking.tracking._destination import settle_destination, destination_warnings
-from rl_tracking.tracking._state import SweepState
-options, state = pickle.load(sys.stdin.buffer), SweepState()
-settle_destination(options, state, "toy", is_live=True)
-print(*destination_warnings(options, state.destination))
-"""
 
 
 def test_the_experiment_is_the_argument_else_the_variable_else_the_env_else_the_trainable(
@@ -106,16 +100,15 @@ def test_names_escape_no_folder_and_break_no_filter(store, client, tmp_path, nam
     ],
 )
 def test_a_secret_that_stayed_in_another_process_is_missed(monkeypatch, options, variable, value):
-    def in_another_process():
-        command = [sys.executable, "-c", WARNINGS_OF_A_PICKLE]
-        return subprocess.run(
-            command, input=pickled, capture_output=True, check=True
-        ).stdout.decode()
+    def warned():
+        settle_destination(lost, state := SweepState(), "toy", is_live=True)
+        return list(destination_warnings(lost, state.destination))
 
-    pickled = pickle.dumps(checked_options(**options))
-    assert f"Set {variable}" in in_another_process()
+    # A pickle has only the handle, under which another process finds nothing.
+    lost = replace(checked_options(**options), secrets_handle="of another process")
+    assert f"Set {variable}" in warned()[0]
     monkeypatch.setenv(variable, value)
-    assert in_another_process().strip() == ""
+    assert warned() == []
 
 
 @pytest.mark.slow
