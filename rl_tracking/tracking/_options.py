@@ -135,9 +135,11 @@ def _put_secrets_away(values: dict[str, Any], token: Any) -> str | None:
         raise ArgumentError("tracking_token is not valid: give the token as text, or None.")
     secrets = {"MLFLOW_TRACKING_TOKEN": token} if token else {}
     for name in ("tracking_uri", "registry_uri"):
-        if (uri := values[name]) and masked_uri(uri) != uri:
+        uri = values[name]
+        if uri and masked_uri(uri) != uri:
             secrets[f"MLFLOW_{name.upper()}"], values[name] = uri, masked_uri(uri)
     if not secrets:
         return None
-    _SECRETS[handle := uuid.uuid4().hex] = secrets
+    handle = uuid.uuid4().hex
+    _SECRETS[handle] = secrets
     return handle

@@ -67,6 +67,7 @@ class Probe(tune.Callback):
     @staticmethod
     def reordered(listed, trial):
         """The iterations of Tune's best and latest, once we have changed both."""
+        listed.sort_by_score()
         listed.saves = listed.saves[::-1]
         listed.latest = listed.saves[0]
         manager = trial.run_metadata.checkpoint_manager

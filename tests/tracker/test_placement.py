@@ -12,7 +12,7 @@ import pytest
 from rl_tracking import list_models
 from rl_tracking.registry._names import safe_model_name
 from rl_tracking.tracking import SweepState
-from rl_tracking.tracking._destination import destination_warnings, settle_destination
+from rl_tracking.tracking._opening import destination_warnings, settle_destination
 from rl_tracking.tracking._options import checked_options
 from tests.support.journals import send
 from tests.support.sweeps import (

@@ -127,7 +127,8 @@ class MediaLog:
         self._inbox.stop_serving()
         self._inbox.release(trial_id)
         self.collect()
-        if (recent := self._open.pop(trial_id, None)) and recent.unsent_since is not None:
+        recent = self._open.pop(trial_id, None)
+        if recent and recent.unsent_since is not None:
             self._send_text(trial_id, recent)
 
     def _prepare(self, encoded: Encoded) -> None:

@@ -68,8 +68,9 @@ class Launch:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         _FROM_CLIENT[:] = [self]
-        for name, value in self.variables.items() if is_worker() else ():
-            os.environ.setdefault(name, value)
+        if is_worker():
+            for name, value in self.variables.items():
+                os.environ.setdefault(name, value)
 
 
 # Under Ray Client, Tune's driver is a worker on the cluster. The callback's pickle brings this.
@@ -108,7 +109,8 @@ def provenance(config: PlainConfig, options: TrackingOptions, notices: Notices) 
     with notices.guard("recording the packages"):
         packages = dict(_packages())
         for name in ("ray", "mlflow", "torch", "gymnasium", "numpy"):
-            tags |= {f"{name}_version": packages[name][0]} if name in packages else {}
+            if name in packages:
+                tags[f"{name}_version"] = packages[name][0]
         lines = (f"{line}\n" for _, (_, line) in sorted(packages.items()))
         files["packages.txt"] = storable("".join(lines)).encode()
     return Provenance(tags, files, secrets)
@@ -136,7 +138,8 @@ def _launch(options: TrackingOptions, notices: Notices) -> Launch:
             seen |= secrets_in(text, "python", options.secrets)
             if with_code:
                 sources[f"code/{script.name}"] = without(text, logins, "python", options.secrets)
-        if with_code and "git_commit" in tags and (diff := _diff(folder, notices)):
+        diff = _diff(folder, notices) if with_code and "git_commit" in tags else ""
+        if diff:
             sources["code/uncommitted.diff"] = _masked_diff(diff, logins, options.secrets, seen)
     launch.secrets.update(filter(is_distinctive, seen - logins))
     return launch
@@ -175,7 +178,8 @@ def _packages() -> Iterator[tuple[str, tuple[str, str]]]:
             name = name.lower().replace("_", "-")
             yield name, (version, _requirement(name, version, folder))
         for folder in Path(entry).glob("*.egg-info") if "-packages" in entry else ():
-            if (found := metadata.PathDistribution(folder)).name:
+            found = metadata.PathDistribution(folder)
+            if found.name:
                 yield found.name.lower(), (found.version, f"{found.name}=={found.version}")
 
 
@@ -190,15 +194,18 @@ def _requirement(name: str, version: str, folder: Path) -> str:
 
 
 def _git_tags(folder: Path, seen: set[str]) -> dict[str, str]:
-    if not (commit := _git(folder, "rev-parse", "--verify", "HEAD")):
+    commit = _git(folder, "rev-parse", "--verify", "HEAD")
+    if not commit:
         return {}
     tags = dict.fromkeys(("git_commit", "mlflow.source.git.commit"), commit.strip())
-    if branch := (_git(folder, "branch", "--show-current") or "").strip():
+    branch = (_git(folder, "branch", "--show-current") or "").strip()
+    if branch:
         tags["git_branch"] = tags["mlflow.source.git.branch"] = storable(branch)
     listed = _git(folder, "config", "--get-regexp", r"^remote\..*\.url$") or ""
     seen |= secrets_in(listed)
     remotes = dict(line.split(" ", 1) for line in listed.splitlines() if " " in line)
-    if url := remotes.get("remote.origin.url") or next(iter(remotes.values()), None):
+    url = remotes.get("remote.origin.url") or next(iter(remotes.values()), None)
+    if url:
         url = storable(_IN_REMOTE.sub(lambda m: m[0] if m[0] == "git@" else "", url))
         tags["git_remote"] = tags["mlflow.source.git.repoURL"] = url
     # A new source file is a change too, but the files that training leaves behind are none.

@@ -130,8 +130,8 @@ class TrialRun:
         tags[SETTINGS] = trial_settings(tags["algorithm"], info.env_id, settings)
         if info.folder:
             tags[FOLDER_TAG] = folder_key(info.folder)
-        if (seed := self._config.get("seed")) is not None:
-            tags["seed"] = param_text(seed)
+        if self._config.get("seed") is not None:
+            tags["seed"] = param_text(self._config["seed"])
         tags["searched_params"] = json.dumps(self._searched[:100])[:LONGEST_TAG]
         self._recording.append(Annotate(self.state.run, tags))
         if with_params:
@@ -191,7 +191,8 @@ class TrialRun:
             return 0
         self._begin_series_of_changed_params(time_ms)
         for name in state.mutated:
-            if (value := as_number(state.params.get(name))) is not None:
+            value = as_number(state.params.get(name))
+            if value is not None:
                 metrics.setdefault(safe_key(f"config/{name}"), value)
         names = "\n".join(metrics) if self._distinctive else ""
         if any(secret in names for secret in self._distinctive):
@@ -222,7 +223,8 @@ class TrialRun:
         for name, old in self._before_change.items():
             if name not in state.mutated:
                 state.mutated.append(name)
-                if (value := as_number(old)) is not None:
+                value = as_number(old)
+                if value is not None:
                     for step in sorted({state.first_step, state.step}):
                         point = {safe_key(f"config/{name}"): value}
                         self._recording.append(Log(state.run, time_ms, step, point))
