@@ -80,7 +80,7 @@ def test_an_offline_journal_on_a_disk_that_stays_full_moves_to_another(
 ):
     tracker = open_tracker(store, metric="score")
     report_scores(tracker, range(1, 11))
-    tracker._sink._lanes["runs"].close()
+    tracker.recording.writer._lanes["runs"].close()
     monkeypatch.setattr(tracker.journal, "segment_path", lambda *_: Path("/dev/full"))
     log_scores(tracker, 11, 30)
     tracker.end_trial("a", "FINISHED")

@@ -222,7 +222,7 @@ def test_without_a_playoff_a_provisional_score_takes_the_stage_at_last(
         drain(live.journal)
         assert staged(store).score == 5
         if ending == "killed":
-            live.close.__self__._session.writer.close()
+            live.recording.writer.close()
             drain(live.journal)
             assert staged(store).score == 88 and "training scores decide" in warnings(caplog)[0]
 

@@ -49,14 +49,13 @@ print("FOUND", json.dumps([len(points), sweep.data.tags.get("mlflow.parentRunId"
 """
 TWICE = """
 import sys
-from rl_tracking.tracking._sink import upload_files
 from tests.support.journals import drain, send
 from tests.support.sweeps import finish, open_tracker, report_scores, weights
 
 uri, name = sys.argv[1:]
 tracker = open_tracker(uri, experiment_name=name, metric="score")
 for text in (b"first", b"first", b"second"):
-    upload_files(tracker._sink, tracker._state.key, {"note.txt": text}, ())
+    tracker.recording.upload_files(tracker.recording.state.key, {"note.txt": text}, ())
 report_scores(tracker, [7])
 finish(tracker)
 if drain(tracker.journal).rejected:

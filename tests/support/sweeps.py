@@ -60,11 +60,6 @@ class Recorded:
         start = SweepStart(name, first, resumed=bool(saved), **start)
         self._tracker = open_sweep(options, state, notices, start, live)
         self.journal, self.state = self.recording.journal, state.to_saved
-        # TEMPORARY: use .recording.writer
-        self._sink, self._session = self.recording.writer, self.recording.session
-
-    def close(self, *arguments, **options):  # TEMPORARY: use .recording, not close.__self__
-        self._tracker.close(*arguments, **options)
 
     def __getattr__(self, name):
         return getattr(self._tracker, name)
