@@ -41,7 +41,7 @@ import json, sys
 from mlflow import MlflowClient
 from mlflow.entities import Metric
 from rl_tracking.results._flatten import Flattener
-from rl_tracking.results._metrics import fresh_metrics
+from rl_tracking.results._readings import fresh_metrics
 client, flatten, points = MlflowClient(), Flattener(), []
 run_id = client.create_run("0").info.run_id
 for step, line in enumerate(open(sys.argv[1])):

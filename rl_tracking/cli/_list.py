@@ -48,12 +48,15 @@ def _for_people(table: "pd.DataFrame") -> "pd.DataFrame":
     from rl_tracking.scores import Tag
 
     table.loc[table["provisional"] & (table["stage"] != ""), "stage"] += " (provisional)"
-    shown = ["version", "stage"]
-    if table["eval_mean"].notna().any():
-        shown += ["eval_mean", "eval_ci_low", "eval_ci_high", "eval_episodes", "eval_actions"]
-        shown += [] if table["eval_ranks"][table["eval_mean"].notna()].all() else ["eval_ranks"]
-    shown += [Tag.SCORE, Tag.EPISODES, *([Tag.ACTIONS] if table[Tag.ACTIONS].any() else [])]
+    shown = ["version", "stage", "headline"]
+    if table["eval_ranks"].any():
+        for end in ("low", "high"):
+            table[f"ci_{end}"] = table[f"eval_ci_{end}"].where(table["eval_ranks"])
+        shown += ["ci_low", "ci_high", "headline_basis", Tag.SCORE]
+    else:
+        shown += ["headline_basis"]
     shown += _ORIGIN
     shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
-    names = {Tag.EPISODES: "episodes", Tag.ACTIONS: "actions", "training_iteration": "iteration"}
-    return table[shown].rename(columns=names)
+    return table[shown].rename(
+        columns={"headline_basis": "from", "training_iteration": "iteration"}
+    )

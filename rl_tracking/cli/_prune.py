@@ -13,22 +13,23 @@ from rl_tracking.utils.text import printable_line
 if TYPE_CHECKING:
     import pandas as pd
 
-    from rl_tracking.registry import Fate
+    from rl_tracking.registry import PruningStep
 
 
-def _table(fates: "list[Fate]") -> "pd.DataFrame":
+def _table(steps: "list[PruningStep]") -> "pd.DataFrame":
     import pandas as pd
 
     rows = [
         {
-            "version": (version := fate.version).number,
-            "created": time.strftime("%Y-%m-%d", time.localtime(version.created_ms / 1000)),
-            "score": version.score,
-            "eval_mean": next((each.mean for each in version.evidence.measurements), None),
-            "action": "keep" if fate.why_it_stays else "delete",
-            "why": fate.why_it_stays,
+            "version": step.version.number,
+            "created": time.strftime("%Y-%m-%d", time.localtime(step.version.created_ms / 1000)),
+            "headline": step.version.evidence.headline and step.version.evidence.headline.value,
+            "score": step.version.score,
+            "eval_mean": step.version.evidence.columns()["eval_mean"],
+            "action": "keep" if step.why_it_stays else "delete",
+            "why": step.why_it_stays,
         }
-        for fate in fates
+        for step in steps
     ]
     return pd.DataFrame(rows)
 
@@ -81,16 +82,16 @@ def command(
         click.echo(printable_line(masked(line)), err=as_json)
 
     client = connect(tracking_uri, registry_uri)
-    fates = plan_pruning(client, name, keep, older_than, outgrown=outgrown)
-    print_table(_table(fates) if as_json else _table(fates).dropna(axis=1, how="all"), as_json)
-    doomed = [fate.version for fate in fates if not fate.why_it_stays]
+    steps = plan_pruning(client, name, keep, older_than, outgrown=outgrown)
+    print_table(_table(steps) if as_json else _table(steps).dropna(axis=1, how="all"), as_json)
+    doomed = [step.version for step in steps if not step.why_it_stays]
 
     def with_files() -> str:  # A store may only show that it cannot delete when it is asked to.
         can_delete = supports(client, Feature.DELETION)
         return "with their files" if can_delete else "whose files stay: this store deletes none"
 
-    what = f"{len(doomed)} of the {len(fates)} versions of {name}, {with_files()}"
-    if passing := sum(OUTGROWN in (fate.why_it_stays or "") for fate in fates):
+    what = f"{len(doomed)} of the {len(steps)} versions of {name}, {with_files()}"
+    if passing := sum(OUTGROWN in (step.why_it_stays or "") for step in steps):
         say(f"{passing} held a stage only{OUTGROWN}. --outgrown stops sparing them for that.")
     if not doomed:
         say(f"There is nothing to delete in {name}.")

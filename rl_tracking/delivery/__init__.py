@@ -44,7 +44,7 @@ from rl_tracking.delivery.journal._status import status_of
 from rl_tracking.delivery.sender._drain import Drain, Outcome
 from rl_tracking.delivery.sender._mlflow_settings import environment, request_timeout
 from rl_tracking.delivery.sender._picture_requests import PictureRequest
-from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest, no_playoff_cause
+from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest
 
 __all__ = [
     "GAVE_UP",
@@ -84,7 +84,6 @@ __all__ = [
     "find_journals",
     "has_damaged_lines",
     "link_tree",
-    "no_playoff_cause",
     "ranking_key",
     "request_timeout",
     "shell_command",

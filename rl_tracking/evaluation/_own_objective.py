@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,14 @@ def gate_options(
 
 
 def first_scored(versions: Sequence[Version]) -> tuple[Version, Score] | None:
-    return next(((each, score) for each in versions if (score := each.evidence.score)), None)
+    """The first with a score, and one that says what it is scored by."""
+    for version in versions:
+        evidence = version.evidence
+        if evidence.headline:  # Last weights may have no score from training.
+            return version, evidence.trained or replace(
+                evidence.headline, objective=evidence.objective
+            )
+    return None
 
 
 def own_options(
@@ -88,8 +96,9 @@ def measured_as_scored(
     ) and is_about_strength(Objective(settings["metric"], settings["mode"]))
 
     def has_own_objective(candidate: Registered, objective: Objective) -> bool:
-        score = candidate.version.evidence.score
-        if settings.get("borrowed_seat") and score and score.has_fixed_opponents:
+        score = candidate.version.evidence.trained
+        has_fixed_opponents = score.has_fixed_opponents if score else objective.opponents
+        if settings.get("borrowed_seat") and has_fixed_opponents:
             return False  # It is there to beat those, from its one seat.
         if is_head_to_head and is_about_strength(objective):
             return True
@@ -107,7 +116,7 @@ def measured_as_scored(
         is_own = objective.task.is_played_as(task) if objective.task else None
         return is_in_checkpoint if is_own is None else is_own
 
-    scored = [(each, score) for each in played if (score := each.version.evidence.score)]
+    scored = [(each, each.version.evidence) for each in played if each.version.evidence.headline]
     # Versions that compare have one task, even if their configs differ.
     groups = comparable_groups(
         scored, lambda pair: pair[1].objective, lambda pair: pair[1].ranking or pair[0].label

@@ -3,7 +3,7 @@
 import math
 from contextlib import suppress
 
-from rl_tracking.delivery import Session, no_playoff_cause, shell_command
+from rl_tracking.delivery import Session, shell_command
 from rl_tracking.playoff._advice import why_no_playoff
 from rl_tracking.playoff._lines import closing_lines
 from rl_tracking.playoff._plan import Plan
@@ -60,7 +60,7 @@ def _settle_the_shortlists(
             kept.add(ending.top.key)
         if line := why_no_playoff(ending, status, plan):
             line = printable_line(masked(line, notices.secrets))
-            notices.warn(line, no_playoff_cause(ending.top.key))
+            notices.warn(line, f"no playoff {ending.top.key}")
     if status == "FINISHED" or not plan.can_be_restored:
         with suppress(OSError):
             plan.remove_shortlists(kept)

@@ -1,8 +1,8 @@
 """What a live sweep says as it ends."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-from rl_tracking.delivery import Holding, shell_command
+from rl_tracking.delivery import Holding
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import Ending
 from rl_tracking.playoff._verdict import Verdict
@@ -18,10 +18,6 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
     options = plan.options
     if holding:
         yield _about_the_holder(holding, ending.top.key, options.stage)
-        if former := holding.displaced:
-            store = _flags_of(options.plain_uris)
-            undo = shell_command("rollback", holding.model, options.stage or "", *store)
-            yield f"It has not played the former holder, {former}. To go back to that, run: {undo}"
     elif ending.verdict is None and not ending.top.has_a_best:
         return  # A warning has said why nothing is registered.
     elif ending.verdict is None and ending.top.best_score is not None:
@@ -36,7 +32,7 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
 
 
 def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
-    tags, evidence = holding.tags, Evidence(holding.tags)
+    tags, evidence = holding.tags, Evidence.from_tags(holding.tags)
     origin = "not of this sweep"
     if tags.get(Tag.RANKING) == ranking:
         origin = f"trial {tags.get('trial_id')} at iteration {tags.get('training_iteration')}"
@@ -53,8 +49,8 @@ def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
 
 def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None) -> Iterator[str]:
     winner, score = next(iter(verdict.scores.items()))
-    placing = Evidence(holding.tags).playoff_of(ending.top.key) if holding else None
-    is_holder = placing and (placing.contest, placing.place) == (ending.contest, 1)
+    held = Evidence.from_tags(holding.tags if holding else {}).placed.get(ending.contest)
+    is_holder = held and held.contest and held.contest.place == 1
     who = "It" if is_holder else f"The checkpoint of {ending.labels[winner]}"
     cost = f"{verdict.episodes} episodes in {ending.seconds:.0f} s"
     line = (
@@ -90,12 +86,6 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
             f"It plays clearly better when it samples: {verdict.better_sampled}. For that, call "
             "policy.predict(..., deterministic=False)."
         )
-
-
-def _flags_of(values: Mapping[str, object]) -> list[str]:
-    """The command line's words for the keywords that have a value."""
-    given = ((f"--{name.replace('_', '-')}", str(value)) for name, value in values.items() if value)
-    return [word for pair in given for word in pair]
 
 
 def _loading_line(model: str, holding: Holding | None, acts: bool, options: TrackingOptions) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_tracking import evaluation
-from rl_tracking.delivery import Annotate, Rival, RivalRequest, Session, no_playoff_cause
+from rl_tracking.delivery import Annotate, Rival, RivalRequest, Session
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
@@ -141,8 +141,7 @@ class _Playoff:
         ending.verdict, ending.labels, ending.seconds = verdict, labels, time.monotonic() - began
         self._warn_of_failures(verdict, rival)
         with self._notices.guard("describing the playoff"):
-            winner, result = next(iter(verdict.scores.items()))
-            summary = f"**Playoff winner: {markdown_text(labels[winner])}**\n\n- Score: {result}"
+            summary = f"**Playoff winner: {markdown_text(labels[next(iter(verdict.scores))])}**"
             ending.top.describe_playoff(summary, verdict.files)
 
     def _wait_for_the_rival(self, answer: Future[Rival] | None, workers: "Workers") -> Rival:
@@ -180,11 +179,8 @@ class _Playoff:
     def _warn_of_failures(self, verdict: Verdict, rival: Rival) -> None:
         errors, labels = dict(verdict.errors), self._ending.labels
         if error := errors.pop(0, None) if rival.folder else rival.error:
-            line = (
-                f"Version {rival.number} of {rival.model!r} could not join the playoff, so "
-                f"training scores decide between it and this sweep: {error}"
-            )
-            self._notices.warn(printable_line(line), no_playoff_cause(self._ending.top.key))
+            line = f"Version {rival.number} of {rival.model!r} could not join the playoff: {error}"
+            self._notices.warn(printable_line(line), f"rival {self._ending.top.key}")
         for index, error in list(errors.items())[:1]:
             line = f"{len(errors)} candidate(s) could not play off, as {labels[index]}: {error}"
             self._notices.warn(printable_line(masked(line, self._notices.secrets)))

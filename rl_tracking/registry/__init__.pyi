@@ -1,5 +1,5 @@
-from ._cards import add_remeasurement as add_remeasurement
-from ._cards import end_provisional as end_provisional
+from ._cards import add_measurements as add_measurements
+from ._cards import update_card as update_card
 from ._cards import write_card as write_card
 from ._descriptions import LARGE_MODEL as LARGE_MODEL
 from ._descriptions import best_by_run as best_by_run
@@ -26,10 +26,9 @@ from ._names import check_model_name as check_model_name
 from ._names import model_for_env as model_for_env
 from ._names import safe_model_name as safe_model_name
 from ._offers import Offer as Offer
-from ._offers import displaced_by as displaced_by
 from ._offers import offer_stage as offer_stage
 from ._pruning import OUTGROWN as OUTGROWN
-from ._pruning import Fate as Fate
+from ._pruning import PruningStep as PruningStep
 from ._pruning import plan_pruning as plan_pruning
 from ._pruning import prune as prune
 from ._ranking import best_first as best_first

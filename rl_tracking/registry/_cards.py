@@ -1,40 +1,51 @@
 """A version's description: a short model card, in Markdown."""
 
 import re
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from rl_tracking.flavor import TRAINED_TAG, WITHHELD_TAG
+from rl_tracking.flavor import WITHHELD_TAG
 from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.rllib import WARM_START
 from rl_tracking.scores import (
+    EVAL_TAGS,
     MATCH_SCORE,
+    PLAYOFF,
     RATING,
+    TRAINED_TAG,
     Evidence,
-    Objective,
-    Remeasurement,
+    Measurement,
     Tag,
     Task,
+    contest_of,
     direction,
     sample_text,
 )
-from rl_tracking.utils.text import markdown_text, number_text
+from rl_tracking.utils.text import markdown_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 EXPORT_KIND, EXPORTED_FROM = "export", "exported_from"
 _LOAD_IT = "\n\nLoad it:\n"
+_TITLE = re.compile(
+    rf"(?m)^(?:Score \S+(?:, measured again)?|No score|\S+ (?:{MATCH_SCORE}|{RATING})): "
+)
+_ABOUT_SCORES = re.compile(
+    r"(?m)\n?^- (?:Evaluated again|Ranked by|Also measured|First score|Evidence|Provisional): .*$"
+)
+_MOST_MEASUREMENTS_LISTED = 8
 
 
 def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> str:
     variable, function = ("policy", "load_model") if acts else ("checkpoint", "load_checkpoint")
     uri = f"models:/{name}/{number}"
-    facts = "\n".join(f"- {label}: {text}" for label, text in _facts(tags).items())
-    code = f"    {variable} = rl_tracking.{function}({uri!r})"
-    return f"{version_title(tags)}\n\n{facts}{_LOAD_IT}\n{code}"
+    evidence = Evidence.from_tags(tags)
+    title = _title_start(evidence) + what_it_is(tags)
+    facts = _lines([*_facts(tags, evidence).items(), *_score_facts(evidence)])
+    return f"{title}\n{facts}{_LOAD_IT}\n    {variable} = rl_tracking.{function}({uri!r})"
 
 
 def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
@@ -45,79 +56,74 @@ def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
     client.update_model_version(version.name, str(version.number), card)
 
 
-def add_remeasurement(
-    client: "MlflowClient", version: Version, again: Remeasurement, *, is_shown: bool = True
-) -> None:
-    """Tag a version with its score as measured again, and say so in its description.
+def add_measurements(
+    client: "MlflowClient", version: Version, played: Iterable[Measurement], *, ends_wait: bool
+) -> Version:
+    """Add to a version's evidence, and have `eval_*` show the strongest. Safe to repeat.
 
-    Without `is_shown` it only ranks, and the `eval_*` tags stay as they are.
+    With `ends_wait`, its sweep's playoff is over, so it is no longer provisional.
     """
-    entity = client.get_model_version(version.name, str(version.number))
-    earlier = version_from(entity).tags
-    tags = again.to_tags(earlier) if is_shown else again.placing_tags(earlier)
-    gone = Remeasurement.columns({}).keys() - tags.keys() if is_shown else set()
-    _retag(client, entity, tags, gone | {Tag.PROVISIONAL} if again.placing else gone)
-
-
-def end_provisional(client: "MlflowClient", version: Version) -> None:
-    """Take the mark off a version that a playoff has passed over."""
-    entity = client.get_model_version(version.name, str(version.number))
-    _retag(client, entity, {}, {Tag.PROVISIONAL})
-
-
-def _retag(client: "MlflowClient", entity: Any, tags: Mapping[str, str], gone: Set[str]) -> None:
-    before = version_from(entity)
-    name, number = before.name, str(before.number)
-    after = {tag: text for tag, text in {**before.tags, **tags}.items() if tag not in gone}
-    card, stored = _edited(before.description, before.tags, after), folded(after, entity.tags)
-    try:  # It goes first: once the tags are there, no retry knows which lines are outdated.
-        client.update_model_version(name, number, card)
-    finally:
-        # The folded tag is the last, and has the placing by which a retry sees that all is done.
+    name, number = version.name, str(version.number)
+    # Twice, since another process may be adding its own, which may be the stronger.
+    for _ in range(2):
+        entity = client.get_model_version(name, number)
+        version = version_from(entity)
+        evidence = version.evidence.with_more(played)
+        gone = {*EVAL_TAGS, *([Tag.PROVISIONAL] if ends_wait or evidence.placed else [])}
+        tags = {tag: text for tag, text in version.tags.items() if tag not in gone}
+        tags |= evidence.played_tags()
+        if tags == version.tags:
+            break
+        stored = folded(tags, entity.tags)
         for tag, value in stored.items():
             if entity.tags.get(tag) != value:
                 client.set_model_version_tag(name, number, tag, value)
         for tag in entity.tags.keys() - stored.keys():
             client.delete_model_version_tag(name, number, tag)
+    return replace(version, tags=tags)
 
 
-def _edited(card: str, before: Mapping[str, str], after: Mapping[str, str]) -> str:
-    """The card with the lines that new tags change. The user may have written the rest."""
-    card = card.replace(version_title(before), version_title(after), 1)
-    old, new = _facts(before), _facts(after)
-    for label in old | new:
-        if old.get(label) != new.get(label):
-            card = re.sub(rf"(?m)\n?^- {label}: .*$", "", card, count=1)
-            if label in new:
-                facts, *rest = card.partition(_LOAD_IT)
-                card = "".join([f"{facts}\n- {label}: {new[label]}".lstrip(), *rest])
-    return card
+def update_card(client: "MlflowClient", version: Version) -> None:
+    """Have a version's description show its evidence. The user may have written the rest."""
+    evidence = version.evidence
+    card = _TITLE.sub(lambda _: _title_start(evidence), version.description, count=1)
+    facts, load_it, rest = _ABOUT_SCORES.sub("", card).partition(_LOAD_IT)
+    card = (facts + _lines(_score_facts(evidence))).lstrip() + load_it + rest
+    if card != version.description:
+        client.update_model_version(version.name, str(version.number), card)
 
 
-def version_title(tags: Mapping[str, str]) -> str:
-    """The registry's table shows the first few characters as they are, so those are the score."""
+def what_it_is(tags: Mapping[str, str]) -> str:
     env = f" on {markdown_text(tags[Tag.ENV])}" if Tag.ENV in tags else ""
-    what = markdown_text(tags.get("algorithm", "Checkpoint")) + env
-    evidence = Evidence(tags)
-    shown = Remeasurement.from_tags(tags)
-    if shown and shown.placing and shown.metric in (MATCH_SCORE, RATING):
-        return f"{number_text(shown.mean)} {shown.metric}: {what}"
-    if evidence.measurements:
-        return f"Score {number_text(evidence.measurements[0].mean)}, measured again: {what}"
-    return f"Score {evidence.trained.value:g}: {what}" if evidence.trained else f"No score: {what}"
+    return markdown_text(tags.get("algorithm", "Checkpoint")) + env
 
 
-def _facts(tags: Mapping[str, str]) -> dict[str, str]:
+def _title_start(evidence: Evidence) -> str:
+    """The registry's table shows the first few characters as they are, so those are the score."""
+    if evidence.headline is None:
+        return "No score: "
+    if evidence.headline.objective.metric in (MATCH_SCORE, RATING):
+        return f"{evidence.headline_text}: "
+    again = ", measured again" if evidence.placed else ""
+    return f"Score {evidence.headline_text}{again}: "
+
+
+def _lines(facts: Iterable[tuple[str, str]]) -> str:
+    return "".join(f"\n- {label}: {text}" for label, text in facts)
+
+
+def _facts(tags: Mapping[str, str], evidence: Evidence) -> dict[str, str]:
+    """What never changes."""
     text = {tag: markdown_text(value) for tag, value in tags.items()}
-    evidence, objective, facts = Evidence(tags), Objective.from_tags(tags), {}
+    objective, facts = evidence.objective, {}
     if EXPORTED_FROM in tags:
         who = f", its module {text['module']} for {text.get('agents')}" if "module" in tags else ""
         facts["ONNX export of"] = f"{text[EXPORTED_FROM]}{who}, with greedy actions"
-    if evidence.score and objective.metric:
+    if evidence.headline and objective.metric:
         facts["Metric"] = f"{text[Tag.METRIC]} ({direction(objective.mode)} is better)"
-    if evidence.score and objective.task and objective.task != Task.of(objective.env, {}):
+    if evidence.headline and objective.task and objective.task != Task.of(objective.env, {}):
         facts["Task"] = markdown_text(str(objective.task))
-    if evidence.score and objective.opponents:
+    if evidence.headline and objective.opponents:
         facts["Opponents"] = text[Tag.OPPONENTS]
     if trained := text.get(TRAINED_TAG):
         facts["Who plays"] = (
@@ -126,15 +132,6 @@ def _facts(tags: Mapping[str, str]) -> dict[str, str]:
             else f"{trained}, in every seat that training ever gave it, while any other seat "
             "keeps its module from training"
         ) + ". Pass module= to choose."
-    if (score := evidence.trained) is None:
-        facts["Evidence"] = "No score was measured for these weights in training"
-    elif evidence.measurements or score.source:
-        sample = sample_text(score.episodes, "") + f" from {text.get(Tag.SOURCE, 'training')}"
-        sample += f", with {text[Tag.ACTIONS]} actions" if score.actions else ""
-        if evidence.measurements:
-            facts["First score"] = f"{score.value:g}, {sample}"
-        else:
-            facts["Evidence"] = sample
     origin = [
         template.format(text[tag])
         for tag, template in (
@@ -153,24 +150,39 @@ def _facts(tags: Mapping[str, str]) -> dict[str, str]:
             "left out, and not needed to act. To evaluate it or train on, pass them in "
             f"`env_config`, or set the environment variable {named}"
         )
-    if evidence.is_provisional:
-        facts["Provisional"] = "ranked by its score from training, which is partly luck"
-    return facts | _measurements(tags, evidence)
-
-
-def _measurements(tags: Mapping[str, str], evidence: Evidence) -> dict[str, str]:
-    facts, shown = {}, Remeasurement.from_tags(tags)
-    if shown:
-        ranks = "" if shown.placing else "; it does not rank"
-        what = markdown_text(f"{shown.metric} on {shown.env}")
-        facts["Evaluated again"] = f"{_line(shown)} ({what}{ranks})"
-    for latest in evidence.measurements[:1]:
-        assert latest.placing
-        contest = "a playoff" if latest.placing.playoff_of else "a published evaluation"
-        result = "" if shown and shown.placing == latest.placing else f", with {_line(latest)}"
-        facts["Ranked by"] = f"place {latest.placing.place} in {contest}{result}"
     return facts
 
 
-def _line(again: Remeasurement) -> str:
-    return str(replace(again, actions=markdown_text(again.actions)))
+def _score_facts(evidence: Evidence) -> list[tuple[str, str]]:
+    """The headline's line comes first."""
+    facts, shown, score = [], evidence.shown, evidence.trained
+    if shown and evidence.placed:
+        kind = "a playoff" if shown.source == PLAYOFF else "a published evaluation"
+        facts.append(("Evaluated again", _result(shown)))
+        facts.append(("Ranked by", f"place {contest_of(shown).place} in {kind}"))
+    if score is None:
+        facts.append(("Evidence", "No score was measured for these weights in training"))
+    elif evidence.placed or score.source:
+        sample = (
+            f"{sample_text(score.episodes, '')} from {markdown_text(score.source or 'training')}"
+        )
+        if score.actions:
+            sample += f", with {markdown_text(score.actions)} actions"
+        first = "First score", f"{score.value:g}, {sample}"
+        facts.append(first if evidence.placed else ("Evidence", sample))
+    if evidence.is_provisional:
+        facts.append(("Provisional", "ranked by its score from training, which is partly luck"))
+    others = [each for each in evidence.strongest_first if each is not evidence.headline]
+    facts += [("Also measured", _result(each)) for each in others[:_MOST_MEASUREMENTS_LISTED]]
+    return facts
+
+
+def _result(played: Measurement) -> str:
+    objective = played.objective
+    what = f"{objective.metric} on {objective.env}" if objective.env else objective.metric
+    if objective.opponents:
+        what += f" against {objective.opponents}"
+    notes = [markdown_text(what[:200]), "" if contest_of(played).place else "it does not rank"]
+    said = "; ".join(filter(None, notes))
+    result = replace(played, actions=markdown_text(played.actions))
+    return f"{result} ({said})" if said else str(result)

@@ -1,22 +1,21 @@
-"""What runs and registered models say about their best version."""
+"""The links from runs and registered models to their best version, whose page has the score."""
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from rl_tracking.registry._cards import EXPORTED_FROM, version_title
+from rl_tracking.registry._cards import EXPORTED_FROM, what_it_is
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._registering import show_scores
 from rl_tracking.registry._versions import (
     Version,
-    find_version,
     registered_model,
     versions_of_model,
 )
-from rl_tracking.scores import Objective, Tag
-from rl_tracking.store import describe_run, error_code, ui_link, with_parts
-from rl_tracking.utils.notices import logger
-from rl_tracking.utils.text import digest, markdown_text, number_text
+from rl_tracking.scores import Tag
+from rl_tracking.store import PARENT_TAG, describe_run, error_code, ui_link, with_parts
+from rl_tracking.utils.notices import warn
+from rl_tracking.utils.text import counted, digest, markdown_text
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -34,15 +33,9 @@ def _best_version(
 ) -> str:
     if version is None:
         return "**Best version:** none of its checkpoints is still registered."
-    evidence, facts = version.evidence, []
-    if evidence.measurements:
-        facts.append(f"{number_text(evidence.measurements[0].mean)} when measured again")
-    elif evidence.trained:
-        facts.append(f"score {number_text(evidence.trained.value)}")
-    if iteration := version.tags.get("training_iteration"):
-        facts.append(f"iteration {markdown_text(iteration)}")
-    link = version_link(client, version)
-    return f"**{label}:** {link}" + (f" ({', '.join(facts)})" if facts else "")
+    iteration = markdown_text(version.tags.get("training_iteration", ""))
+    link = f"**{label}:** {version_link(client, version)}"
+    return f"{link} (iteration {iteration})" if iteration else link
 
 
 def name_best_version(
@@ -69,16 +62,17 @@ def best_by_run(versions: Iterable[Version]) -> dict[str, Version]:
     return best
 
 
-def describe_model(client: "MlflowClient", name: str) -> None:
-    """Describe a model by its best version. This reads all of its versions."""
+def describe_model(client: "MlflowClient", name: str) -> list[Version]:
+    """Describe a model by its best version. This reads all of its versions, and returns them."""
     model = registered_model(client, name)
-    if not (versions := best_first(versions_of_model(client, model))):
-        return
-    best, label = versions[0], f"Best of {len(versions)} version{'s' * (len(versions) > 1)}"
+    versions = best_first(versions_of_model(client, model))
+    if not versions:
+        return []
+    best, label = versions[0], f"Best of {counted(len(versions), 'version')}"
     # The list of models shows the first characters as they are, so those are plain.
-    lines = [version_title(best.tags), "", _best_version(client, best, label)]
-    if best.evidence.score and Tag.METRIC in best.tags:
-        objective = markdown_text(str(Objective.from_tags(best.tags)))
+    lines = [what_it_is(best.tags), "", _best_version(client, best, label)]
+    if best.evidence.headline and Tag.METRIC in best.tags:
+        objective = markdown_text(str(best.evidence.objective))
         newest = max(version.number for version in versions)  # Later ones may not update this.
         lines += ["", f"Ranked by {objective}, up to version {newest}."]
     if EXPORTED_FROM in best.tags:
@@ -87,30 +81,60 @@ def describe_model(client: "MlflowClient", name: str) -> None:
     before = model.description or ""
     if (after := with_parts(before, {"summary": "\n".join(lines)})) != before:
         client.update_registered_model(name, after)
+    return versions
 
 
 def describe_or_warn(client: "MlflowClient", name: str, changed: Iterable[Version] = ()) -> None:
-    """Show a change to some of a model's versions. It stands whether or not this works."""
+    """Show that versions were added, measured or deleted. That stands whether or not this works."""
+    changed = list(changed)
+    numbers = {version.number for version in changed}
     try:
-        changed = list(changed)
-        for version in changed:
-            if now := find_version(client, name, version.number):
-                show_scores(client, now)
-        if len(changed) != 1 or changed[0].number < LARGE_MODEL:
-            describe_model(client, name)
+        if (
+            len(changed) == 1
+            and changed[0].number >= LARGE_MODEL
+            and not changed[0].evidence.ranking
+        ):
+            show_scores(client, changed[0])
+            return
+        versions = describe_model(client, name)
+        for version in versions:
+            if version.number in numbers:
+                show_scores(client, version)
+        _link_runs_again(client, name, changed, versions)
     except Exception as error:
-        logger.warning("rl_tracking: the description of %r is out of date: %s", name, error)
+        warn(f"The description of {name!r} is out of date: {error}")
+
+
+def _link_runs_again(
+    client: "MlflowClient", name: str, changed: Iterable[Version], versions: list[Version]
+) -> None:
+    """Have the trials and the sweeps of some versions name the best that they now have."""
+    best, sweeps = best_by_run(versions), {}
+    rankings = {each.run_id: each.evidence.ranking for each in changed if each.evidence.ranking}
+    for run_id, ranking in rankings.items():
+        if run_id and (run := _active_run(client, run_id)):
+            name_best_version(client, name, run_id, best.get(run_id), is_news=False)
+            if PARENT_TAG in run.data.tags:
+                sweeps[run.data.tags[PARENT_TAG]] = ranking
+    for parent, ranking in sweeps.items():
+        own = (each for each in versions if each.evidence.ranking == ranking)
+        name_best_version(client, name, parent, next(own, None), is_news=False)
+
+
+def _active_run(client: "MlflowClient", run_id: str) -> Any:
+    try:
+        run = client.get_run(run_id)
+    except Exception as error:
+        if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED"):
+            raise
+        return None
+    return run if run.info.lifecycle_stage == "active" else None
 
 
 def _origin(client: "MlflowClient", version: Version) -> list[str]:
     """Lines about the run that trained a version, unless that is gone."""
-    try:
-        run = client.get_run(version.run_id) if version.run_id else None
-    except Exception as error:
-        if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED"):
-            raise
-        return []
-    if run is None or run.info.lifecycle_stage != "active":
+    run = _active_run(client, version.run_id) if version.run_id else None
+    if run is None:
         return []
     info, params = run.info, run.data.params
     searched = re.findall(r'"([^"]+)"', run.data.tags.get("searched_params", ""))

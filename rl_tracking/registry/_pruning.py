@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from rl_tracking.registry._descriptions import best_by_run, describe_or_warn, name_best_version
+from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._history import moves_of
-from rl_tracking.registry._ranking import best_first, ranked_groups
+from rl_tracking.registry._ranking import best_first, groups_of
 from rl_tracking.registry._retention import delete_unshared_files, delete_version, files_are_shared
 from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, read_versions
 from rl_tracking.scores import Tag
-from rl_tracking.store import KEY_TAG, PARENT_TAG, error_code
+from rl_tracking.store import KEY_TAG
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -21,7 +21,7 @@ _DAY_MS = 86_400_000
 
 
 @dataclass(frozen=True)
-class Fate:
+class PruningStep:
     """What pruning does with a version."""
 
     version: Version
@@ -30,13 +30,11 @@ class Fate:
 
 def plan_pruning(
     client: "MlflowClient", name: str, keep: int, older_than_days: float, *, outgrown: bool = False
-) -> list[Fate]:
-    """Each version's fate, oldest first. This changes nothing."""
+) -> list[PruningStep]:
+    """What happens to each version, oldest first. This changes nothing."""
     versions = read_versions(client, name)
-    unscored = [version for version in reversed(versions) if version.evidence.score is None]
-    leading = {
-        v.number: "among the best" for group in ranked_groups(versions) for v in group[:keep]
-    }
+    unscored = [version for version in reversed(versions) if version.evidence.headline is None]
+    leading = {v.number: "among the best" for group in groups_of(versions) for v in group[:keep]}
     leading |= {version.number: "among the newest without a score" for version in unscored[:keep]}
     held = {n: move.stage for move in moves_of(versions) for n in (move.previous, move.version)}
     passing = _passing_holders(versions)
@@ -47,7 +45,7 @@ def plan_pruning(
             return f"holds {', '.join(version.aliases) or version.stage}"
         had_stage = version.number in held or version.stage
         if had_stage and not (outgrown and version.number in passing):
-            until = OUTGROWN * (version.number in passing)
+            until = OUTGROWN if version.number in passing else ""
             return f"held {held.get(version.number, 'a stage')}{until}"
         if KEEP_TAG in version.tags:
             return f"has the tag {KEEP_TAG}"
@@ -61,7 +59,7 @@ def plan_pruning(
             return "not made by rl_tracking"
         return "was copied" if files_are_shared(client, version) else None
 
-    return [Fate(version, why_it_stays(version)) for version in versions]
+    return [PruningStep(version, why_it_stays(version)) for version in versions]
 
 
 def _passing_holders(versions: Sequence[Version]) -> set[int]:
@@ -96,7 +94,7 @@ def prune(
                 yield version, _delete_files(client, version)
     finally:
         if gone:
-            _describe_again(client, gone)
+            describe_or_warn(client, gone[0].name, gone)
 
 
 def _delete_files(client: "MlflowClient", version: Version) -> str | None:
@@ -105,23 +103,3 @@ def _delete_files(client: "MlflowClient", version: Version) -> str | None:
     except Exception as error:
         return f"it is deleted, but its files stay at {version.source}: {error}"
     return None
-
-
-def _describe_again(client: "MlflowClient", gone: Sequence[Version]) -> None:
-    """Have the runs and sweeps that lost versions name the best that they have left."""
-    describe_or_warn(client, name := gone[0].name)
-    left = read_versions(client, name)
-    best, sweeps = best_by_run(left), {}
-    for run_id, version in {each.run_id: each for each in gone if each.run_id}.items():
-        try:
-            parent = client.get_run(run_id).data.tags.get(PARENT_TAG)
-        except Exception as error:
-            if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
-                raise
-            continue
-        name_best_version(client, name, run_id, best.get(run_id), is_news=False)
-        if parent and (ranking := version.tags.get(Tag.RANKING)):
-            sweeps[parent] = ranking
-    for parent, ranking in sweeps.items():
-        own = best_by_run(each for each in left if each.tags.get(Tag.RANKING) == ranking)
-        name_best_version(client, name, parent, next(iter(own.values()), None), is_news=False)

@@ -39,7 +39,6 @@ class ModelUpload:
     artifact_uri: str
     path: str
     params: Mapping[str, str] = field(default_factory=dict)
-    stays_on_run: bool = False  # Whether the run gets the files even beside a logged model
 
 
 def register_version(
@@ -61,10 +60,10 @@ def register_version(
     if not model_exists:
         ensure_model(client, name)
     source = _as_logged_model(client, upload, tags, check_upload)
-    if source is None or upload.stays_on_run:
+    if source is None:
         path = upload_model(client, upload.run_id, upload.folder, upload.path)
         check_upload()
-        source = source or f"{upload.artifact_uri}/{path}"
+        source = f"{upload.artifact_uri}/{path}"
     version = create_version(client, name, source, upload.run_id, tags)
     try:
         write_card(client, version, upload.kind)
@@ -100,16 +99,23 @@ def _step_of(tags: Mapping[str, str]) -> int:
 
 
 def show_scores(client: "MlflowClient", version: Version) -> None:
-    """Give a version's logged model its scores, by which the Models tab ranks. Safe to repeat."""
-    points = version.evidence.ranking_metrics(version.created_ms)
-    model_id = logged_model_id(version.source)
+    """Give a version's logged model its scores, for the Models tab. Safe to repeat."""
+    evidence, model_id = version.evidence, logged_model_id(version.source)
     # An export has its source's score, and would stand in the ranking a second time.
-    if not (points and model_id and version.run_id) or EXPORTED_FROM in version.tags:
+    if not (evidence.headline and model_id and version.run_id) or EXPORTED_FROM in version.tags:
         return
     # Every server insists on the model's id for a local source.
-    is_local = version.source.startswith(("/", "file:"))
-    if not (is_local and is_in_served_file_store(client, model_id)):
-        log_model_metrics(client, model_id, version.run_id, points, _step_of(version.tags))
+    if version.source.startswith(("/", "file:")) and is_in_served_file_store(client, model_id):
+        return
+    step = _step_of(version.tags)
+    if evidence.trained:
+        point = evidence.trained.value, version.created_ms
+        log_model_metrics(client, model_id, version.run_id, {Tag.SCORE: point}, step)
+    if contest := evidence.headline.contest:
+        # The tab shows the first point of the last step, so a new headline needs a later one.
+        step += len(evidence.placed) - 1
+        point = evidence.headline.value, contest.time_ms
+        log_model_metrics(client, model_id, version.run_id, {"eval_mean": point}, step)
 
 
 def create_version(

@@ -25,8 +25,8 @@ _LONGEST_DELETION_S = 300
 
 def would_stay(tags: Mapping[str, str], versions: list[Version], keep: int) -> bool:
     """Whether a new version with these tags would be among the best `keep`."""
-    every = [*(version.evidence for version in versions), newcomer := Evidence(tags)]
-    return newcomer in sweep_top_k(every, keep, lambda evidence: evidence)
+    every = [*(version.evidence for version in versions), Evidence.from_tags(tags)]
+    return len(versions) in sweep_top_k(range(len(every)), keep, every.__getitem__)
 
 
 def surplus(versions: list[Version], keep: int | None) -> list[Version]:

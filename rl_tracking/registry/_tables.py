@@ -1,6 +1,7 @@
 """The registry as tables."""
 
 from dataclasses import asdict, fields
+from typing import Any
 
 import pandas as pd
 
@@ -8,7 +9,7 @@ from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._history import Move, moves_of
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._versions import Version, read_versions
-from rl_tracking.scores import Objective, Remeasurement, Tag
+from rl_tracking.scores import EVAL_TAGS, Measurement, Tag
 from rl_tracking.store import Feature, connect, every_page, host_of, stages_of_model, supports
 
 _COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
@@ -21,9 +22,34 @@ def _stages(version: Version) -> str:
     return ", ".join(legacy + aliases)
 
 
-def _task(version: Version) -> str | None:
-    task = Objective.from_tags(version.tags).task
-    return task.name if task else None
+def _row(version: Version) -> dict[str, Any]:
+    evidence = version.evidence
+    headline, task = evidence.headline, evidence.objective.task
+    return {
+        **{tag: version.tags.get(tag) for tag in (*_COUNTS, *_TEXTS, Tag.ACTIONS)},
+        **evidence.columns(),
+        "version": version.number,
+        "stage": _stages(version),
+        "headline": headline.value if headline else None,
+        "headline_basis": _basis(headline) if headline else None,
+        Tag.SCORE: version.score,
+        "aliases": list(version.aliases),
+        "run_id": version.run_id,
+        "uri": version.uri,
+        "task": task.name if task else None,
+        "provisional": evidence.is_provisional,
+        "measurements": [each.to_record() for each in evidence.strongest_first],
+    }
+
+
+def _basis(headline: Measurement) -> str:
+    """Where a number is from, such as "playoff: return over 60 episodes with greedy actions"."""
+    what = (
+        f"{headline.objective.metric} over "
+        if headline.contest and headline.objective.metric
+        else ""
+    )
+    return f"{headline.source or 'tag'}: {what}{headline.sample}"
 
 
 def list_models(
@@ -31,28 +57,16 @@ def list_models(
 ) -> pd.DataFrame:
     """One row per version of a registered model, best first.
 
-    Versions are ranked only against others with the same metric, mode and task. Among those that
-    were measured again together, by a playoff or by `publish`, that result decides.
+    `headline` is a version's best evidence: its strongest playoff or published evaluation, and
+    else its `score` from training. Versions are ranked only against others with the same metric,
+    mode and task.
     """
-    rows = [
-        {
-            **{tag: version.tags.get(tag) for tag in _COUNTS + _TEXTS},
-            "version": version.number,
-            "stage": _stages(version),
-            Tag.SCORE: version.score,
-            "aliases": list(version.aliases),
-            "run_id": version.run_id,
-            "uri": version.uri,
-            "task": _task(version),
-            Tag.ACTIONS: version.tags.get(Tag.ACTIONS),
-            "provisional": version.evidence.is_provisional,
-            **Remeasurement.columns(version.tags),
-        }
-        for version in best_first(read_versions(connect(tracking_uri, registry_uri), name))
-    ]
-    columns = ["version", "stage", Tag.SCORE, *_COUNTS, *_TEXTS, "aliases", "run_id", "uri", "task"]
-    columns += [Tag.ACTIONS, "provisional", *Remeasurement.columns({})]
-    table = pd.DataFrame(rows, columns=columns).astype({Tag.SCORE: float})
+    versions = best_first(read_versions(connect(tracking_uri, registry_uri), name))
+    columns = ["version", "stage", "headline", "headline_basis", Tag.SCORE, *_COUNTS, *_TEXTS]
+    columns += ["aliases", "run_id", "uri", "task", Tag.ACTIONS, "provisional"]
+    columns += [*EVAL_TAGS, "eval_ranks", "measurements"]
+    numbers = "headline", Tag.SCORE, "eval_mean", "eval_ci_low", "eval_ci_high"
+    table = pd.DataFrame(map(_row, versions), columns=columns).astype(dict.fromkeys(numbers, float))
     for column in (*_COUNTS, "eval_episodes"):
         table[column] = pd.to_numeric(table[column], errors="coerce").round().astype("Int64")
     return table

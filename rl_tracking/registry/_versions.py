@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._folded_tags import unfolded
-from rl_tracking.scores import Evidence, Score, Tag
+from rl_tracking.scores import Evidence, Measurement, Tag
 from rl_tracking.store import (
     KEY_TAG,
     every_page,
@@ -55,15 +55,17 @@ class Version:
 
     @cached_property
     def evidence(self) -> Evidence:
-        return Evidence(self.tags)
+        holds_stage = bool(self.aliases) or self.stage not in (None, "Archived")
+        return Evidence.from_tags(self.tags, holds_stage=holds_stage)
 
     @property
-    def tagged_score(self) -> Score | None:
+    def tagged_score(self) -> Measurement | None:  # TEMPORARY: use evidence.trained
         return self.evidence.trained
 
     @property
     def score(self) -> float | None:
-        return self.tagged_score.value if self.tagged_score else None
+        """The value of its score from training."""
+        return self.evidence.trained.value if self.evidence.trained else None
 
 
 def registered_model(client: "MlflowClient", name: str) -> Any:

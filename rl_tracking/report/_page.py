@@ -223,8 +223,8 @@ def _checkpoint_sections(read_models: _ReadModels, trials: Sequence[Trial]) -> I
     for name, versions in models.items():
         yield Section(
             "Checkpoints" if len(models) == 1 else f"Checkpoints of {name}",
-            f"Versions of the model {name}, best first. A score that won a comparison tends to be "
-            "too high, so among versions that were evaluated again together, that result decides.",
+            f"Versions of the model {name}, best first. Each score is the version's best evidence: "
+            "its longest playoff or published evaluation, and else its score in training.",
             table=tables.leaderboard(versions, trials),
         )
 

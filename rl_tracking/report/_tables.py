@@ -13,7 +13,7 @@ from rl_tracking.report.data._pooling import LEVEL
 from rl_tracking.report.data._studies import Configuration, Study
 from rl_tracking.report.data._trials import History, Trial
 from rl_tracking.results import param_text
-from rl_tracking.scores import MATCH_SCORE, RATING, Objective, Remeasurement, merit
+from rl_tracking.scores import MATCH_SCORE, RATING, Evidence, contest_of, merit
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.student import what_is_unseen
 from rl_tracking.utils.text import exception_line, number_text
@@ -179,43 +179,45 @@ def leaderboard(versions: Sequence[Version], trials: Sequence[Trial]) -> Table:
         texts = (version.tags.get(tag, "") for version in versions)
         return Column(heading, [_number(int(t)) if t.isdecimal() else "" for t in texts], True)
 
-    scores = [version.tagged_score for version in versions]
-    objectives = [Objective.from_tags(version.tags) for version in versions]
-    again = [Remeasurement.from_tags(version.tags) for version in versions]
+    evidence = [version.evidence for version in versions]
+    headlines, objectives = (
+        [each.headline for each in evidence],
+        [each.objective for each in evidence],
+    )
+    overruled = [each.trained if each.placed else None for each in evidence]
     names = {trial.run_id: trial.name for trial in trials if trial.has_our_name}
     stages = [", ".join(version.aliases) or version.stage or "" for version in versions]
     return Table(
         Column("Version", [str(version.number) for version in versions], True),
         Column("Stage", stages),
-        column("Score", scores, "value"),
+        column("Score", headlines, "value"),
+        Column("95% interval", [_interval(h.low, h.high) if h else "" for h in headlines], True),
+        column("From", headlines, "source"),
+        column("Episodes", headlines, "episodes"),
+        column("Actions", headlines, "actions"),
+        column("In training", overruled, "value"),
         column("Metric", objectives, "metric", varied=True),
         column("Env", objectives, "env", varied=True),
         column("Task", objectives, "task", varied=True),
-        column("From", scores, "source"),
-        column("Episodes", scores, "episodes"),
-        column("Actions", scores, "actions"),
-        column("Evaluated again", again, "mean"),
-        Column("95% interval", [_interval(a.ci_low, a.ci_high) if a else "" for a in again], True),
-        column("Over episodes", again, "episodes"),
-        column("With actions", again, "actions"),
-        Column("Note", list(map(_note, versions, again))),
+        Column("Note", list(map(_note, evidence))),
         counts("Iteration", "training_iteration"),
         counts("Env steps", "env_steps"),
         Column("Trial", [version.tags.get("trial_id", "") for version in versions]),
         Column("Run", [brief(names.get(version.run_id or "", "")) for version in versions]),
-        main=(0, 1, 2, 9),
+        main=(0, 1, 2, 4),
         pinned=[place for place, stage in enumerate(stages) if stage],
     )
 
 
-def _note(version: Version, again: Remeasurement | None) -> str:
-    notes = ["provisional"] if version.evidence.is_provisional else []
-    if again and not again.placing:
-        notes.append(f"{brief(f'{again.metric} on {again.env}', 80)} does not rank")
-    elif again and again.metric in (MATCH_SCORE, RATING):
-        notes.append(f"evaluated again by {again.metric}")
-    if again and again.is_constant:
-        notes.append(f"equal scores {what_is_unseen(again.episodes)}")
+def _note(evidence: Evidence) -> str:
+    notes, headline = ["provisional"] if evidence.is_provisional else [], evidence.headline
+    if headline and headline.objective.metric in (MATCH_SCORE, RATING):
+        notes.append(f"by {headline.objective.metric}")
+    if headline and headline.is_constant:
+        notes.append(f"equal scores {what_is_unseen(headline.episodes or 0)}")
+    for each in [each for each in evidence.strongest_first if not contest_of(each).place][:2]:
+        what = brief(f"{each.objective.metric} on {each.objective.env}", 80)
+        notes.append(f"{what} is {_number(each.value)}, and does not rank")
     return "; ".join(notes)
 
 

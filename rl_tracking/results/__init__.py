@@ -9,7 +9,21 @@ from rl_tracking.results._envs import (
 )
 from rl_tracking.results._flatten import Flattener, as_number, flatten
 from rl_tracking.results._media import is_a, is_picture, is_pixels, is_table
-from rl_tracking.results._metrics import fresh_metrics
+from rl_tracking.results._metric_names import (
+    AGENTS,
+    CHECKPOINT_SCORE,
+    CUSTOM,
+    EPISODES,
+    LATEST_SCORE,
+    LENGTH,
+    MODULES,
+    OUR_SCORES,
+    PLAYED_PREFIX,
+    RATES,
+    RETURN,
+    RETURN_KEYS,
+    Metric,
+)
 from rl_tracking.results._modules import (
     has_win_rates,
     is_multi_agent,
@@ -34,18 +48,15 @@ from rl_tracking.results._params import (
     select_params,
 )
 from rl_tracking.results._readings import (
-    CHECKPOINT_SCORE,
     GRID_SCORE,
-    LATEST_SCORE,
     OUR_PREFIX,
-    OUR_SCORES,
     PAYLOAD,
-    RETURN_KEYS,
     STEP_KEYS,
     SYSTEM_METRICS,
     Result,
     env_steps,
     evaluated,
+    fresh_metrics,
     has_return,
     is_rllib_result,
     lookup,
@@ -54,16 +65,25 @@ from rl_tracking.results._readings import (
 )
 
 __all__ = [
+    "AGENTS",
     "CHECKPOINT_SCORE",
+    "CUSTOM",
+    "EPISODES",
     "GRID_SCORE",
     "LATEST_SCORE",
+    "LENGTH",
+    "MODULES",
     "OUR_PREFIX",
     "OUR_SCORES",
     "PAYLOAD",
+    "PLAYED_PREFIX",
+    "RATES",
+    "RETURN",
     "RETURN_KEYS",
     "STEP_KEYS",
     "SYSTEM_METRICS",
     "Flattener",
+    "Metric",
     "PlainConfig",
     "Result",
     "as_number",

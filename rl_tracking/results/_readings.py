@@ -1,26 +1,19 @@
 """Which numbers in a result were measured on this iteration, and the score among them."""
 
 import math
+import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
-from rl_tracking.results._flatten import as_number, flatten
+from rl_tracking.results._flatten import Flattener, as_number, flatten
+from rl_tracking.results._metric_names import CHECKPOINT_SCORE, OUR_SCORES, RETURN_KEYS, Metric
 from rl_tracking.results._modules import learners, module_returns
 
 Result = Mapping[Any, Any]
 
-# Ours is pooled exactly; RLlib's is a smoothed mean of means. The rest are older names for it.
-RETURN_KEYS = (
-    "env_runners/episodes/return_mean",
-    "env_runners/episode_return_mean",
-    "env_runners/episode_reward_mean",
-    "episode_return_mean",
-    "episode_reward_mean",
-)
 STEP_KEYS = ("num_env_steps_sampled_lifetime", "timesteps_total")
-# What our RLlib callback adds to each result, for Tune's own tools.
-CHECKPOINT_SCORE, LATEST_SCORE = OUR_SCORES = ("checkpoint_score", "latest_score")
 # MLflow's charts come in sections, sorted by name, so this one leads.
 GRID_SCORE = "1. Learning curves/score"
 SYSTEM_METRICS = "system/"
@@ -28,6 +21,10 @@ OUR_PREFIX = "rl_tracking_"  # A metric of ours gets it if the user has one of t
 PAYLOAD = "rl_tracking"  # The key under which it sends histograms and warnings to the driver
 OFFLINE_BRANCH = "offline_eval_runners"
 _COUNT_KEYS = ("env_runners/episodes/count", "env_runners/num_episodes")
+# A NaN under such a name means that training diverged. Elsewhere it means "not measured".
+_DIVERGES = re.compile(
+    r"loss|grad(?!_upd)|error|(?:entropy|\bkl|_kl)(?!_coeff|[a-z])", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -109,7 +106,7 @@ def read_score(
     If RLlib's `config` leaves some modules untrained, the default is the return of the others.
     """
     is_fresh = evaluated(result) if is_fresh is None else is_fresh
-    from_evaluation = has_evaluation if metric is None else metric.startswith("evaluation/")
+    from_evaluation = has_evaluation if metric is None else bool(Metric.logged(metric).phase)
     if metric in OUR_SCORES and is_rllib_result(result):
         # `latest_score` is carried forward, so it would lend a score to later weights.
         metric, from_evaluation = CHECKPOINT_SCORE, has_evaluation and is_fresh
@@ -147,3 +144,46 @@ def env_steps(result: Result) -> int | None:
         if value is not None and 0 < value < 2**63:
             return int(value)
     return None
+
+
+def fresh_metrics(
+    result: Result, flatten: Flattener, is_fresh: bool | None = None
+) -> dict[str, float]:
+    """The flat metrics of a result. `is_fresh` is as for `read_score`."""
+    from_rllib = is_rllib_result(result)
+    if from_rllib:
+        is_fresh = evaluated(result) if is_fresh is None else is_fresh
+        fresh = {False: is_fresh, True: evaluated_offline(result)}
+        evaluation = result.get("evaluation") or {}
+        result = {key: value for key, value in result.items() if key not in OUR_SCORES}
+        result["evaluation"] = {k: v for k, v in evaluation.items() if fresh[k == OFFLINE_BRANCH]}
+    metrics = flatten(result)
+    for key in [key for key, value in metrics.items() if value != value]:
+        if not _diverged(key, result, from_rllib):
+            del metrics[key]
+    if from_rllib and lookup(result, "evaluation/env_runners/num_episodes") == 0:
+        for key in [key for key in metrics if _describes_evaluation_episodes(key)]:
+            del metrics[key]
+    # MLflow's comparison plots a run's first metric, and RLlib's first is a constant.
+    return {key: metrics[key] for key in RETURN_KEYS if key in metrics} | metrics
+
+
+@lru_cache(maxsize=4096)
+def _can_diverge(key: str, from_rllib: bool) -> bool:
+    group, _, name = key.rpartition("/")
+    if from_rllib:
+        return "env_runners" not in group and bool(_DIVERGES.search(name))
+    return bool(_DIVERGES.search(key))
+
+
+def _diverged(key: str, result: Result, from_rllib: bool) -> bool:
+    if not (from_rllib and _can_diverge(key, True)):
+        return _can_diverge(key, from_rllib)
+    group = key.rpartition("/")[0]
+    # An asynchronous learner that sent no update on this iteration is padded with NaN too.
+    trained = lookup(result, f"{group}/num_module_steps_trained")
+    return trained is None or trained > 0
+
+
+def _describes_evaluation_episodes(key: str) -> bool:
+    return key.startswith("evaluation/") and ("episode_return" in key or "episode_len" in key)

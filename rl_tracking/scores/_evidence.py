@@ -1,218 +1,229 @@
-"""Scores that were measured again after training, and how they overrule those from training."""
+"""All that is known of how good a version is, as its tags hold it.
+
+The score from training is in the `score*` tags. Each later measurement has a tag of its own, so
+none replaces another, whoever writes first. The `eval_*` tags repeat the strongest of those.
+"""
 
 import json
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from functools import cached_property
+from typing import Any
 
-from rl_tracking.scores._games import GAME_TAG
-from rl_tracking.scores._ordering import best_scores
-from rl_tracking.scores._score import Objective, Score, Tag, number_in, sample_text
-from rl_tracking.utils.student import what_is_unseen
-from rl_tracking.utils.text import interval_text, number_text
+from rl_tracking.results import Metric
+from rl_tracking.scores._games import GAME_TAG, MATCH_SCORE, RATING, TRAINED_TAG
+from rl_tracking.scores._measurement import (
+    Contest,
+    Measurement,
+    Objective,
+    Tag,
+    count_in,
+    number_in,
+)
+from rl_tracking.utils.text import digest, number_text
 
-T = TypeVar("T")
-
-# The `eval_*` tags show the latest measurement, of whatever kind. This one lists those that rank.
-_PLACINGS_TAG = "rl_tracking_placings"
-_MOST_PLACINGS = 20  # A tag holds 5,000 characters.
-_NUMBERS = ("mean", "ci_low", "ci_high", "episodes")
-_TEXTS = ("metric", "env", "run_id", "actions")
+PLAYOFF, PUBLISHED = "playoff", "publish"
+_MEASURED = "rl_tracking_measured_"
+_PLACINGS = "rl_tracking_placings"  # Release 0.1 listed those that rank in this one tag.
+_EVAL_NUMBERS = ("mean", "ci_low", "ci_high", "episodes")
+_EVAL_TEXTS = ("metric", "env", "run_id", "actions")
+EVAL_TAGS = tuple(f"eval_{name}" for name in _EVAL_NUMBERS + _EVAL_TEXTS)
 # What a version's description and `list_models` say better than its tags do
 DETAIL_TAGS = (
     *(Tag.TASK, Tag.ACTIONS, Tag.MODULES, Tag.OPPONENTS, Tag.ERA, Tag.RECENCY),
-    *(GAME_TAG, _PLACINGS_TAG, "eval_actions"),
+    *(GAME_TAG, _PLACINGS, "eval_actions"),
 )
 
 
-class Placing(NamedTuple):
-    """A version's place among those that were measured together, on their own objective."""
-
-    contest: str
-    time_ms: int
-    place: int  # From 1. Equal scores may share one.
-    playoff_of: str = ""  # The ranking of the sweep, if the contest was its playoff
-
-
 @dataclass(frozen=True)
-class Remeasurement:
-    """A version's score measured again, with its 95% interval. It ranks if it has a placing."""
+class Evidence:
+    """A version's score from training, and the measurements that were played since."""
 
-    mean: float
-    ci_low: float
-    ci_high: float
-    episodes: float
-    metric: str
-    env: str
-    run_id: str = ""
-    actions: str = ""
-    placing: Placing | None = None
+    objective: Objective
+    trained: Measurement | None = None
+    played: frozenset[Measurement] = frozenset()
+    ranking: str = ""  # Its sweep's
+    awaits_playoff: bool = False
+    holds_stage: bool = False
 
     @classmethod
-    def from_tags(cls, tags: Mapping[str, str]) -> "Remeasurement | None":
-        """The one that the `eval_*` tags show."""
-        fields: dict[str, Any] = {name: number_in(tags.get(f"eval_{name}")) for name in _NUMBERS}
-        shown = cls(**fields, **{name: tags.get(f"eval_{name}", "") for name in _TEXTS})  # type: ignore[arg-type]
-        same = (
-            each.placing
-            for each in _placed_measurements(tags)
-            if (each.mean, each.episodes, each.run_id) == (shown.mean, shown.episodes, shown.run_id)
+    def from_tags(cls, tags: Mapping[str, str], *, holds_stage: bool = False) -> "Evidence":
+        objective = Objective.from_tags(tags)
+        return cls(
+            objective,
+            trained=Measurement.from_tags(tags),
+            played=frozenset(_played_in(tags, objective)),
+            ranking=tags.get(Tag.RANKING, ""),
+            awaits_playoff=Tag.PROVISIONAL in tags,
+            holds_stage=holds_stage,
         )
-        return None if math.isnan(shown.mean) else replace(shown, placing=next(same, None))
 
-    @classmethod
-    def columns(cls, tags: Mapping[str, str]) -> dict[str, Any]:
-        """A version's cells in a table."""
-        shown = cls.from_tags(tags)
-        numbers = {f"eval_{name}": getattr(shown, name, math.nan) for name in _NUMBERS}
-        texts = {f"eval_{name}": getattr(shown, name, "") or None for name in _TEXTS}
-        return numbers | texts | {"eval_ranks": bool(shown and shown.placing)}
+    @cached_property
+    def strongest_first(self) -> list[Measurement]:
+        return sorted(self.played, key=self.strength, reverse=True)
+
+    def strength(self, played: Measurement) -> tuple[bool, bool, int, int, str]:
+        """Its own task counts first, then acting as a loaded policy does, then the episodes."""
+        contest = contest_of(played)
+        is_greedy = played.actions != "sampled"
+        return self.is_own(played), is_greedy, played.episodes or 0, contest.time_ms, contest.id
+
+    def is_own(self, played: Measurement) -> bool:
+        """Whether it was played on the version's task, or on what its sweep chose to play."""
+        contest, own, task = contest_of(played), self.objective.task, played.objective.task
+        if contest.place and contest.playoff_of in ("", self.ranking):
+            return True
+        return own is None or task is None or own == task
+
+    @cached_property
+    def placed(self) -> dict[str, Measurement]:
+        """The measurements that rank it, by their contest and with the strongest first."""
+        ranking = (each for each in self.strongest_first if contest_of(each).place)
+        return {contest_of(each).id: each for each in ranking}
 
     @property
-    def is_constant(self) -> bool:
-        """Whether all episodes scored the same. Only then is the mean at an interval's end."""
-        return self.mean in (self.ci_low, self.ci_high) and self.episodes > 1
+    def headline(self) -> Measurement | None:
+        """Its best evidence, which is the number to show."""
+        return next(iter(self.placed.values()), self.trained)
 
-    def __str__(self) -> str:
-        interval = interval_text(self.ci_low, self.ci_high)
-        text = (
-            f"{number_text(self.mean)} {interval}".strip()
-            + f" over {sample_text(self.episodes, self.actions)}"
-        )
-        if math.isnan(self.ci_low) and self.episodes > 1:
-            text += "; the seeds had no effect, so all count as one"
-        elif self.is_constant:
-            text += f"; all scored the same, which {what_is_unseen(self.episodes)}"
-        return text
+    @property
+    def headline_text(self) -> str:
+        """The headline's number, with its name where it is no score, as a rating is not."""
+        if self.headline is None:
+            return "no score"
+        metric = self.headline.objective.metric
+        number = number_text(self.headline.value)
+        return f"{number} {metric}" if metric in (MATCH_SCORE, RATING) else number
 
-    def to_tags(self, earlier: Mapping[str, str] | None = None) -> dict[str, str]:
-        """The tags that add it to a version with the `earlier` ones."""
-        values = {name: getattr(self, name) for name in _NUMBERS + _TEXTS}
-        tags = {f"eval_{name}": str(value) for name, value in values.items() if value != ""}
-        return tags | self.placing_tags(earlier or {})
+    @property
+    def shown(self) -> Measurement | None:
+        """What the `eval_*` tags repeat. One that does not rank stands in until another does."""
+        own = (each for each in self.strongest_first if self.is_own(each))
+        return self.headline if self.placed else next(own, None)
 
-    def placing_tags(self, earlier: Mapping[str, str]) -> dict[str, str]:
-        """The tags that let it rank, and leave the measurement that is shown as it is."""
-        if self.placing is None:
-            return {}
-        latest = {each.placing: each for each in (self, *_placed_measurements(earlier))}
-        records = [
-            [*placing, *(getattr(each, name) for name in _NUMBERS), each.run_id, each.actions]
-            for placing, each in latest.items()
-            if placing
-        ]
-        return {_PLACINGS_TAG: json.dumps(records[:_MOST_PLACINGS])}
+    @property
+    def is_provisional(self) -> bool:
+        return self.awaits_playoff and not self.placed
+
+    @property
+    def own_playoff(self) -> Contest | None:
+        """Its part in the latest playoff of its sweep."""
+        contests = (contest_of(each) for each in self.placed.values())
+        own = (each for each in contests if self.ranking and each.playoff_of == self.ranking)
+        return max(own, key=lambda contest: (contest.time_ms, contest.id), default=None)
+
+    @property
+    def measurements(self) -> list[Measurement]:  # TEMPORARY: use placed or headline
+        return list(self.placed.values())
+
+    def with_more(self, more: Iterable[Measurement]) -> "Evidence":
+        by_contest = {contest_of(each).id: each for each in (*self.played, *more)}
+        return replace(self, played=frozenset(by_contest.values()))
+
+    def played_tags(self) -> dict[str, str]:
+        """The tags for all that was played, in the order in which to write them."""
+        tags = {
+            _MEASURED + digest(contest_of(each).id, 12): json.dumps(each.to_record())
+            for each in sorted(self.strongest_first, key=lambda each: contest_of(each).time_ms)
+        }
+        cells = _eval_cells(self.shown).items()
+        return tags | {tag: str(cell) for tag, cell in cells if cell is not None}
+
+    def columns(self) -> dict[str, Any]:
+        """The cells of what was played, for a table of versions."""
+        return _eval_cells(self.shown) | {"eval_ranks": bool(self.placed)}
 
 
-def _placed_measurements(tags: Mapping[str, str]) -> list[Remeasurement]:
-    """The measurements that rank, latest first."""
-    found: list[tuple[int, Remeasurement]] = []
-    with suppress(ValueError, TypeError):  # Anyone can edit a tag.
-        for contest, time_ms, place, sweep, *rest in json.loads(tags.get(_PLACINGS_TAG, "[]")):
-            placing = Placing(str(contest), int(time_ms), int(place), str(sweep))
-            mean, low, high, count = map(float, rest[:4])
-            run_id, actions = map(str, rest[4:6])
-            again = Remeasurement(mean, low, high, count, "", "", run_id, actions, placing)
-            found.append((placing.time_ms, again))
-    return [again for _, again in sorted(found, key=lambda pair: -pair[0])]
+def contest_of(played: Measurement) -> Contest:
+    assert played.contest
+    return played.contest
+
+
+def is_relative(played: Measurement) -> bool:
+    """Whether it depends on who else played, and so says nothing outside its contest."""
+    return played.objective.metric in ("", MATCH_SCORE, RATING) or bool(played.objective.opponents)
 
 
 def score_tags(tags: Mapping[str, str]) -> dict[str, str]:
     """Of a version's tags, those that say how good its weights are."""
-    names = {tag for name, tag in vars(Tag).items() if name.isupper()}
-    names |= {_PLACINGS_TAG, *(f"eval_{name}" for name in _NUMBERS + _TEXTS)}
-    return {tag: text for tag, text in tags.items() if tag in names}
+    names = {tag for name, tag in vars(Tag).items() if name.isupper()} | {_PLACINGS, *EVAL_TAGS}
+    return {tag: text for tag, text in tags.items() if tag in names or tag.startswith(_MEASURED)}
 
 
-class Evidence:
-    """All that a version's tags say about how good it is."""
-
-    def __init__(self, tags: Mapping[str, str]) -> None:
-        self.measurements = _placed_measurements(tags)  # Those that rank, latest first
-        self.is_provisional = Tag.PROVISIONAL in tags and not self.measurements
-        self._contests = {m.placing.contest: (m.placing, m) for m in self.measurements if m.placing}
-        self._ranking = tags.get(Tag.RANKING, "")
-        self.trained = Score.from_tags(tags)
-        # What stands against versions that it has not met. Last weights may lack a training score.
-        self.score = self.trained
-        if self.score is None and self.measurements:
-            mean, objective = self.measurements[0].mean, Objective.from_tags(tags)
-            self.score = Score(mean, objective, "playoff", ranking=self._ranking)
-
-    def ranking_metrics(self, created_ms: int) -> dict[str, tuple[float, int]]:
-        """The numbers that rank it, each with its time. One from another task is none of them."""
-        points: dict[str, tuple[float, int]] = {}
-        if self.trained:
-            points[Tag.SCORE] = self.trained.value, created_ms
-        if self.measurements and (latest := self.measurements[0]).placing:
-            points["eval_mean"] = latest.mean, latest.placing.time_ms
-        return points
-
-    def playoff_of(self, ranking: str) -> Placing | None:
-        """Its place in the latest playoff of a sweep."""
-        placings = (placing for placing, _ in self._contests.values())
-        return next((each for each in placings if ranking and each.playoff_of == ranking), None)
-
-    @property
-    def own_playoff(self) -> Placing | None:
-        return self.playoff_of(self._ranking)
-
-    def is_ahead_of(self, other: "Evidence") -> bool | None:
-        """Whether it did better where both were measured together. None if they never were.
-
-        The latest contest decides, unless it could not tell them apart and an earlier was longer.
-        """
-        verdict, episodes = None, 0.0
-        for contest, (placing, ours) in self._contests.items():
-            if contest in other._contests:
-                their_placing, theirs = other._contests[contest]
-                if (played := ours.episodes + theirs.episodes) > episodes:
-                    verdict, episodes = placing.place < their_placing.place, played
-                    if ours.ci_low > theirs.ci_high or theirs.ci_low > ours.ci_high:
-                        break
-        if verdict is None and (self._won_over(other) or other._won_over(self)):
-            return self._won_over(other)
-        return verdict
-
-    def _won_over(self, other: "Evidence") -> bool:
-        """Whether it won the playoff of the other's sweep, which that did not reach or finish."""
-        placing = self.playoff_of(other._ranking)
-        if placing is None or placing.place > 1:
-            return False
-        return (theirs := other.own_playoff) is None or theirs.time_ms < placing.time_ms
+def _eval_cells(shown: Measurement | None) -> dict[str, Any]:
+    if shown is None:
+        return dict.fromkeys(EVAL_TAGS)
+    objective = shown.objective
+    against = f" against {objective.opponents}" if objective.opponents else ""
+    return {
+        "eval_mean": shown.value,
+        "eval_ci_low": shown.low,
+        "eval_ci_high": shown.high,
+        "eval_episodes": shown.episodes,
+        "eval_metric": objective.metric or None,
+        "eval_env": objective.env + against or None,
+        "eval_run_id": contest_of(shown).run_id or None,
+        "eval_actions": shown.actions or None,
+    }
 
 
-def by_evidence(ranked: Sequence[T], evidence_of: Callable[[T], Evidence]) -> list[T]:
-    """Items that are in the order of their scores, with each moved up above those that it beat."""
-    evidence = [evidence_of(item) for item in ranked]
-    unplaced = dict.fromkeys(index for index, each in enumerate(evidence) if each.measurements)
-    order: dict[int, None] = {}
-    for first in range(len(ranked)):
-        waiting = [] if first in order else [first]
-        while waiting:
-            unplaced.pop(last := waiting[-1], None)  # So a circle of verdicts ends too.
-            ahead = (index for index in unplaced if evidence[index].is_ahead_of(evidence[last]))
-            if (better := next(ahead, None)) is None:
-                order[waiting.pop()] = None
-            else:
-                waiting.append(better)
-    return [ranked[index] for index in order]
+def _played_in(tags: Mapping[str, str], objective: Objective) -> list[Measurement]:
+    records = (text for tag, text in tags.items() if tag.startswith(_MEASURED))
+    played = list(filter(None, map(Measurement.from_record, records)))
+    # Once a measurement has a tag of its own, `eval_*` only repeat one.
+    latest = None if played else _in_eval_tags(tags, objective)
+    known = {contest_of(each).id for each in played}
+    older = _played_in_release_0_1(tags, objective, latest)
+    return played + [each for each in older if contest_of(each).id not in known]
 
 
-def sweep_top_k(
-    items: Iterable[T], keep: int | None, evidence_of: Callable[[T], Evidence]
-) -> list[T]:
-    """The best of one sweep's versions: by its playoff, and else as `best_scores` has them.
+def _played_in_release_0_1(
+    tags: Mapping[str, str], own: Objective, latest: Measurement | None
+) -> list[Measurement]:
+    """It kept the `latest` measurement in `eval_*`, and of earlier ones not what they measured."""
+    found = []
+    # With one agent, only the version's own metric could rank it. In a game, matches could too.
+    is_game = GAME_TAG in tags or bool(own.opponents) or TRAINED_TAG in tags
+    metric = Metric.logged(own.metric)
+    unnamed = Objective(str(metric) if metric.namespace and not is_game else "", own.mode)
+    with suppress(ValueError, TypeError, OverflowError):  # Anyone can edit a tag.
+        for row in json.loads(tags.get(_PLACINGS, "[]")):
+            name, time_ms, place, sweep, mean, low, high, episodes, run_id, actions = row
+            contest = Contest(str(name), int(time_ms), int(place), str(sweep), str(run_id))
+            played = Measurement(
+                float(mean),
+                unnamed,
+                source=PLAYOFF if sweep else PUBLISHED,
+                episodes=count_in(episodes),
+                actions=str(actions),
+                low=float(low),
+                high=float(high),
+                contest=contest,
+            )
+            if latest and _result_of(latest) == _result_of(played):
+                played, latest = replace(played, objective=latest.objective), None
+            found.append(played)
+    return [*found, latest] if latest else found
 
-    No other measurement counts here, so publishing one deletes nothing.
-    """
-    pairs = [(item, evidence_of(item)) for item in items]
-    pairs = best_scores(pairs, None, lambda pair: pair[1].trained)
-    placings = [evidence.own_playoff for _, evidence in pairs]
-    placed = sorted((-p.time_ms, p.place, index) for index, p in enumerate(placings) if p)
-    if any(evidence.is_provisional for _, evidence in pairs):  # The sweep has trained on.
-        placed = placed[:1]
-    order = dict.fromkeys([*(index for *_, index in placed), *range(len(pairs))])
-    return [pairs[index][0] for index in order][:keep]
+
+def _result_of(played: Measurement) -> tuple[float, int | None, str]:
+    return played.value, played.episodes, contest_of(played).run_id
+
+
+def _in_eval_tags(tags: Mapping[str, str], own: Objective) -> Measurement | None:
+    mean, run_id = number_in(tags.get("eval_mean")), tags.get("eval_run_id", "")
+    if not math.isfinite(mean):
+        return None
+    env, _, opponents = tags.get("eval_env", "").partition(" against ")
+    return Measurement(
+        mean,
+        Objective(tags.get("eval_metric", ""), own.mode, env=env, opponents=opponents),
+        source=PUBLISHED,
+        episodes=count_in(tags.get("eval_episodes")),
+        actions=tags.get("eval_actions", ""),
+        low=number_in(tags.get("eval_ci_low")),
+        high=number_in(tags.get("eval_ci_high")),
+        contest=Contest(f"eval {run_id}", time_ms=0, place=None, run_id=run_id),
+    )

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
-RATES = {"win_rate": 1, "draw_rate": 0, "loss_rate": -1}  # Each counts one outcome.
 MATCH_SCORE, RATING = "match score", "Elo rating"  # What matches measure
 # Set on the versions of a trial whose episodes showed a competitive game of two sides
 GAME_TAG = "rl_tracking_game"
+TRAINED_TAG = "trained_modules"  # Set on the versions that have several modules
 _ROUNDING = 1e-6
 # Small costs of time or of mistakes may come on top of what is won and lost.
 _MOST_OTHER_REWARD = 0.25

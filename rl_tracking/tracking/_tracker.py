@@ -24,7 +24,7 @@ from rl_tracking.results import (
     leaves,
     safe_part,
 )
-from rl_tracking.scores import BEST_SCORE, Score, Tag, is_better
+from rl_tracking.scores import BEST_SCORE, Score, Tag, beats
 from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG
 from rl_tracking.tracking._recording import SMALL_FILES, Fill, Recording
 from rl_tracking.tracking._state import KeptCheckpoint, SweepState
@@ -250,7 +250,7 @@ class Tracker:
         """Count in what an earlier import registered, so that it is not offered the stage again."""
         by_key = {top.key: top for top in self._rankings}
         for version in versions:
-            kept = KeptCheckpoint.of(version.tagged_score, version.tags.get(KEY_TAG, ""), None)
+            kept = KeptCheckpoint.of(version.evidence.trained, version.tags.get(KEY_TAG, ""), None)
             by_key[version.tags[Tag.RANKING]].ranking.kept.append(kept)
 
     def note_copy(self, trial_id: str, donor_id: str, counters: Counters) -> None:
@@ -316,8 +316,10 @@ class Tracker:
         state, taken = self._state, self._state.taken_names
         taken += [name for name in _OUR_METRICS if name in metrics and name not in taken]
         if score:
-            if is_better(score.value, run.state.best, state.mode):
-                run.state.best = score.value
+            if beats(score, run.state.best_score(score.objective)):
+                if score.era > run.state.best_era:  # After a restore, the sender must know too.
+                    self.recording.append(Annotate(run.state.run, {Tag.ERA: str(score.era)}))
+                run.state.best, run.state.best_era = score.value, score.era
             best = score.value if run.state.best is None else run.state.best
             scores = {BEST_SCORE: best, CHECKPOINT_SCORE: score.value}
             # MLflow's comparison plots a run's first metric.
@@ -327,14 +329,13 @@ class Tracker:
             run.log_on_grid(score.value, state.spacings, time_ms)
 
     def _announce_best(self, run: TrialRun, score: Score, iteration: int, time_ms: int) -> None:
-        """Describe an env's new best on the parent, whose own best score is the first env's."""
+        """Note an env's new best. The parent's own best score is the first env's."""
         top, state = run.pairing.top, self._state
         title, searched = run.state.title, run.searched_values()
         top.ranking.summary = best_trial_summary(score, title, iteration, searched)
-        tags = best_tags(score, run.info.id, run.state.name, sweep_description(state.rankings))
+        tags = best_tags(score, run.info.id, run.state.name)
         if top.other_env:
-            shared = {tag: tags[tag] for tag in (Tag.METRIC, SUMMARY)}
-            self.recording.append(Annotate(state.key, shared))
+            self.recording.append(Annotate(state.key, {Tag.METRIC: tags[Tag.METRIC]}))
         elif self._has_parent:
             self.recording.append(Best(state.key, time_ms, state.steps, score.value, tags))
         else:
@@ -415,6 +416,8 @@ class Tracker:
             with self._notices.guard("saving the last artifacts"):
                 self.media.collect(is_last=True)
         key = self._state.key
+        if summary := sweep_description(self._state.rankings):
+            self.recording.append(Annotate(key, {SUMMARY: summary}))
         if self._has_parent:
             if error:
                 tags = {"error": masked(storable(error), self._notices.secrets)[-LONGEST_TAG:]}

@@ -15,7 +15,7 @@ from rl_tracking.results import (
     training_env,
 )
 from rl_tracking.rllib import WARM_START, warm_start_of
-from rl_tracking.scores import Score, Task, actions_word
+from rl_tracking.scores import Objective, Score, Task, actions_word
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import digest, storable
 
@@ -152,6 +152,7 @@ class TrialState:
     exploits: int = 0
     failures: int = 0
     best: float | None = None
+    best_era: int = 0
     params: dict[str, Any] = field(default_factory=dict)
     mutated: list[str] = field(default_factory=list)
     # The best score that has a checkpoint in Tune's storage, and that checkpoint's name
@@ -165,6 +166,9 @@ class TrialState:
     configuration: str = ""
     last_score: tuple[int, float] | None = None  # With its step
     samples: int = 0  # Of its process's load
+
+    def best_score(self, objective: Objective) -> Score | None:
+        return None if self.best is None else Score(self.best, objective, era=self.best_era)
 
     def own_step(self, counters: Counters) -> int:
         """The step by the weights' own counters."""

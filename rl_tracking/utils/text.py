@@ -90,3 +90,8 @@ def number_text(value: float, thousands: str = "") -> str:
 
 def interval_text(low: float, high: float) -> str:
     return "" if math.isnan(low) else f"[{number_text(low)}, {number_text(high)}]"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 episode" and "2 episodes"."""
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"

@@ -145,13 +145,14 @@ def test_a_confirmed_holder_waits_for_the_playoff_and_loses_only_to_a_better(
 
 @slow
 @in_one_process
-def test_a_holder_that_luck_displaced_wins_its_stage_back(sweep, store, client):
+def test_an_unconfirmed_holder_plays_for_its_stage_against_a_lucky_score(sweep, store, client):
     sweep([(10, 1.0)], confirm=False)
 
-    def is_displaced():  # During the move, no version may have both the alias and the stage.
-        return table(store).query("stage == 'Staging'").score.tolist() == [500]
+    def while_training(_):
+        until(has_versions(client, 3))
+        assert staged(store).version == 1
 
-    sweep([(500, 0.3), (400, 0.1)], offline=False, meanwhile=lambda _: until(is_displaced))
+    sweep([(500, 0.3), (400, 0.1)], offline=False, meanwhile=while_training)
     assert (staged(store).version, staged(store).eval_mean, table(store).version[0]) == (1, 10, 1)
 
 
@@ -160,9 +161,9 @@ def test_a_holder_that_luck_displaced_wins_its_stage_back(sweep, store, client):
 def test_training_scores_decide_against_a_holder_that_does_not_play(sweep, store, caplog):
     sweep([(80, RAISE)], confirm=False)
     sweep([(70, 0.3), (60, 1.0)], offline=False)
-    (line,) = warnings(caplog)
-    assert "Version 1 of 'toy' could not join" in line and "simulator broke" in line
-    assert staged(store).version == 1
+    cause, outcome = warnings(caplog)
+    assert "Version 1 of 'toy' could not join" in cause and "simulator broke" in cause
+    assert "training scores decide" in outcome and staged(store).version == 1
 
     sweep(LUCKY)  # Offline, it cannot be fetched. The sweep's 88 beats it, and the winner has 61.
     (line,) = warnings(caplog)
@@ -171,25 +172,17 @@ def test_training_scores_decide_against_a_holder_that_does_not_play(sweep, store
 
 @slow
 @in_one_process
-def test_a_confirmed_holder_that_loses_unplayed_is_named_with_the_way_back(
-    sweep, store, caplog, capsys
+def test_the_advised_command_lets_a_better_version_take_a_confirmed_holders_stage(
+    sweep, store, caplog
 ):
-    def run(advice):
-        arguments = [*shlex.split(advice.partition(" rl-tracking ")[2]), "--tracking-uri", store]
-        done = CliRunner().invoke(main, arguments)
-        assert done.exit_code == 0, done.output
-
-    sweep([(5, 1.0)])
-    sweep([(88, 0.2)], "KILLED", offline=False)
-    (line,) = re.findall(".*former holder.*", capsys.readouterr().err)
-    assert "version 1, which scores 10 " in line and staged(store).version == 2
-    run(line)
+    sweep([(5, 0.5)])
+    sweep([(88, 1.0)], "KILLED", offline=False)
     assert staged(store).version == 1
-
-    sweep([(99, 0.2)])
-    assert staged(store).version == 3
-    run(warnings(caplog)[0])
-    assert staged(store).version == 1
+    (advice,) = (line for line in warnings(caplog) if "To have them play" in line)
+    arguments = shlex.split(advice.partition(" rl-tracking ")[2])
+    done = CliRunner().invoke(main, [*arguments, "--tracking-uri", store])
+    assert done.exit_code == 0, done.output
+    assert (staged(store).version, staged(store).headline) == (2, 10)
 
 
 @slow
@@ -213,10 +206,8 @@ def test_a_holder_of_another_task_neither_plays_nor_moves(sweep, store, caplog):
 
 @slow
 @pytest.mark.parametrize("ending", ["interrupted", "killed"])
-def test_without_a_playoff_a_provisional_score_takes_the_stage_at_last(
-    sweep, store, caplog, ending
-):
-    sweep([(5, 1.0)])
+def test_without_a_playoff_a_provisional_score_challenges_at_last(sweep, store, caplog, ending):
+    sweep([(5, 1.0)], confirm=False)
 
     def while_training(live):
         drain(live.journal)
@@ -368,7 +359,7 @@ def test_a_published_score_ranks_only_on_the_versions_own_objective_and_task(
     assert not table(store).eval_ranks.any()
 
     assert publish() == [61, 88, 70] and table(store).eval_ranks.all()
-    assert sum("keep their order" in line for line in warnings(caplog)) == 2
+    assert sum("does not change which version is best" in line for line in warnings(caplog)) == 2
     assert promote("toy", "Production", tracking_uri=store).version == 2
     assert publish("models:/toy/2") == publish(mode="min") == [61, 88, 70]
     assert "place 1 in a published evaluation" in client.get_model_version("toy", "2").description

@@ -83,8 +83,9 @@ def test_log_model_into_a_separate_registry(store, new_store, tmp_path):
     uris = {"tracking_uri": store, "registry_uri": new_store(tmp_path / "registry")}
     logged = log_model("checkpoint", registered_model_name="mine", tags={"score": 4}, **uris)
     assert logged.registered_model_version == 1
-    assert weights(logged.model_uri, store) == {"score": 4}
-    assert Path(load_checkpoint("models:/mine/latest", **uris).path, "weights.json").exists()
+    assert logged.model_uri == "models:/mine/1"
+    stored = Path(load_checkpoint("models:/mine/latest", **uris).path, "weights.json")
+    assert json.loads(stored.read_text()) == {"score": 4}
     with pytest.raises(NotFoundError, match="The registry is empty"):
         list_models("mine", tracking_uri=store)
     with pytest.raises(ArgumentError, match="Pass another name"):

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.registry._cards import add_remeasurement, model_card
+from rl_tracking.registry._cards import add_measurements, model_card, update_card
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.report import illustrate
 from rl_tracking.report.data._histograms import read_distributions
 from rl_tracking.report.plots import _run_pictures
-from rl_tracking.scores import Remeasurement
+from rl_tracking.scores import Contest, Measurement, Objective
 from rl_tracking.store._client import connect
 from rl_tracking.tracking._options import checked_options
 from tests.support.journals import drain, following, send
@@ -185,14 +185,19 @@ def test_actions_are_drawn_while_other_trials_go_on(store, client):
         finish(tracker)
 
 
-def test_a_new_measurement_replaces_the_last_and_spares_the_users_text(store, client):
+def test_a_new_measurement_joins_the_card_and_spares_the_users_text(store, client):
     drain(write_sweep(store, [3]))
     (version,) = read_versions(client, "toy")
     card = client.get_model_version("toy", "1").description
     client.update_model_version("toy", "1", f"- Ship this one\n\n{card}\n- Tested on the robot")
-    for mean in (2.5, 2.75):
-        add_remeasurement(client, version, Remeasurement(mean, 2, 3, 20, "return", "Maze"))
-    line = "- Evaluated again: 2.75 [2, 3] over 20 episodes (return on Maze; it does not rank)"
-    expected = card.replace("\n\nLoad it", f"\n{line}\n\nLoad it")
+    for number, mean in enumerate((2.5, 2.75, 2.75)):
+        contest = Contest(str(mean), time_ms=min(number, 1), place=None)
+        played = Measurement(mean, Objective("return", env="Maze"), "", 20, "", 2, 3, contest)
+        update_card(client, add_measurements(client, version, [played], ends_wait=False))
+    lines = "".join(
+        f"\n- Also measured: {mean} [2, 3] over 20 episodes (return on Maze; it does not rank)"
+        for mean in (2.75, 2.5)
+    )
+    expected = card.replace("\n\nLoad it", f"{lines}\n\nLoad it")
     written = client.get_model_version("toy", "1").description
     assert written == f"- Ship this one\n\n{expected}\n- Tested on the robot"

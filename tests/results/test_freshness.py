@@ -3,8 +3,7 @@ import math
 import pytest
 
 from rl_tracking.results._flatten import Flattener
-from rl_tracking.results._metrics import fresh_metrics
-from rl_tracking.results._readings import env_steps, read_score
+from rl_tracking.results._readings import env_steps, fresh_metrics, read_score
 from tests.support.recorded import DATA, real_results
 
 

@@ -63,7 +63,7 @@ def test_four_trials_are_told_apart_pool_by_seed_and_name_their_best(store, clie
         note(client, sweep),
         client.get_registered_model("toy").description,
     ):
-        assert f"(#/models/toy/versions/{best}?" in text and "score 33, iteration 3" in text
+        assert f"(#/models/toy/versions/{best}?" in text and "(iteration 3)" in text
     assert "lr = 3e-05, seed = 2" in note(client, found[3])
     assert "lr = 3e-05, seed = 2" in client.get_registered_model("toy").description
     assert "searching over lr, seed" in note(client, sweep) and "Compare the trials" in note(
@@ -156,7 +156,7 @@ def test_the_users_notes_tags_and_metrics_are_kept(store, client):
     assert client.get_registered_model("toy").description == "Ask the robotics team."
     text = note(client, run)
     assert text.startswith("Above") and "Below" in text and text.count("Best version") == 1
-    assert "score 2, iteration 2" in text
+    assert "(iteration 2)" in text
     assert (run.data.tags["env"], run.data.tags["algorithm"]) == ("production", "renamed")
     assert (sweep.data.tags["env"], sweep.data.tags["best_trial_name"]) == ("production", "mine")
     assert history(client, run, "best_score") == [(1, -5), (2, -6)]

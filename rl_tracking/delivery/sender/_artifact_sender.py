@@ -41,9 +41,8 @@ class ArtifactSender:
         return False
 
     def watch(self, *, has_checkpoints_waiting: bool) -> None:
-        for registrar in self._registrars.values():
-            registrar.catch_up()
-            if not has_checkpoints_waiting:
+        if not has_checkpoints_waiting:
+            for registrar in self._registrars.values():
                 registrar.watch()
 
     def tidy(self) -> list[Holding]:

@@ -1,4 +1,7 @@
-"""Keeping descriptions up to date as versions come and go. A failure here holds nothing up."""
+"""Descriptions, written at the start, when a stage moves, and at the end.
+
+A failure here holds nothing up.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -6,7 +9,6 @@ from typing import Any
 
 from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery.sender._lane import Delivery
-from rl_tracking.delivery.sender._retries import Schedule
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry import (
     LARGE_MODEL,
@@ -27,7 +29,7 @@ from rl_tracking.store import (
     ui_link,
 )
 
-_SMALL_MODEL = 30  # Up to this version, each new best describes the model again.
+_SMALL_MODEL = 30  # Up to this version, each move of the stage describes the model again.
 
 
 def describe(delivery: Delivery, key: str, parts: dict[str, str]) -> None:
@@ -75,61 +77,41 @@ def _or_warn(delivery: Delivery) -> Iterator[None]:
 
 
 class VersionPages:
-    """Has the trials, the sweep, the logged models and the model of one env show its versions."""
+    """Has the trials, the sweep and the model of one env link to their best version."""
 
     def __init__(self, delivery: Delivery, *, is_on_sweep: bool) -> None:
         self._delivery = delivery
         self._is_on_sweep = is_on_sweep  # Its description has room for only a few envs.
-        self._named: dict[str, Version | None] = {}  # By run id
-        self._scored: set[object] = set()
+        self._named: dict[str, int | None] = {}  # By run id
         self._emptied: set[str] = set()  # Runs that have lost a version
-        self._known: dict[int, Version] = {}
-        self._is_behind = self._has_new_best = False
-        self._next = Schedule(10, 60)
 
-    def update_soon(self, ours: list[Version], gone: list[Version], best: Version | None) -> None:
-        """Show a new version, which may be the `best`. What fails now is made up for at the end."""
+    def note_deleted(self, gone: list[Version]) -> None:
         self._emptied |= {version.run_id for version in gone if version.run_id}
-        # Without a top k, only some of the sweep's versions are at hand.
-        self._known |= {version.number: version for version in ours}
-        for version in gone:
-            self._known.pop(version.number, None)
-        self._has_new_best |= best is not None and best.number <= _SMALL_MODEL
-        self._is_behind = True
-        self.catch_up()
 
-    def catch_up(self) -> None:
-        """Show what is new, if that is due. Early on, most versions are soon displaced."""
-        is_over = self._delivery.store.retries.training_done.is_set()
-        if self._is_behind and self._next.is_due() and not is_over:
-            self._next.postpone()
+    def show_the_move(self, ours: list[Version], holder: Version) -> None:
+        """What fails now is made up for at the end."""
+        if not self._delivery.store.retries.training_done.is_set():
             with suppress(Exception):
-                self._update(list(self._known.values()), with_model=self._has_new_best)
-                self._is_behind = self._has_new_best = False
+                self._link(ours, with_model=holder.number <= _SMALL_MODEL)
 
-    def update_at_last(self, ours: list[Version], gone: list[Version]) -> None:
-        self._emptied |= {version.run_id for version in gone if version.run_id}
+    def show_at_last(self, ours: list[Version]) -> None:
         with _or_warn(self._delivery):
-            self._update(ours, with_model=all(each.number < LARGE_MODEL for each in ours))
+            for version in ours:
+                show_scores(self._delivery.store.client, version)
+            self._link(ours, with_model=all(each.number < LARGE_MODEL for each in ours))
 
-    def _update(self, ours: list[Version], *, with_model: bool) -> None:
+    def _link(self, ours: list[Version], *, with_model: bool) -> None:
         if not ours:
             return
         client, sweep, name = self._delivery.store.client, self._delivery.sweep, ours[0].name
-        wanted: dict[str, Version | None] = dict.fromkeys(self._emptied)
-        wanted |= (best := best_by_run(ours))
+        best = best_by_run(ours)
+        wanted: dict[str, Version | None] = {**dict.fromkeys(self._emptied), **best}
         if best and self._is_on_sweep and sweep.name is not None and sweep.key:
             wanted[self._delivery.runs.get(sweep.key).id] = next(iter(best.values()))
         for run_id, version in wanted.items():
-            if run_id not in self._named or _shown(self._named[run_id]) != _shown(version):
+            number = version.number if version else None
+            if run_id not in self._named or self._named[run_id] != number:
                 name_best_version(client, name, run_id, version)
-                self._named[run_id] = version
-        for version in (each for each in ours if _shown(each) not in self._scored):
-            show_scores(client, version)
-            self._scored.add(_shown(version))
+                self._named[run_id] = number
         if with_model:
             describe_model(client, name)
-
-
-def _shown(version: Version | None) -> object:
-    return version and (version.number, *(m.placing for m in version.evidence.measurements[:1]))

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 
-from rl_tracking.scores import BEST_SCORE, Tag, is_better
+from rl_tracking.scores import BEST_SCORE, Measurement, Tag, beats
 from rl_tracking.store import DESCRIPTION_TAG, PART_PREFIX
 
 # Tags that change during a run. Each group has one tag that only grows, or for a score improves.
@@ -13,6 +12,7 @@ _CHANGING = {
         "best_trial_id",
         "best_trial_name",
         Tag.METRIC,
+        Tag.ERA,
         DESCRIPTION_TAG,
         f"{PART_PREFIX}summary",
     ),
@@ -47,14 +47,27 @@ def without_outdated(
     """
     outdated = {tag for tag in stored if is_restored and not _CHANGES_AT_A_RESTORE.match(tag)}
     for leader, followers in _CHANGING.items():
-        with suppress(KeyError, ValueError):
-            mode = {**stored, **tags}.get(Tag.MODE, "") if leader == BEST_SCORE else "max"
-            if is_better(float(stored[leader]), float(tags[leader]), mode):
-                outdated |= {leader, *followers}
+        if _is_behind(leader, tags, stored):
+            outdated |= {leader, *followers}
     return {name: value for name, value in tags.items() if name not in outdated}
+
+
+def _is_behind(leader: str, tags: Mapping[str, str], stored: Mapping[str, str]) -> bool:
+    if leader == BEST_SCORE:
+        return is_outdated_best(tags, stored)
+    kept, late = stored.get(leader, ""), tags.get(leader, "")
+    return kept.isdecimal() and late.isdecimal() and int(late) < int(kept)
+
+
+def is_outdated_best(tags: Mapping[str, str], stored: Mapping[str, str]) -> bool:
+    """Whether the best score that a run has `stored` ranks above the one in `tags`."""
+    mode = {Tag.MODE: stored.get(Tag.MODE, "")}
+    kept, late = (Measurement.from_tags(mode | dict(each), BEST_SCORE) for each in (stored, tags))
+    return bool(kept and late and beats(kept, late))
 
 
 def with_its_leader(name: str, tags: Mapping[str, str]) -> dict[str, str]:
     """One of the tags, with the one that tells later whether it is outdated."""
-    leaders = (leader for leader, followers in _CHANGING.items() if name in followers)
-    return {each: tags[each] for each in (name, *leaders) if each in tags}
+    leaders = [leader for leader, followers in _CHANGING.items() if name in followers]
+    era = [Tag.ERA] if BEST_SCORE in (name, *leaders) else []
+    return {each: tags[each] for each in (name, *leaders, *era) if each in tags}

@@ -19,7 +19,7 @@ from rl_tracking.delivery.sender._late_tags import (
 )
 from rl_tracking.delivery.sender._retries import side_by_side
 from rl_tracking.results import CHECKPOINT_SCORE, GRID_SCORE, SYSTEM_METRICS, our_key
-from rl_tracking.scores import BEST_SCORE, Tag, is_better
+from rl_tracking.scores import BEST_SCORE, Measurement, Objective, Tag, beats, is_better
 from rl_tracking.store import MODEL_METRICS, Feature, end_run, is_server, parts_in, supports
 
 # The chart view first shows the sweeps alone, and its first section would be empty.
@@ -96,10 +96,12 @@ class MetricSender:
                     time_ms, step = event.time_ms, event.step
                     pending.metrics += [Metric(k, v, time_ms, step) for k, v in metrics.items()]
             elif isinstance(event, Annotate):
+                if _era_in(event.tags) > before.get("era", 0):
+                    before.pop("best", None)  # It was earned against earlier opponents.
                 pending.tags |= event.tags
                 pending.params |= event.params
             elif isinstance(event, Best):
-                if is_better(event.score, before.get("best"), before.get("mode", "max")):
+                if _beats_what_was_found(event, before):
                     step = max(event.step, before.get("step", 0))
                     for name in (BEST_SCORE, _SWEEPS_CURVE):
                         pending.metrics.append(Metric(name, event.score, event.time_ms, step))
@@ -133,6 +135,7 @@ class MetricSender:
         return {
             **{axis: reached.get(axis, -1) for axis in ("step", "grid step")},
             "best": run.data.metrics.get(our_key(BEST_SCORE, run.data.metrics)),
+            "era": _era_in(run.data.tags),
             # State that was saved before the first result may not know the mode yet.
             "mode": run.data.tags.get(Tag.MODE, event.mode),
             "has_params": bool(run.data.params),
@@ -199,6 +202,18 @@ def _axis_of_all(keys: Iterable[str]) -> str:
 
 def _has_ended_since(run: Any, time_ms: int) -> bool:
     return bool(run.info.status != "RUNNING" and (run.info.end_time or 0) > time_ms)
+
+
+def _era_in(tags: dict[str, str]) -> int:
+    text = tags.get(Tag.ERA, "")
+    return int(text) if text.isdecimal() else 0
+
+
+def _beats_what_was_found(event: Best, before: dict[str, Any]) -> bool:
+    if before.get("best") is None:
+        return True
+    found = Measurement(before["best"], Objective("", before["mode"]), era=before.get("era", 0))
+    return beats(replace(found, value=event.score, era=_era_in(event.tags)), found)
 
 
 def _keeping_best(metrics: dict[str, float], before: dict[str, Any]) -> dict[str, float]:

@@ -20,22 +20,23 @@ from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.delivery.sender._playoffs import Holding, record_verdict
 from rl_tracking.delivery.sender._pruner import Pruner
 from rl_tracking.delivery.sender._runs import RunAddress
-from rl_tracking.delivery.sender._stage_offers import StageOffers
+from rl_tracking.delivery.sender._stage_offers import offer
 from rl_tracking.errors import NotFoundError
 from rl_tracking.packing.withholding import Clues
 from rl_tracking.registry import (
     ModelUpload,
     Version,
     alias_for,
+    best_first,
     holder_of,
-    offer_stage,
     offer_tag,
     register_version,
     search_versions,
+    show_scores,
     would_stay,
     write_card,
 )
-from rl_tracking.scores import Tag, sweep_top_k
+from rl_tracking.scores import Tag
 from rl_tracking.store import KEY_TAG, find_logged_model, why_no_model
 
 _WATCH_S = 10
@@ -46,8 +47,7 @@ class _RewrittenError(Exception):
 
 
 def _best(versions: list[Version]) -> Version | None:
-    scored = sorted((v for v in versions if v.evidence.score), key=lambda v: v.number)
-    return next(iter(sweep_top_k(scored, 1, lambda version: version.evidence)), None)
+    return next((each for each in best_first(versions) if each.evidence.headline), None)
 
 
 class Registrar:
@@ -69,10 +69,6 @@ class Registrar:
     @property
     def _name(self) -> str:
         return self._sweep.model_for(self._delivery.store.experiment_title, self._other_env)
-
-    def _stage(self) -> StageOffers | None:
-        stage, key = self._sweep.stage, self._sweep.key or ""
-        return StageOffers(self._delivery, stage, key) if stage else None
 
     def _ours(self) -> list[Version]:
         client, key = self._delivery.store.client, self._sweep.key
@@ -101,25 +97,40 @@ class Registrar:
                 return False
             ours.append(version)
         try:
-            offers = self._stage()
             if isinstance(event, Confirm):
-                ours, rival = record_verdict(self._delivery, event, ours)
-                version = next(each for each in ours if each.number == version.number)
-                if offers:
-                    offers.settle(rival or version, None if rival else event.sweeps_best)
-            elif offers and (best := _best(ours)) and best.number == version.number:
-                offers.offer(version)
-            elif offers and event.stage and not (best or holder_of(client, name, offers.stage)):
-                offers.offer(version)  # Nothing has measured it, so it takes only an empty stage.
+                ours = record_verdict(self._delivery, event, ours)
+            best = _best(ours)
+            moved = self._offer(event, version, best)
             # A description that fails must not hold the stage up.
             if card_errors or (not is_new and not version.description):
-                self._write_card_again(event, version)
+                self._write_card_again(event, next(v for v in ours if v.number == version.number))
         finally:
             self._pruner.prune(ours, event.keep)
-        self._leading = [_best(ours) or version]
-        best = version if self._leading[0] is version else None
-        self._pages.update_soon(ours, self._pruner.take_deleted(name), best)
+        self._leading = [best or version]
+        gone = self._pruner.take_deleted(name)
+        self._pages.note_deleted(gone)
+        if not self._delivery.store.retries.training_done.is_set():
+            with suppress(Exception):  # The end makes up for it.
+                show_scores(client, version)
+        if moved:
+            numbers = {each.number for each in gone}
+            self._pages.show_the_move([v for v in ours if v.number not in numbers], best or version)
         return is_new
+
+    def _offer(self, event: Register, version: Version, best: Version | None) -> bool:
+        """Offer the stage if there is a new best, and say whether it moved.
+
+        Until the sweep's end, that moves only a stage that is empty or the sweep's own.
+        """
+        stage, delivery = self._sweep.stage, self._delivery
+        if stage is None:
+            return False
+        if best is None:  # Nothing has measured it, so it takes only an empty stage.
+            is_empty = event.stage and not holder_of(delivery.store.client, version.name, stage)
+            return bool(is_empty) and offer(delivery, stage, version)
+        if isinstance(event, Confirm):
+            return offer(delivery, stage, best, may_challenge=True, sweeps_best=event.sweeps_best)
+        return best.number == version.number and offer(delivery, stage, best)
 
     def _create(
         self, event: Register, ours: list[Version], on_card_error: Callable[[Exception], None]
@@ -223,9 +234,6 @@ class Registrar:
                 f"{version.uri} has no description: {explain(error)}", "card"
             )
 
-    def catch_up(self) -> None:
-        self._pages.catch_up()
-
     def watch(self) -> None:
         """Fill the stage again if someone deleted its holder. It runs often during training."""
         if self._leading and time.monotonic() > self._watched_at + _WATCH_S:
@@ -239,18 +247,32 @@ class Registrar:
         if why_no_model(self._delivery.store.client, self._name):
             return None
         self._fill_the_stage()
-        holder, displaced = next(iter(self._leading), None), None
-        if stage := self._stage():
+        holder = next(iter(self._leading), None)
+        if stage := self._sweep.stage:
             holder = None
             with self._minding_the_stage():
-                holder = stage.final_holder(self._name, lambda: _best(self._ours()))
-                displaced = stage.displaced_unmet(holder) if holder else None
+                holder = self._final_holder(stage)
         self._pruner.prune_at_last(self._ours, self._sweep.keep)
+        self._pages.note_deleted(self._pruner.take_deleted(self._name))
         with self._minding_the_stage():
-            self._pages.update_at_last(self._ours(), self._pruner.take_deleted(self._name))
+            self._pages.show_at_last(self._ours())
         if holder is None:
             return None
-        return Holding(self._other_env, holder.name, holder.number, dict(holder.tags), displaced)
+        return Holding(self._other_env, holder.name, holder.number, dict(holder.tags))
+
+    def _final_holder(self, stage: str) -> Version | None:
+        """The holder, once a sweep that has ended without a playoff has challenged it."""
+        client = self._delivery.store.client
+        holder = holder_of(client, self._name, stage)
+        is_ours = holder and holder.evidence.ranking == self._sweep.key
+        if holder is None or is_ours or self._delivery.is_training.is_set():
+            return holder
+        best = _best(self._ours())
+        # One that has had the stage lost it for a reason, and a playoff's winner has had its turn.
+        if best is None or offer_tag(alias_for(stage)) in best.tags or best.evidence.own_playoff:
+            return holder
+        offer(self._delivery, stage, best, may_challenge=True)
+        return holder_of(client, self._name, stage)
 
     def _fill_the_stage(self) -> None:
         stage, notices = self._sweep.stage, self._delivery.notices
@@ -264,7 +286,7 @@ class Registrar:
             # If our best still exists and has lost the stage, someone took it away on purpose.
             if best and not (best.number in leading and offer_tag(alias_for(stage)) in best.tags):
                 self._leading = [best]
-                offer_stage(self._delivery.store.client, stage, best)
+                offer(self._delivery, stage, best)
                 notices.warn(
                     f"No version of {best.name!r} held {stage}, as after a deletion, so the best "
                     f"that this sweep has left takes it: version {best.number}."

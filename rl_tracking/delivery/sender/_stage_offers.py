@@ -1,94 +1,81 @@
 """Offering a sweep's best its stage, and telling the user how that was decided."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
 
 from rl_tracking.delivery._faults import Fault, classify
 from rl_tracking.delivery.journal._commands import shell_command
 from rl_tracking.delivery.sender._lane import Delivery
-from rl_tracking.delivery.sender._playoffs import no_playoff_cause
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.registry import (
-    Offer,
-    Version,
-    alias_for,
-    find_version,
-    holder_of,
-    moves_of,
-    offer_stage,
-    offer_tag,
-)
-from rl_tracking.scores import Tag
+from rl_tracking.registry import Offer, Version, offer_stage
+from rl_tracking.scores import Basis
 
 
-@dataclass(frozen=True)
-class StageOffers:
-    """The offers that one of a sweep's rankings makes for one stage."""
+def offer(
+    delivery: Delivery,
+    stage: str,
+    best: Version,
+    *,
+    may_challenge: bool = False,
+    sweeps_best: float | None = None,
+) -> bool:
+    """Offer the stage as `offer_stage` does, and say whether it moved."""
+    try:
+        outcome = offer_stage(
+            delivery.store.client, stage, best, may_challenge=may_challenge, sweeps_best=sweeps_best
+        )
+    except Exception as error:
+        if classify(error) is Fault.BLOCKED:
+            raise
+        raise RLTrackingError(
+            f"it is registered as {best.uri}, but {stage} could not be moved to it: {error}"
+        ) from error
+    if line := _explanation(outcome, stage, best, sweeps_best):
+        delivery.notices.warn(line, f"challenge {best.name}")
+    return outcome.moved
 
-    delivery: Delivery
-    stage: str
-    ranking: str
 
-    def offer(self, best: Version) -> None:
-        """Offer the best so far."""
-        if best.evidence.own_playoff:
-            self.settle(best)
-            return
-        awaits_playoff = best.evidence.is_provisional
-        offer = self._make(best, awaits_playoff=awaits_playoff)
-        if not (awaits_playoff and offer.judged_by_training):  # The playoff may yet change that.
-            self._say_why_it_stays(offer, best)
-
-    def settle(self, best: Version, sweeps_best: float | None = None) -> None:
-        """Offer the best, now that the playoff is over or will not come."""
-        offer = self._make(best, sweeps_best=sweeps_best)
-        if holder := offer.judged_by_training:
-            flags = "--episodes", "100", "--publish", "--promote", self.stage
-            self.delivery.notices.warn(
-                f"Version {holder.number} of {holder.name!r} held {self.stage}, and met this "
-                f"sweep's checkpoints in no playoff, so training scores decide ({offer.scores}): "
-                f"the stage is with version {(holder if offer.why_it_stays else best).number}. To "
-                f"have them play, run: {shell_command('evaluate', holder.uri, best.uri, *flags)}",
-                no_playoff_cause(self.ranking),
-            )
-        else:
-            self._say_why_it_stays(offer, best)
-
-    def final_holder(self, name: str, find_best: Callable[[], Version | None]) -> Version | None:
-        """The holder, once a best that waited in vain for its playoff has had its turn."""
-        client = self.delivery.store.client
-        holder = holder_of(client, name, self.stage)
-        if holder and holder.evidence.measurements and not self.delivery.is_training.is_set():
-            best, offered = find_best(), offer_tag(alias_for(self.stage))
-            if best and best.evidence.is_provisional and offered not in best.tags:
-                self.settle(best)
-                return holder_of(client, name, self.stage)
-        return holder
-
-    def displaced_unmet(self, holder: Version) -> str | None:
-        """Words for the confirmed version that lost the stage to this sweep's training scores."""
-        moves = moves_of([holder], alias_for(self.stage))
-        if holder.tags.get(Tag.RANKING) != self.ranking or not (moves and moves[-1].previous):
+def _explanation(
+    outcome: Offer, stage: str, best: Version, sweeps_best: float | None
+) -> str | None:
+    """A line for a challenge that the two did not play out, unless the outcome is no surprise."""
+    holder, ours = outcome.rival, best.evidence
+    if holder is None or outcome.basis is Basis.CONTEST:
+        return None
+    stays = f"{stage} of {holder.name!r} stays with version {holder.number}"
+    if outcome.basis is None:
+        return f"{stays}: {_why_incomparable(stage, holder, best)}"
+    flags = "--episodes", "100", "--publish", "--promote", stage
+    fix = f"To have them play, run: {shell_command('evaluate', holder.uri, best.uri, *flags)}"
+    if outcome.basis is Basis.MEASUREMENTS:
+        if outcome.moved:
             return None
-        former = find_version(self.delivery.store.client, holder.name, moves[-1].previous)
-        if not (former and former.evidence.measurements) or former.evidence.playoff_of(
-            self.ranking
-        ):
-            return None
-        return f"version {former.number}, which scores {former.evidence.measurements[0]}"
+        theirs = f"is confirmed at {holder.evidence.headline_text}"
+        own = f"has {ours.headline_text}" if ours.placed else "has only a score from training"
+        return (
+            f"{stays}, which {theirs}. This sweep's best, version {best.number}, {own}, which "
+            f"does not show it to be better. {fix}"
+        )
+    if not (ours.placed or ours.is_provisional):  # No playoff was asked for.
+        beaten = f"{stays}, whose score of {holder.score:g} this sweep has not beaten."
+        return None if outcome.moved else beaten
+    own_score = best.score if sweeps_best is None else sweeps_best
+    own = "which has none" if own_score is None else f"{own_score:g}"
+    return (
+        f"Version {holder.number} of {holder.name!r} held {stage}, and met this sweep's "
+        f"checkpoints in no playoff, so training scores decide (its {holder.score:g} against the "
+        f"sweep's best, {own}): the stage is with version "
+        f"{(best if outcome.moved else holder).number}. {fix}"
+    )
 
-    def _make(self, best: Version, **terms: Any) -> Offer:
-        try:
-            return offer_stage(self.delivery.store.client, self.stage, best, **terms)
-        except Exception as error:
-            if classify(error) is Fault.BLOCKED:
-                raise
-            raise RLTrackingError(
-                f"it is registered as {best.uri}, but {self.stage} could not be moved to it: "
-                f"{error}"
-            ) from error
 
-    def _say_why_it_stays(self, offer: Offer, best: Version) -> None:
-        if offer.why_it_stays:
-            self.delivery.notices.warn(offer.why_it_stays, f"stage stays {best.name}")
+def _why_incomparable(stage: str, holder: Version, best: Version) -> str:
+    held, offered = holder.evidence.objective, best.evidence.objective
+    move = shell_command("promote", holder.name, stage, "--version", str(best.number))
+    fix = f"Use another model_name, or move the stage with `{move}`."
+    if unscored := [each for each in (holder, best) if each.evidence.headline is None]:
+        reason: str | None = f"version {unscored[0].number} has no score"
+    else:
+        reason = held.why_incomparable(offered)
+        if held.task and not replace(held, task=None).why_incomparable(offered):
+            fix += f" If both are the same problem, train with task={held.task.name!r}."
+    return f"its score cannot be compared with this sweep's, because {reason}. {fix}"

@@ -4,6 +4,7 @@ import json
 import math
 import tempfile
 import time
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -16,14 +17,24 @@ from rl_tracking.evaluation.episodes._episode import PlayedTask
 from rl_tracking.evaluation.episodes._metrics import PLAYED_PREFIX
 from rl_tracking.evaluation.tables._standings import Row
 from rl_tracking.registry import (
-    add_remeasurement,
+    add_measurements,
     describe_or_warn,
     is_deleted,
     log_model,
+    update_card,
     version_link,
 )
 from rl_tracking.results import safe_key
-from rl_tracking.scores import Objective, Placing, Remeasurement, Score, Task, actions_word
+from rl_tracking.scores import (
+    PUBLISHED,
+    Contest,
+    Evidence,
+    Measurement,
+    Objective,
+    Remeasurement,
+    Task,
+    actions_word,
+)
 from rl_tracking.store import (
     KIND_TAG,
     describe_run,
@@ -32,7 +43,7 @@ from rl_tracking.store import (
     experiment_id,
     upload_files,
 )
-from rl_tracking.utils.notices import logger
+from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import interval_text, markdown_text, number_text, shortened, storable
 
 if TYPE_CHECKING:
@@ -52,6 +63,11 @@ class Measured:
     metrics: Mapping[str, float]
     task: PlayedTask | None
     opponents: str = ""
+
+    def measurement(self, settings: Mapping[str, Any]) -> Measurement:
+        task, old = self.task.task if self.task else None, self.score
+        estimate = old.mean, old.ci_low, old.ci_high
+        return measurement(estimate, old.episodes, settings, task, self.opponents)
 
 
 def store_for(
@@ -99,17 +115,20 @@ def publish(
                 Path(folder, name).write_bytes(encoded)
             upload_files(client, run_id, Path(folder))
         describe_run(client, run_id, {"summary": _description(client, rows, versions, settings)})
-        placings = _placings(rows, versions, settings, run_id)
+        contests = _contests(rows, versions, settings, run_id)
         for row in rows:
             if candidate := versions.get(row.label):
+                played = row.measurement(settings).placed(
+                    contests[row.label], candidate.version.evidence.objective.task
+                )
                 # In the registry that the version came from, wherever the run goes.
                 with _unless_deleted(candidate):
-                    again = replace(row.score, run_id=run_id, placing=placings.get(row.label))
-                    add_remeasurement(candidate.client, candidate.version, again)
+                    owner, version = candidate.client, candidate.version
+                    update_card(owner, add_measurements(owner, version, [played], ends_wait=False))
         for name, owner in {v.version.name: v.client for v in versions.values()}.items():
-            played = (each.version for each in versions.values() if each.version.name == name)
-            describe_or_warn(owner, name, played)
-        _say_what_does_not_rank(rows, versions, placings)
+            changed = (each.version for each in versions.values() if each.version.name == name)
+            describe_or_warn(owner, name, changed)
+        _say_what_does_not_rank(rows, versions, contests, settings)
         status = "FINISHED"
     finally:
         end_run(client, run, status)
@@ -133,9 +152,10 @@ def register_winner(
         metric, settings["mode"], task, _text(settings["env"]), _text(settings.get("opponent", ""))
     )
     source = "select_best" if "budget" in settings else "evaluate_checkpoints"
-    again = remeasurement_of(row, settings)
-    score = Score(row.mean, objective, source, row.episodes, actions=again.actions)
-    tags = score.to_tags() | again.to_tags()
+    played = measurement((row.mean, row.ci_low, row.ci_high), row.episodes, settings, task)
+    played = replace(played, source=source, contest=Contest(uuid.uuid4().hex, _now_ms(), place=1))
+    score = Measurement(row.mean, objective, source, row.episodes, played.actions)
+    tags = score.to_tags() | Evidence(objective, played=frozenset([played])).played_tags()
     with tempfile.TemporaryDirectory() as scratch:
         logged = log_model(
             candidate.whole(Path(scratch)),
@@ -197,50 +217,88 @@ def _metrics(rows: Sequence[Measured], labels: list[str]) -> list[Any]:
             points.append((f"checkpoints/{name}", value, len(rows) - 1 - place))
             points.append((f"in_given_order/{name}", value, position[row.label]))
             points += [(f"best/{name}", value, 0)] if place == 0 else []
-    now = int(time.time() * 1000)
+    now = _now_ms()
     return [Metric(safe_key(key), v, now, step) for key, v, step in points if math.isfinite(v)]
 
 
-def _placings(
+def _contests(
     rows: Sequence[Measured],
     versions: Mapping[str, Registered],
     settings: Mapping[str, Any],
     run_id: str,
-) -> dict[str, Placing]:
-    """The places of the versions that played their own task, and were ranked by their objective."""
-    now = int(time.time() * 1000)
+) -> dict[str, Contest]:
+    """Each version's part. Only one that played its own task and objective has a place."""
+    now = _now_ms()
     tasks = {row.label: row.task for row in rows if row.task}
-    contests: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
+    groups: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
     place = 0
     for before, row in zip([None, *rows], rows, strict=False):
         # In a selection the order counts, since the rows have played different seeds.
-        place += "budget" in settings or before is None or before.score.mean != row.score.mean
-        if (candidate := versions.get(row.label)) and row.task:
-            contests.setdefault((row.task.task, row.opponents), []).append((candidate, place))
-    placings = {}
-    for number, ((_, opponents), played) in enumerate(contests.items()):
-        if opponents and len(played) == 1 < len(contests):
+        if "budget" in settings or before is None or before.score.mean != row.score.mean:
+            place += 1
+        if row.label in versions and row.task:
+            groups.setdefault((row.task.task, row.opponents), []).append(
+                (versions[row.label], place)
+            )
+    contests = dict.fromkeys(versions, Contest(run_id, now, place=None, run_id=run_id))
+    for number, ((_, opponents), played) in enumerate(groups.items()):
+        if opponents and len(played) == 1 < len(groups):
             continue  # It alone met these opponents, so it was measured against nobody.
         own = measured_as_scored([candidate for candidate, _ in played], tasks, settings)
         for candidate, place in played:
             if candidate.label in own:
-                placings[candidate.label] = Placing(f"{run_id}-{number}", now, place)
-    return placings
+                contests[candidate.label] = Contest(f"{run_id}-{number}", now, place, run_id=run_id)
+    return contests
 
 
 def _say_what_does_not_rank(
-    rows: Sequence[Measured], versions: Mapping[str, Registered], placings: Mapping[str, Placing]
+    rows: Sequence[Measured],
+    versions: Mapping[str, Registered],
+    contests: Mapping[str, Contest],
+    settings: Mapping[str, Any],
 ) -> None:
-    unplaced = [row.label for row in rows if row.label not in placings]
-    scored = [name for name in unplaced if name in versions and versions[name].version.tagged_score]
-    if scored:
-        logger.warning(
-            "rl_tracking: %d version(s), such as %s, were not played on their own env and config, "
-            "%sor not ranked by their own metric and mode. So they keep their order.",
-            len(scored),
-            scored[0],
-            "not against the same opponents, " * any(row.opponents for row in rows),
+    for row in (row for row in rows if row.label in versions and not contests[row.label].place):
+        evidence = versions[row.label].version.evidence
+        if evidence.headline is None:
+            continue
+        own = evidence.objective
+        is_own_task = row.task and (
+            own.task.is_played_as(row.task.task) if own.task else row.task.is_own
         )
+        if not is_own_task:
+            how = f"was played on {_text(settings['env'])}, which is not the task of {row.label}"
+        elif row.opponents and len({each.opponents for each in rows}) > 1:
+            how = "gave the versions different opponents"
+        else:
+            played = Objective(settings["metric"], settings["mode"])
+            scored = Objective(own.metric, own.mode)
+            how = f"measured {played}, while {row.label} is scored by {scored}"
+        warn(f"This evaluation {how}. So it does not change which version is best.")
+        return
+
+
+def measurement(
+    estimate: tuple[float, float, float],
+    episodes: int,
+    settings: Mapping[str, Any],
+    task: Task | None,
+    opponents: str = "",
+) -> Measurement:
+    """A mean and its interval, with how they were measured. `opponents` are a checkpoint's own."""
+    mean, low, high = map(float, estimate)
+    objective = Objective(
+        metric=_text(settings["metric"]),
+        mode=settings["mode"],
+        task=task,
+        env=_text(settings["env"]),
+        opponents=_text(settings.get("opponent", opponents)),
+    )
+    actions = actions_word(sampled=not settings["deterministic"])
+    return Measurement(mean, objective, PUBLISHED, int(episodes), actions, low, high)
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def remeasurement_of(row: Row, settings: Mapping[str, Any]) -> Remeasurement:
@@ -265,9 +323,7 @@ def _unless_deleted(candidate: Registered) -> Iterator[None]:
     except Exception:
         if not is_deleted(candidate.client, candidate.version):
             raise
-        logger.warning(
-            "rl_tracking: %s has been deleted, so its result is only on the run.", candidate.label
-        )
+        warn(f"{candidate.label} has been deleted, so its result is only on the run.")
 
 
 def _text(value: Any) -> str:

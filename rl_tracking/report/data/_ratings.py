@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from rl_tracking.registry import Version
 from rl_tracking.report.plots._canvas import legend, panels, step_axis
-from rl_tracking.scores import Remeasurement
+from rl_tracking.scores import RATING, contest_of
 from rl_tracking.store import KIND_TAG, RATINGS_FILE, RATINGS_KIND, error_code, runs_tagged
 from rl_tracking.utils.drawing import COLOURS
 
@@ -28,8 +28,9 @@ def published_ratings(
     """The name and the rows of the latest few: in the experiment, or named by its versions."""
     found = runs_tagged(client, experiment.experiment_id, KIND_TAG, RATINGS_KIND)
     runs = {run.info.run_id: run for run in found}
-    measured = (Remeasurement.from_tags(version.tags) for version in versions)
-    for run_id in {again.run_id for again in measured if again and again.run_id} - runs.keys():
+    played = (each for version in versions for each in version.evidence.played)
+    named = {contest_of(each).run_id for each in played if each.objective.metric == RATING}
+    for run_id in named - {"", *runs}:
         try:
             runs[run_id] = client.get_run(run_id)
         except Exception as error:  # It may be in another tracking store.

@@ -1,17 +1,19 @@
 """Whose metric and mode rank a sweep: ours, `instrument`'s, the return, or Tune's."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from rl_tracking.results import (
     OUR_SCORES,
     PAYLOAD,
     RETURN_KEYS,
+    Metric,
     Result,
     has_return,
     is_rllib_result,
 )
-from rl_tracking.scores import DEFAULT_MODE, same_metric
+from rl_tracking.scores import DEFAULT_MODE
 from rl_tracking.tracking._options import TrackingOptions
 from rl_tracking.tracking._trial import TrialInfo
 
@@ -40,10 +42,10 @@ def choose_metric(
 
 def choose_mode(options: TrackingOptions, tunes: TuneObjective, metric: str | None) -> str:
     """Our own mode; else Tune's for the same metric; else "max"."""
-    ours = (metric or RETURN_KEYS[0]).removeprefix("evaluation/")
+    ours = replace(Metric.logged(metric or RETURN_KEYS[0]), phase="")
     modes = (
         mode
         for key, mode in tunes.modes
-        if key in OUR_SCORES or same_metric(ours, key.removeprefix("evaluation/"))
+        if key in OUR_SCORES or replace(Metric.logged(key), phase="") == ours
     )
     return options.mode or next(modes, DEFAULT_MODE)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from rl_tracking.results import (
     OUR_SCORES,
-    RETURN_KEYS,
+    Metric,
     Result,
     evaluated,
     flatten,
@@ -83,7 +83,8 @@ class Scorer:
     def _is_of_training(self) -> bool:
         if self._metric in (None, *OUR_SCORES):
             return not self._evaluates
-        return str(self._metric).startswith(("env_runners/", *RETURN_KEYS))
+        metric = Metric.logged(self._metric or "")
+        return metric.is_of_episodes and not metric.phase
 
     def is_of_earlier_weights(self, result: Result, trial: TrialInfo, new_steps: int) -> bool:
         """Whether the score is of training episodes that the last result's weights played."""
@@ -106,10 +107,18 @@ class Scorer:
             return None
         self._scored_metric = reading.metric
         objective = Objective(reading.metric, self._state.mode, run.task)
-        is_of_episodes = "env_runners/" in reading.metric or reading.metric in OUR_SCORES
+        is_of_episodes = (
+            Metric.logged(reading.metric).is_of_episodes or reading.metric in OUR_SCORES
+        )
         actions = trial.actions(of_training=self._is_of_training) if is_of_episodes else ""
-        facts = reading.value, objective, reading.source, reading.episodes
-        score = Score(*facts, actions=actions, modules=", ".join(reading.modules))
+        score = Score(
+            reading.value,
+            objective,
+            source=reading.source,
+            episodes=reading.episodes,
+            actions=actions,
+            modules=", ".join(reading.modules),
+        )
         score = against_opponents(score, result, trial, run.state, self._notices)
         if self._state.task:  # The user has said what compares.
             score = replace(score, objective=objective)
@@ -117,7 +126,7 @@ class Scorer:
 
     @property
     def is_from_evaluation(self) -> bool:
-        return self._evaluates if self._metric is None else self._metric.startswith("evaluation/")
+        return self._evaluates if self._metric is None else bool(Metric.logged(self._metric).phase)
 
     @property
     def has_nothing_to_rank_by(self) -> bool:
@@ -149,7 +158,7 @@ class Scorer:
         keys = flatten(result).keys()
         self._key_exists = self._metric in keys
         self._keys = self._keys | keys if len(self._keys) < 5000 else self._keys
-        prefix = "evaluation/" if self._metric.startswith("evaluation/") else ""
+        prefix = Metric.logged(self._metric).phase
         episodes = lookup(result, f"{prefix}env_runners/num_episodes")
         if self._from_rllib and ((prefix and not is_fresh) or episodes == 0):
             return

@@ -7,7 +7,7 @@ from dataclasses import replace
 from rl_tracking.results import (
     OUR_SCORES,
     PAYLOAD,
-    RETURN_KEYS,
+    Metric,
     Result,
     module_ids,
     module_returns,
@@ -31,8 +31,8 @@ def against_opponents(
 ) -> Score:
     """The score with the untrained modules that its trial has met, and how often those changed."""
     prefix = "evaluation/" if score.source == "evaluation" else ""
-    key = score.objective.metric.removeprefix(prefix)
-    is_of_episodes = key.startswith(("env_runners/", "policy_")) or key in (*OUR_SCORES, "win_rate")
+    metric = Metric.logged(score.objective.metric)
+    is_of_episodes = metric.is_of_episodes or metric.name in (*OUR_SCORES, "win_rate")
     if not is_of_episodes or trial.config.get("policies_to_train") is None:
         return score
     played = module_returns(result, prefix)[1]
@@ -66,8 +66,8 @@ def against_opponents(
 def unless_constant(score: Score, result: Result, ranking: RankingState, notices: Notices) -> Score:
     """The score, marked so that the newest leads if it tells nothing apart."""
     metric, best = score.objective.metric, ranking.best
-    prefix = "evaluation/" if metric.startswith("evaluation/") else ""
-    if metric.removeprefix(prefix) in RETURN_KEYS and returns_cancel(result, prefix, score.value):
+    parsed = Metric.logged(metric)
+    if parsed.is_return and returns_cancel(result, parsed.phase, score.value):
         score = replace(score, value=0.0)
         notices.warn(
             "The agents' returns cancel, so their sum is 0 whoever is stronger. The newest "

@@ -1,6 +1,7 @@
 """The top k checkpoints of one of a sweep's envs, and the events that register or confirm them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,7 +20,7 @@ from rl_tracking.delivery import (
 from rl_tracking.registry import safe_model_name
 from rl_tracking.results import Result
 from rl_tracking.rllib import WARM_START
-from rl_tracking.scores import Objective, Score, Tag, best_scores, is_better
+from rl_tracking.scores import Objective, Score, Tag, beats, best_scores
 from rl_tracking.tracking._options import TrackingOptions
 from rl_tracking.tracking._sink import EventSink
 from rl_tracking.tracking._state import KeptCheckpoint, RankingState, SweepState
@@ -92,11 +93,14 @@ class TopK:
     def note_score(self, score: Score) -> bool:
         """Note a score, and say whether it is the best so far."""
         ranking, self.latest = self.ranking, score
-        is_best = is_better(score.value, ranking.best, self._sweep.mode)
-        if score.era > ranking.era or (score.era == ranking.era and is_best):
+        best = (
+            None if ranking.best is None else Score(ranking.best, score.objective, era=ranking.era)
+        )
+        # Of constant scores the newest checkpoint is kept, but the best value has not changed.
+        is_best = beats(replace(score, recency=0), best)
+        if is_best:
             ranking.best, ranking.era = score.value, score.era
-            return True
-        return False
+        return is_best
 
     def admits(self, score: Score | None) -> bool:
         newcomer = KeptCheckpoint.of(score, "", None)

@@ -45,13 +45,13 @@ def error_summary(traceback: str) -> str:
 def best_trial_summary(
     score: Score, trial_name: str, iteration: int, searched: Mapping[str, Any]
 ) -> str:
-    """The trial with the best score, in Markdown."""
+    """The trial with the best score in training, in Markdown."""
     sample = f" over {sample_text(score.episodes, score.actions)}" if score.episodes else ""
     settings = _pairs(searched)
     lines = [
         f"**Best trial: {markdown_text(trial_name)}**",
         "",
-        f"- Score: {score.value:g}{sample}, at iteration {iteration}",
+        f"- Score: {score.value:g}{sample}, in training at iteration {iteration}",
         *([f"- Settings: {markdown_text(settings[:1500])}"] if settings else []),
         f"- Metric: {markdown_text(score.objective.metric)}",
     ]
@@ -69,11 +69,11 @@ def sweep_description(rankings: Sequence[RankingState]) -> str:
     return "\n\n".join([*fitting, *([f"{more} more envs have a score."] if more else [])])
 
 
-def best_tags(score: Score, trial_id: str, trial_name: str, description: str) -> dict[str, str]:
+def best_tags(score: Score, trial_id: str, trial_name: str) -> dict[str, str]:
     return {
         BEST_SCORE: repr(score.value),
         "best_trial_id": trial_id,
         "best_trial_name": trial_name,
         Tag.METRIC: score.objective.metric,
-        SUMMARY: description,
+        **({Tag.ERA: str(score.era)} if score.era else {}),
     }

@@ -1,4 +1,4 @@
-"""What a task is, which scores compare, and the one top-k rule."""
+"""What a task is, and which scores compare."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,21 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from rl_tracking.scores import (
-    Evidence,
-    Objective,
-    Placing,
-    Remeasurement,
-    Score,
-    Task,
-    by_evidence,
-    comparable_groups,
-    sweep_top_k,
-    top_k,
-)
+from rl_tracking.scores import Measurement, Objective, Task, comparable_groups
 
 MAZE = {"size": 8, "rewards": {"goal": 1}}
 RETURN = "evaluation/env_runners/episode_return_mean"
@@ -152,15 +139,14 @@ def test_a_name_unites_tasks_or_parts_them_and_no_secret_is_stored():
 
 
 def test_scores_come_back_from_their_tags():
-    score = Score(-0.1, Objective("loss", "min", task(), "Maze"), "evaluation", 3, "abc")
-    assert Score.from_tags(score.to_tags()) == score
-    again = Remeasurement(1.5, 1.0, 2.0, 20, "return", "Maze", "run")
-    assert Remeasurement.from_tags(again.to_tags()) == again
+    objective = Objective("loss", "min", task(), "Maze")
+    score = Measurement(-0.1, objective, "evaluation", 3, "greedy", ranking="abc", era=2)
+    assert Measurement.from_tags(score.to_tags()) == score
 
 
 @pytest.mark.parametrize("text", ["", "nan", "inf", "high"])
 def test_an_edited_tag_is_no_score(text):
-    assert Score.from_tags({"score": text}) is None
+    assert Measurement.from_tags({"score": text}) is None
 
 
 @pytest.mark.parametrize("text", ["mine", "[]", "3", '{"name": 1}', "null"])
@@ -179,71 +165,3 @@ def test_a_score_without_a_task_joins_no_two_tasks():
     sweeps = [None, task(), task(size=4), task()]
     groups = comparable_groups(range(4), lambda n: Objective(RETURN, "max", sweeps[n]), lambda n: n)
     assert groups == [[0, 1, 3], [2]]
-
-
-@given(st.lists(st.none() | st.integers(0, 4), max_size=12), st.integers(1, 5))
-def test_a_top_k_is_the_same_in_one_go_and_one_by_one(merits, keep):
-    kept = []
-    for index in range(len(merits)):
-        kept = sorted(top_k([*kept, index], keep, merits.__getitem__))
-    best = top_k(range(len(merits)), keep, merits.__getitem__)
-    assert sorted(best) == kept
-    if scored := [merit for merit in merits if merit is not None]:
-        assert best[0] == merits.index(max(scored))
-    elif merits:
-        assert best[0] == len(merits) - 1
-
-
-def version(score, *placings, ranking="ours"):
-    """Its evidence, from (contest, place, mean, episodes). Contests are numbered in their order."""
-    tags = {} if score is None else Score(score, Objective(RETURN), ranking=ranking).to_tags()
-    for contest, place, mean, episodes in placings:
-        placing = Placing(str(contest), contest, place)
-        again = Remeasurement(mean, mean - 5, mean + 5, episodes, "return", "Maze", placing=placing)
-        tags |= again.to_tags(tags)
-    return Evidence(tags)
-
-
-def order(*versions):
-    by_score = sorted(versions, key=lambda each: -each.score.value)
-    return [each.score.value for each in by_evidence(by_score, lambda each: each)]
-
-
-def test_a_measurement_decides_only_among_those_that_shared_it():
-    lucky, good = version(88, (1, 2, 308, 50)), version(61, (1, 1, 438, 50))
-    assert order(lucky, good, version(70), version(99), version(5, (2, 1, 999, 50))) == [
-        99,
-        61,
-        88,
-        70,
-        5,
-    ]
-
-
-def test_verdicts_chain_through_a_version_that_was_in_both():
-    holder = version(50, (1, 1, 9, 50), (2, 2, 9, 50))
-    assert order(version(99, (1, 2, 0, 50)), holder, version(10, (2, 1, 30, 50))) == [10, 50, 99]
-
-
-@pytest.mark.parametrize(
-    ("gap", "episodes", "expected"), [(1, 10, [1, 2]), (50, 10, [2, 1]), (1, 60, [2, 1])]
-)
-def test_a_later_contest_overrules_a_longer_only_if_it_is_clear(gap, episodes, expected):
-    first = version(1, (1, 1, 100, 60), (2, 2, 100, episodes))
-    second = version(2, (1, 2, 90, 60), (2, 1, 100 + gap, episodes))
-    assert order(first, second) == expected
-
-
-def test_a_circle_of_verdicts_loses_no_version():
-    circle = [version(n, (n, 1, 0, 9), ((n + 1) % 3, 2, 0, 9)) for n in range(3)]
-    assert sorted(order(*circle)) == [0, 1, 2]
-
-
-def test_publishing_changes_no_sweeps_top_k():
-    versions = [version(88, (1, 2, 308, 50)), version(61, (1, 1, 438, 50))]
-    assert sweep_top_k(versions, 1, lambda each: each) == versions[:1]
-
-
-@pytest.mark.parametrize("text", ["", "7", "{", "[[]]", '[["a", 1, 1, ""]]', '[{"a": 1}]', "null"])
-def test_an_edited_list_of_placings_ranks_nothing(text):
-    assert not Evidence({"score": "1", "rl_tracking_placings": text}).measurements
