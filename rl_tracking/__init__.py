@@ -7,7 +7,7 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The names in `__init__.pyi` are imported on first use: Ray, torch and MLflow each take seconds,
 # and most programs need only some. An exported policy runs where not even lazy_loader is installed.

@@ -15,7 +15,7 @@ from tests.support.journals import send
 from tests.support.released import SAMPLES, unpack, upgraded
 from tests.support.sweeps import history, runs, scores, weights, write_sweep
 
-UPGRADING = Path(__file__).parents[2] / "docs/upgrading.md"
+UPGRADING = Path(__file__).parents[2] / "CHANGELOG.md"
 RESTORE = """
 import sys
 import ray
