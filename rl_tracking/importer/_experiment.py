@@ -25,7 +25,7 @@ from rl_tracking.importer._previous import (
 from rl_tracking.importer._search import LeftOut
 from rl_tracking.importer._survey import is_restart
 from rl_tracking.importer._warnings import elsewhere, explain_scores, import_notices, is_evaluated
-from rl_tracking.results import as_number
+from rl_tracking.results import Metric, as_number
 from rl_tracking.store import KEY_TAG
 from rl_tracking.tracking import (
     Counters,
@@ -136,7 +136,7 @@ def _state(
     evaluates = any(map(is_evaluated, trials))
     # A folder that has grown keeps its score, or two would mix.
     if earlier.scored_by and options.metric is None:
-        evaluates = earlier.scored_by.startswith("evaluation/")
+        evaluates = bool(Metric.logged(earlier.scored_by).phase)
     return SweepState(
         earlier.key,
         evaluates=evaluates,

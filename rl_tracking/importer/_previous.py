@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +14,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.importer._warnings import elsewhere
 from rl_tracking.registry import Version, search_versions
-from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Tag, is_better
+from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Measurement, Tag, beats
 from rl_tracking.store import (
     KEY_TAG,
     KIND_TAG,
@@ -224,6 +224,7 @@ class OnlyNew:
         self._mode = mode
         data = {run.data.tags.get(KEY_TAG): run.data for run in runs}
         self._params = {key: each.params for key, each in data.items()}
+        self._tags = {key: each.tags for key, each in data.items()}
         self._last = {
             key: {point.key: point for point in each.to_proto().metrics}
             for key, each in data.items()
@@ -248,8 +249,13 @@ class OnlyNew:
             return replace(event, params={k: v for k, v in event.params.items() if k not in stored})
         if isinstance(event, Best) and BEST_SCORE in last:
             best = last[BEST_SCORE]
-            if not is_better(event.score, best.value, self._mode):
+            stored = self._score(best.value, self._tags[event.run])
+            offered = self._score(event.score, event.tags)
+            if not (offered and beats(offered, stored)):
                 return Annotate(event.run, event.tags)
             best.step = max(event.step, best.step + 1)  # The curve's last point is the best.
             return replace(event, step=best.step)
         return event
+
+    def _score(self, value: float, tags: Mapping[str, str]) -> Measurement | None:
+        return Measurement.from_tags({**tags, Tag.SCORE: repr(value), Tag.MODE: self._mode})

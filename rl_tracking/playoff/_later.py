@@ -80,7 +80,7 @@ def finish_playoff(folder: Path, changes: Mapping[str, Any]) -> bool:
     session, packer = recording.session, recording.packer
     endings = []
     for ranking in state.rankings:
-        top = TopK(state, ranking, options, recording, plan.shortlist_for(notices), packer)
+        top = TopK(recording, ranking, plan.shortlist_for(notices))
         if top.key in saved["rankings"] and (folder / top.key).is_dir():
             model, tags = saved["rankings"][top.key]
             top.latest = Score.from_tags(tags or {})

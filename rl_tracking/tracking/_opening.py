@@ -21,7 +21,7 @@ from rl_tracking.tracking._tracker import Finale, SweepStart, Tracker, recall_se
 from rl_tracking.tracking._trial import TrialInfo
 from rl_tracking.tracking.media import Inbox
 from rl_tracking.tracking.runs._provenance import Provenance, provenance
-from rl_tracking.tracking.runs._run import run_name
+from rl_tracking.tracking.runs._texts import run_name
 from rl_tracking.utils.notices import Notices, say
 from rl_tracking.utils.secrets import MASK, masked
 from rl_tracking.utils.text import storable

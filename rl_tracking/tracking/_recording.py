@@ -12,7 +12,6 @@ from rl_tracking.delivery import (
     Event,
     Journal,
     Session,
-    Staged,
     Sweep,
     Upload,
     default_root,
@@ -108,16 +107,6 @@ class Recording:
             self.writer.now_or_later(f"{run}/{next(iter(files))}", send)
         else:
             send()
-
-    # TEMPORARY: use .writer for these three
-    def stage(self, fill: Fill) -> Staged:
-        return self.writer.stage(fill)
-
-    def discard(self, staged: str) -> None:
-        self.writer.discard(staged)
-
-    def now_or_later(self, what: str, action: Callable[[], object]) -> None:
-        self.writer.now_or_later(what, action)
 
 
 def _journal_folder(options: TrackingOptions, state: SweepState) -> Path:

@@ -24,26 +24,24 @@ from rl_tracking.results import (
     leaves,
     safe_part,
 )
-from rl_tracking.scores import BEST_SCORE, Score, Tag, beats
+from rl_tracking.scores import BEST_SCORE, Measurement, Tag
 from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG
 from rl_tracking.tracking._recording import SMALL_FILES, Fill, Recording
-from rl_tracking.tracking._state import KeptCheckpoint, SweepState
-from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo, TrialState
-from rl_tracking.tracking.checkpoints._objective import TuneObjective
+from rl_tracking.tracking._state import KeptCheckpoint, SweepState, TrialState
+from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo
 from rl_tracking.tracking.checkpoints._pairing import Pairing
-from rl_tracking.tracking.checkpoints._rankings import Rankings
-from rl_tracking.tracking.checkpoints._scoring import Scorer
-from rl_tracking.tracking.checkpoints._top_k import ShortlistFor, TopK
+from rl_tracking.tracking.checkpoints._scoring import Scorer, TuneObjective
+from rl_tracking.tracking.checkpoints._top_k import Rankings, ShortlistFor, TopK
 from rl_tracking.tracking.media import Inbox
 from rl_tracking.tracking.runs._media import MediaLog
-from rl_tracking.tracking.runs._naming import colour_of
 from rl_tracking.tracking.runs._provenance import Provenance
 from rl_tracking.tracking.runs._run import TrialRun
-from rl_tracking.tracking.runs._summary import (
+from rl_tracking.tracking.runs._texts import (
     SETTINGS,
     SUMMARY,
-    best_tags,
+    best_score_tags,
     best_trial_summary,
+    colour_of,
     sweep_description,
     sweep_settings,
 )
@@ -119,18 +117,9 @@ class Tracker:
         self.media = MediaLog(inbox, recording, self._flatten) if inbox else None
         if state.evaluates is None:
             state.evaluates = start.first.evaluates
-        self._scorer = Scorer(state, options, start.tunes, notices)
+        self._scorer = Scorer(recording, start.tunes)
         shortlist_for = finale.shortlist_for if finale else None
-        self._rankings = Rankings(
-            state,
-            start.first,
-            options,
-            recording,
-            notices,
-            shortlist_for,
-            recording.packer,
-            recording.is_live,
-        )
+        self._rankings = Rankings(recording, start.first, shortlist_for)
         self._open[state.key] = self
         atexit.register(self.close, "KILLED")
         if recording.sweep.name is not None:
@@ -194,11 +183,7 @@ class Tracker:
         options, trials = self._options, self._state.trials
         resumed = self._resumed or info.id in trials
         state = trials.get(info.id) or TrialState(self._new_run_key(info), "")
-        pairing = Pairing(
-            *(state, top, self.recording, self._notices),
-            is_live=self.recording.is_live,
-            saves_on_request=self.recording.is_live and info.is_rllib,
-        )
+        pairing = Pairing(self.recording, state, top, is_rllib=info.is_rllib)
         run = self._runs[info.id] = TrialRun(info, state, self.recording, pairing)
         trials[info.id] = state
         run.take_names()
@@ -250,12 +235,15 @@ class Tracker:
         """Count in what an earlier import registered, so that it is not offered the stage again."""
         by_key = {top.key: top for top in self._rankings}
         for version in versions:
-            kept = KeptCheckpoint.of(version.evidence.trained, version.tags.get(KEY_TAG, ""), None)
+            trained = version.evidence.trained
+            score = replace(trained, ranking="") if trained else None  # As the new scores are
+            kept = KeptCheckpoint(score, version.tags.get(KEY_TAG, ""))
             by_key[version.tags[Tag.RANKING]].ranking.kept.append(kept)
 
     def note_copy(self, trial_id: str, donor_id: str, counters: Counters) -> None:
         """Note that PBT gave a trial the weights that another had at `counters`."""
-        if donor_id != trial_id and (donor := self._state.trials.get(donor_id)):
+        donor = self._state.trials.get(donor_id)
+        if donor and donor_id != trial_id:
             self._runs[trial_id].copied(donor, donor_id, counters)
 
     def log_result(
@@ -309,33 +297,35 @@ class Tracker:
         run: TrialRun,
         result: Result,
         metrics: dict[str, float],
-        score: Score | None,
+        score: Measurement | None,
         time_ms: int,
     ) -> None:
         """Log a result's metrics and its score. A name that the user's metrics have is theirs."""
         state, taken = self._state, self._state.taken_names
         taken += [name for name in _OUR_METRICS if name in metrics and name not in taken]
         if score:
-            if beats(score, run.state.best_score(score.objective)):
-                if score.era > run.state.best_era:  # After a restore, the sender must know too.
-                    self.recording.append(Annotate(run.state.run, {Tag.ERA: str(score.era)}))
-                run.state.best, run.state.best_era = score.value, score.era
-            best = score.value if run.state.best is None else run.state.best
-            scores = {BEST_SCORE: best, CHECKPOINT_SCORE: score.value}
-            # MLflow's comparison plots a run's first metric.
-            metrics = {OUR_PREFIX * (k in taken) + k: v for k, v in scores.items()} | metrics
+            best = run.note_score(score)
+            scores = {BEST_SCORE: best.value, CHECKPOINT_SCORE: score.value}
+            ours = {OUR_PREFIX + key if key in taken else key: scores[key] for key in scores}
+            metrics = ours | metrics  # MLflow's comparison plots a run's first metric.
         state.steps += run.log(result, metrics, time_ms)
         if score and GRID_SCORE not in taken and not self._flatten.excludes(GRID_SCORE):
             run.log_on_grid(score.value, state.spacings, time_ms)
 
-    def _announce_best(self, run: TrialRun, score: Score, iteration: int, time_ms: int) -> None:
+    def _announce_best(
+        self, run: TrialRun, score: Measurement, iteration: int, time_ms: int
+    ) -> None:
         """Note an env's new best. The parent's own best score is the first env's."""
         top, state = run.pairing.top, self._state
-        title, searched = run.state.title, run.searched_values()
-        top.ranking.summary = best_trial_summary(score, title, iteration, searched)
-        tags = best_tags(score, run.info.id, run.state.name)
+        metric, searched = score.objective.metric, run.searched_values()
+        top.ranking.summary = best_trial_summary(score, run.state.title, iteration, searched)
+        tags = best_score_tags(score) | {
+            "best_trial_id": run.info.id,
+            "best_trial_name": run.state.name,
+            Tag.METRIC: metric,
+        }
         if top.other_env:
-            self.recording.append(Annotate(state.key, {Tag.METRIC: tags[Tag.METRIC]}))
+            self.recording.append(Annotate(state.key, {Tag.METRIC: metric}))
         elif self._has_parent:
             self.recording.append(Best(state.key, time_ms, state.steps, score.value, tags))
         else:
@@ -382,7 +372,7 @@ class Tracker:
                     self.media.end(trial_id)
             if self._options.log_params_on_trial_end:
                 run.log_params()
-            run.end(status, time_ms or now_ms(), is_in_sweep=self._has_parent)
+            run.end(status, time_ms or now_ms())
             run.pairing.top.forget(run.state.run)
 
     def close(
@@ -416,8 +406,10 @@ class Tracker:
             with self._notices.guard("saving the last artifacts"):
                 self.media.collect(is_last=True)
         key = self._state.key
-        if summary := sweep_description(self._state.rankings):
-            self.recording.append(Annotate(key, {SUMMARY: summary}))
+        summary, best = sweep_description(self._state.rankings), self._state.rankings[0].best
+        if summary:
+            tags = best_score_tags(best) if best else {}
+            self.recording.append(Annotate(key, tags | {SUMMARY: summary}))
         if self._has_parent:
             if error:
                 tags = {"error": masked(storable(error), self._notices.secrets)[-LONGEST_TAG:]}

@@ -1,4 +1,4 @@
-"""What the tracker is told about a trial, and what it remembers of it."""
+"""What the tracker is told about a trial, and how it names the trial's weights."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from rl_tracking.results import (
     training_env,
 )
 from rl_tracking.rllib import WARM_START, warm_start_of
-from rl_tracking.scores import Objective, Score, Task, actions_word
+from rl_tracking.scores import Measurement, Task, actions_word
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import digest, storable
 
@@ -116,7 +116,7 @@ class CheckpointRef:
         """Shared by the weights that one stretch of training gave."""
         return f"{self.run} {self.exploits}"
 
-    def key(self, score: Score | None) -> str:
+    def key(self, score: Measurement | None) -> str:
         # A retry that repeats an iteration with the same score adds no version.
         value = score and score.value
         return digest(f"{self.run} {self.exploits} {self.iteration} {value!r}", 24)
@@ -136,47 +136,3 @@ class Counters(NamedTuple):
     @classmethod
     def of(cls, result: Result) -> "Counters":
         return cls(iteration_of(result), env_steps(result))
-
-
-@dataclass
-class TrialState:
-    """What a restore must know of a trial. Tune saves it, so a new field needs a default."""
-
-    run: str
-    name: str
-    step: int = -1
-    first_step: int = -1
-    counts_env_steps: bool = False
-    # After PBT copies another trial, its counters jump to the donor's. The offset hides the jump.
-    offset: int = 0
-    exploits: int = 0
-    failures: int = 0
-    best: float | None = None
-    best_era: int = 0
-    params: dict[str, Any] = field(default_factory=dict)
-    mutated: list[str] = field(default_factory=list)
-    # The best score that has a checkpoint in Tune's storage, and that checkpoint's name
-    best_saved: float | None = None
-    best_checkpoint: str | None = None
-    # The untrained modules that its scored episodes have had, each with a mark of its weights
-    opponents: dict[str, str] = field(default_factory=dict)
-    scored_episodes: int = 0
-    era: int = 0  # How often they have changed
-    title: str = ""  # Its run's name
-    configuration: str = ""
-    last_score: tuple[int, float] | None = None  # With its step
-    samples: int = 0  # Of its process's load
-
-    def best_score(self, objective: Objective) -> Score | None:
-        return None if self.best is None else Score(self.best, objective, era=self.best_era)
-
-    def own_step(self, counters: Counters) -> int:
-        """The step by the weights' own counters."""
-        if counters.env_steps is not None:
-            self.counts_env_steps = True
-            return counters.env_steps
-        if self.counts_env_steps:
-            return self.step - self.offset
-        if counters.iteration is None:
-            return max(self.step - self.offset, 0) + 1
-        return counters.iteration

@@ -151,3 +151,18 @@ def test_a_link_to_a_folder_above_brings_in_no_other_sweep(tmp_path, store, clie
     (trial / "project").symlink_to(tmp_path)
     run_import(trial.parent, store, *BY_SCORE)
     assert scores(client) == [1]
+
+
+def test_a_lower_score_against_new_opponents_becomes_the_sweeps_best(tmp_path, store, client):
+    config = {"policies": ["main", "old"], "policies_to_train": ["main"]}
+    results = scored([9, 3])
+    for result, opponent in zip(results, ("weak", "strong"), strict=True):
+        returns = {"main": result["score"], "old": -result["score"]}
+        result["env_runners"] = {"module_episode_returns_mean": returns}
+        result["rl_tracking"] = {"opponents": {"old": opponent}}
+    for count in (1, 2):
+        folder = write_trial(tmp_path / "sweep" / "a", results[:count], config)
+        run_import(folder, store, "--metric", "env_runners/module_episode_returns_mean/main")
+    (parent,) = runs(client, kind="sweep")
+    assert [value for _, value in history(client, parent, "best_score")] == [9, 3]
+    assert weights("models:/toy@staging", store)["score"] == 3

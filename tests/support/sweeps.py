@@ -12,7 +12,7 @@ from rl_tracking.tracking import Live, SweepStart, open_sweep
 from rl_tracking.tracking._options import checked_options
 from rl_tracking.tracking._state import SweepState
 from rl_tracking.tracking._trial import Counters, TrialInfo
-from rl_tracking.tracking.checkpoints._objective import TuneObjective
+from rl_tracking.tracking.checkpoints._scoring import TuneObjective
 from rl_tracking.tracking.media import Inbox
 from rl_tracking.utils.notices import Notices
 

@@ -6,6 +6,7 @@ import pickle
 import pytest
 
 from rl_tracking import FormatError, MLflowRLCallback
+from rl_tracking.scores import best_scores
 from rl_tracking.tracking._options import checked_options
 from rl_tracking.tracking._state import SweepState
 from tests.support.journals import drain
@@ -88,12 +89,35 @@ def test_a_released_state_keeps_its_top_k_its_mode_and_its_one_ranking():
     }
     state = SweepState.from_saved(released, checked_options(metric="loss", mode="min"))
     (ranking,) = state.rankings
-    kept = [(each.score, each.key) for each in ranking.kept]
+    kept = [(each.score and each.score.value, each.key) for each in ranking.kept]
     assert kept == [(1, "k1"), (3, "k2"), (None, "old"), (None, "new")]
     assert (state.metric, state.mode, state.is_settled, state.splits_by_env) == (*LOSS, True, False)
-    assert (ranking.best, state.trials["a"].step) == (1, 4)
+    assert (ranking.best.value, state.trials["a"].step) == (1, 4)
     assert SweepState.from_saved(state.to_saved(), checked_options()) == state
     assert SweepState.from_saved(released, checked_options()).mode == "max"
+
+
+def test_a_state_with_bare_scores_keeps_their_mode_and_their_opponents():
+    kept = [
+        {"score": 1.0, "key": "old opponents", "staged": "s1", "era": 0, "recency": 0},
+        {"score": 7.0, "key": "new opponents", "staged": "s2", "era": 1, "recency": 0},
+        {"score": 9.0, "key": "worse", "staged": "s3", "era": 1, "recency": 0},
+        {"score": None, "key": "unscored", "staged": "s4", "era": 0, "recency": 0},
+    ]
+    released = {
+        "version": 2,
+        "metric": "loss",
+        "mode": "min",
+        "rankings": [{"env": None, "best": 7.0, "era": 1, "kept": kept}],
+        "trials": {"a": {"run": "r", "name": "a", "best": 1.0, "best_saved": None}},
+    }
+    state = SweepState.from_saved(released, checked_options())
+    (ranking,) = state.rankings
+    in_order = [each.key for each in best_scores(ranking.kept, None, lambda each: each.score)]
+    assert in_order == ["new opponents", "worse", "old opponents", "unscored"]
+    assert (ranking.best.value, ranking.best.era) == (7, 1)
+    assert (state.trials["a"].best.merit, state.trials["a"].best_saved) == (-1, None)
+    assert SweepState.from_saved(state.to_saved(), checked_options()) == state
 
 
 def test_saved_state_names_no_class_and_a_newer_one_costs_no_training(store, caplog):

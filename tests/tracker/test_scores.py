@@ -242,3 +242,19 @@ def test_a_warning_quotes_no_secret(store, caplog):
     finish(tracker)
     assert "*** was refused by pg://me:***@db" in caplog.text
     assert "hunter" not in caplog.text
+
+
+def test_tunes_storage_keeps_the_best_checkpoint_against_the_latest_opponents(store):
+    config = {"policies": ["main", "old"], "policies_to_train": ["main"]}
+    metric = "env_runners/module_episode_returns_mean/main"
+    tracker = open_tracker(store, trial(config=config), metric=metric)
+    for iteration, (score, opponent) in enumerate([(9, "weak"), (3, "strong"), (2, "strong")], 1):
+        result = {
+            "training_iteration": iteration,
+            "env_runners": {"module_episode_returns_mean": {"main": score, "old": -score}},
+            "rl_tracking": {"opponents": {"old": opponent}},
+        }
+        tracker.log_result("a", result)
+        tracker.add_checkpoint("a", lambda folder: None, name=f"checkpoint {iteration}")
+    assert tracker.best_checkpoint("a") == "checkpoint 2"
+    finish(tracker)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from rl_tracking.results import GRID_SCORE, PlainConfig
 from rl_tracking.store import DESCRIPTION_TAG, with_parts
-from rl_tracking.tracking.runs._grid import grid_points, spacing_for
-from rl_tracking.tracking.runs._naming import configuration_of, trial_title
+from rl_tracking.tracking.runs._run import grid_points, spacing_for
+from rl_tracking.tracking.runs._texts import configuration_of, trial_title
 from rl_tracking.utils.secrets import masked
 from tests.support.journals import send
 from tests.support.sweeps import finish, history, open_tracker, report, report_scores, runs, trial

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from rl_tracking.delivery import Staged
 from rl_tracking.policy import weights_not_finite
 from rl_tracking.results import Result
-from rl_tracking.scores import Score, Tag, is_better
-from rl_tracking.tracking._sink import CheckpointWriter, EventSink
-from rl_tracking.tracking._trial import CheckpointRef, TrialState
+from rl_tracking.scores import Measurement, Tag, beats
+from rl_tracking.tracking._recording import Fill, Recording
+from rl_tracking.tracking._state import TrialState
+from rl_tracking.tracking._trial import CheckpointRef
 from rl_tracking.tracking.checkpoints._top_k import TopK
-from rl_tracking.utils.notices import Notices
 
 _REMEMBERED = 64  # How many results may overtake a checkpoint.
 
@@ -22,7 +22,7 @@ class _Held:
     checkpoint: CheckpointRef
     staged: Staged
     name: str | None
-    last_return: Score | None  # Of its own iteration, and so of the weights before
+    last_return: Measurement | None  # Of its own iteration, and so of the weights before
 
 
 class Pairing:
@@ -33,24 +33,18 @@ class Pairing:
     """
 
     def __init__(
-        self,
-        state: TrialState,
-        top: TopK,
-        sink: EventSink,
-        notices: Notices,
-        *,
-        is_live: bool,
-        saves_on_request: bool,
+        self, recording: Recording, state: TrialState, top: TopK, *, is_rllib: bool
     ) -> None:
         self.top = top
         self.parallel_interval = 0  # How often a scoring evaluation runs beside training
         self.is_scored_by_training = False
-        self._state, self._sink, self._notices = state, sink, notices
-        self._is_live, self._saves_on_request = is_live, saves_on_request
-        self._recent: dict[int, tuple[CheckpointRef, Score | None]] = {}
+        self._recording = recording
+        self._state = state
+        self._saves_on_request = recording.is_live and is_rllib
+        self._recent: dict[int, tuple[CheckpointRef, Measurement | None]] = {}
         self._latest: int | None = None
         self._newest: CheckpointRef | None = None
-        self._newest_score: Score | None = None
+        self._newest_score: Measurement | None = None
         self._is_last = False  # Whether the trial ends with its latest result
         self._is_promising = False  # Whether that result's score would enter the top k
         self._is_wanted = False  # Whether its weights are worth a save
@@ -66,7 +60,9 @@ class Pairing:
         """Forget the last score, so that an unreadable result leaves its weights without one."""
         self._latest = None
 
-    def on_result(self, checkpoint: CheckpointRef, score: Score | None, result: Result) -> bool:
+    def on_result(
+        self, checkpoint: CheckpointRef, score: Measurement | None, result: Result
+    ) -> bool:
         """Note a result's score, and say whether a checkpoint of its weights is wanted."""
         top, shortlist, before = self.top, self.top.shortlist, self._newest
         top.save_time.note_result(checkpoint.run)
@@ -102,10 +98,10 @@ class Pairing:
             return (checkpoint.iteration + 1) % self.parallel_interval == 0
         if not self.is_scored_by_training:
             return self._is_promising
-        is_cheap = not self._is_live or self.top.save_time.covers_another()
+        is_cheap = not self._recording.is_live or self.top.save_time.covers_another()
         return self._is_promising or self._is_last or is_cheap or self.top.keep is None
 
-    def save_last_weights(self, write: CheckpointWriter, iteration: int) -> None:
+    def save_last_weights(self, write: Fill, iteration: int) -> None:
         """Offer the shortlist the weights that training ends with, unless it has seen them.
 
         They get no score, since anything may have changed them after their result.
@@ -118,7 +114,7 @@ class Pairing:
 
     def on_checkpoint(
         self,
-        write: CheckpointWriter,
+        write: Fill,
         iteration: int | None,
         name: str | None,
         *,
@@ -148,24 +144,22 @@ class Pairing:
                 self._offer(checkpoint, score, staged, top, even_unscored=enters)
 
         if self._note_if_best(score, name):  # It stays in Tune's storage, so it can wait for space.
-            self._sink.now_or_later(
+            self._recording.writer.now_or_later(
                 f"the best checkpoint of trial {checkpoint.tags.get('trial_id')}", put
             )
         else:
             put()
 
-    def _stage(
-        self, checkpoint: CheckpointRef, write: CheckpointWriter, *, is_extra: bool
-    ) -> Staged | None:
+    def _stage(self, checkpoint: CheckpointRef, write: Fill, *, is_extra: bool) -> Staged | None:
         """A checkpoint's files in the journal, unless its weights are of no use."""
-        began, staged = time.monotonic(), self._sink.stage(write)
+        began, staged = time.monotonic(), self._recording.writer.stage(write)
         broken = weights_not_finite(staged.folder)
         self.top.save_time.note_cost(checkpoint.run, began, is_extra=is_extra)
         if broken is None:
             return staged
         staged.remove()
         self.top.has_gaps = True
-        self._notices.warn(
+        self._recording.notices.warn(
             f"The weights of trial {checkpoint.tags.get('trial_id')} are not finite at iteration "
             f"{checkpoint.iteration} (NaN or infinity in {broken}). Such checkpoints are not "
             "registered. Look for a NaN in the env's output, or try a lower lr and grad_clip.",
@@ -176,7 +170,7 @@ class Pairing:
     def _offer(
         self,
         checkpoint: CheckpointRef,
-        score: Score | None,
+        score: Measurement | None,
         staged: Staged | None,
         top: TopK | None = None,
         *,
@@ -193,13 +187,13 @@ class Pairing:
         else:
             staged.remove()
 
-    def _note_if_best(self, score: Score | None, name: str | None) -> bool:
-        if name and score and is_better(score.value, self._state.best_saved, score.objective.mode):
-            self._state.best_saved, self._state.best_checkpoint = score.value, name
+    def _note_if_best(self, score: Measurement | None, name: str | None) -> bool:
+        if name and score and beats(score, self._state.best_saved):
+            self._state.best_saved, self._state.best_checkpoint = score, name
             return True
         return False
 
-    def release(self, score: Score | None = None) -> None:
+    def release(self, score: Measurement | None = None) -> None:
         held, self._held = self._held, None
         if held:
             self._note_if_best(score, held.name)
@@ -220,7 +214,7 @@ class Pairing:
             tags = held.checkpoint.tags | {Tag.WEIGHTS: "one update earlier"}
             self._held = replace(held, checkpoint=replace(held.checkpoint, tags=tags))
             self.release(held.last_return)
-        elif self.top.best_score is None and held.last_return:
+        elif self.top.best is None and held.last_return:
             self._held = None
             if self.top.shortlist:
                 self.top.shortlist.put(held.checkpoint, None, held.staged.folder)

@@ -1,7 +1,8 @@
-"""The top k checkpoints of one of a sweep's envs, and the events that register or confirm them."""
+"""The top k checkpoints of each of a sweep's envs, and the events that register them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,14 +21,12 @@ from rl_tracking.delivery import (
 from rl_tracking.registry import safe_model_name
 from rl_tracking.results import Result
 from rl_tracking.rllib import WARM_START
-from rl_tracking.scores import Objective, Score, Tag, beats, best_scores
-from rl_tracking.tracking._options import TrackingOptions
-from rl_tracking.tracking._sink import EventSink
-from rl_tracking.tracking._state import KeptCheckpoint, RankingState, SweepState
-from rl_tracking.tracking._trial import CheckpointRef
-from rl_tracking.tracking.checkpoints._packing import SweepPacker
+from rl_tracking.scores import Measurement, Objective, Tag, Task, beats, best_scores
+from rl_tracking.tracking._recording import Recording
+from rl_tracking.tracking._state import KeptCheckpoint, RankingState
+from rl_tracking.tracking._trial import CheckpointRef, TrialInfo
 from rl_tracking.tracking.checkpoints._save_time import SaveTime
-from rl_tracking.tracking.runs._summary import SUMMARY, sweep_description
+from rl_tracking.tracking.runs._texts import SUMMARY, sweep_description
 
 
 class Shortlist(Protocol):
@@ -36,16 +35,18 @@ class Shortlist(Protocol):
     is_playable: bool
 
     def note_score(
-        self, lineage: str, score: Score, earner: CheckpointRef | None, result: Result
+        self, lineage: str, score: Measurement, earner: CheckpointRef | None, result: Result
     ) -> None: ...
 
     def asks_for(
-        self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool
+        self, checkpoint: CheckpointRef, score: Measurement | None, *, is_last: bool
     ) -> bool: ...
 
-    def takes(self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool) -> bool: ...
+    def takes(
+        self, checkpoint: CheckpointRef, score: Measurement | None, *, is_last: bool
+    ) -> bool: ...
 
-    def put(self, checkpoint: CheckpointRef, score: Score | None, source: Path) -> None: ...
+    def put(self, checkpoint: CheckpointRef, score: Measurement | None, source: Path) -> None: ...
 
     def forget(self, lineage: str) -> None: ...
 
@@ -60,78 +61,70 @@ class TopK:
     """
 
     def __init__(
-        self,
-        sweep: SweepState,
-        ranking: RankingState,
-        options: TrackingOptions,
-        sink: EventSink,
-        shortlist_for: ShortlistFor | None,
-        packer: SweepPacker | None,
-        *,
-        is_live: bool = True,
+        self, recording: Recording, ranking: RankingState, shortlist_for: ShortlistFor | None
     ) -> None:
-        self._is_live = is_live  # An import's checkpoints may be a stranger's.
+        sweep = recording.state
         self.ranking = ranking
         self.other_env = None if ranking is sweep.rankings[0] else ranking.env
         self.key = ranking_key(sweep.key, self.other_env)
-        self.keep, self.save_time = options.keep_top_k, SaveTime(sweep.seconds)
+        self.keep = recording.options.keep_top_k
+        self.save_time = SaveTime(sweep.seconds)
         self.shortlist = shortlist_for(self.key, self.save_time) if shortlist_for else None
-        self.best: Score | None = None  # Of those that were put since the last restore
-        self.latest: Score | None = None  # Of those that were noted
+        self.latest: Measurement | None = None  # Of the scores that were noted
         self.has_gaps = False  # Whether it is no news that a best score lacks its checkpoint
-        self._sweep = sweep
-        self._options = options
-        self._sink = sink
-        self._packer = packer
+        self._recording = recording
+        self._stage = recording.options.stage
         self._descriptions: dict[str, dict[str, Any]] = {}
 
-    def _best(self, *newer: KeptCheckpoint) -> list[KeptCheckpoint]:
-        mode = self._sweep.mode
-        every = [*self.ranking.kept, *newer]
-        return best_scores(every, self._options.keep_top_k or 1, lambda kept: kept.as_score(mode))
+    def _best_with(self, *newer: KeptCheckpoint) -> list[KeptCheckpoint]:
+        return best_scores([*self.ranking.kept, *newer], self.keep or 1, lambda kept: kept.score)
 
-    def note_score(self, score: Score) -> bool:
+    def note_score(self, score: Measurement) -> bool:
         """Note a score, and say whether it is the best so far."""
-        ranking, self.latest = self.ranking, score
-        best = (
-            None if ranking.best is None else Score(ranking.best, score.objective, era=ranking.era)
-        )
+        self.latest = score
         # Of constant scores the newest checkpoint is kept, but the best value has not changed.
-        is_best = beats(replace(score, recency=0), best)
+        score = replace(score, recency=0)
+        is_best = beats(score, self.ranking.best)
         if is_best:
-            ranking.best, ranking.era = score.value, score.era
+            self.ranking.best = score
         return is_best
 
-    def admits(self, score: Score | None) -> bool:
-        newcomer = KeptCheckpoint.of(score, "", None)
-        return score is not None and (self.keep is None or newcomer in self._best(newcomer))
+    def admits(self, score: Measurement | None) -> bool:
+        if score is None:
+            return False
+        newcomer = KeptCheckpoint(score)
+        return self.keep is None or any(kept is newcomer for kept in self._best_with(newcomer))
+
+    @property
+    def best(self) -> Measurement | None:
+        """The best score that has a checkpoint."""
+        return next((kept.score for kept in self._best_with()), None)
 
     @property
     def best_score(self) -> float | None:
-        return next((kept.score for kept in self._best()), None)
+        return self.best.value if self.best else None
 
     @property
     def has_a_best(self) -> bool:
-        return self.best_score is not None or self.ranking.has_unmeasured
+        return self.best is not None or self.ranking.has_unmeasured
 
     def put_unmeasured(self, checkpoint: CheckpointRef, aim: Objective, staged: Staged) -> None:
         """Register weights that no episode has measured, to fill a stage that would stay empty."""
         self.ranking.has_unmeasured = True
-        self._add(checkpoint, None, staged, self._options.stage, aim.to_tags())
+        self._add(checkpoint, None, staged, self._stage, aim.to_tags())
 
-    def put(self, checkpoint: CheckpointRef, score: Score | None, staged: Staged) -> None:
-        newcomer = KeptCheckpoint.of(score, "", None)
-        is_best = bool(score) and self._best(newcomer)[0] is newcomer
-        self.best = score if is_best else self.best
+    def put(self, checkpoint: CheckpointRef, score: Measurement | None, staged: Staged) -> None:
+        newcomer = KeptCheckpoint(score)
+        is_best = score is not None and self._best_with(newcomer)[0] is newcomer
         # Without a top k the versions are many, and a playoff would have to retag them all.
         awaits_playoff = self.shortlist and self.shortlist.is_playable and (self.keep or is_best)
         tags = {Tag.PROVISIONAL: "true"} if score and awaits_playoff else {}
-        self._add(checkpoint, score, staged, self._options.stage if is_best else None, tags)
+        self._add(checkpoint, score, staged, self._stage if is_best else None, tags)
 
     def _add(
         self,
         checkpoint: CheckpointRef,
-        score: Score | None,
+        score: Measurement | None,
         staged: Staged,
         stage: str | None,
         tags: Mapping[str, str],
@@ -140,31 +133,31 @@ class TopK:
         if any(kept.key == key for kept in self.ranking.kept):
             staged.remove()
             return
-        newcomer = KeptCheckpoint.of(score, key, staged.name)
+        newcomer = KeptCheckpoint(score, key, staged.name)
         event = self._event(checkpoint, score, staged, stage)
         event.tags = {**tags, **event.tags}
-        self._sink.append(event)
-        staying = {kept.key for kept in self._best(newcomer)}
+        self._recording.append(event)
+        staying = {kept.key for kept in self._best_with(newcomer)}
         every = [*self.ranking.kept, newcomer]
         self.ranking.kept = [kept for kept in every if kept.key in staying]
         for kept in every:
-            if kept.key not in staying and kept.staged and self._options.keep_top_k:
-                self._sink.discard(kept.staged)
+            if kept.key not in staying and kept.staged and self.keep:
+                self._recording.writer.discard(kept.staged)
 
     def confirm(
         self,
         checkpoint: CheckpointRef,
-        score: Score | None,
+        score: Measurement | None,
         folder: Path,
         objective: Objective,
         standings: dict[str, dict[str, str]],
         rival: int | None,
     ) -> None:
         """Record a playoff's verdict, with the sweep's own best checkpoint; see `Confirm`."""
-        staged = self._sink.stage(lambda target: link_tree(folder, target))
-        event = self._event(checkpoint, score, staged, self._options.stage)
+        staged = self._recording.writer.stage(lambda target: link_tree(folder, target))
+        event = self._event(checkpoint, score, staged, self._stage)
         event.tags = objective.to_tags() | event.tags | standings[event.key]
-        self._sink.append(
+        self._recording.append(
             Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=self.best_score)
         )
 
@@ -172,40 +165,47 @@ class TopK:
         """Put a playoff's outcome, in Markdown, and its tables on the sweep's run."""
 
         def write(folder: Path) -> None:
-            folder = (
-                folder / "playoff" / (safe_model_name(self.other_env) if self.other_env else "")
-            )
+            folder = folder / "playoff"
+            if self.other_env:
+                folder = folder / safe_model_name(self.other_env)
             folder.mkdir(parents=True)
             for name, text in tables.items():
                 (folder / name).write_text(text, "utf-8", "backslashreplace")
 
         self.ranking.summary = f"{summary}\n\n{self.ranking.summary}"
-        run, description = self._sweep.key, sweep_description(self._sweep.rankings)
-        self._sink.append(Annotate(run, {SUMMARY: description}))
-        self._sink.append(Upload(run, self._sink.stage(write).name))
+        recording, state = self._recording, self._recording.state
+        recording.append(Annotate(state.key, {SUMMARY: sweep_description(state.rankings)}))
+        recording.append(Upload(state.key, recording.writer.stage(write).name))
 
     def _event(
-        self, checkpoint: CheckpointRef, score: Score | None, staged: Staged, stage: str | None
+        self,
+        checkpoint: CheckpointRef,
+        score: Measurement | None,
+        staged: Staged,
+        stage: str | None,
     ) -> Register:
         key = checkpoint.key(score)
         if checkpoint.run not in self._descriptions:
-            found = flavor.describe_checkpoint(staged.folder, may_run_code=self._is_live)
+            # An import's checkpoints may be a stranger's.
+            found = flavor.describe_checkpoint(staged.folder, may_run_code=self._recording.is_live)
             self._descriptions[checkpoint.run] = found
             if WARM_START in found and WARM_START not in checkpoint.tags:  # Inside a function
-                self._sink.append(Annotate(checkpoint.run, {WARM_START: found[WARM_START]}))
+                self._recording.append(Annotate(checkpoint.run, {WARM_START: found[WARM_START]}))
         description = self._descriptions[checkpoint.run]
-        if self._packer and (pack := self._packer.pack_for(checkpoint, staged)):
+        packer = self._recording.packer
+        pack = packer.pack_for(checkpoint, staged) if packer else None
+        if pack:
             description = description | {PACK_KEY: pack}
         return Register(
             run=checkpoint.run,
             staged=staged.name,
             key=key,
             sweep=self.key,
-            model=self._options.model_name,
+            model=self._recording.options.model_name,
             path=f"checkpoints/iteration_{checkpoint.iteration:06d}_{key[:6]}",
             tags=(score.to_tags() if score else {}) | checkpoint.tags | flavor.tags_of(description),
             description=description,
-            keep=self._options.keep_top_k,
+            keep=self.keep,
             stage=stage,
             seal=staged.seal(),
             size=bytes_in(staged.folder),
@@ -216,3 +216,63 @@ class TopK:
 
     def forget(self, run: str) -> None:
         self._descriptions.pop(run, None)
+
+
+class Rankings:
+    """A top k for each of a sweep's envs."""
+
+    def __init__(
+        self, recording: Recording, first: TrialInfo, shortlist_for: ShortlistFor | None
+    ) -> None:
+        self._state = state = recording.state
+        self._notices = recording.notices
+        self._new = partial(TopK, recording, shortlist_for=shortlist_for)
+        state.rankings = state.rankings or [RankingState(first.env_id)]
+        self._by_env = {ranking.env: self._new(ranking) for ranking in state.rankings}
+        self._first = self._by_env[state.rankings[0].env]
+        self._tasks: dict[str, Task] = {}  # The first of each ranking
+
+    def __iter__(self) -> Iterator[TopK]:
+        return iter(self._by_env.values())
+
+    def of(self, trial: TrialInfo) -> TopK:
+        env, state = trial.env_id, self._state
+        if env is None or env in self._by_env or not state.splits_by_env:
+            return self._by_env.get(env, self._first)
+        state.rankings.append(RankingState(env))
+        self._by_env[env] = self._new(state.rankings[-1])
+        return self._by_env[env]
+
+    def check_task(self, top: TopK, task: Task) -> None:
+        """Warn if a trial is ranked against others that were scored on another task."""
+        first = self._tasks.setdefault(top.key, task)
+        if task != first and top.shortlist is None:  # In a playoff, all play the same.
+            self._notices.warn(
+                f"This sweep's trials are ranked as one, but their {first.difference(task)}, so "
+                "the easiest setting may win. To score all on one, set config.evaluation("
+                "evaluation_interval=1, evaluation_config={'env_config': {...}}). If they are the "
+                "same problem, pass task='NAME'.",
+                "tasks ranked as one",
+            )
+
+    def explain_gaps(self, quiet: bool) -> None:
+        """Say where a best score has no checkpoint, or an env has no score."""
+        for top in self:
+            best, saved = top.ranking.best, top.best
+            where = f" on {top.ranking.env}" if len(self._by_env) > 1 else ""
+            if best is None:
+                self._notices.warn(f"No trial{where} has a score, so nothing is staged for it.")
+            elif saved is None and not top.has_a_best:
+                self._notices.warn(
+                    f"No checkpoint{where} came with a score, so nothing is staged. A function "
+                    "must report them together: tune.report(metrics, checkpoint=...); a class "
+                    "needs a save_checkpoint that works. Pass keep_top_k=0 to log metrics alone.",
+                    f"no scored checkpoint{where}",
+                )
+            elif saved is None or quiet or top.has_gaps:
+                continue
+            elif beats(best, saved):
+                self._notices.warn(
+                    f"The best score{where}, {best.value:g}, has no checkpoint: none was saved "
+                    f"with it, or its save failed. The best that is registered has {saved.value:g}."
+                )

@@ -1,6 +1,7 @@
 """One trial's run: its params, tags, metrics and files."""
 
 import json
+import math
 import shutil
 import time
 from collections.abc import Mapping
@@ -23,37 +24,59 @@ from rl_tracking.results import (
     safe_key,
     select_params,
 )
-from rl_tracking.scores import GAME_TAG, Objective, Tag, Task
+from rl_tracking.scores import GAME_TAG, Measurement, Objective, Tag, Task, beats
 from rl_tracking.store import FOLDER_TAG, folder_key
 from rl_tracking.tracking._recording import Recording
+from rl_tracking.tracking._state import TrialState
 from rl_tracking.tracking._trial import (
     LONGEST_TAG,
     CheckpointRef,
     Counters,
     TrialInfo,
-    TrialState,
     iteration_of,
 )
 from rl_tracking.tracking.checkpoints._pairing import Pairing
-from rl_tracking.tracking.runs._grid import grid_points, spacing_for
-from rl_tracking.tracking.runs._naming import configuration_of, trial_title
-from rl_tracking.tracking.runs._summary import (
+from rl_tracking.tracking.runs._texts import (
     ERROR,
     SETTINGS,
-    SUMMARY,
+    configuration_of,
     error_summary,
+    run_name,
     trial_settings,
+    trial_title,
 )
 from rl_tracking.utils.files import Files, links_to_parents
 from rl_tracking.utils.secrets import environment_secrets, is_distinctive, masked
-from rl_tracking.utils.text import exception_line, number_text, storable, without_colours
+from rl_tracking.utils.text import exception_line, storable, without_colours
 
+# A score this near a point of the grid, as a share of the spacing, stands for it. No round step is
+# as near.
+_SLACK = 0.237
+_MOST_POINTS_A_SCORE = 50
 _FIRST_HISTOGRAMS_S = 300  # Each sending draws a picture, which takes CPU from training.
-_MAX_RUN_NAME = 250
 
 
-def run_name(text: str) -> str:
-    return storable(text)[:_MAX_RUN_NAME]
+def spacing_for(first_scored: int, first_logged: int) -> int:
+    """The first score's step, cut to one digit. Runs that begin a few steps apart get the same."""
+    step = max(1, min(first_scored, 10 * max(first_logged, 1))) * 1.05
+    unit: int = 10 ** int(math.log10(step))
+    return int(step // unit) * unit
+
+
+def grid_points(
+    earlier: tuple[int, float] | None, step: int, score: float, spacing: int
+) -> list[tuple[int, float]]:
+    """The points that a new score adds, on the line from the earlier one."""
+    slack = _SLACK * spacing
+    before, value = earlier or (step, score)
+    after = before + slack if earlier else step - slack
+    while step - after > _MOST_POINTS_A_SCORE * spacing:
+        spacing *= 10
+    points = []
+    for index in range(int(after // spacing) + 1, int((step + slack) // spacing) + 1):
+        share = min(1, (index * spacing - before) / (step - before)) if step > before else 1
+        points.append((index * spacing, (1 - share) * value + share * score))
+    return points
 
 
 class TrialRun:
@@ -205,8 +228,21 @@ class TrialRun:
             state.first_step = step
         return max(grown, 0)
 
+    def note_score(self, score: Measurement) -> Measurement:
+        """Note a score, and return the trial's best."""
+        best = self.state.best
+        if best and not beats(score, best):
+            return best
+        if score.era > (best.era if best else 0):  # After a restore, the sender must know too.
+            self._recording.append(Annotate(self.state.run, {Tag.ERA: str(score.era)}))
+        self.state.best = score
+        return score
+
     def log_on_grid(self, score: float, spacings: dict[str, int], time_ms: int) -> None:
-        """Log the score of the last result on the grid of the trial's configuration."""
+        """Log the last result's score at steps that the seeds of its configuration share.
+
+        MLflow's Group by averages points of equal step only.
+        """
         state = self.state
         if self.is_repeating or (state.last_score and state.step <= state.last_score[0]):
             return
@@ -234,7 +270,8 @@ class TrialRun:
         iteration = iteration_of(result)
         iteration = self.state.step if iteration is None else iteration
         tags = self._identity | {"training_iteration": str(iteration)}
-        if (steps := env_steps(result)) is not None:
+        steps = env_steps(result)
+        if steps is not None:
             tags["env_steps"] = str(steps)
         if has_win_rates(result):
             tags[GAME_TAG] = "two sides"
@@ -248,7 +285,8 @@ class TrialRun:
         self._recording.writer.append_histograms(
             self.state.run, {"step": self.state.step, "series": series}
         )
-        if (now := time.monotonic()) >= self._histograms_due:
+        now = time.monotonic()
+        if now >= self._histograms_due:
             # Ever less often, so that a week of training makes dozens of files, not thousands.
             self._histograms_due = now + max(_FIRST_HISTOGRAMS_S, (now - self._began) / 4)
             self._recording.writer.send_histograms(self.state.run)
@@ -278,10 +316,7 @@ class TrialRun:
         self._recording.append(Annotate(self.state.run, tags | {ERROR: error_summary(traceback)}))
         self.add_files({"error.txt": traceback.encode()})
 
-    def end(self, status: str, time_ms: int, *, is_in_sweep: bool) -> None:
-        if is_in_sweep and (best := self.state.best) is not None:  # A lone run has a fuller one.
-            summary = f"Its best score in training was {number_text(best)}."
-            self._recording.append(Annotate(self.state.run, {SUMMARY: summary}))
+    def end(self, status: str, time_ms: int) -> None:
         self._recording.append(End(self.state.run, time_ms, status))
         self.pairing.end()
         self._recording.writer.send_histograms(self.state.run)
