@@ -38,7 +38,7 @@ def import_notices(options: TrackingOptions, show: Callable[[str], None]) -> Not
             "It is masked in params, but not in RLlib's checkpoints, which are uploaded. "
             "--keep-top-k 0 uploads none."
         ),
-        "stage stays": (
+        "challenge": (
             "To move the stage, run `rl-tracking promote MODEL STAGE --version N`. To give "
             "this sweep a model of its own, import it again with another --model-name."
         ),

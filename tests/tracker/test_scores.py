@@ -207,6 +207,7 @@ def test_an_evaluation_that_cannot_be_told_from_a_stale_one_gives_a_warning(stor
     assert "result['test'] = algo.evaluate()" in message
 
 
+@pytest.mark.slow
 def test_a_model_that_is_deleted_during_the_sweep_is_made_again(store, client):
     tracker = open_tracker(store, metric="score", offline=False)
     report_scores(tracker, [1])
