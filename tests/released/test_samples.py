@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,8 @@ from tests.support.journals import send
 from tests.support.released import SAMPLES, unpack, upgraded
 from tests.support.sweeps import history, runs, scores, weights, write_sweep
 
-UPGRADING = Path(__file__).parents[2] / "CHANGELOG.md"
+CHANGELOG = Path(__file__).parents[2] / "CHANGELOG.md"
+RELEASES = {"256e826": SAMPLES, "c0fba49": SAMPLES / "c0fba49"}
 RESTORE = """
 import sys
 import ray
@@ -28,19 +30,39 @@ assert not results.errors
 """
 
 
-@pytest.mark.parametrize("release", [SAMPLES, SAMPLES / "c0fba49"], ids=["256e826", "c0fba49"])
+def changed_defaults(today, released):
+    """Each default that differs, as its function, its parameter, the new value and the old."""
+    changes = set()
+    for name, parameters in released.items():
+        for parameter in parameters:
+            old, new = parameters[parameter]["default"], today[name][parameter]["default"]
+            if new != old:
+                changes.add((name.removeprefix("the options of "), parameter, new, old))
+    return changes
+
+
+def released_interface(release):
+    return json.loads((RELEASES[release] / "interface.json").read_text())
+
+
+@pytest.mark.parametrize("release", RELEASES)
 def test_every_released_signature_and_flag_is_still_there(release):
-    """A default may change, if the upgrade page names it."""
     today = interface()
-    for name, parameters in json.loads((release / "interface.json").read_text()).items():
+    for name, parameters in released_interface(release).items():
         for parameter, released in parameters.items():
             now = today[name][parameter]
-            if now["default"] not in (released["default"], "required"):
-                assert f"`{parameter}" in UPGRADING.read_text(), (name, parameter)
-                now = now | {"default": released["default"]}
-            assert now == released, (name, parameter)
+            assert now | {"default": released["default"]} == released, (name, parameter)
         added = [today[name][new] for new in today[name].keys() - parameters.keys()]
         assert all(new["default"] != "required" for new in added), name
+
+
+def test_the_defaults_that_changed_are_those_that_the_changelog_states():
+    step = r"^- In `(.+?)`, `(.+?)` defaults to `(.+?)`, not `(.+?)`"
+    stated = set(re.findall(step, CHANGELOG.read_text().replace('"', "'"), re.M))
+    today, changed = interface(), set()
+    for release in RELEASES:
+        changed |= changed_defaults(today, released_interface(release))
+    assert changed == stated
 
 
 @pytest.mark.oldest

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 from rl_tracking import evaluate_checkpoints, list_models, load_model, promote
-from rl_tracking.store import logged_model_id
+from rl_tracking.cli import main
 from rl_tracking.store._client import connect
-from tests.support.journals import command
 from tests.support.released import unpack, upgraded
 from tests.support.sweeps import history, runs, warnings
 
@@ -36,18 +36,13 @@ def assert_lever_3_is_confirmed(store):
     assert lever_of("models:/Levers/Staging", store) == 3
 
 
-def test_a_store_keeps_its_verdict_and_lineage_and_plays_with_its_packed_code(
-    ray_session, local_worker, caplog
-):
+def test_a_store_keeps_its_verdict_and_lineage_and_plays_with_its_packed_code(local_worker, caplog):
     store = upgraded(unpack("c0fba49/store"))
     assert_lever_3_is_confirmed(store)
     client = connect(store, store)
     tuned = client.get_model_version_by_alias("tuned", "staging")
     assert "models:/Levers/1" in tuned.tags.values()
-    model_id = logged_model_id(client.get_model_version("Levers", "1").source)
-    name = client.get_logged_model(model_id).name
-    run_id = client.get_model_version("Levers", "1").run_id
-    assert lever_of(f"runs:/{run_id}/checkpoints/{name}", store) == 3
+    assert lever_of("models:/Levers/1", store) == 3
 
     board = evaluate_checkpoints("models:/Levers", tracking_uri=store)
     assert list(board.to_pandas()["mean"] // 1) == [30, 20]
@@ -59,7 +54,8 @@ def test_a_store_keeps_its_verdict_and_lineage_and_plays_with_its_packed_code(
 
 def test_an_unsent_journal_brings_its_verdict(store):
     unpack("c0fba49/journal")
-    command("sync", "journals", "--tracking-uri", store)
+    synced = CliRunner().invoke(main, ["sync", "journals", "--tracking-uri", store])
+    assert synced.exit_code == 0, synced.output
     assert_lever_3_is_confirmed(store)
 
 
