@@ -10,9 +10,8 @@ from hypothesis import settings
 from sqlalchemy import Engine, event
 
 from scripts.loopback import confine
-from tests.support.local import without_a_cluster
 
-pytest_plugins = ["tests.support.once", "tests.support.tiers", "tests.support.workers"]
+pytest_plugins = [f"tests.support.{name}" for name in ("local", "once", "tiers", "workers")]
 
 confine()
 # Ray's workers and the tests' subprocesses import envs and trainables from `tests.support`.
@@ -38,23 +37,6 @@ def _without_waiting_for_the_disk(connection, _):
 def _own_working_folder(tmp_path, monkeypatch):
     """MLflow puts its default store and artifacts in the working folder."""
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def ray_session():
-    """One Ray for all tests. Its CPUs are logical, so that small actors can run side by side."""
-    import ray
-
-    ray.init(num_cpus=6, include_dashboard=False, object_store_memory=200_000_000)
-    yield
-    ray.shutdown()
-
-
-@pytest.fixture
-def no_cluster():
-    """In place of `ray_session`, for a test whose algorithms have no remote runners."""
-    with without_a_cluster():
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import mlflow
 import numpy as np
 import pytest
+import ray
 from mlflow import MlflowClient
 from ray import tune
 
@@ -21,6 +23,7 @@ from rl_tracking import (
     start_run,
 )
 from tests.support.journals import send
+from tests.support.local import running_ray
 from tests.support.sweeps import history, runs, tuner, warnings
 
 FRESH_PROCESS = """
@@ -47,9 +50,16 @@ def tiny_ppo():
     )
 
 
+@pytest.fixture
+def own_ray():
+    """It ends with the test, so that no quick test after it can lean on it."""
+    with nullcontext() if ray.is_initialized() else running_ray():
+        yield
+
+
 @pytest.mark.main_job
 @pytest.mark.oldest
-def test_one_line_then_the_best_policy_by_stage(ray_session, caplog):
+def test_one_line_then_the_best_policy_by_stage(own_ray, caplog):
     config = tiny_ppo().training(lr=tune.grid_search([0.01]))
     config.evaluation(evaluation_interval=2, evaluation_duration=3)
     saves = tune.CheckpointConfig(checkpoint_frequency=1)  # To compare with, whichever wins

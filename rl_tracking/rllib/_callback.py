@@ -1,4 +1,7 @@
-"""The RLlib callback: it hands hooks to a recorder on each runner and a reporter beside them."""
+"""The RLlib callback: it hands hooks to a recorder on each runner and a reporter beside them.
+
+A config that was given the class names this module in its checkpoints, so its path stays.
+"""
 
 from typing import Any, NoReturn
 
@@ -6,22 +9,17 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.results import OUR_SCORES
-from rl_tracking.rllib._checks import (
+from rl_tracking.rllib._config import (
     OLD_STACK,
     RLLIB_CALLBACK_IN_RUN_CONFIG,
     config_problems,
     fatal_problems,
 )
-from rl_tracking.rllib._options import (
-    EpisodeMetrics,
-    InfoKeys,
-    MetricOptions,
-    checked_metric_options,
-)
+from rl_tracking.rllib._options import EpisodeMetrics, InfoKeys, MetricOptions
 from rl_tracking.rllib._ray_internals import callbacks_of
 from rl_tracking.rllib._recorder import Recorder, recorder_of
 from rl_tracking.rllib._reporter import Reporter, reporter_of
-from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.notices import Notices, warn
 
 
 class RLlibMetricsCallback(RLlibCallback):
@@ -46,8 +44,12 @@ class RLlibMetricsCallback(RLlibCallback):
         metric: str | None = None,
     ) -> None:
         super().__init__()
-        self._options = checked_metric_options(
-            episode_metrics, info_keys, actions, video_every, metric
+        self._options = MetricOptions(
+            episode_metrics=episode_metrics,
+            info_keys=info_keys,
+            actions=actions,
+            video_every=video_every,
+            metric=metric,
         )
 
     @classmethod
@@ -57,15 +59,18 @@ class RLlibMetricsCallback(RLlibCallback):
 
     def on_algorithm_init(self, *, algorithm: Any, **kwargs: Any) -> None:
         if not algorithm.config.enable_env_runner_and_connector_v2:
-            Notices().warn(OLD_STACK)
+            warn(OLD_STACK)
         elif reporter_of(algorithm) is None:
             self._reporter = reporter = Reporter(algorithm, self._options)
             config = vars(algorithm.config)
             fatal = fatal_problems(config)
             for problem in config_problems(config, metric=self._options.metric):
-                (Notices().warn if problem in fatal else reporter.outbox.add)(problem)
+                if problem in fatal:  # No result will come to carry it.
+                    warn(problem)
+                else:
+                    reporter.notices.warn(problem)
             if self._options.video_every and not algorithm.config.evaluation_interval:
-                reporter.outbox.add(
+                reporter.notices.warn(
                     "video_every films evaluations, but none is configured. "
                     "Add config.evaluation(evaluation_interval=1)."
                 )
@@ -74,7 +79,7 @@ class RLlibMetricsCallback(RLlibCallback):
         self, *, env_runner_group: Any, env_runner_indices: list[int], **kwargs: Any
     ) -> None:
         if self._reporter:
-            with self._reporter.outbox.guard("Attaching to a restarted runner"):
+            with self._reporter.notices.guard("Attaching to a restarted runner"):
                 self._reporter.runners.equip(env_runner_group, list(env_runner_indices))
 
     def on_evaluate_start(self, **kwargs: Any) -> None:

@@ -2,25 +2,14 @@
 
 import logging
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
-from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import as_list
-from rl_tracking.rllib._keeping import keep_additions
-from rl_tracking.rllib._options import (
-    OPTIONS_ATTRIBUTE,
-    EpisodeMetrics,
-    InfoKeys,
-    MetricOptions,
-    checked_metric_options,
-)
-from rl_tracking.rllib._ray_internals import is_frozen
+from rl_tracking.rllib._keeping import Config, keep_additions, require_editable
+from rl_tracking.rllib._options import OPTIONS_ATTRIBUTE, EpisodeMetrics, InfoKeys, MetricOptions
 from rl_tracking.rllib._videos import require_encoder
-
-Config = TypeVar("Config", bound=AlgorithmConfig)
 
 
 def instrument(
@@ -49,7 +38,13 @@ def instrument(
             checkpoints. The default is the mean return of evaluation, or else of training.
     """
     require_editable(config, "instrument")
-    options = checked_metric_options(episode_metrics, info_keys, actions, video_every, metric)
+    options = MetricOptions(
+        episode_metrics=episode_metrics,
+        info_keys=info_keys,
+        actions=actions,
+        video_every=video_every,
+        metric=metric,
+    )
     if options.video_every:
         require_encoder()
     others = []
@@ -62,24 +57,6 @@ def instrument(
     config.callbacks([ours, *others] if others else ours)
     keep_additions(config)
     return config
-
-
-def require_editable(config: object, caller: str) -> None:
-    if not isinstance(config, AlgorithmConfig):
-        raise ArgumentError(
-            f"{caller} takes an AlgorithmConfig, such as PPOConfig(); got a "
-            f"{type(config).__name__}. For a dict, pass PPOConfig().update_from_dict(the_dict)."
-        )
-    if is_frozen(config):
-        raise ArgumentError(
-            f"This config belongs to a built algorithm and is frozen. Call {caller} before "
-            "build_algo(), or on config.copy(copy_frozen=False)."
-        )
-    if not config.enable_env_runner_and_connector_v2:
-        raise ArgumentError(
-            f"{caller} needs RLlib's new API stack. Remove the config.api_stack(...) call that "
-            "turns it off."
-        )
 
 
 def _callback_factory(options: dict[str, Any]) -> Any:

@@ -1,9 +1,36 @@
-"""Keeps what we add to an RLlib config when one of its setters is called later."""
+"""Adding to a user's RLlib config, so that the addition survives a later call of a setter.
+
+A pickled config names `_blank`, so its path stays.
+"""
 
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import as_list
+from rl_tracking.rllib._ray_internals import is_frozen
+
+Config = TypeVar("Config", bound=AlgorithmConfig)
+
+
+def require_editable(config: object, caller: str) -> None:
+    if not isinstance(config, AlgorithmConfig):
+        raise ArgumentError(
+            f"{caller} takes an AlgorithmConfig, such as PPOConfig(); got a "
+            f"{type(config).__name__}. For a dict, pass PPOConfig().update_from_dict(the_dict)."
+        )
+    if is_frozen(config):
+        raise ArgumentError(
+            f"This config belongs to a built algorithm and is frozen. Call {caller} before "
+            "build_algo(), or on config.copy(copy_frozen=False)."
+        )
+    if not config.enable_env_runner_and_connector_v2:
+        raise ArgumentError(
+            f"{caller} needs RLlib's new API stack. Remove the config.api_stack(...) call that "
+            "turns it off."
+        )
 
 
 def keep_additions(config: Any) -> None:

@@ -1,13 +1,13 @@
 """Every private name of RLlib that we rely on. A new release of Ray may move them.
 
-It is used in trials, runners and evaluation workers, and imports neither RLlib nor torch.
+Each has a test in tests/contracts/. This is used in trials, runners and evaluation workers, and
+imports neither RLlib nor torch.
 """
 
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from functools import wraps
 from importlib import import_module
 from typing import Any
 
@@ -37,30 +37,8 @@ def follow_trainable(trainable: Any, function: Callable[[], None]) -> None:
         return call
 
     for name in ("get_data", "is_alive"):
-        if method := getattr(type(monitor), name, None):
-            setattr(monitor, name, followed(method))
-
-
-# TEMPORARY: use follow_trainable
-def after_results_and_stop(function: Callable[[], None]) -> None:
-    """Call a function whenever a trainable of this process makes a result, and as it stops.
-
-    It goes on a helper that the trainable asks at those times. A checkpoint may pickle the
-    trainable or its class, and Ray gives an actor's class its own copies of inherited methods.
-    """
-    from ray.tune.utils.util import UtilMonitor
-
-    def followed(method: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(method)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            function()
-            return method(*args, **kwargs)
-
-        return call
-
-    for name in ("get_data", "is_alive"):
-        if method := getattr(UtilMonitor, name, None):
-            setattr(UtilMonitor, name, followed(method))
+        if hasattr(type(monitor), name):
+            setattr(monitor, name, followed(getattr(type(monitor), name)))
 
 
 def worker_logs() -> dict[str, str]:
@@ -124,7 +102,7 @@ def watch_infos(env: Any, note: Callable[[int, Any], None]) -> None:
     from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
     vector = getattr(env, "unwrapped", None)
-    if isinstance(vector, SyncVectorEnv | AsyncVectorEnv):
+    if isinstance(vector, SyncVectorEnv | AsyncVectorEnv) and hasattr(vector, "_add_info"):
         add_info = vector._add_info
 
         def add_and_note(batch: Any, info: Any, row: int) -> Any:
@@ -229,7 +207,7 @@ def ignoring_registrations(names: Collection[str]) -> Iterator[None]:
     if not names or envs is None:
         yield
         return
-    register = envs.register
+    register, was_replaced = envs.register, "register" in vars(envs)
 
     def register_others(category: str, key: str, value: Any) -> None:
         if category != module.ENV_CREATOR or key not in names:
@@ -239,15 +217,21 @@ def ignoring_registrations(names: Collection[str]) -> Iterator[None]:
     try:
         yield
     finally:
-        envs.register = register
+        if was_replaced:  # By an outer use of this
+            envs.register = register
+        else:
+            del envs.register
 
 
 def stored_episode(buffer: Any, transition: Any, index: int) -> Any:
-    """The stored episode of one agent that a transition was sampled from."""
+    """The stored episode of one agent that a transition was sampled from, if the buffer tells."""
     number = buffer.episode_id_to_index.get(transition.multi_agent_episode_id or transition.id_)
-    if number is None:  # The prioritized buffer for one agent gives its transitions new ids.
-        leaf = buffer._last_sampled_indices[index]
-        number = buffer._indices[buffer._tree_idx_to_sample_idx[leaf]][0]
-    episode = buffer.episodes[number - buffer._num_episodes_evicted]
+    try:
+        if number is None:  # The prioritized buffer for one agent gives its transitions new ids.
+            leaf = buffer._last_sampled_indices[index]
+            number = buffer._indices[buffer._tree_idx_to_sample_idx[leaf]][0]
+        episode = buffer.episodes[number - buffer._num_episodes_evicted]
+    except AttributeError:
+        return None
     is_multi_agent = transition.multi_agent_episode_id is not None
     return episode.agent_episodes[transition.agent_id] if is_multi_agent else episode

@@ -7,35 +7,159 @@ earn out of turn.
 
 import math
 import pickle
+from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict
+from copy import deepcopy
 from typing import Any
 
-from rl_tracking.rllib._actions import ActionLayout, Path
-from rl_tracking.rllib._camera import Camera
-from rl_tracking.rllib._infos import InfoTotals, as_number
-from rl_tracking.rllib._observations import ObservationsChangedError
-from rl_tracking.rllib._options import MetricOptions
-from rl_tracking.rllib._outbox import Outbox
+import numpy as np
+from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.spaces.space_utils import unbatch
+
+from rl_tracking.rllib._copies import ObservationLog, ObservationsChangedError, copied
+from rl_tracking.rllib._options import InfoTotals, MetricOptions, as_number
 from rl_tracking.rllib._ray_internals import watch_infos
-from rl_tracking.rllib._tally import Tally
-from rl_tracking.rllib._traces import MultiAgentTrace, SingleAgentTrace, Trace
+from rl_tracking.rllib._tally import ActionLayout, Path, Tally
+from rl_tracking.rllib._videos import Camera, Frames
 from rl_tracking.scores import two_sides
+from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.text import listed
 
+SOLE_AGENT = None
 # The actions of an episode that does not end are counted at this interval, not kept for ever.
 LONG_EPISODE = 10_000
 _ATTRIBUTE = "_rl_tracking_recorder"
 _TALLY_ATTRIBUTE = "rl_tracking_tally"
 
 
-def recorder_of(runner: Any) -> "Recorder | None":
-    return getattr(runner, _ATTRIBUTE, None)
+class Trace(ABC):
+    """One env's open episode, uncut. It reads its own row of the vector env's batches."""
+
+    def __init__(self, first_chunk: Any, row: int, options: MetricOptions, reset: Any) -> None:
+        self.first_chunk = first_chunk
+        self.length = 0
+        self.returns: dict[Any, float] = defaultdict(float)
+        self.turns: dict[Any, int] = defaultdict(int)
+        self.actions: dict[Any, list[Any]] = defaultdict(list)
+        self.infos = InfoTotals(options.reductions)
+        self._row = row
+        self._options = options
+        self._steps: list[Any] = []
+        self._observations = ObservationLog()
+        if options.episode_metrics:
+            self._observations.append(self._by_agent(reset[0]))
+            self._first_info = self._info(reset[-1])
+
+    @staticmethod
+    @abstractmethod
+    def snapshot(actions: Any) -> Any:
+        """A copy of the actions by row, since an env may change what it is given."""
+
+    @abstractmethod
+    def add(self, actions: Any, stepped: Any) -> None: ...
+
+    @abstractmethod
+    def whole_episode(self, last_chunk: Any) -> Any: ...
+
+    @abstractmethod
+    def _by_agent(self, observations: Any) -> dict[Any, Any]:
+        """Copies of this row's observations."""
+
+    def share_observations(self, chunk: Any) -> None:
+        """Drop the copies that RLlib's chunk holds too, once that has the last step."""
+        self._observations.share(getattr(chunk, "agent_episodes", None) or {SOLE_AGENT: chunk})
+
+    def _info(self, infos: Any) -> Any:
+        return copied(infos[self._row] or {})
+
+    def _keep_step(self, action: Any, stepped: Any) -> None:
+        observations, *outcomes, infos = stepped
+        rows = (copied(outcome[self._row]) for outcome in outcomes)
+        self._observations.append(self._by_agent(observations))
+        self._steps.append((action, *rows, self._info(infos)))
 
 
-def tally_in(metrics: Any) -> Tally | None:
-    """The tally that travelled with one result of `runner.get_metrics()`."""
-    pickled = getattr(metrics, _TALLY_ATTRIBUTE, None)
-    return None if pickled is None else pickle.loads(pickled)
+class SingleAgentTrace(Trace):
+    """The trace of an env with one agent."""
+
+    @staticmethod
+    def snapshot(actions: Any) -> Any:
+        return actions.copy() if isinstance(actions, np.ndarray) else unbatch(deepcopy(actions))
+
+    def add(self, actions: Any, stepped: Any) -> None:
+        row, options = self._row, self._options
+        self.length += 1
+        self.returns[SOLE_AGENT] += float(stepped[1][row])
+        if options.actions:
+            self.actions[SOLE_AGENT].append(actions[row])
+        if options.info_keys:
+            self.infos.add(SOLE_AGENT, stepped[4][row])
+        if options.episode_metrics:
+            self._keep_step(actions[row], stepped)
+
+    def whole_episode(self, last_chunk: Any) -> Any:
+        actions, rewards, _, _, infos = zip(*self._steps, strict=True)
+        episode = SingleAgentEpisode(
+            id_=last_chunk.id_,
+            observations=[step[SOLE_AGENT] for step in self._observations.read()],
+            infos=[self._first_info, *infos],
+            actions=list(actions),
+            action_space=last_chunk.action_space,
+            rewards=list(rewards),
+            terminated=bool(last_chunk.is_terminated),
+            truncated=bool(last_chunk.is_truncated),
+            len_lookback_buffer=0,
+        )
+        episode.custom_data.update(last_chunk.custom_data)
+        return episode
+
+    def _by_agent(self, observations: Any) -> dict[Any, Any]:
+        rows = observations if isinstance(observations, np.ndarray) else unbatch(observations)
+        return {SOLE_AGENT: deepcopy(rows[self._row])}
+
+
+class MultiAgentTrace(Trace):
+    """The trace of an env whose values are dicts by agent."""
+
+    @staticmethod
+    def snapshot(actions: Any) -> Any:
+        return [{agent: copied(action) for agent, action in row.items()} for row in actions]
+
+    def add(self, actions: Any, stepped: Any) -> None:
+        row, options = self._row, self._options
+        self.length += 1
+        for agent, reward in stepped[1][row].items():
+            if reward:  # Some envs pay 0 to agents that are not in the episode.
+                self.returns[agent] += float(reward)
+        for agent, action in actions[row].items():
+            self.turns[agent] += 1
+            if options.actions:
+                self.actions[agent].append(action)
+        if options.info_keys:
+            for agent, info in stepped[4][row].items():
+                self.infos.add(agent, info)
+        if options.episode_metrics:
+            self._keep_step(actions[row], stepped)
+
+    def whole_episode(self, last_chunk: Any) -> Any:
+        episode = MultiAgentEpisode(
+            id_=last_chunk.id_,
+            action_space=last_chunk.action_space,
+            agent_to_module_mapping_fn=lambda agent, _: last_chunk.module_for(agent),
+        )
+        first, *later = self._observations.read()
+        episode.add_env_reset(observations=first, infos=self._first_info)
+        for observations, step in zip(later, self._steps, strict=True):
+            actions, rewards, ends, cuts, infos = step
+            episode.add_env_step(
+                observations, actions, rewards, infos, terminateds=ends, truncateds=cuts
+            )
+        episode.custom_data.update(last_chunk.custom_data)
+        return episode
+
+    def _by_agent(self, observations: Any) -> dict[Any, Any]:
+        return {agent: copied(value) for agent, value in observations[self._row].items()}
 
 
 class Recorder:
@@ -43,7 +167,7 @@ class Recorder:
 
     def __init__(self, runner: Any, options: MetricOptions) -> None:
         self.camera: Camera | None = None
-        self.outbox = Outbox()
+        self.notices = Notices(forward=self._send_notice)
         self._options = options
         self._multi_agent = bool(runner.config.is_multi_agent)
         self._trace_type = MultiAgentTrace if self._multi_agent else SingleAgentTrace
@@ -100,15 +224,15 @@ class Recorder:
         self._traces = {}
 
     def start(self, episode: Any, row: int) -> None:
-        with self.outbox.guard("Recording an episode"):
+        with self.notices.guard("Recording an episode"):
             self._traces[row] = self._trace_type(episode, row, self._options, self._latest)
         if self.camera and row == 0:
             self.camera.start()
 
     def step(self, episode: Any, row: int) -> None:
-        if self._shares_observations and (trace := self._traces.get(row)):
+        if self._shares_observations and row in self._traces:
             try:
-                trace.share_observations(episode)
+                self._traces[row].share_observations(episode)
             except Exception:  # The trace still has its copies.
                 self._shares_observations = False
 
@@ -119,7 +243,7 @@ class Recorder:
         trace = self._traces.pop(row, None)
         if trace is None:
             return
-        with self.outbox.guard("Recording an episode"):
+        with self.notices.guard("Recording an episode"):
             self._tally.episodes.append((sum(trace.returns.values(), 0.0), trace.length))
             if self._multi_agent:
                 self._add_agents(trace, episode)
@@ -127,14 +251,17 @@ class Recorder:
             if self._options.info_keys:
                 self._add_infos(trace.infos)
             if self._options.episode_metrics:
-                try:
-                    whole = trace.whole_episode(episode)
-                except ObservationsChangedError:
-                    self._shares_observations = False
-                    raise
-                for name, function in self._options.episode_metrics.items():
-                    with self.outbox.guard(f"The episode metric {name!r}"):
-                        self._add_custom(name, function(whole))
+                self._add_episode_metrics(trace, episode)
+
+    def _add_episode_metrics(self, trace: Trace, episode: Any) -> None:
+        try:
+            whole = trace.whole_episode(episode)
+        except ObservationsChangedError:
+            self._shares_observations = False
+            raise
+        for name, function in self._options.episode_metrics.items():
+            with self.notices.guard(f"The episode metric {name!r}"):
+                self._add_custom(name, function(whole))
 
     def _add_agents(self, trace: Trace, episode: Any) -> None:
         agents = sorted({**trace.turns, **trace.returns}.keys() - {"__all__"}, key=str)
@@ -143,7 +270,8 @@ class Recorder:
             outcome = trace.returns.get(agent, 0.0), trace.turns.get(agent, 0)
             self._tally.agents[str(agent), isinstance(agent, str)].append(outcome)
             self._tally.modules[module].append(outcome)
-        if sides := two_sides(trace.returns, modules):
+        sides = two_sides(trace.returns, modules)
+        if sides:
             self._tally.games.append(sides)
 
     def _add_infos(self, infos: InfoTotals) -> None:
@@ -151,13 +279,14 @@ class Recorder:
         if self._unseen_keys:
             self._info_names |= infos.names
         for key, error in infos.errors.items():
-            self.outbox.add_failure(f"Reading the info key {key!r} as a number", error)
+            self._failed(f"Reading the info key {key!r} as a number", error)
         for name, (key, reduction) in self._options.info_metrics.items():
             self._add_custom(name, infos.value(key, reduction))
             self._tally.reports[key] = max(self._tally.reports[key], infos.most_reports(key))
 
     def _add_custom(self, name: str, value: Any) -> None:
-        if not math.isnan(number := as_number(value)):
+        number = as_number(value)
+        if not math.isnan(number):
             self._tally.custom[name].append(number)
 
     def _queue_actions(self, trace: Trace, episode: Any) -> None:
@@ -174,13 +303,13 @@ class Recorder:
         layout = ActionLayout(space)
         self._layouts.append(layout)
         for problem in layout.problems:
-            self.outbox.add(problem)
+            self.notices.warn(problem)
         return layout
 
     def _take_tally(self) -> Tally:
         uncounted, self._uncounted = self._uncounted, defaultdict(list)
         for (path, layout), actions in uncounted.items():
-            with self.outbox.guard("Counting actions"):
+            with self.notices.guard("Counting actions"):
                 columns = layout.tally(actions)
                 self._tally.add_actions({path + name: tally for name, tally in columns.items()})
                 self._tally.action_counts[path] += len(actions)
@@ -188,19 +317,19 @@ class Recorder:
             names = listed(sorted(map(repr, self._info_names)), 20) or "nothing"
             for key in sorted(self._unseen_keys):
                 message = f"info_keys has {key!r}, but the env's infos so far hold {names}."
-                self.outbox.add(message, f"info key {key}")
+                self.notices.warn(message, f"info key {key}")
             self._unseen_keys.clear()
         tally, self._tally = self._tally, Tally()
-        tally.notices = self.outbox.take()
         return tally
 
     def _send_tallies_with_metrics(self, runner: Any) -> None:
         """Attach tallies to RLlib's own round trips. Its logger would average and save them."""
         get_metrics = runner.get_metrics
 
-        def get_metrics_and_tally() -> Any:
-            metrics = get_metrics()
-            if tally := self._take_tally():
+        def get_metrics_and_tally(*args: Any, **kwargs: Any) -> Any:
+            metrics = get_metrics(*args, **kwargs)
+            tally = self._take_tally()
+            if tally:
                 # Bytes in an attribute of a standard class: other readers see the same dict.
                 metrics = OrderedDict(metrics)
                 setattr(metrics, _TALLY_ATTRIBUTE, pickle.dumps(tally))
@@ -210,4 +339,35 @@ class Recorder:
 
     def _give_up_episodes(self, error: Exception) -> None:
         self.forget_open_episodes()
-        self.outbox.add_failure("Recording an episode", error)
+        self._failed("Recording an episode", error)
+
+    def _failed(self, doing: str, error: Exception) -> None:
+        with self.notices.guard(doing):
+            raise error
+
+    def _send_notice(self, message: str, cause: str) -> None:
+        self._tally.notices.append((message, cause))
+
+
+def recorder_of(runner: Any) -> Recorder | None:
+    return getattr(runner, _ATTRIBUTE, None)
+
+
+def tally_in(metrics: Any) -> Tally | None:
+    """The tally that travelled with one result of `runner.get_metrics()`."""
+    pickled = getattr(metrics, _TALLY_ATTRIBUTE, None)
+    return None if pickled is None else pickle.loads(pickled)
+
+
+def mount_camera(runner: Any) -> None:
+    recorder = recorder_of(runner)
+    if recorder:
+        recorder.camera = Camera(runner.env, recorder.notices)
+
+
+def unmount_camera(runner: Any) -> Frames | None:
+    recorder = recorder_of(runner)
+    if recorder is None or recorder.camera is None:
+        return None
+    camera, recorder.camera = recorder.camera, None
+    return camera.frames()

@@ -1,7 +1,16 @@
-"""Calls into trials and env runners, which may run on nodes that lack this package."""
+"""Calls into trials and env runners, which may run on nodes that lack this package.
+
+The first such call adds the metrics callback to a built algorithm. Its config stays as it is, so
+checkpoints know nothing of this package. This imports neither RLlib nor torch.
+"""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
+
+from rl_tracking.rllib._ray_internals import call_in_trial
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import error_text
 
 Reply = tuple[Any, str | None]  # A value, or the reason why there is none.
 TIMEOUT_S = 60
@@ -41,9 +50,39 @@ def call_in_runners(
     return replies
 
 
-def cannot_attach(reason: str) -> str:
-    return (
-        f"Episode, agent and action metrics could not be attached to the running algorithm "
-        f"({reason}). RLlib's own metrics are still reported. Install rl-tracking on every node "
-        "and add them with config = rl_tracking.instrument(config)."
+def is_rllib_trial(trial: Any) -> bool:
+    ancestors = getattr(trial.get_trainable_cls(), "__mro__", ())
+    return any(
+        cls.__name__ == "Algorithm" and cls.__module__.startswith("ray.rllib.") for cls in ancestors
     )
+
+
+def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices) -> None:
+    """Add the callback to a starting trial. It returns at once, and acts before training."""
+
+    def report(reply: "Future[Reply]") -> None:
+        # If the actor died, Tune reports why.
+        if not reply.cancelled() and reply.exception() is None:
+            warn_unless_attached(reply.result(), notices)
+
+    try:
+        call_in_trial(trial, portable("_callback", "attach", metric)).add_done_callback(report)
+    except Exception as error:  # It rests on private names of Tune.
+        warn_unless_attached((None, error_text(error)), notices)
+
+
+def attach_to_algorithm(algo: Any, *, metric: str | None, notices: Notices) -> None:
+    warn_unless_attached(portable("_callback", "attach", metric, notices)(algo), notices)
+
+
+def warn_unless_attached(reply: Reply, notices: Notices) -> None:
+    refusal, problem = reply
+    if problem:
+        notices.warn(
+            f"Episode, agent and action metrics could not be attached to the running algorithm "
+            f"({problem}). RLlib's own metrics are still reported. Install rl-tracking on every "
+            "node and add them with config = rl_tracking.instrument(config).",
+            "attach",
+        )
+    elif refusal:
+        notices.warn(refusal, "attach")

@@ -16,8 +16,9 @@ def replay_in_full(*, algorithm: Any, **_: Any) -> None:
     def sample(*arguments: Any, **options: Any) -> Any:
         sampled = type(buffer).sample(buffer, *arguments, **options | {"include_infos": True})
         for index, transition in enumerate(sampled if isinstance(sampled, list) else ()):
-            if (count := steps_in(transition)) > 1:
-                first, stored = transition.t_started, stored_episode(buffer, transition, index)
+            first, count = transition.t_started, steps_in(transition)
+            stored = stored_episode(buffer, transition, index) if count > 1 else None
+            if stored is not None:  # Else shaping sees the n steps as one, and warns of it.
                 steps = stored.slice(slice(first, first + count), len_lookback_buffer=0)
                 transition.custom_data[REPLAYED_STEPS] = steps, options["gamma"]
         return sampled

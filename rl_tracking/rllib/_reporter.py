@@ -14,14 +14,12 @@ from rl_tracking.results import (
     read_score,
     trained_modules,
 )
-from rl_tracking.rllib._actions import Path
-from rl_tracking.rllib._camera import Frames
 from rl_tracking.rllib._config import LATE_SCORE
 from rl_tracking.rllib._options import MetricOptions
-from rl_tracking.rllib._outbox import Outbox
 from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
-from rl_tracking.rllib._tally import AgentKey, Tally
+from rl_tracking.rllib._tally import AgentKey, Path, Tally
+from rl_tracking.rllib._videos import Filming, Frames
 from rl_tracking.scores import are_opposed
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.text import digest
@@ -39,9 +37,8 @@ def reporter_of(algorithm: Any) -> "Reporter | None":
 
 
 def take_frames(algorithm: Any) -> Frames | None:
-    reporter = getattr(algorithm, _ATTRIBUTE)
-    frames: Frames | None = reporter.frames
-    reporter.frames = None
+    filming: Filming = getattr(algorithm, _ATTRIBUTE).filming
+    frames, filming.frames = filming.frames, None
     return frames
 
 
@@ -56,11 +53,12 @@ class Reporter:
 
     def __init__(self, algorithm: Any, options: MetricOptions) -> None:
         self.callbacks = algorithm.callbacks
-        self.outbox = Outbox()
-        self.runners = Runners(algorithm, options, self.outbox.add)
+        self._unsent: list[str] = []  # Warnings that wait for a result to carry them
+        self.notices = Notices(forward=lambda message, _: self._unsent.append(message))
+        self.runners = Runners(algorithm, options, self.notices)
+        self.filming = Filming(algorithm, self.notices)
         self.metric = options.metric
         self.log: Notices | None = Notices()  # None when Tune's driver shows the notices.
-        self.frames: Frames | None = None
         self._algorithm = algorithm
         self._options = options
         self._tallies = {TRAINING: Tally(), EVALUATION: Tally()}
@@ -81,31 +79,30 @@ class Reporter:
         # Counted from the iteration where possible, since that survives a restore.
         done = self._algorithm.iteration // interval if interval else self._evaluations
         self._evaluations = done + 1
-        with self.outbox.guard("Preparing the evaluation runners"):
+        with self.notices.guard("Preparing the evaluation runners"):
             self.runners.prepare_evaluation()
         if self._options.video_every and self._evaluations % self._options.video_every == 0:
-            with self.outbox.guard("Making a video"):
-                self.runners.start_video()
+            with self.notices.guard("Making a video"):
+                self.filming.start()
 
     def after_evaluation(self, evaluation: dict[str, Any]) -> None:
-        with self.outbox.guard("Making a video"):
-            if frames := self.runners.finish_video():
-                self.frames = frames
-                self._video_name = f"iteration_{self._algorithm.iteration + 1:06d}.mp4"
-        with self.outbox.guard("Reporting episode metrics"):
+        with self.notices.guard("Making a video"):
+            self._video_name = self.filming.finish() or self._video_name
+        with self.notices.guard("Reporting episode metrics"):
             tally = self._report(EVALUATION, evaluation)
             self._histograms = tally.histograms(EVALUATION)
             self._check_for_bias([length for _, length in tally.episodes])
 
     def after_iteration(self, result: dict[str, Any]) -> None:
         payload = result.setdefault(PAYLOAD, {})
-        with self.outbox.guard("Reporting episode metrics"):
+        with self.notices.guard("Reporting episode metrics"):
             histograms = self._report(TRAINING, result).histograms(TRAINING)
             histograms.update(self._histograms if evaluated(result) else {})
             if histograms:
                 payload["action_histograms"] = histograms
-        with self.outbox.guard("Looking at the opponents"):
-            if opponents := self._opponents():
+        with self.notices.guard("Looking at the opponents"):
+            opponents = self._opponents()
+            if opponents:
                 payload["opponents"] = opponents
         if self._options.metric:  # The driver ranks by it, unless it has a metric of its own.
             payload["metric"] = self._options.metric
@@ -134,10 +131,11 @@ class Reporter:
     def _finish(self, result: dict[str, Any]) -> None:
         if self.metric:  # The user's own callbacks may have added it.
             self._score(result)
-        if math.isfinite(latest := result.get(LATEST_SCORE, math.nan)):
+        latest = result.get(LATEST_SCORE, math.nan)
+        if math.isfinite(latest):
             # RLlib checkpoints its logger, so the score follows the weights through a restore.
             self._algorithm.metrics.log_value((PAYLOAD, LATEST_SCORE), latest, window=1)
-        unsent = [message for _, message in self.outbox.take()]
+        unsent, self._unsent = self._unsent, []
         if unsent:
             # Sequences in the payload are tuples: Tune's TensorBoard logger tries to plot lists.
             result.setdefault(PAYLOAD, {})["notices"] = tuple(unsent)
@@ -148,11 +146,10 @@ class Reporter:
     def _score(self, result: dict[str, Any]) -> None:
         config = self._algorithm.config
         metric = None if self.metric in OUR_SCORES else self.metric
-        with self.outbox.guard("Reading the score"):
+        with self.notices.guard("Reading the score"):
             result[PAYLOAD].pop(LATE_SCORE, None)
-            if score := read_score(
-                result, metric, bool(config.evaluation_interval), None, vars(config)
-            ):
+            score = read_score(result, metric, bool(config.evaluation_interval), None, vars(config))
+            if score:
                 result[LATEST_SCORE] = score.value
                 # A parallel evaluation played the weights of the iteration before.
                 lags = score.source == "evaluation" and config.evaluation_parallel_to_training
@@ -163,8 +160,8 @@ class Reporter:
 
     def _report(self, series: str, result: dict[str, Any]) -> Tally:
         tally, self._tallies[series] = self._tallies[series], Tally()
-        for cause, message in tally.notices:
-            self.outbox.add(message, cause)
+        for message, cause in tally.notices:
+            self.notices.warn(message, cause)
         if "env_runners" not in result:  # Offline training samples nothing.
             return tally
         section = result["env_runners"]
@@ -189,7 +186,7 @@ class Reporter:
                 tally.custom.pop(name, None)
         for key, name in self._options.added_sums.items():
             if self._reports[key] > 1:
-                self.outbox.add(
+                self.notices.warn(
                     f"The env reports {key!r} at several steps of an episode. custom_metrics/"
                     f"{key}_mean is of each episode's last value, and custom_metrics/{name}_mean "
                     f"of its sum. To keep one, pass info_keys={{{key!r}: 'sum'}} or 'last'."
@@ -203,7 +200,7 @@ class Reporter:
         for key in path:
             section = section.setdefault(key, {})
             if not isinstance(section, dict):
-                self.outbox.add(
+                self.notices.warn(
                     f"Your metric {key!r} hides ours of that name. Rename it to get both."
                 )
                 return
@@ -215,7 +212,7 @@ class Reporter:
             self._agents.update(tally.agents)
         if len(self._agents) > MAX_AGENTS:
             tally.agents.clear()
-            self.outbox.add(
+            self.notices.warn(
                 f"The env has more than {MAX_AGENTS} agent ids, so returns are reported by module "
                 "only, under env_runners/modules."
             )
@@ -223,30 +220,35 @@ class Reporter:
     def _check_for_bias(self, lengths: list[int]) -> None:
         config = self._algorithm.evaluation_config
         if config and config.num_envs_per_env_runner > 1 and len(set(lengths)) > 1:
-            self.outbox.add(
+            self.notices.warn(
                 "Evaluation runs several envs on each runner and counts the episodes that end "
                 "first, which favours short ones. For an unbiased score, set config.evaluation("
                 "evaluation_config={'num_envs_per_env_runner': 1})."
             )
 
     def _collect_tallies(self, metrics: Any) -> None:
-        def collect_and_aggregate(stats_dicts: Sequence[Any], *, key: Any = None) -> Any:
-            with self.outbox.guard("Pooling episode metrics"):
-                series = "/".join(map(str, key)) if isinstance(key, tuple) else key
-                for stats in stats_dicts if series in (TRAINING, EVALUATION) else ():
-                    if tally := tally_in(stats):
-                        self._tallies[series].merge(tally)
-                        self._games.extend((a, b) for (_, a), (_, b) in tally.games)
-            return type(metrics).aggregate(metrics, stats_dicts, key=key)
+        """Read the tallies off the runners' metrics, on their way into the algorithm's logger."""
+
+        def collect_and_aggregate(stats_dicts: Sequence[Any], **options: Any) -> Any:
+            with self.notices.guard("Pooling episode metrics"):
+                self._pool(stats_dicts, options.get("key"))
+            return type(metrics).aggregate(metrics, stats_dicts, **options)
 
         metrics.aggregate = collect_and_aggregate
+
+    def _pool(self, stats_dicts: Sequence[Any], key: Any) -> None:
+        series = "/".join(map(str, key)) if isinstance(key, tuple) else key
+        if series in self._tallies:
+            for tally in filter(None, map(tally_in, stats_dicts)):
+                self._tallies[series].merge(tally)
+                self._games.extend((a, b) for (_, a), (_, b) in tally.games)
 
     def _finish_after_all_callbacks(self, algorithm: Any) -> None:
         """Have `_finish` run last. Our callback goes first, so that the user's see its metrics."""
 
         def log_result(result: dict[str, Any]) -> None:
             type(algorithm).log_result(algorithm, result)
-            with self.outbox.guard("Reading the score"):
+            with self.notices.guard("Reading the score"):
                 self._finish(result)
 
         algorithm.log_result = log_result

@@ -20,11 +20,10 @@ from ray.rllib.utils.postprocessing.episodes import (
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import as_list
-from rl_tracking.rllib._instrument import Config, require_editable
-from rl_tracking.rllib._keeping import keep_additions
+from rl_tracking.rllib._keeping import Config, keep_additions, require_editable
 from rl_tracking.rllib._ray_internals import PHANTOM_STEP_FLAG, learner_connector_of
 from rl_tracking.rllib._replay import REPLAYED_STEPS, replay_in_full, steps_in
-from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.notices import Notices, warn
 
 Shaper = Callable[[Any], ArrayLike]
 
@@ -52,7 +51,7 @@ def shape_rewards(config: Config, func: Shaper) -> Config:
         )
     before, is_shown = learner_connector_of(config)
     if not is_shown:
-        Notices().warn("shape_rewards replaces any learner connector on this release of Ray.")
+        warn("shape_rewards replaces any learner connector on this release of Ray.")
     config.learners(learner_connector=_ShapedPipeline(func, without_shaping(before)))
     hooks = as_list(config.callbacks_on_algorithm_init)
     if hasattr(config, "n_step") and replay_in_full not in hooks:
@@ -119,21 +118,25 @@ class ShapeRewards(ConnectorV2):
         metrics: Any = None,
         **kwargs: Any,
     ) -> dict[str, Any]:
-        phantom = bool((shared_data or {}).get(PHANTOM_STEP_FLAG))
+        has_phantom = bool((shared_data or {}).get(PHANTOM_STEP_FLAG))
         earlier = _rewards_by_episode(batch.pop(Columns.REWARDS, {}))
         totals: dict[Any, _Totals] = defaultdict(_Totals)
         parts = self.single_agent_episode_iterator(episodes, agents_that_stepped_only=False)
         for index, episode in enumerate(parts):
             rewards = np.zeros(len(episode), np.float32)
-            if steps := max(len(episode) - phantom, 0):
-                if (given := earlier.get(_batch_key(episode))) is not None:
-                    given, earlier[_batch_key(episode)] = given[:steps], given[len(episode) :]
+            steps = len(episode) - 1 if has_phantom else len(episode)
+            if steps > 0:
+                key = _batch_key(episode)
+                given = earlier.get(key)
+                if given is not None:  # Several parts may have one key.
+                    given, earlier[key] = given[:steps], given[len(episode) :]
                 total = totals[episode.module_id if episode.agent_id is not None else None]
                 if REPLAYED_STEPS in episode.custom_data:
                     rewards[0] = self._shaped_sum(episode, given, total)
                 else:
-                    rewards[:steps] = self._shaped(_private_copy(episode, phantom), given, total)
-                    total.episodes_begun += not self._replayed(episode) and episode.t_started == 0
+                    view = _private_copy(episode, has_phantom)
+                    rewards[:steps] = self._shaped(view, given, total)
+                    self._note_its_beginning(episode, total)
             # Columns are grouped by id. RLlib makes replayed ids distinct as it adds observations,
             # after us; with the old ids, rewards would land on other steps' rows.
             if Columns.OBS not in batch and "_" not in episode.id_:
@@ -158,7 +161,7 @@ class ShapeRewards(ConnectorV2):
     def _shaped_sum(self, transition: Any, given: Any, total: _Totals) -> float:
         """The reward of a transition that stands for n steps, each of which is shaped."""
         steps, gamma = transition.custom_data[REPLAYED_STEPS]
-        view = _private_copy(steps, phantom=False)
+        view = _private_copy(steps, has_phantom=False)
         discounts, raw = gamma ** np.arange(len(view)), view.get_rewards()
         current = transition.get_rewards(0) if given is None else given[0]
         if abs(current - discounts @ raw) > 1e-3 * np.abs(raw).sum():
@@ -169,19 +172,20 @@ class ShapeRewards(ConnectorV2):
             )
         return float(discounts @ self._shaped(view, None, total))
 
-    def _replayed(self, episode: Any) -> bool:
+    def _note_its_beginning(self, episode: Any, total: _Totals) -> None:
+        if episode.t_started == 0 and not steps_in(episode):  # A replayed step begins nothing.
+            total.episodes_begun += 1
         if steps_in(episode) > 1:  # Offline algorithms sample where `replay_in_full` cannot reach.
             self._notices.warn(
                 "Here shape_rewards sees n steps as one, with their discounted sum as its reward. "
                 "To shape each step, set config.training(n_step=1)."
             )
-        return steps_in(episode) > 0
 
 
-def _private_copy(episode: Any, phantom: bool) -> Any:
+def _private_copy(episode: Any, has_phantom: bool) -> Any:
     spaces = (episode.observation_space, episode.action_space, episode.rewards.space)
     view = deepcopy(episode, {id(space): space for space in spaces})
-    if phantom:
+    if has_phantom:
         remove_last_ts_from_episodes_and_restore_truncateds([view], [view.is_truncated])
     view.to_numpy()
     view.rewards.data = np.asarray(view.rewards.data, dtype=np.float64)  # Envs may pay integers.
@@ -216,7 +220,8 @@ def _checked(returned: Any, steps: int) -> NDArray[np.float64]:
             f"returned {found}. An episode has one more observation and info than it has steps."
         )
     # The learner works in float32, where anything larger is infinite.
-    if (bad := np.flatnonzero(~(np.abs(rewards) <= np.finfo(np.float32).max))).size:
+    bad = np.flatnonzero(~(np.abs(rewards) <= np.finfo(np.float32).max))
+    if bad.size:
         raise ArgumentError(
             f"The shape_rewards function returned {rewards[bad[0]]} for step {bad[0]} of {steps}. "
             "Rewards must be finite; look for a division by zero or a log of zero."
@@ -229,6 +234,7 @@ def _log(totals: dict[Any, _Totals], metrics: Any) -> None:
         # Not under the module's own key: algorithms read those as the list of trained modules.
         prefix = (ALL_MODULES, "shaping", *([] if module is None else [str(module)]))
         for unit, count in (("reward", total.steps), ("return", total.episodes_begun)):
-            for kind, value in (("raw", total.raw), ("shaped", total.shaped)) if count else ():
-                key = (*prefix, f"{kind}_{unit}_mean")
-                metrics.log_value(key, value / count, reduce="mean")
+            if not count:
+                continue
+            for kind, value in (("raw", total.raw), ("shaped", total.shaped)):
+                metrics.log_value((*prefix, f"{kind}_{unit}_mean"), value / count, reduce="mean")

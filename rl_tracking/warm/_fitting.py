@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from rl_tracking.runtime import leaves
 from rl_tracking.utils.text import listed
-from rl_tracking.warm._parent import Network, layers_of, recipe_of
+from rl_tracking.warm._parent import Network, Parent, layers_of, recipe_of
 
 
 @dataclass
@@ -22,15 +22,11 @@ class Misfits:
 
 def _shapes_and_choices(space: Any) -> list[Any]:
     """All about a space that decides what a network's inputs and outputs stand for."""
-    return [
-        (
-            route,
-            type(leaf),
-            leaf.shape,
-            np.ravel(getattr(leaf, "nvec", getattr(leaf, "n", ()))).tolist(),
-        )
-        for route, leaf in leaves(space)
-    ]
+    found = []
+    for route, leaf in leaves(space):
+        choices = getattr(leaf, "nvec", getattr(leaf, "n", ()))
+        found.append((route, type(leaf), leaf.shape, np.ravel(choices).tolist()))
+    return found
 
 
 def _have_same_bounds(one: Any, other: Any) -> bool:
@@ -70,23 +66,43 @@ def compare_connectors(
         (misfits.errors if has_state else misfits.warnings).append(sentence)
 
 
-def network_misfits(theirs: Network, module: Any, optional: set[str]) -> Iterator[str]:
-    """Why the parent's weights do not fit a module. It need not have the `optional` ones."""
+def compare_networks(parent: Parent, modules: Mapping[str, Any], misfits: Misfits) -> None:
+    shared = [name for name in modules if name in parent.networks]
+    fresh = sorted(modules.keys() - shared)
+    if not shared:
+        misfits.errors.append(
+            f"Its modules are {listed(list(parent.networks))}, and this config's are "
+            f"{listed(list(modules))}. Modules are matched by their ids."
+        )
+    elif fresh:
+        misfits.warnings.append(f"It has no module {listed(fresh)}, which starts untrained.")
+    for name in shared:
+        network, module = parent.networks[name], modules[name]
+        misfit = next(_network_misfits(network, module), None)
+        if misfit:
+            causes = _likely_causes(network, module)
+            misfits.errors.append(f"The networks of {name!r} differ: {misfit}.{causes}")
+
+
+def _network_misfits(theirs: Network, module: Any) -> Iterator[str]:
+    """Why the parent's weights do not fit a module."""
     ours = {name: tuple(np.shape(value)) for name, value in module.get_state().items()}
     shapes = {name: tuple(np.shape(value)) for name, value in theirs.weights.items()}
     for name in ours:
         if shapes.get(name, ours[name]) != ours[name]:
             yield f"its {name} has the shape {shapes[name]}, and this one's has {ours[name]}"
-    if lacking := sorted(ours.keys() - shapes.keys() - optional):
+    lacking = sorted(ours.keys() - shapes.keys() - target_weights(module))
+    if lacking:
         yield f"it has no weights for {listed(lacking, 3)}"
-    if unused := sorted(theirs.acting - ours.keys()):
+    unused = sorted(theirs.acting - ours.keys())
+    if unused:
         yield f"this one has no place for its {listed(unused, 3)}"
     for name, layers in layers_of(module).items():
         if theirs.layers.get(name, layers) != layers:
             yield f"its {name} has the layers {theirs.layers[name]}, and this one's has {layers}"
 
 
-def likely_causes(theirs: Network, module: Any) -> str:
+def _likely_causes(theirs: Network, module: Any) -> str:
     """The settings in which two networks differ, as a sentence."""
     ours = recipe_of(module)
     names = [name for name, value in theirs.recipe.items() if ours.get(name, value) != value]
@@ -94,3 +110,27 @@ def likely_causes(theirs: Network, module: Any) -> str:
         return f" It is a {theirs.recipe['class']}, and this one a {ours['class']}."
     causes = [f"{name}={theirs.recipe[name]} (here {ours[name]})" for name in names]
     return f" It has {listed(causes)}." if causes else ""
+
+
+def target_weights(module: Any) -> set[str]:
+    """The weights of target networks, which a parent of another algorithm lacks."""
+    pairs: list[Any] = getattr(module, "get_target_network_pairs", list)()
+    places = [f"{name}." for name, part in module.named_modules() for _, t in pairs if part is t]
+    return {name for name in module.state_dict() if name.startswith(tuple(places))}
+
+
+def optimizer_fits(stored: dict[str, Any], optimizer: Any) -> bool:
+    """Whether it is of the same kind, for parameters of the same shapes."""
+    shapes = [tuple(each.shape) for group in optimizer.param_groups for each in group["params"]]
+    count = sum(len(group["params"]) for group in stored["param_groups"])
+    kinds = [_kind(groups[0]) for groups in (stored["param_groups"], optimizer.param_groups)]
+    return (count, kinds[0]) == (len(shapes), kinds[1]) and all(
+        np.shape(value) in ((), shapes[index])
+        for index, values in stored["state"].items()
+        for value in values.values()
+    )
+
+
+def _kind(settings: dict[str, Any]) -> set[str]:
+    """The settings that tell torch's optimisers apart. A checkpoint does not name their class."""
+    return settings.keys() & {"betas", "amsgrad", "momentum", "alpha", "nesterov", "rho"}

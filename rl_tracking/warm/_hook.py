@@ -110,7 +110,7 @@ class WarmStart:
     def _retire(self, config: Any, uri: str) -> None:
         """Leave the config, so that the run's checkpoints open without the parent.
 
-        The name of the function that stays tells `describe_checkpoint` that this took place.
+        The mark on the function that stays tells `warm_start_of` that this took place.
         """
 
         def warm_start_done(*, algorithm, **_):  # type: ignore[no-untyped-def]

@@ -1,16 +1,32 @@
-"""Completing a config from its parent's, for a user who lacks the parent's code and script."""
+"""Completes a config from its parent's, for a user who lacks the parent's code and script."""
 
+import pickle
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
-from ray import cloudpickle
+from ray import cloudpickle, tune
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from rl_tracking.packing import Code, is_registered_here, sources_in_use
+from rl_tracking.packing import (
+    Code,
+    CodeCarrier,
+    PackedEnv,
+    is_local,
+    is_registered_here,
+    sources_in_use,
+    with_local_edits,
+)
 from rl_tracking.policy import absent_name
-from rl_tracking.results import is_multi_agent, merged
-from rl_tracking.rllib import as_list, prepares_envs, with_connectors, without_shaping
+from rl_tracking.results import evaluation_overrides, is_multi_agent, merged
+from rl_tracking.rllib import (
+    as_list,
+    pickled_env,
+    prepares_envs,
+    registered_env,
+    with_connectors,
+    without_shaping,
+)
 from rl_tracking.utils.files import Files
 from rl_tracking.warm._parent import SCALING
 
@@ -34,6 +50,8 @@ _ADDS_DEFAULTS = {
     "_module_to_env_connector": "add_default_connectors_to_module_to_env_pipeline",
 }
 _ENV_HOOKS = "callbacks_on_environment_created"
+_CARRIER = "rl_tracking_code"
+_MARK = "is_deferred"
 
 
 def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list[str]:
@@ -43,8 +61,8 @@ def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list
         config.env = parent["env"]
         config.env_config = merged(parent.get("env_config") or {}, config.env_config)
         taken.append("env")
-        if not _env_hooks(settings) and (hooks := _env_hooks(parent)):
-            settings[_ENV_HOOKS] = hooks
+        if not _env_hooks(settings) and _env_hooks(parent):
+            settings[_ENV_HOOKS] = _env_hooks(parent)
             taken.append("on_environment_created")
     if settings["_rl_module_spec"]:
         names.remove("_model_config")
@@ -60,11 +78,10 @@ def inherit(config: Any, parent: Mapping[str, Any], *, looks_back: bool) -> list
         unset += [n for n in _MULTI_AGENT if settings[n] is defaults[n] and _is_there(parent[n])]
     blank = vars(type(config)())
     flags = [flag for name, flag in _ADDS_DEFAULTS.items() if name in unset]
-    unset += [
-        name
-        for name in (*_MEANING, *flags)
-        if name in blank and settings[name] == blank[name] != parent.get(name, blank[name])
-    ]
+    for name in (*_MEANING, *flags):
+        is_default = name in blank and settings[name] == blank[name]
+        if is_default and parent.get(name, blank[name]) != blank[name]:
+            unset.append(name)
     settings |= {name: _without_load_paths(deepcopy(parent[name])) for name in unset}
     return [name.lstrip("_") for name in taken + unset]
 
@@ -105,3 +122,44 @@ def _without_load_paths(spec: Any) -> Any:
 def _inner_specs(spec: Any) -> list[Any]:
     inner = getattr(spec, "rl_module_specs", None)
     return list(inner.values()) if isinstance(inner, Mapping) else [inner]
+
+
+def lend_code(config: Any, code: Code) -> None:
+    """Make a model's code and envs available in every process of a config's run."""
+    # The new API stack ignores this setting. It is unpickled before those that may name the code.
+    lent = {k: v for k, v in config.extra_python_environs_for_worker.items() if k != _CARRIER}
+    envs = [name for name in code.envs if not is_registered_here(name)]
+    lacks_modules = not is_local(code)
+    if envs or lacks_modules:
+        lent[_CARRIER] = CodeCarrier(with_local_edits(code), envs)
+        lent[_CARRIER].unload(again=True)
+    if lacks_modules:
+        config.env = _deferred(config.env)
+        overrides = evaluation_overrides(vars(config))
+        if isinstance(overrides, dict) and "env" in overrides:
+            overrides["env"] = _deferred(overrides["env"])
+    config.extra_python_environs_for_worker = lent
+
+
+def _deferred(env: Any) -> Any:
+    """An env whose class or factory is unpickled only when it is called.
+
+    A runner unpickles that first, and only then the config, which has the code.
+    """
+    if isinstance(env, type) and not hasattr(env, _MARK):
+        return _deferred_class(env)
+    pickled = pickled_env(env) if isinstance(env, str) else None
+    if pickled and not isinstance(registered_env(env)[0], PackedEnv):
+        tune.register_env(env, PackedEnv(env, pickled, is_local=True))
+    return env
+
+
+def _deferred_class(env: type) -> type:
+    """A class that unpickles the env when called. Its names are the env's, so scores compare."""
+    pickled = cloudpickle.dumps(env)
+
+    def build(_, config):  # type: ignore[no-untyped-def]
+        return pickle.loads(pickled)(config)
+
+    names = {"__module__": env.__module__, "__qualname__": env.__qualname__}
+    return type(env.__name__, (), {"__new__": build, _MARK: True, **names})

@@ -1,6 +1,7 @@
 """What a new run takes from the checkpoint that it trains on from, as plain data."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,9 +22,53 @@ from rl_tracking.policy import (
     read_state,
 )
 from rl_tracking.results import PlainConfig
-from rl_tracking.warm._learned import Learned, read_learned
 
 SCALING = ("normalize_actions", "clip_actions")
+
+
+@dataclass(frozen=True)
+class _Kind:
+    metric: str
+    variables: str  # The learner's attribute, with a tensor for each module
+    stored_as: Callable[[float], float] = float
+
+
+# By the setting that has the initial value
+_KINDS = {
+    "initial_alpha": _Kind("alpha_value", "curr_log_alpha", math.log),
+    "kl_coeff": _Kind("curr_kl_coeff", "curr_kl_coeffs_per_module"),
+    "moving_average_sqd_adv_norm_start": _Kind(
+        "moving_avg_sqd_adv_norm", "moving_avg_sqd_adv_norms_per_module"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A number that a learner adapts beside a module's weights, such as SAC's temperature.
+
+    RLlib does not save it. A checkpoint has it only as the last value of its metric.
+    """
+
+    setting: str  # The one that it started from
+    initial: float
+    last: float
+
+    def replaces(self, config: Any) -> set[float]:
+        """The values of the setting that ask for no new start: RLlib's default and the parent's."""
+        default = vars(type(config)()).get(self.setting)
+        return set() if default is None else {default, self.initial}
+
+    def goes_on_in(self, config: Any) -> bool:
+        return any(getattr(config, self.setting) == each for each in self.replaces(config))
+
+    def give_to(self, learner: Any, module_id: str) -> None:
+        kind = _KINDS[self.setting]
+        config = learner.config.get_config_for_module(module_id)
+        if hasattr(learner, kind.variables) and self.goes_on_in(config):
+            # An optimiser may hold the tensor, so it stays the same object.
+            tensor = getattr(learner, kind.variables)[module_id]
+            tensor.data = tensor.data.float().fill_(kind.stored_as(self.last))
 
 
 @dataclass(frozen=True)
@@ -58,18 +103,38 @@ def read_parent(checkpoint: Path, code: Code, *, with_optimizer: bool) -> Parent
     for folder in sorted(each for each in (checkpoint / MODULES).iterdir() if each.is_dir()):
         own = acting.get(folder.name) or torch.nn.Module()  # A learner's own module does not act.
         weights = read_state(folder, MODULE_STATE)
-        names = frozenset(own.state_dict()).intersection(weights)
-        learned = read_learned(state, settings, folder.name)
-        networks[folder.name] = Network(weights, names, layers_of(own), recipe_of(own), learned)
+        networks[folder.name] = Network(
+            weights=weights,
+            acting=frozenset(own.state_dict()).intersection(weights),
+            layers=layers_of(own),
+            recipe=recipe_of(own),
+            learned=_read_learned(state, settings, folder.name),
+        )
     learner = read_state((checkpoint / MODULES).parent, "state") if with_optimizer else {}
     return Parent(
-        networks,
-        learner.get("optimizer", {}),
-        (inference.observation_space, inference.action_space),
-        dict(zip(PIPELINES, map(states_of, inference.pipelines), strict=True)),
-        scaling_of(settings),
-        inference.may_look_back,
+        networks=networks,
+        optimizers=learner.get("optimizer", {}),
+        spaces=(inference.observation_space, inference.action_space),
+        connectors=dict(zip(PIPELINES, map(states_of, inference.pipelines), strict=True)),
+        scaling=scaling_of(settings),
+        looks_back=inference.may_look_back,
     )
+
+
+def _read_learned(
+    algorithm_state: Mapping[str, Any], settings: Mapping[str, Any], module_id: str
+) -> list[Learned]:
+    metrics = algorithm_state.get("metrics_logger", {}).get("stats", {})
+    overrides = (settings.get("algorithm_config_overrides_per_module") or {}).get(module_id, {})
+    learned = []
+    for setting, kind in _KINDS.items():
+        stats = metrics.get(f"learners--{module_id}--{kind.metric}", {})
+        logged = [*(stats.get("latest_merged") or ()), *stats.get("values", ())]
+        # From 0, none of them could ever grow again.
+        usable = [float(value) for value in logged if 0 < value < math.inf]
+        if usable and setting in settings:
+            learned.append(Learned(setting, overrides.get(setting, settings[setting]), usable[-1]))
+    return learned
 
 
 def _algorithm_state(checkpoint: Path) -> Any:

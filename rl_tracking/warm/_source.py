@@ -12,7 +12,7 @@ from rl_tracking.errors import NotFoundError
 from rl_tracking.packing import Code
 from rl_tracking.registry import fetch, pinned, resolve
 from rl_tracking.store import absolute_uri, connect
-from rl_tracking.utils.notices import logger
+from rl_tracking.utils.notices import warn
 from rl_tracking.utils.secrets import masked, masked_uri
 
 _IN_MLFLOW = ("models:/", "runs:/")
@@ -74,8 +74,5 @@ def _pinned_uri(client: Any, uri: str) -> str:
     except NotFoundError:
         raise
     except Exception as error:  # One who may only read can still train on.
-        logger.warning(
-            "rl_tracking: %s cannot be tagged, so a running sweep may prune it: %s",
-            *(version.uri, masked(str(error))),
-        )
+        warn(f"{version.uri} cannot be tagged, so a running sweep may prune it: {error}")
         return version.uri

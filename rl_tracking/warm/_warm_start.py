@@ -1,29 +1,46 @@
-"""`warm_start`: make a config train on from a registered version."""
+"""`warm_start`: make a config train on from a registered version, and say what that changes."""
 
 import os
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from collections.abc import Mapping
+from inspect import signature
+from numbers import Real
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import StrictBool
 from ray import cloudpickle
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from rl_tracking import flavor
 from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import read_settings
-from rl_tracking.rllib import WARM_START, as_list, keep_additions, require_editable
+from rl_tracking.results import PlainConfig, leaves, param_text
+from rl_tracking.rllib import (
+    WARM_START,
+    Config,
+    as_list,
+    keep_additions,
+    require_editable,
+    without_shaping,
+)
 from rl_tracking.utils.notices import say
+from rl_tracking.utils.secrets import fitting
+from rl_tracking.utils.text import shortened
 from rl_tracking.utils.validation import checked
-from rl_tracking.warm._changes import carried, changes
 from rl_tracking.warm._hook import WarmStart
-from rl_tracking.warm._inheriting import env_parts, inherit
-from rl_tracking.warm._lending import lend_code
-from rl_tracking.warm._parent import read_parent
+from rl_tracking.warm._inheriting import env_parts, inherit, lend_code
+from rl_tracking.warm._parent import Parent, read_parent
 from rl_tracking.warm._source import Source
 
 if TYPE_CHECKING:
     from ray.tune import Checkpoint
 
-Config = TypeVar("Config", bound=AlgorithmConfig)
+# These settings decide what is learned too, but `training(...)` does not set them.
+_OTHERS = (
+    *("env_config", "clip_rewards", "normalize_actions", "clip_actions", "explore"),
+    *("batch_mode", "rollout_fragment_length", "count_steps_by", "policies_to_train"),
+    "algorithm_config_overrides_per_module",
+)
+_ADDED_BY_RLLIB = "replay_buffer_config/metrics_num_episodes_for_smoothing"
+_LONGEST_VALUE = 80
 
 
 def warm_start(
@@ -64,23 +81,76 @@ def warm_start(
             withheld.require(variables_in(env_parts(config, settings, code)))
         taken = inherit(config, settings, looks_back=parent.looks_back)
     lend_code(config, code)
-    others = [
-        each
-        for each in as_list(config.callbacks_on_algorithm_init)
-        if not hasattr(each, WARM_START)
-    ]
-    config.callbacks(
-        on_algorithm_init=[WarmStart(source, optimizer, cloudpickle.dumps(parent)), *others]
-    )
+    hook = WarmStart(source, optimizer, cloudpickle.dumps(parent))
+    hooks = as_list(config.callbacks_on_algorithm_init)
+    config.callbacks(on_algorithm_init=[hook, *(h for h in hooks if not hasattr(h, WARM_START))])
     setattr(config, WARM_START, source.name)
     if withheld.keys:
         setattr(config, flavor.WITHHELD_KEYS, withheld.keys)
     keep_additions(config)
-    learned = [each for network in parent.networks.values() for each in network.learned]
-    changed = changes(config, settings, [e.setting for e in learned if e.goes_on_in(config)])
-    unset = f" It gives what the config left unset: {', '.join(taken)}." if taken else ""
-    differs = f" This config differs from it: {', '.join(changed)}." if changed else ""
-    numbers = ", ".join(carried(config, parent))
-    goes_on = f" It goes on from what it has learned: {numbers}." if numbers else ""
-    say(f"New trials start from {source.name}.{unset}{goes_on}{differs}")
+    phrases = {
+        "It gives what the config left unset": taken,
+        "It goes on from what it has learned": _carried(config, parent),
+        "This config differs from it": _changes(config, settings, parent),
+    }
+    sentences = [f"{opening}: {', '.join(each)}." for opening, each in phrases.items() if each]
+    say(" ".join([f"New trials start from {source.name}.", *sentences]))
     return config
+
+
+def _changes(config: Any, settings: Mapping[str, Any], parent: Parent) -> list[str]:
+    """A phrase for each setting that both have, with different values. Secrets are masked."""
+    learned = [each for network in parent.networks.values() for each in network.learned]
+    carried = {each.setting for each in learned if each.goes_on_in(config)}
+    comparable = (vars(config).keys() & settings.keys()) - carried
+    names = [name for name in _names(config) if name in comparable]
+    ours, theirs = _texts(vars(config), names), _texts(settings, names)
+    phrases = []
+    for name in ours | theirs:
+        now, before = (each.get(name, "None") for each in (ours, theirs))
+        # Where the parent lacks a secret, any text may stand.
+        is_same = fitting(before, now) if name in ours else now == before
+        if not is_same and name != _ADDED_BY_RLLIB:
+            now, before = (shortened(each, _LONGEST_VALUE) for each in (now, before))
+            # An env's settings may hold a secret that does not look like one.
+            is_private = name.startswith("env_config")
+            phrases.append(name if is_private else f"{name}={now} (was {before})")
+    return phrases
+
+
+def _carried(config: Any, parent: Parent) -> list[str]:
+    """A phrase for each learned number that takes the place of the config's own value."""
+    phrases = []
+    for module in (name for name in parent.networks if name in config.policies):
+        # `get_config_for_module` would cache a copy, which later setters do not reach.
+        own = vars(config) | config.algorithm_config_overrides_per_module.get(module, {})
+        where = f" for {module!r}" if config.is_multi_agent else ""
+        for learned in parent.networks[module].learned:
+            replaced, value = learned.replaces(config), own.get(learned.setting)
+            if isinstance(value, Real):  # Else it is searched, and a trial may get any.
+                replaced &= {value}
+            if replaced:
+                old = " or ".join(f"{each:g}" for each in sorted(replaced))
+                phrases.append(f"{learned.setting}={learned.last:.3g}{where} (in place of {old})")
+    return phrases
+
+
+def _names(config: Any) -> list[str]:
+    """The keywords of `training`, as they are or as RLlib may store them, and the others."""
+    setters = [vars(cls)["training"] for cls in type(config).__mro__ if "training" in vars(cls)]
+    keywords = [name for setter in reversed(setters) for name in signature(setter).parameters]
+    # `model` is the old API stack's, and the connector is compared in its two parts.
+    keywords = [name for name in keywords if name not in ("model", "learner_connector")]
+    return [*(prefix + name for name in keywords for prefix in ("", "_")), *_OTHERS]
+
+
+def _texts(settings: Mapping[str, Any], names: list[str]) -> dict[str, str]:
+    chosen = {name.lstrip("_"): settings[name] for name in names}
+    connector = settings.get("_learner_connector")
+    chosen["learner_connector"] = without_shaping(connector)
+    chosen["shaping"] = None if connector is chosen["learner_connector"] else repr(connector)
+    for name, value in chosen.items():
+        if isinstance(value, dict) and "grid_search" in value:
+            chosen[name] = f"grid_search({param_text(PlainConfig(value).data['grid_search'])})"
+    values = leaves(PlainConfig(chosen).data)
+    return {name: param_text(value) for name, value in values if value != {}}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rl_tracking import instrument
 from rl_tracking.rllib import _recorder
-from rl_tracking.rllib._actions import ActionLayout
+from rl_tracking.rllib._tally import ActionLayout
 from tests.support.known_envs import Ledger, ledgers, tiny
 
 

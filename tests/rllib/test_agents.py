@@ -99,16 +99,15 @@ def test_ids_of_any_type_get_distinct_names_and_still_checkpoint(build, tmp_path
     algo.save_to_path(tmp_path / "checkpoint")
 
 
-@pytest.mark.slow
 def test_with_very_many_agents_only_modules_are_reported(build, caplog):
-    crowd = [(f"ant_{i}", 0, 2, 1) for i in range(1000)]
+    crowd = [(f"ant_{i}", 0, 2, 1) for i in range(101)]
     algo = build(instrument(team(crowd, batch=2, fragment=2)))
 
     section = algo.train()["env_runners"]
 
     assert "agents" not in section
-    assert section["modules"]["team"]["count"] == 1000
-    assert section["episodes"]["return_mean"] == 2000
+    assert section["modules"]["team"]["count"] == 101
+    assert section["episodes"]["return_mean"] == 202
     assert caplog.text.count("reported by module only") == 1
 
 

@@ -10,7 +10,7 @@ import ray
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking import instrument
-from rl_tracking.rllib._attach import attach_to_algorithm, attach_to_trial
+from rl_tracking.rllib import attach_to_algorithm, attach_to_trial
 from rl_tracking.utils.notices import Notices
 from tests.support.known_envs import Ledger, WithoutOurPackage, tiny
 
@@ -104,16 +104,16 @@ def test_the_old_stack_and_an_unreachable_trial_each_point_to_instrument(build, 
     assert caplog.text.count("instrument(config)") == 2
 
 
+@pytest.mark.slow
 def test_the_driver_side_imports_neither_rllib_nor_torch():
     code = (
-        "import sys; from rl_tracking.rllib import _attach, _checks, _videos;"
+        "import sys; from rl_tracking.rllib import _config, _options, _remote, _videos;"
         "sys.exit('ray.rllib' in sys.modules or 'torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.slow
-def test_checkpoints_open_and_train_in_stock_rllib(build, tmp_path):
+def test_checkpoints_open_and_train_in_stock_rllib(ray_session, build, tmp_path):
     config = tiny("PPO", "CartPole-v1").evaluation(evaluation_interval=1, evaluation_duration=1)
     algos = {"attached": attached(build(config)), "instrumented": build(instrument(config))}
     for name, algo in algos.items():

@@ -5,7 +5,7 @@ from ray import tune
 from ray.rllib.callbacks.callbacks import RLlibCallback
 
 from rl_tracking import ArgumentError, MLflowRLCallback, RLlibMetricsCallback, instrument
-from rl_tracking.rllib._checks import config_problems
+from rl_tracking.rllib import config_problems
 from tests.support.known_envs import Ledger, tiny
 
 

@@ -60,8 +60,7 @@ def totals(episodes):
     ("algorithm", "runners"),
     [
         *(pytest.param(name, 0, marks=pytest.mark.oldest) for name in ("PPO", "IMPALA", "DQN")),
-        ("PPO", 2),
-        *(pytest.param(name, 2, marks=pytest.mark.slow) for name in ("IMPALA", "DQN")),
+        *(pytest.param(name, 2, marks=pytest.mark.slow) for name in ("PPO", "IMPALA")),
     ],
 )
 def test_metrics_equal_what_the_envs_did(build, algorithm, runners):

@@ -96,7 +96,7 @@ def test_a_parallel_evaluation_is_pooled_exactly_and_scores_no_checkpoint(build)
     [
         pytest.param("PPO", 0, 0, True, marks=pytest.mark.oldest),
         pytest.param("PPO", 1, 1, True, marks=pytest.mark.slow),
-        ("PPO", 1, 0, False),
+        pytest.param("PPO", 1, 0, False, marks=pytest.mark.slow),
         pytest.param("IMPALA", 1, 0, True, marks=pytest.mark.slow),
     ],
 )

@@ -36,7 +36,6 @@ def spread(metrics, name):
     return [metrics[f"{name}_{each}"] for each in ("min", "mean", "max")]
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize(
     ("reduction", "of_one", "of_five"),
     [

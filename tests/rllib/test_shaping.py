@@ -8,8 +8,6 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from rl_tracking import ArgumentError, instrument, shape_rewards
 from tests.support.known_envs import Bandit, Ledger, Team, sharing_a_module, tiny
 
-pytestmark = pytest.mark.slow
-
 ALGORITHMS = ["PPO", "APPO", "IMPALA", "DQN", "SAC"]
 
 
@@ -166,7 +164,6 @@ def squared_plus_score(episode):
     return episode.get_rewards() ** 2 + scores
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize("n_step", [1, 3])
 @pytest.mark.parametrize("agents", ["", "MultiAgent"])
 @pytest.mark.parametrize("kind", ["", "Prioritized"])
@@ -191,6 +188,7 @@ def test_each_replayed_step_is_shaped_and_has_its_info(build, caplog, kind, agen
         assert rewards.tolist() == [sum(shaped(t + i) / 2**i for i in range(n_step)) for t in steps]
 
 
+@pytest.mark.slow
 def test_n_steps_come_from_their_own_episode_and_reach_a_remote_learner(build):
     def check(episode):
         assert len(episode) == 3 and len(set(episode.get_rewards() - episode.get_actions())) == 1
@@ -228,7 +226,6 @@ def test_a_connector_that_changes_the_sum_of_n_steps_is_a_clear_error(build):
         build(shape_rewards(config, doubled_in_place)).train()
 
 
-@pytest.mark.oldest
 def test_setters_that_come_later_leave_the_shaping_in_place(build):
     config = shape_rewards(tiny("DQN", Ledger), squared_plus_score).copy()
     config.learners(learner_connector=lambda *_: 1 / 0).callbacks(on_algorithm_init=lambda **_: 0)

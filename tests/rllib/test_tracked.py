@@ -9,6 +9,7 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 from rl_tracking import MLflowRLCallback, instrument, list_models, shape_rewards, start_run
+from tests.support.journals import send
 from tests.support.known_envs import (
     Bandit,
     CrashesOnce,
@@ -18,16 +19,18 @@ from tests.support.known_envs import (
     scheduled,
     tiny,
 )
-from tests.support.sweeps import tuner
+from tests.support.sweeps import tuner, warnings
 
 pytestmark = pytest.mark.usefixtures("ray_session")
 COUNT, RETURN = "env_runners/episodes/count", "env_runners/episodes/return_mean"
 
 
 def fit(trainable, config, iterations, store, tune_config=None, callbacks=(), **run_options):
+    """A sweep without a playoff, whose journal this process sends."""
+    options = {"journal_dir": "journals", "offline": True, "confirm": False}
     run_config = tune.RunConfig(
         stop={"training_iteration": iterations},
-        callbacks=[MLflowRLCallback(store, experiment_name="sweep"), *callbacks],
+        callbacks=[MLflowRLCallback(store, experiment_name="sweep", **options), *callbacks],
         storage_path=str(Path("results").resolve()),
         verbose=0,
         **run_options,
@@ -37,6 +40,7 @@ def fit(trainable, config, iterations, store, tune_config=None, callbacks=(), **
     )
     grid = tuner.fit()
     assert not grid.errors
+    send(Path("journals"))
     return grid
 
 
@@ -48,6 +52,10 @@ class Witness(tune.Callback):
 
     def on_trial_result(self, trial, result, **info):
         self.results.setdefault(trial.trial_id, []).append(result)
+
+
+def troubles(caplog):
+    return [line for line in warnings(caplog) if "Offline" not in line]
 
 
 def rows(folder):
@@ -88,9 +96,10 @@ def test_tunes_own_tools_keep_the_best_evaluated_checkpoint(tmp_path):
     assert analysis.best_result["latest_score"] == -5
 
 
-@pytest.mark.oldest
-@pytest.mark.slow
-@pytest.mark.parametrize(("keep", "order", "earners"), [(1, "max", [2]), (2, "min", [4, 3])])
+@pytest.mark.parametrize(
+    ("keep", "order", "earners"),
+    [pytest.param(1, "max", [2], marks=pytest.mark.oldest), (2, "min", [4, 3])],
+)
 def test_without_evaluation_tune_keeps_the_checkpoint_that_earned_the_best_return(
     store, keep, order, earners
 ):
@@ -115,7 +124,6 @@ def test_without_evaluation_tune_keeps_the_checkpoint_that_earned_the_best_retur
 
 
 @pytest.mark.oldest
-@pytest.mark.slow
 def test_the_tune_callback_alone_attaches_and_again_after_a_restore(store, client, caplog):
     config = tiny("PPO", Ledger, lengths=[4]).callbacks(CrashesOnce)
     config.evaluation(evaluation_interval=2, evaluation_duration=2)
@@ -130,12 +138,11 @@ def test_the_tune_callback_alone_attaches_and_again_after_a_restore(store, clien
     [run_id] = trial_runs(client)
     assert history(client, run_id, COUNT) == [15] * 4
     assert history(client, run_id, f"evaluation/{COUNT}") == [2, 2]
-    assert "rl_tracking:" not in caplog.text
+    assert not troubles(caplog)
     for path in Path(result.checkpoint.path).rglob("*.pkl"):
         assert b"rl_tracking." not in path.read_bytes()
 
 
-@pytest.mark.slow
 def test_a_reused_actor_is_attached_afresh(store):
     config = tiny("PPO", Ledger, lengths=tune.grid_search([[4], [5]]))
     config.evaluation(evaluation_interval=2, evaluation_duration=1)
@@ -150,7 +157,6 @@ def test_a_reused_actor_is_attached_afresh(store):
     assert scores == pytest.approx([float("nan"), 10, float("nan"), 15], nan_ok=True)
 
 
-@pytest.mark.slow
 def test_every_result_under_population_based_training_has_the_metrics(store):
     config = tiny("PPO", Ledger, lengths=tune.grid_search([[4], [5]]))
     scheduler = PopulationBasedTraining(
@@ -171,7 +177,6 @@ def test_every_result_under_population_based_training_has_the_metrics(store):
     assert sorted(returns) == [[10, 10, 15, 15], [15] * 4]
 
 
-@pytest.mark.slow
 def test_the_last_iterations_clip_reaches_the_run_from_a_remote_runner(store, client, caplog):
     config = tiny("PPO", "CartPole-v1").evaluation(
         evaluation_interval=1, evaluation_duration=1, evaluation_num_env_runners=1
@@ -187,7 +192,8 @@ def test_the_last_iterations_clip_reaches_the_run_from_a_remote_runner(store, cl
     assert Path(client.download_artifacts(run_id, clip.path, ".")).read_bytes()[4:8] == b"ftyp"
     assert len(json.dumps(rows(result.path)[-1]["rl_tracking"])) < 500
     assert history(client, run_id, "learners/__all_modules__/shaping/shaped_reward_mean") == [2, 2]
-    assert caplog.text.count("rl_tracking:") == caplog.text.count("'broken' failed") == 1
+    [trouble] = troubles(caplog)
+    assert "'broken' failed" in trouble
     assert "invalid value" not in caplog.text  # What Tune's TensorBoard logger says of lists.
 
 

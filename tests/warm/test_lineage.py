@@ -27,8 +27,6 @@ from tests.support.journals import send
 from tests.support.proxy import Reply
 from tests.support.sweeps import finish, open_tracker, runs, tuner, warnings
 
-pytestmark = pytest.mark.slow
-
 OFFLINE = {"experiment_name": "toy", "journal_dir": "journals", "offline": True, "confirm": False}
 
 
@@ -36,6 +34,7 @@ def register(checkpoint, store):
     return log_model(checkpoint, registered_model_name="base", tracking_uri=store)
 
 
+@pytest.mark.usefixtures("no_cluster")
 def test_runs_name_the_version_and_pruning_spares_it(project, store, client, local_worker, caplog):
     checkpoint = project.checkpoint()
     for _ in range(3):
@@ -137,6 +136,7 @@ def bare():
     return config.training(train_batch_size_per_learner=20, minibatch_size=20, num_epochs=1)
 
 
+@pytest.mark.usefixtures("no_cluster")
 @pytest.mark.parametrize("is_class", [True, False])
 def test_two_parents_with_one_env_name_each_give_their_own(
     projects, local_worker, caplog, is_class
@@ -158,6 +158,7 @@ def test_two_parents_with_one_env_name_each_give_their_own(
     assert table["mean"].tolist() == [steps, steps] and warnings(caplog) == []
 
 
+@pytest.mark.usefixtures("no_cluster")
 def test_a_function_that_trains_on_gives_its_run_and_version_the_tag(players, store, client):
     register(players.team(), store)
     algo = warm_start(bare(), "models:/base/1", tracking_uri=store).build_algo()

@@ -26,8 +26,6 @@ from tests.support.acting_checkpoints import ppo, save, small, team
 from tests.support.acting_envs import STEPS, VECTOR, Diary
 from tests.support.sweeps import warnings
 
-pytestmark = pytest.mark.slow
-
 FAR = {"observations": spaces.Box(995, 1005, (3,), np.float32), "actions": VECTOR}
 
 
@@ -43,17 +41,16 @@ def sac():
     ).env_runners(rollout_fragment_length=16)
 
 
-@pytest.fixture(scope="module")
-def parent(ray_session, tmp_path_factory):
-    return save(filtered().training(lr=0.01), tmp_path_factory.mktemp("parent"), train=True)
+@pytest.fixture
+def parent(built_once):
+    config = filtered().training(lr=0.01)
+    return built_once("filtered parent", lambda folder: save(config, folder, train=True))
 
 
 @pytest.fixture
-def build(ray_session):
-    built = []
-    yield lambda config: built.append(config.debugging(seed=7).build_algo()) or built[-1]
-    for algo in built:
-        algo.stop()
+def build(build):
+    """With another seed than the parent's, so that only a warm start makes their weights equal."""
+    return lambda config: build(config.debugging(seed=7))
 
 
 def first_steps(runner):
@@ -113,6 +110,7 @@ def test_ppo_with_a_filter_acts_as_its_parent_and_learns_at_its_own_rate(parent,
     assert warnings(caplog) == []
 
 
+@pytest.mark.slow
 def test_remote_runners_and_learners_start_from_it_and_count_its_filter_once(parent, build):
     def seen(state):
         return state["MeanStdFilter"][None]["running_stats"][0]["num_pushes"]
@@ -126,7 +124,6 @@ def test_remote_runners_and_learners_start_from_it_and_count_its_filter_once(par
     assert before > 40 and 40 < seen(algo.env_to_module_connector.get_state()) - before < 70
 
 
-@pytest.mark.oldest
 def test_sac_keeps_its_critics_and_targets(build, tmp_path):
     first = build(sac())
     first.train()
@@ -139,7 +136,6 @@ def test_sac_keeps_its_critics_and_targets(build, tmp_path):
     assert (rates(algo)["default_policy_policy"], rates(algo)["default_policy_qf"]) == (0.125, 0.25)
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize("config", [team, lambda: PPOConfig().env_runners(num_env_runners=0)])
 def test_each_module_and_each_agents_filter_goes_on(players, build, config):
     config = config().training(
@@ -190,12 +186,12 @@ def test_another_algorithm_with_the_same_network_gets_targets_from_it(parent, bu
         (team, "Its modules are default_policy"),
     ],
 )
-def test_what_does_not_fit_is_named_before_training(parent, config, message):
+def test_what_does_not_fit_is_named_before_training(parent, build, config, message):
     with pytest.raises(ArgumentError, match=f"cannot train on from {parent}.*{message}"):
-        warm_start(config(), parent).build_algo()
+        build(warm_start(config(), parent))
 
 
-def test_a_restore_replaces_all_of_it_and_needs_no_parent(parent, build, tmp_path):
+def test_a_restore_replaces_all_of_it_and_needs_no_parent(ray_session, parent, build, tmp_path):
     source = shutil.copytree(parent, tmp_path / "parent")
     config = warm_start(filtered().training(lr=0.01), source)
     first = build(config)
@@ -263,9 +259,9 @@ def test_a_setting_that_shapes_the_network_is_taken_or_named(build, tmp_path):
     assert {name: algo.config[name] for name in shape} == shape
     assert_acts_as(tmp_path / "dqn", algo.env_runner_group)
     with pytest.raises(ArgumentError, match=r"It has num_atoms=5 \(here 7\)"):
-        warm_start(DQNConfig().training(num_atoms=7), tmp_path / "dqn").build_algo()
+        build(warm_start(DQNConfig().training(num_atoms=7), tmp_path / "dqn"))
     with pytest.raises(ArgumentError, match="It is a DefaultDQNTorchRLModule"):
-        warm_start(ppo(Diary), tmp_path / "dqn").build_algo()
+        build(warm_start(ppo(Diary), tmp_path / "dqn"))
 
 
 def temperature(algo):
@@ -320,7 +316,7 @@ def test_each_modules_kl_coefficient_goes_on(build, tmp_path, capsys):
     assert coefficients(build(anew)) == pytest.approx([0.1, 7])
 
 
-def test_one_line_names_the_settings_that_differ(ray_session, tmp_path, capsys):
+def test_one_line_names_the_settings_that_differ(tmp_path, capsys):
     def config(**env_config):
         own = ppo(Diary, {"api_key": "hunter2-of-the-author", "site": "north"} | env_config)
         return own.training(gamma=0.9, lr=[[0, 0.1], [100, 0.2]])
@@ -348,9 +344,7 @@ def test_one_line_names_the_settings_that_differ(ray_session, tmp_path, capsys):
         assert phrase in said
 
 
-def test_a_withheld_secret_is_no_difference_but_what_stands_beside_it_is(
-    ray_session, tmp_path, capsys
-):
+def test_a_withheld_secret_is_no_difference_but_what_stands_beside_it_is(tmp_path, capsys):
     def config(accept="csv", last_day=99):
         headers = [["Authorization", "Bearer made-up-7731xQ"], ["Accept", accept]]
         login = SimpleNamespace(user="me", password="made-up-4711zL")
@@ -374,7 +368,7 @@ def test_a_withheld_secret_is_no_difference_but_what_stands_beside_it_is(
         *(lambda c=c: small(c(), Diary).learners(num_learners=0) for c in (DQNConfig, APPOConfig)),
     ],
 )
-def test_the_same_config_differs_in_nothing(ray_session, tmp_path, capsys, config):
+def test_the_same_config_differs_in_nothing(tmp_path, capsys, config):
     warm_start(config(), save(config(), tmp_path / "parent"))
     assert f"New trials start from {tmp_path / 'parent'}.\n" in capsys.readouterr().err
 
