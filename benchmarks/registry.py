@@ -17,9 +17,9 @@ from pathlib import Path
 from unittest.mock import patch
 
 import mlflow
-from mlflow import MlflowClient
 
 from rl_tracking.scores import Tag
+from rl_tracking.store import connect
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from rl_tracking import load_checkpoint, promote
@@ -44,7 +44,12 @@ class Model:
     """Earlier sweeps' versions, and a sweep under way whose top k is full."""
 
     def __init__(self, uri, size):
-        self.client, self.uri, self.size, self.name = MlflowClient(uri, uri), uri, size, f"m{size}"
+        self.client, self.uri, self.size, self.name = (
+            connect(uri, uri, create=True),
+            uri,
+            size,
+            f"m{size}",
+        )
         self.tracker = open_tracker(uri, experiment_name=self.name, metric="score")
         report_scores(self.tracker, range(1, KEEP + 1))
         drain(self.tracker.journal)

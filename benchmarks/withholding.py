@@ -14,13 +14,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from mlflow import MlflowClient
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from rl_tracking import flavor
 from rl_tracking.delivery import bytes_in, link_tree
 from rl_tracking.packing.withholding import Clues
 from rl_tracking.registry._registering import ModelUpload, register_version
+from rl_tracking.store import connect
 
 ROUNDS = 7
 CONFIG = {"api_key": "xQ9zLm" + "7731madeUp"}
@@ -71,7 +71,7 @@ def one_round(client, checkpoint, number):
 
 with tempfile.TemporaryDirectory() as scratch:
     os.chdir(scratch)
-    client = MlflowClient("sqlite:///mlflow.db", "sqlite:///mlflow.db")
+    client = connect("sqlite:///mlflow.db", "sqlite:///mlflow.db", create=True)
     for name, save in CHECKPOINTS.items():
         (checkpoint := Path(name)).mkdir()
         save(checkpoint)

@@ -72,7 +72,7 @@ def store(new_store, tmp_path):
 
 @pytest.fixture
 def client(store):
-    from rl_tracking.store._client import connect
+    from rl_tracking.store import connect
 
     return connect(store, store)
 
@@ -98,7 +98,7 @@ def proxy(server):
 @pytest.fixture
 def remote(server):
     """A client that goes to the server directly, past the proxy's faults."""
-    from rl_tracking.store._client import connect
+    from rl_tracking.store import connect
 
     return connect(server, server)
 

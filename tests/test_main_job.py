@@ -10,7 +10,6 @@ import mlflow
 import numpy as np
 import pytest
 import ray
-from mlflow import MlflowClient
 from ray import tune
 
 from rl_tracking import (
@@ -22,6 +21,7 @@ from rl_tracking import (
     load_model,
     start_run,
 )
+from rl_tracking.store import connect
 from tests.support.journals import send
 from tests.support.local import running_ray
 from tests.support.sweeps import history, runs, tuner, warnings
@@ -68,7 +68,7 @@ def test_one_line_then_the_best_policy_by_stage(own_ray, caplog):
     assert not warnings(caplog)
 
     store = mlflow.get_tracking_uri()  # What a bare `mlflow ui` shows.
-    client = MlflowClient(store, store)
+    client = connect(store, store)
     (run,), (parent,) = runs(client, "CartPole-v1"), runs(client, "CartPole-v1", "sweep")
     assert (run.info.status, parent.info.status) == ("FINISHED", "FINISHED")
     assert run.data.tags["mlflow.parentRunId"] == parent.info.run_id

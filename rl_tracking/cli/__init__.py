@@ -35,14 +35,8 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except Exception as error:
-            # MLflow's exceptions have a code; naming their class would import MLflow.
-            if isinstance(error, RLTrackingError | OSError) or hasattr(error, "error_code"):
-                from rl_tracking.store import CREDENTIALS, refuses_credentials
-
-                hint = f" {CREDENTIALS}" if refuses_credentials(error) else ""
-                raise click.ClickException(printable(masked(str(error))) + hint) from error
-            raise
+        except (RLTrackingError, OSError) as error:
+            raise click.ClickException(printable(masked(str(error)))) from error
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -76,7 +76,7 @@ def command(
     was copied, stays.
     """
     from rl_tracking.registry import OUTGROWN, plan_pruning, prune
-    from rl_tracking.store import Feature, connect, supports
+    from rl_tracking.store import Feature, connect
 
     def say(line: str) -> None:
         click.echo(printable_line(masked(line)), err=as_json)
@@ -87,7 +87,7 @@ def command(
     doomed = [step.version for step in steps if not step.why_it_stays]
 
     def with_files() -> str:  # A store may only show that it cannot delete when it is asked to.
-        can_delete = supports(client, Feature.DELETION)
+        can_delete = client.supports(Feature.DELETION)
         return "with their files" if can_delete else "whose files stay: this store deletes none"
 
     what = f"{len(doomed)} of the {len(steps)} versions of {name}, {with_files()}"

@@ -27,7 +27,6 @@ def _send(
     first_answer: float,
 ) -> "Outcome":
     """Send one journal with a progress bar, and say how it went."""
-    from rl_tracking._sending import send_and_draw
     from rl_tracking.delivery import Drain, Outcome, has_damaged_lines
     from rl_tracking.utils.progress import progress_bar
 
@@ -46,7 +45,7 @@ def _send(
             model_name=model_name,
             progress=advance,
         )
-        outcome = send_and_draw(drain)
+        outcome = drain.run()
     if outcome.in_use:
         message = "its sweep is running, and sends it by itself."
     elif not outcome.delivered:
@@ -56,8 +55,8 @@ def _send(
         )
     elif outcome.rejected:
         message = (
-            f"{destination} rejected {outcome.rejected} events and has the rest. They are tried "
-            "again by each sync, until you delete their folder."
+            f"{outcome.rejected} events are set aside, and {destination} has the rest. They are "
+            "tried again by each sync, until you delete their folder."
         )
     else:
         message = f"{total} events are in {destination}."

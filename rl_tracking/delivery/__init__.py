@@ -1,14 +1,6 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
 
 from rl_tracking.delivery._session import Session, stores_in_use
-from rl_tracking.delivery._supervisor import (
-    GAVE_UP,
-    HOLDING_PREFIX,
-    NOTICE_PREFIX,
-    PROGRESS_PREFIX,
-    RIVAL_PREFIX,
-    RUN_PREFIX,
-)
 from rl_tracking.delivery.journal._commands import shell_command
 from rl_tracking.delivery.journal._destination import Destination, with_password
 from rl_tracking.delivery.journal._events import (
@@ -26,7 +18,6 @@ from rl_tracking.delivery.journal._events import (
 from rl_tracking.delivery.journal._journal import (
     DamagedHeaderError,
     Journal,
-    Overflow,
     Sweep,
     default_root,
     find_journals,
@@ -41,19 +32,12 @@ from rl_tracking.delivery.journal._rejected import (
 )
 from rl_tracking.delivery.journal._staging import Staged, bytes_in, link_tree
 from rl_tracking.delivery.journal._status import status_of
+from rl_tracking.delivery.sender._connection import environment, request_timeout
 from rl_tracking.delivery.sender._drain import Drain, Outcome
-from rl_tracking.delivery.sender._mlflow_settings import environment, request_timeout
-from rl_tracking.delivery.sender._picture_requests import PictureRequest
 from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest
 
 __all__ = [
-    "GAVE_UP",
-    "HOLDING_PREFIX",
-    "NOTICE_PREFIX",
     "PACK_KEY",
-    "PROGRESS_PREFIX",
-    "RIVAL_PREFIX",
-    "RUN_PREFIX",
     "Annotate",
     "Best",
     "Confirm",
@@ -67,8 +51,6 @@ __all__ = [
     "Journal",
     "Log",
     "Outcome",
-    "Overflow",
-    "PictureRequest",
     "Register",
     "Rival",
     "RivalRequest",

@@ -79,8 +79,8 @@ class Session:
         self._offline = offline
         self._header = header = header_for(destination, sweep)
         self._login = partial(variables_for_a_child, destination.tracking_uri, secrets)
-        self._timeout = drain_timeout
-        self._annex: Journal | None = None  # Has the checkpoints for which no space came.
+        self._timeout = math.inf if drain_timeout is None else drain_timeout
+        self._spare: Journal | None = None  # Has the checkpoints for which no space came.
         self.writer = JournalWriter(Journal(folder), header, notices)
         try:
             self.writer.open(timeout=10)
@@ -102,7 +102,7 @@ class Session:
             _stores[uri] = dict(secrets)
             with notices.guard("starting the sender"):
                 self._supervisor = Supervisor(
-                    self.writer.journal, self._login, drain_timeout, notices
+                    self.writer.journal, self._login, self._timeout, notices
                 )
 
     def ask_for_rival(self, request: RivalRequest) -> Future[Rival] | None:
@@ -119,7 +119,7 @@ class Session:
     @property
     def holdings(self) -> list[Holding]:
         """Who holds the stages. It is known once the session is closed, if all files were sent."""
-        return self._supervisor.holdings if self._supervisor else []
+        return list(self._supervisor.holdings) if self._supervisor else []
 
     def save_postponed(self) -> None:
         """Try once more to save what waits for space: in the journal, else in a spare folder."""
@@ -128,7 +128,7 @@ class Session:
             with suppress(OSError), _spare_journal(self.writer.journal.folder.name) as spare:
                 writer = JournalWriter(spare, self._header, self._notices)
                 writer.open(timeout=0)
-                self._annex = spare
+                self._spare = spare
                 self.writer.move_postponed_to(writer)
                 writer.close()
         if self.writer.postponed:
@@ -144,17 +144,17 @@ class Session:
         try:
             is_sent = self._close_the_journal(quiet)
         finally:
-            if self._annex:
-                self._send_annex(self._annex, began if is_sent else None)
+            if self._spare:
+                self._send_spare(self._spare, began if is_sent else None)
 
-    def _send_annex(self, annex: Journal, waiting_since: float | None) -> None:
+    def _send_spare(self, spare: Journal, waiting_since: float | None) -> None:
         """Send the spare journal, after the first: two senders at once could each create a run."""
         if waiting_since is not None:
-            limit = self._timeout and max(0, self._timeout - (time.monotonic() - waiting_since))
-            Supervisor(annex, self._login, limit, self._notices).finish(Overflow(), lambda _: None)
-        self._say_what_is_left(annex)
+            limit = max(0, self._timeout - (time.monotonic() - waiting_since))
+            Supervisor(spare, self._login, limit, self._notices).finish(Overflow(), lambda _: None)
+        self._say_what_is_left(spare)
         with suppress(OSError):
-            annex.folder.parent.rmdir()
+            spare.folder.parent.rmdir()
 
     def _close_the_journal(self, quiet: bool) -> bool:
         """Close the journal, wait for its sender, and say whether all of it is sent."""

@@ -11,7 +11,6 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from rl_tracking._sending import send_and_draw
 from rl_tracking.delivery import Destination, Drain, Journal, link_tree
 from rl_tracking.importer._folders import TrialFolder, read_experiment, steady
 from rl_tracking.importer._previous import (
@@ -96,7 +95,7 @@ def import_experiment(
                 keeps_journal=False,
                 progress=advance,
             )
-            outcome = send_and_draw(drain)
+            outcome = drain.run()
     finally:
         # Tune's folder can make the journal again. What MLflow rejected stays beside it.
         shutil.rmtree(Path(scratch, previous.key), ignore_errors=True)
@@ -106,7 +105,7 @@ def import_experiment(
         return False, "MLflow did not take all of it. Run the command again to send the rest."
     previous.record()
     if outcome.rejected:
-        return False, f"imported, but for {outcome.rejected} entries that MLflow rejected."
+        return False, f"imported, but for {outcome.rejected} entries that are set aside."
     checkpoints = sum(len(trial.checkpoints) for trial in trials)
     return True, (
         f"imported. Trials: {len(trials)}, results: {results}, checkpoints: {checkpoints}, "

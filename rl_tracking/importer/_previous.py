@@ -15,15 +15,7 @@ from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.importer._warnings import elsewhere
 from rl_tracking.registry import Version, search_versions
 from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Measurement, Tag, beats
-from rl_tracking.store import (
-    KEY_TAG,
-    KIND_TAG,
-    PARENT_TAG,
-    experiment_named,
-    host_of,
-    runs_tagged,
-    why_no_model,
-)
+from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG, experiment_named, runs_tagged
 from rl_tracking.tracking import TrackingOptions, TrialInfo
 from rl_tracking.utils.text import digest
 
@@ -197,9 +189,9 @@ class PreviousImport:
 
     def _versions_of(self, other_env: str | None) -> list[Version]:
         options = self.options
-        experiment = host_of(self._client).without_folder(self._experiment_name)
+        experiment = self._client.host.without_folder(self._experiment_name)
         name = Sweep(model=options.model_name).model_for(experiment, other_env)
-        if options.keep_top_k == 0 or why_no_model(self._client, name):
+        if options.keep_top_k == 0 or self._client.why_no_model(name):
             return []
         return search_versions(self._client, name, (Tag.RANKING, ranking_key(self.key, other_env)))
 

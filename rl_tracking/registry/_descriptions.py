@@ -13,7 +13,14 @@ from rl_tracking.registry._versions import (
     versions_of_model,
 )
 from rl_tracking.scores import Tag
-from rl_tracking.store import PARENT_TAG, describe_run, error_code, ui_link, with_parts
+from rl_tracking.store import (
+    PARENT_TAG,
+    ForbiddenError,
+    MissingError,
+    describe_run,
+    ui_link,
+    with_parts,
+)
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import counted, digest, markdown_text
 
@@ -48,9 +55,8 @@ def name_best_version(
     try:
         part = {f"version-{digest(name)}": _best_version(client, version)}
         describe_run(client, run_id, part, may_add=is_news)
-    except Exception as error:
-        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":  # A version outlives its run.
-            raise
+    except MissingError:  # A version outlives its run.
+        pass
 
 
 def best_by_run(versions: Iterable[Version]) -> dict[str, Version]:
@@ -124,9 +130,7 @@ def _link_runs_again(
 def _active_run(client: "MlflowClient", run_id: str) -> Any:
     try:
         run = client.get_run(run_id)
-    except Exception as error:
-        if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "PERMISSION_DENIED"):
-            raise
+    except (MissingError, ForbiddenError):
         return None
     return run if run.info.lifecycle_stage == "active" else None
 

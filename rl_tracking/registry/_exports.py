@@ -12,7 +12,7 @@ from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
 from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.registry._versions import Version, search_versions
-from rl_tracking.store import end_run, error_code, experiment_id
+from rl_tracking.store import MissingError, end_run, experiment_id
 from rl_tracking.utils.text import shortened, storable
 
 if TYPE_CHECKING:
@@ -63,9 +63,7 @@ def _run_for(client: "MlflowClient", name: str, source: Version | None) -> Any:
     """The run that trained it, unless that is gone or deleted. Else a new one."""
     try:
         run = client.get_run(source.run_id) if source and source.run_id else None
-    except Exception as error:
-        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
-            raise
+    except MissingError:
         run = None
     if run is None or run.info.lifecycle_stage != "active":
         run = client.create_run(experiment_id(client, name))

@@ -13,15 +13,7 @@ from rl_tracking.registry._versions import (
     registered_model,
     version_from,
 )
-from rl_tracking.store import (
-    LEGACY_STAGES,
-    Feature,
-    aliased_version,
-    attempting,
-    stages_of_model,
-    supports,
-    transition,
-)
+from rl_tracking.store import LEGACY_STAGES, Feature, aliased_version, stages_of_model, transition
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -75,14 +67,14 @@ def follow_alias(
     client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
 ) -> None:
     """Give the alias's holder its legacy stage, and `vacated` to those of `moved` that lost it."""
-    has_both = supports(client, Feature.ALIASES) and supports(client, Feature.STAGES)
+    has_both = client.supports(Feature.ALIASES) and client.supports(Feature.STAGES)
     if alias not in LEGACY_STAGES or not has_both:
         return
     # Look again after each change: another process may be moving the same stage.
     until_settled = Retrying(
         retry=retry_if_result(bool), stop=stop_after_attempt(5), retry_error_callback=lambda _: None
     )
-    with attempting(client, Feature.STAGES):
+    with client.attempting(Feature.STAGES):
         until_settled(_correct_legacy_stages, client, name, alias, set(moved), vacated)
 
 

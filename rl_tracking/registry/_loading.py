@@ -23,7 +23,7 @@ from rl_tracking.registry._versions import (
     numbered,
     read_versions,
 )
-from rl_tracking.store import connect, error_code
+from rl_tracking.store import MissingError, connect
 from rl_tracking.utils.secrets import masked
 
 if TYPE_CHECKING:
@@ -94,9 +94,7 @@ def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
     run_id, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
     try:
         run = client.get_run(run_id).info
-    except Exception as error:
-        if error_code(error) not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
-            raise
+    except MissingError:
         raise NotFoundError(f"There is no run {run_id!r} in this MLflow store.") from None
     if ".." not in path.split("/") and client.list_artifacts(run_id, path):
         found = download_folder(client, f"{run.artifact_uri}/{path}", folder)

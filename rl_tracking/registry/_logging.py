@@ -22,7 +22,6 @@ from rl_tracking.store import (
     end_run,
     experiment_for_a_new_run,
     find_logged_model,
-    why_no_model,
 )
 from rl_tracking.utils.secrets import MASK, is_secret, masked
 from rl_tracking.utils.validation import checked_secret_keys
@@ -77,7 +76,7 @@ def log_model(
         if registered_model_name is not None:
             require_finite_weights(saved)
         client = connect(tracking_uri, registry_uri, create=True)
-        if registered_model_name and (problem := why_no_model(client, registered_model_name)):
+        if registered_model_name and (problem := client.why_no_model(registered_model_name)):
             raise problem
         run = client.get_run(run_id) if run_id else active_run(client.tracking_uri)
         if run is None:

@@ -10,6 +10,7 @@ from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.scores import Tag
 from rl_tracking.store import (
+    StoreError,
     create_model_version,
     ensure_model,
     finish_logged_model,
@@ -68,7 +69,7 @@ def register_version(
     try:
         write_card(client, version, upload.kind)
         link_logged_model(client, version.name, version.number, version.source)
-    except Exception as error:
+    except StoreError as error:
         if on_card_error is None:
             raise
         on_card_error(error)

@@ -14,7 +14,7 @@ from rl_tracking.registry._history import MOVE_TAG
 from rl_tracking.registry._registering import create_version
 from rl_tracking.registry._versions import KEEP_TAG, Version, find_version
 from rl_tracking.scores import Evidence, sweep_top_k
-from rl_tracking.store import KEY_TAG, delete_logged_model, error_code, versions_near
+from rl_tracking.store import KEY_TAG, MissingError, StoreError, delete_files, versions_near
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -53,11 +53,8 @@ def pin(client: "MlflowClient", version: Version) -> None:
 def pinned(client: "MlflowClient", version: Version) -> Version:
     """Pin the version. If its deletion is under way, a new version of the same files stands in."""
     name = version.name
-    try:
+    with suppress(MissingError):
         pin(client, version)
-    except Exception as error:
-        if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
-            raise
     now = find_version(client, name, version.number)
     if now and not _is_being_deleted(now):
         return now
@@ -91,17 +88,14 @@ def delete_version(client: "MlflowClient", name: str, number: int) -> bool:
             version = None
     finally:
         if version:
-            with suppress(Exception):  # The tag expires anyway.
+            with suppress(StoreError):  # The tag expires anyway.
                 client.set_model_version_tag(name, str(number), _DELETING_TAG, "no")
     return version is None
 
 
 def delete_unshared_files(client: "MlflowClient", deleted: Version) -> None:
     """Delete a deleted version's logged model and files, unless another version has them."""
-    from rl_tracking.store import delete_files  # It imports MLflow, which the driver does not.
-
     if not files_are_shared(client, deleted):
-        delete_logged_model(client, deleted.source)
         delete_files(client, deleted.source)
 
 

@@ -16,7 +16,7 @@ from rl_tracking.registry._versions import (
     numbered,
     read_versions,
 )
-from rl_tracking.store import connect, set_alias
+from rl_tracking.store import StoreError, connect, set_alias
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -65,8 +65,8 @@ def move_alias(
         record(client, name, move)
     try:
         set_alias(client, name, alias, target.number, _vacated_by(action))
-    except Exception:
-        with suppress(Exception):  # The error above is the one to report.
+    except StoreError:
+        with suppress(StoreError):  # The error above is the one to report.
             if is_offer and not _holds(client, target, alias):
                 client.delete_model_version_tag(name, str(target.number), offer_tag(alias))
         raise

@@ -10,7 +10,7 @@ from rl_tracking.registry._history import Move, moves_of
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._versions import Version, read_versions
 from rl_tracking.scores import EVAL_TAGS, Measurement, Tag
-from rl_tracking.store import Feature, connect, every_page, host_of, stages_of_model, supports
+from rl_tracking.store import Feature, connect, every_page, stages_of_model
 
 _COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
 _TEXTS = (Tag.METRIC, Tag.MODE, Tag.SOURCE, "trial_id")
@@ -89,8 +89,8 @@ def stage_history(
 def registered_models(tracking_uri: str | None, registry_uri: str | None) -> pd.DataFrame:
     """One row per registered model, with the versions that hold its stages."""
     client = connect(tracking_uri, registry_uri)
-    if not supports(client, Feature.REGISTRY):
-        raise NotFoundError(f"{host_of(client).registry.name} has no registry that can be listed.")
+    if not client.supports(Feature.REGISTRY):
+        raise NotFoundError(f"{client.host.registry.name} has no registry that can be listed.")
     rows = [
         (model.name, ", ".join(f"{key}: {n}" for key, n in stages_of_model(client, model).items()))
         for model in every_page(client.search_registered_models)

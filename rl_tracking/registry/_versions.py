@@ -13,14 +13,13 @@ from rl_tracking.registry._folded_tags import unfolded
 from rl_tracking.scores import Evidence, Measurement, Tag
 from rl_tracking.store import (
     KEY_TAG,
+    ForbiddenError,
+    MissingError,
     every_page,
-    is_forbidden,
-    is_missing,
     newest_versions_with,
     tagged_aliases,
     versions_named,
     versions_tagged,
-    why_no_model,
 )
 
 if TYPE_CHECKING:
@@ -70,20 +69,19 @@ class Version:
 
 def registered_model(client: "MlflowClient", name: str) -> Any:
     """MLflow's record of a model. A SQL store reads all of its versions for this."""
-    if problem := why_no_model(client, name):
+    if problem := client.why_no_model(name):
         raise problem
     try:
         return client.get_registered_model(name)
-    except Exception as error:
-        if not (is_missing(error) or is_forbidden(error)):
-            raise
+    except (MissingError, ForbiddenError) as error:
+        is_hidden = isinstance(error, ForbiddenError)
         names = [model.name for model in every_page(client.search_registered_models)]
-        if is_forbidden(error) and name in names:
+        if is_hidden and name in names:
             raise
         nearest = difflib.get_close_matches(name, names, n=20, cutoff=0)
         known = f"Registered models: {', '.join(nearest)}" if names else "The registry is empty"
         more = f" and {len(names) - 20} more" if len(names) > 20 else ""
-        yours = " that you may see" * is_forbidden(error)
+        yours = " that you may see" if is_hidden else ""
         raise NotFoundError(f"There is no model named {name!r}{yours}. {known}{more}.") from None
 
 
@@ -149,12 +147,11 @@ def newest_with_tag(client: "MlflowClient", name: str, tag: str) -> list[Version
 def find_version(client: "MlflowClient", name: str, number: int | str) -> Version | None:
     try:
         return version_from(client.get_model_version(name, str(number)))
-    except Exception as error:
-        if is_forbidden(error):
-            with suppress(NotFoundError):
-                registered_model(client, name)
-                raise
-        elif not is_missing(error):
+    except MissingError:
+        return None
+    except ForbiddenError:
+        with suppress(NotFoundError):
+            registered_model(client, name)
             raise
         return None
 

@@ -24,13 +24,14 @@ from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures
 from rl_tracking.report.plots._charts import Chart, chart
 from rl_tracking.scores import direction
-from rl_tracking.store import error_code
+from rl_tracking.store import StoreError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 # An experiment over a whole suite of envs gets curves and a ranking for each, and no more.
 _MOST_DETAILED_STUDIES = 6
+_UNREADABLE = (OSError, ImportError, StoreError)
 _ReadModels = Callable[[], dict[str, list[Version]]]
 
 
@@ -196,8 +197,6 @@ def _params_section(study: Study) -> Section:
 
 def _unreadable(error: Exception) -> str:
     """A note for a section that failed. A reader may have access to metrics alone."""
-    if not isinstance(error, OSError | ImportError) and error_code(error) is None:
-        raise error
     return f"This could not be read. {type(error).__name__}: {tables.brief(str(error))}"
 
 
@@ -210,14 +209,14 @@ def _action_sections(client: "MlflowClient", trial: Trial) -> Iterator[Section]:
                 note += f" The first {len(shown)} of {len(every)} series are shown."
             drawn = (_pictures.actions_over_time([each], trial.step_unit) for each in shown)
             yield Section("Actions", note, [chart(each, wide=len(shown) == 1) for each in drawn])
-    except Exception as error:
+    except _UNREADABLE as error:
         yield Section("Actions", _unreadable(error))
 
 
 def _checkpoint_sections(read_models: _ReadModels, trials: Sequence[Trial]) -> Iterator[Section]:
     try:
         models = read_models()
-    except Exception as error:
+    except _UNREADABLE as error:
         yield Section("Checkpoints", _unreadable(error))
         return
     for name, versions in models.items():
@@ -242,7 +241,7 @@ def _rating_sections(
                 [chart(rating_curves(rows), wide=True)],
                 tables.ratings(rows),
             )
-    except Exception as error:
+    except _UNREADABLE as error:
         yield Section("Rating over training", _unreadable(error))
 
 

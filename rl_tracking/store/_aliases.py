@@ -7,17 +7,14 @@ version stands in for what a stage cannot say: another name, or Staging beside P
 import time
 import warnings
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import Any
 
-from rl_tracking.store._capabilities import attempting, note_refusal, supports
-from rl_tracking.store._errors import is_forbidden, is_missing
-from rl_tracking.store._features import Feature
-from rl_tracking.store._hosts import host_of
-from rl_tracking.store._version_search import versions_named
+from rl_tracking.store._client import Client
+from rl_tracking.store._errors import ForbiddenError, MissingError, UnsupportedError
+from rl_tracking.store._hosts import Feature
+from rl_tracking.store._model_versions import versions_named
 from rl_tracking.utils.text import digest
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 # A version has many aliases but one legacy stage, so the first of these that it holds wins.
 LEGACY_STAGES = {"production": "Production", "staging": "Staging", "archived": "Archived"}
@@ -62,56 +59,49 @@ def _holders(versions: Iterable[Any], alias: str) -> list[Any]:
     return [each for each in tagged if not legacy or each.current_stage != legacy] + staged
 
 
-def _uses_aliases(client: "MlflowClient", name: str) -> bool:
+def _uses_aliases(client: Client, name: str) -> bool:
     """Whether a model goes by real aliases. If it has some, their refusal was a proxy's."""
-    if supports(client, Feature.ALIASES):
+    if client.supports(Feature.ALIASES):
         return True
     try:
-        return host_of(client).has(Feature.ALIASES) and bool(
-            client.get_registered_model(name).aliases
-        )
-    except Exception as error:
-        if not is_missing(error):
-            raise
+        return client.host.has(Feature.ALIASES) and bool(client.get_registered_model(name).aliases)
+    except MissingError:
         return False
 
 
-def aliased_version(client: "MlflowClient", name: str, alias: str) -> Any:
+def aliased_version(client: Client, name: str, alias: str) -> Any:
     """MLflow's record of the version that has an alias. None also if the model is missing."""
-    try:
+    with suppress(ForbiddenError):
         for spelling in dict.fromkeys((alias, alias.lower())):
-            if supports(client, Feature.ALIASES):
-                with attempting(client, Feature.ALIASES):
+            if client.supports(Feature.ALIASES):
+                with client.attempting(Feature.ALIASES):
                     return client.get_model_version_by_alias(name, spelling)
-    except Exception as error:
-        if not is_forbidden(error):
-            raise
     if _uses_aliases(client, name):
         return None
     return next(reversed(_holders(versions_named(client, name), alias.lower())), None)
 
 
-def set_alias(client: "MlflowClient", name: str, alias: str, number: int, vacated: str) -> None:
+def set_alias(client: Client, name: str, alias: str, number: int, vacated: str) -> None:
     """Move an alias. If that moves a legacy stage, its former holder gets the stage `vacated`."""
     if _uses_aliases(client, name):
         try:
             client.set_registered_model_alias(name, alias, str(number))
             return
-        except Exception as error:
-            if not note_refusal(client, Feature.ALIASES, error) or _uses_aliases(client, name):
+        except UnsupportedError as error:
+            client.note_refusal(Feature.ALIASES, error)
+            if _uses_aliases(client, name):
                 raise
     _set_without_aliases(client, name, alias, number, vacated)
 
 
-def _set_without_aliases(
-    client: "MlflowClient", name: str, alias: str, number: int, vacated: str
-) -> None:
+def _set_without_aliases(client: Client, name: str, alias: str, number: int, vacated: str) -> None:
     target, versions = client.get_model_version(name, str(number)), versions_named(client, name)
     former = [each for each in _holders(versions, alias) if int(each.version) != number]
     since = max([time.time_ns() // 10**6, *(tagged_aliases(v).get(alias, 0) + 1 for v in former)])
     text = f"{since} {_owner(target)} {alias}"
     client.set_model_version_tag(name, str(number), _tag_for(alias), text)
-    if (legacy := LEGACY_STAGES.get(alias)) is None:
+    legacy = LEGACY_STAGES.get(alias)
+    if legacy is None:
         client.notices.warn(
             f"This registry has no aliases, and {alias!r} is none of its stages. So it is kept "
             "in a tag, which rl_tracking loads by, but MLflow's own loaders do not.",
@@ -130,7 +120,7 @@ def _set_without_aliases(
 
 
 def transition(
-    client: "MlflowClient", name: str, number: int, stage: str, *, is_exclusive: bool = False
+    client: Client, name: str, number: int, stage: str, *, is_exclusive: bool = False
 ) -> None:
     """Set a version's legacy stage. If that `is_exclusive`, its other holders are archived."""
     with warnings.catch_warnings():
@@ -138,7 +128,7 @@ def transition(
         client.transition_model_version_stage(name, str(number), stage, is_exclusive)
 
 
-def stages_of_model(client: "MlflowClient", model: Any) -> dict[str, int]:
+def stages_of_model(client: Client, model: Any) -> dict[str, int]:
     """The versions that hold the aliases and legacy stages of a model from a search."""
     if callable(model.aliases):  # Unity Catalog's searches leave them out.
         model = client.get_registered_model(model.name)

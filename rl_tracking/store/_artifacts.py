@@ -1,81 +1,116 @@
-"""Reading and deleting the files at an artifact URI, in the client's own store.
+"""Uploading, downloading and deleting files, also where a store replaces none or has no folders."""
 
-MLflow 3.1 looks for them in the process's global store, whichever store the client was made for.
-"""
-
-import inspect
+import filecmp
+import hashlib
+import shutil
+import tempfile
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
-from urllib.parse import urlsplit
 
-from mlflow import MlflowClient
-from mlflow.store.artifact.artifact_repository_registry import (
-    get_artifact_repository,
-    get_registered_artifact_repositories,
-)
-from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
-
-from rl_tracking.store._capabilities import note_refusal, supports
-from rl_tracking.store._errors import error_code
-from rl_tracking.store._features import Feature
-from rl_tracking.store._global_uris import lending_uris
+from rl_tracking.store._client import Client, files_in
+from rl_tracking.store._errors import ExistsError, MissingError, StoreError, UnsupportedError
+from rl_tracking.store._hosts import Feature
 from rl_tracking.store._logged_models import logged_model_id
 
-
-def _takes_a_store(function: Any) -> bool:
-    return not {"tracking_uri", "kwargs"}.isdisjoint(inspect.signature(function).parameters)
+_MOST_PLACES = 50
 
 
-def repository(client: MlflowClient, uri: str) -> Any:
-    """The files under an artifact URI. Unlike the client, this can also delete them."""
-    build = get_registered_artifact_repositories().get(urlsplit(uri).scheme)
-    if _takes_a_store(get_artifact_repository):
-        if build and not _takes_a_store(build):  # Azure ML's plugin, up to 1.60
-            return build(uri)
-        return get_artifact_repository(uri, tracking_uri=client.tracking_uri)
-    if uri.startswith("mlflow-artifacts:"):
-        uri = MlflowArtifactsRepository.resolve_uri(uri, client.tracking_uri)
-    return get_artifact_repository(uri)
+def upload_model(client: Client, run_id: str, folder: Path, path: str) -> str:
+    """Upload a model to a folder of a run, and return that folder.
+
+    Where no file can be replaced, an earlier try may have left half of one. The model then goes
+    to the next free folder: `path-2`, `path-3` and so on.
+    """
+    *earlier, last = [path, *(f"{path}-{number}" for number in range(2, _MOST_PLACES))]
+    for place in earlier:
+        with suppress(ExistsError):
+            client.log_artifacts(run_id, str(folder), place)
+            return place
+    client.log_artifacts(run_id, str(folder), last)
+    return last
 
 
-def download_folder(client: MlflowClient, uri: str, folder: Path) -> Path | None:
+def upload_files(client: Client, run_id: str, folder: Path) -> None:
+    """Add a folder's files to a run's. One that cannot have its name gets a similar one."""
+    if client.supports(Feature.FOLDERS):
+        with suppress(ExistsError):
+            client.log_artifacts(run_id, str(folder))
+            return
+    for file, path in files_in(folder):
+        if not client.supports(Feature.FOLDERS):
+            path = PurePosixPath("_".join(path.parts))
+        if not _upload_as(client, run_id, file, path) and not _is_there(client, run_id, file, path):
+            version = hashlib.sha256(file.read_bytes()).hexdigest()[:6]
+            other = path.with_stem(f"{path.stem}-{version}")
+            _upload_as(client, run_id, file, other)
+            client.notices.warn(
+                f"This store cannot replace a file, so a run's later {path} is called {other}, and "
+                "likewise for other files.",
+                "no overwriting",
+            )
+
+
+def _upload_as(client: Client, run_id: str, file: Path, path: PurePosixPath) -> bool:
+    """Upload a file, and say whether its path was free."""
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
+        named = file if file.name == path.name else shutil.copy(file, Path(scratch, path.name))
+        try:
+            client.log_artifact(run_id, str(named), str(path.parent) if path.parent.parts else None)
+        except ExistsError:
+            return False
+    return True
+
+
+def _is_there(client: Client, run_id: str, file: Path, path: PurePosixPath) -> bool:
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
+        try:
+            return filecmp.cmp(file, client.download_artifacts(run_id, str(path), scratch), False)
+        except (StoreError, OSError):  # Its name may have been taken by an upload that then failed.
+            return False
+
+
+def download_folder(client: Client, uri: str, folder: Path) -> Path | None:
     """Download the folder at an artifact URI into `folder`. None if it has no files."""
-    with lending_uris(client):
-        files = repository(client, uri)
-        # Some servers answer a missing file with 500, which MLflow retries for minutes.
-        if not files.list_artifacts(""):
-            return None
-        folder.mkdir(parents=True, exist_ok=True)
-        found = Path(files.download_artifacts("", str(folder)))
+    files = client.files_at(uri)
+    # Some servers answer a missing file with 500, which MLflow retries for minutes.
+    if not files.list_artifacts(""):
+        return None
+    folder.mkdir(parents=True, exist_ok=True)
+    found = Path(files.download_artifacts("", str(folder)))
     return found if any(path.is_file() for path in found.rglob("*")) else None
 
 
-def version_location(client: MlflowClient, name: str, number: int) -> str:
+def version_location(client: Client, name: str, number: int) -> str:
     """The artifact URI of a version's files."""
-    if not supports(client, Feature.FILES_IN_PLACE):  # Only this gets credentials for the copy.
+    if not client.supports(Feature.FILES_IN_PLACE):  # Only this gets credentials for the copy.
         return f"models:/{name}/{number}"
     # Given a models:/ URI, MLflow would ignore our registry and make a stray database.
     return str(client.get_model_version_download_uri(name, str(number)))
 
 
-def delete_files(client: MlflowClient, source: str) -> None:
-    """Delete the folder at an artifact URI, if it is still there and the store can do that."""
-    if not supports(client, Feature.DELETION):
+def delete_files(client: Client, source: str) -> None:
+    """Delete the folder at an artifact URI, if it is still there and the store can do that.
+
+    A logged model whose files these are goes first.
+    """
+    model_id = logged_model_id(source)
+    if model_id:
+        with client.attempting(Feature.LOGGED_MODELS):
+            client.delete_logged_model(model_id)
+    if not client.supports(Feature.DELETION):
         return
     try:
-        with lending_uris(client):
-            if logged_model_id(source):  # It has a folder of its own, and all ids are equally long.
-                parent, _, folder = source.removesuffix("/artifacts").rpartition("/")
-                repository(client, parent).delete_artifacts(folder)
-            else:
-                parent, _, folder = source.rstrip("/").rpartition("/")
-                _delete_only(repository(client, parent), folder)
-    except FileNotFoundError:
+        if model_id:  # It has a folder of its own, and all ids are equally long.
+            parent, _, folder = source.removesuffix("/artifacts").rpartition("/")
+            client.files_at(parent).delete_artifacts(folder)
+        else:
+            parent, _, folder = source.rstrip("/").rpartition("/")
+            _delete_only(client.files_at(parent), folder)
+    except (FileNotFoundError, MissingError):
         pass
-    except Exception as error:
-        is_gone = error_code(error) == "RESOURCE_DOES_NOT_EXIST"
-        if not (is_gone or note_refusal(client, Feature.DELETION, error)):
-            raise
+    except UnsupportedError as error:
+        client.note_refusal(Feature.DELETION, error)
 
 
 def _delete_only(files: Any, folder: str) -> None:

@@ -1,98 +1,180 @@
-"""An MLflow client that leaves the process's own MLflow settings alone."""
+"""The client that `connect` returns. Every request to MLflow goes through its `request`."""
 
-import os
-import sqlite3
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeVar
 
-from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.store._hosts import host_for
-from rl_tracking.store._uris import check_uri, sqlite_file
+from rl_tracking.store import _mlflow_internals as internals
+from rl_tracking.store._errors import (
+    INVALID,
+    MissingError,
+    RejectedError,
+    UnsupportedError,
+    typed_errors,
+)
+from rl_tracking.store._hosts import FILTERS, CannotRegisterError, Feature, host_for, no_registry
+from rl_tracking.store._user_settings import is_file_store
 from rl_tracking.utils.notices import Notices
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+T = TypeVar("T")
 
-_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+_REMEMBER_S = 600  # A proxy also refuses routes while it restarts.
+_OF_A_SEARCH = FILTERS | {Feature.METRIC_ORDER}
 
 
-def connect(
-    tracking_uri: str | None = None,
-    registry_uri: str | None = None,
-    *,
-    create: bool = False,
-    probe_servers: bool = True,
-    notices: Notices | None = None,
-) -> "MlflowClient":
-    """A client of a store that has just answered.
+class _Requests:
+    """One of MLflow's objects, whose methods each become a request of a client."""
 
-    Without `create`, a missing SQLite file is an error: MLflow would make an empty one.
+    def __init__(self, target: Any, client: "Client", turn: AbstractContextManager[Any]) -> None:
+        self._target, self._client, self._turn = target, client, turn
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._target, name)
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with self._turn:
+                return method(*args, **kwargs)
+
+        return partial(self._client.request, name, call) if callable(method) else method
+
+
+class Client:
+    """Has MlflowClient's methods, but raises typed errors and keeps files in its own store.
+
+    Hosts differ, so callers ask `supports` for a feature, and never for a host. `notices` hears
+    what the store cannot do. `send(name, request)` makes each request, and may retry it.
     """
-    import mlflow
 
-    from rl_tracking.store._own_client import SelfContainedClient
-    from rl_tracking.store._probe import probe_database, probe_server
+    def __init__(self, tracking_uri: str, registry_uri: str | None, notices: Notices) -> None:
+        with typed_errors():
+            client, self.registry_uri = internals.new_client(tracking_uri, registry_uri)
+        self.tracking_uri = tracking_uri
+        self.host = host_for(tracking_uri, self.registry_uri)
+        self.is_server = tracking_uri.startswith("http") or not host_for(tracking_uri).is_plain
+        self.notices = notices
+        self.send: Callable[[str, Callable[[], Any]], Any] = lambda name, request: request()
+        # A file store writes in place and has no locks. Uploads go past this one.
+        needs_turns = is_file_store(tracking_uri) or is_file_store(self.registry_uri)
+        self._mlflow = _Requests(client, self, threading.Lock() if needs_turns else nullcontext())
+        self._refused_until: dict[Feature, float] = {}
+        self._last_run: tuple[str, Any] = ("", None)
+        self.tags_read: dict[tuple[Any, ...], Any] = {}  # Of versions that took a request each
+        self.wants_model_ids = False  # Whether a new version must name its logged model
 
-    tracking_uri = str(tracking_uri or mlflow.get_tracking_uri())
-    if (file := sqlite_file(tracking_uri)) and not file.exists():
-        if not create:
-            raise NotFoundError(
-                f"There is no MLflow store at {file.absolute()}. Run this in the folder where you "
-                "trained, or name the store with tracking_uri, --tracking-uri or "
-                "MLFLOW_TRACKING_URI."
-            )
-        _create_sqlite_store(file)
-    named_registry = str(registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or "")
-    for uri in {tracking_uri, named_registry}:
-        check_uri(uri)
-        if probe_servers and uri.startswith(("http://", "https://")):
-            probe_server(uri)
-        is_new = (file := sqlite_file(uri)) and not file.exists()
-        if uri.partition(":")[0].partition("+")[0] in _DATABASES and not is_new:
-            probe_database(uri)
-    if (host := host_for(tracking_uri, named_registry)).is_plain:
-        return SelfContainedClient(tracking_uri, registry_uri, notices or Notices())
-    if fix := host.missing_plugin():
-        raise ArgumentError(fix)
-    from rl_tracking.store._hosted_client import HostedClient
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._mlflow, name)
 
-    return HostedClient(tracking_uri, registry_uri, notices or Notices())
+    def request(self, name: str, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        def once() -> T:
+            lending = internals.lending_uris(self.tracking_uri, self.registry_uri)
+            with (
+                typed_errors(is_lookup=name.startswith("get_")),
+                lending if self.host.reads_global_uri else nullcontext(),
+            ):
+                return function(*args, **kwargs)
 
+        result: T = self.send(name, once)
+        return result
 
-def _create_sqlite_store(file: Path) -> None:
-    """Migrate a draft and link it into place.
+    def supports(self, feature: Feature) -> bool:
+        """Whether the store has a feature. It does, unless its host lacks it or has refused it."""
+        is_refused = time.monotonic() < self._refused_until.get(feature, 0)
+        return not is_refused and self.host.has(feature)
 
-    MLflow migrates in place, which a kill, or a second process doing the same, leaves half done.
-    """
-    from mlflow import MlflowClient
-    from sqlalchemy import Engine, event
+    def note_refusal(self, feature: Feature, error: RejectedError) -> bool:
+        """Whether the error says that the store lacks the feature. `supports` then knows it too."""
+        is_lacking = isinstance(error, UnsupportedError) or (
+            feature in _OF_A_SEARCH and error.error_code == INVALID
+        )
+        if is_lacking:
+            self._refused_until[feature] = time.monotonic() + _REMEMBER_S
+        return is_lacking
 
-    def without_syncs(connection: Any, _: Any) -> None:
-        """A draft needs one sync at its end. One for each step takes half of the time."""
-        if isinstance(connection, sqlite3.Connection):
-            path = connection.execute("PRAGMA database_list").fetchone()[2]
-            if Path(path).parent.name == draft.parent.name:
-                connection.executescript("PRAGMA synchronous=OFF; PRAGMA journal_mode=MEMORY")
-
-    file.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".mlflow-", dir=file.parent) as folder:
-        draft = Path(folder).absolute() / file.name
-        event.listen(Engine, "connect", without_syncs)
+    @contextmanager
+    def attempting(self, feature: Feature) -> Iterator[None]:
+        """End the block quietly if the store lacks the feature, or the thing that was asked for."""
         try:
-            client = MlflowClient(f"sqlite:///{draft}", f"sqlite:///{draft}")
-            client.search_experiments(max_results=1)
+            yield
+        except MissingError:
+            pass
+        except RejectedError as error:
+            # A database's troubles come as BAD_REQUEST, and a wider search would not cure them.
+            harmless = (INVALID,) if feature in FILTERS else (INVALID, "BAD_REQUEST")
+            if not self.note_refusal(feature, error) and error.error_code not in harmless:
+                raise
+
+    def why_no_model(self, name: str) -> CannotRegisterError | None:
+        """The error that registering under this name would end in, as far as that is known."""
+        problem = self.host.registry.problem_with(name)
+        return problem or (None if self.supports(Feature.REGISTRY) else no_registry("This server"))
+
+    def files_at(self, uri: str) -> Any:
+        """MLflow's repository of the files under an artifact URI, which can also delete them."""
+        files = self.request("files_at", internals.artifact_repository, uri, self.tracking_uri)
+        return _Requests(files, self, nullcontext())
+
+    def _files_of(self, run_id: str) -> Any:
+        known, files = self._last_run
+        if known != run_id:
+            files = self.files_at(self.get_run(run_id).info.artifact_uri)
+            self._last_run = run_id, files
+        return files
+
+    def log_artifact(self, run_id: str, local_path: str, artifact_path: str | None = None) -> None:
+        self._files_of(run_id).log_artifact(local_path, artifact_path)
+
+    def log_artifacts(self, run_id: str, local_dir: str, artifact_path: str | None = None) -> None:
+        self._upload(self._files_of(run_id), local_dir, artifact_path)
+
+    def log_model_artifacts(self, model_id: str, local_dir: str) -> None:
+        self._upload(self.files_at(self.get_logged_model(model_id).artifact_location), local_dir)
+
+    def list_artifacts(self, run_id: str, path: str | None = None) -> Any:
+        return self._files_of(run_id).list_artifacts(path)
+
+    def download_artifacts(self, run_id: str, path: str, dst_path: str | None = None) -> Any:
+        return self._files_of(run_id).download_artifacts(path, dst_path)
+
+    def _upload(self, files: Any, folder: str, target: str | None = None) -> None:
+        """Upload a folder; to a server file by file, so that a fault costs only one of them."""
+        if not self.is_server:  # A disk also keeps empty folders.
+            files.log_artifacts(folder, target)
+            return
+
+        def upload(pair: tuple[Path, PurePosixPath]) -> None:
+            inside = PurePosixPath(target or "", pair[1].parent)
+            files.log_artifact(str(pair[0]), str(inside) if inside.parts else None)
+
+        # An RLlib checkpoint is some forty small files, so round trips are most of its time.
+        self.side_by_side(upload, files_in(Path(folder)))
+
+    def side_by_side(self, function: Callable[[T], None], items: Iterable[T]) -> None:
+        """Make requests for a few items at once. After an error, the rest are dropped.
+
+        While a server stores one request, we encode another. A database gains nothing.
+        """
+        if not self.is_server:
+            for item in items:
+                function(item)
+            return
+        pool = ThreadPoolExecutor(3)
+        try:
+            list(pool.map(function, items))
         finally:
-            event.remove(Engine, "connect", without_syncs)
-        # Windows deletes no file that is open.
-        client._tracking_client.store.engine.dispose()  # noqa: SLF001
-        with draft.open("rb+") as written:
-            os.fsync(written)
-        # Another process was first, or there are no hard links and MLflow makes the file itself.
-        with suppress(OSError):
-            os.link(draft, file)
+            pool.shutdown(cancel_futures=True)
+
+
+def files_in(folder: Path) -> Iterator[tuple[Path, PurePosixPath]]:
+    """Each file below a folder, with its path inside it."""
+    for file in sorted(path for path in folder.rglob("*") if path.is_file()):
+        yield file, PurePosixPath(file.relative_to(folder).as_posix())
 
 
 def every_page(search: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -100,5 +182,6 @@ def every_page(search: Callable[..., Any], *args: Any, **kwargs: Any) -> Iterato
     while True:
         page = search(*args, page_token=token, **kwargs)
         yield from page
-        if not (token := page.token):
+        token = page.token
+        if not token:
             return

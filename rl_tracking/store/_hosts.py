@@ -1,19 +1,42 @@
-"""The hosts that a URI gives away, and their rules. The driver reads this, so it needs no MLflow.
+"""What one store may have and another may lack, and the rules of the hosts that a URI gives away.
 
-Any other store is taken for a plain MLflow, until it refuses something.
+Any other store is taken for a plain MLflow, until it refuses something. The driver reads this, so
+it needs no MLflow.
 """
 
 import re
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.store._features import FILTERS, Feature
 from rl_tracking.utils.text import digest, shortened
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+
+class Feature(Enum):
+    """Something that a caller asks `supports` about."""
+
+    # Of runs and experiments
+    METRIC_ORDER = auto()  # A search of runs can be ordered by a metric.
+    METRIC_HISTORY = auto()
+    TAG_UPDATES = auto()  # A run's tag takes a second value.
+    OWN_UI = auto()  # MLflow's own pages, which our views, links and pictures are made for
+    # Of files
+    FOLDERS = auto()
+    DELETION = auto()
+    LOGGED_MODELS = auto()
+    RUN_OUTPUTS = auto()  # A run lists its logged models.
+    # Of the registry
+    REGISTRY = auto()  # Versions can be searched, and have tags.
+    ALIASES = auto()
+    STAGES = auto()
+    TAG_FILTERS = auto()  # Versions can be searched by a tag,
+    SOURCE_FILTERS = auto()  # by their source or run,
+    LIKE_FILTERS = auto()  # and by a part of their source.
+    FILES_IN_PLACE = auto()  # A version points to its files. Without this, the host copies them.
+
+
+FILTERS = frozenset({Feature.TAG_FILTERS, Feature.SOURCE_FILTERS, Feature.LIKE_FILTERS})
 
 
 class CannotRegisterError(ArgumentError):
@@ -181,16 +204,3 @@ def host_for(tracking_uri: str | None, registry_uri: str | None = None) -> Host:
         plugin=host.plugin or other.plugin,
         reads_global_uri=host.reads_global_uri or other.reads_global_uri,
     )
-
-
-def registry_uri_of(client: "MlflowClient") -> str:
-    return str(client._registry_uri)  # noqa: SLF001  (It has no public name.)
-
-
-def host_of(client: "MlflowClient") -> Host:
-    return host_for(client.tracking_uri, registry_uri_of(client))
-
-
-def is_server(uri: str) -> bool:
-    """Whether requests to a store go over HTTP, be it through a plugin."""
-    return uri.startswith("http") or not _named_by(uri).is_plain

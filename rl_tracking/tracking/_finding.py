@@ -11,7 +11,7 @@ from rl_tracking.store import (
     every_page,
     experiment_named,
     folder_key,
-    runs_tagged_in,
+    runs_tagged,
 )
 from rl_tracking.utils.text import listed
 
@@ -79,7 +79,7 @@ def _runs_of(
     ids = [each.experiment_id for each in experiments]
 
     def tagged(tag: str, value: str | None) -> list[Any]:
-        runs = runs_tagged_in(client, ids, tag, value) if value else []
+        runs = runs_tagged(client, ids, tag, value) if value else []
         active = (run for run in runs if run.info.lifecycle_stage == "active")
         return [run for run in active if run.data.tags.get(KIND_TAG) == "trial"]
 

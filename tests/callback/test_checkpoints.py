@@ -8,7 +8,7 @@ from ray import tune
 
 from rl_tracking import MLflowRLCallback
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.store._client import connect
+from rl_tracking.store import connect
 from tests.support.journals import send
 from tests.support.proxy import proxy_to
 from tests.support.servers import wait_for

@@ -1,12 +1,9 @@
 """What the callback and its media rely on, of the insides of Tune, Ray and MLflow."""
 
 import re
-import sys
-import threading
 from pathlib import Path
 from types import SimpleNamespace
 
-import mlflow
 import numpy as np
 import pytest
 import ray
@@ -19,7 +16,7 @@ from ray.tune.utils.util import UtilMonitor
 from rl_tracking import MLflowRLCallback
 from rl_tracking.callback import _tune_internals as internals
 from rl_tracking.rllib import call_in_trial, ended_jobs, follow_trainable, maker_of_group, portable
-from rl_tracking.tracking.media import _in_trial, _transport
+from rl_tracking.tracking.media import _transport
 from rl_tracking.tracking.media._encoding import encode
 from rl_tracking.tracking.media._items import item_of
 from tests.support.journals import send
@@ -201,24 +198,6 @@ def test_without_these_names_a_sweep_trains_and_is_tracked(
     send(Path("journals"))
     assert history(client, runs(client)[0], "eval/score") == [(1, 1), (2, 2)]
     assert sum("With this release of Ray" in each for each in warnings(caplog)) == 1
-
-
-def test_mlflow_keeps_every_threads_runs_in__active_run_stack(store, monkeypatch):
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", store)
-    opened, may_end = threading.Event(), threading.Event()
-
-    def train():
-        with mlflow.start_run(experiment_id="0"):
-            opened.set()
-            may_end.wait(60)
-
-    (thread := threading.Thread(target=train)).start()
-    is_seen = opened.wait(60) and _in_trial._has_a_run_of_its_own()
-    may_end.set()
-    thread.join()
-    assert is_seen and not _in_trial._has_a_run_of_its_own()
-    monkeypatch.delattr(sys.modules["mlflow.tracking.fluent"], "_active_run_stack")
-    assert not _in_trial._has_a_run_of_its_own()
 
 
 def test_an_image_is_named_as_by_mlflows_log_image(client):

@@ -56,7 +56,7 @@ finish(tracker)
 
 
 def test_a_sweep_into_a_new_store_needs_nothing_that_windows_lacks(tmp_path):
-    from rl_tracking.store._client import connect
+    from rl_tracking.store import connect
     from tests.support.sweeps import runs, scores
 
     Path("site").mkdir()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.store._client import connect
+from rl_tracking.store import connect
 from tests.support.journals import command, send, senders
 from tests.support.proxy import LOSE_REPLY
 from tests.support.servers import wait_for

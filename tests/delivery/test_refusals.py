@@ -1,5 +1,6 @@
 """Errors that waiting does not mend: each is said at once, keeps its events and blocks nothing."""
 
+import errno
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from rl_tracking.delivery.journal._journal import find_journals
+from rl_tracking.delivery import find_journals, status_of
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import command, drain, following, send
 from tests.support.proxy import INVALID, Reply
@@ -153,6 +154,27 @@ def test_a_server_that_ignores_filters_keeps_other_peoples_runs_untouched(proxy,
     assert [history(remote, run, "checkpoint_score")[-1][1] for run in runs(remote, name)] == [2, 5]
     for run in theirs:
         assert remote.get_run(run.info.run_id).to_dictionary() == run.to_dictionary()
+
+
+@pytest.mark.parametrize(
+    "error", [KeyError("kind"), OSError(errno.ENOSPC, "No space left on device")], ids=repr
+)
+def test_a_fault_of_ours_or_of_the_local_disk_shows_its_real_cause(
+    store, client, caplog, monkeypatch, error
+):
+    def fail(*arguments, **options):
+        raise error
+
+    journal = write_sweep(store, [1])
+    with monkeypatch.context() as patch:
+        patch.setattr("rl_tracking.flavor.write_metadata", fail)
+        assert drain(journal).rejected == 1
+    (aside,) = find_journals(JOURNALS)
+    for said in (warnings(caplog)[0], status_of(aside).why):
+        assert f"failed: {type(error).__name__}: {error}" in said
+        assert "MLflow rejected" not in said
+    send(JOURNALS)
+    assert scores(client) == [1]
 
 
 def older_database(store, client):

@@ -17,7 +17,7 @@ from rl_tracking.delivery.journal._journal import Journal
 from rl_tracking.delivery.sender._drain import Drain, Outcome
 from rl_tracking.delivery.sender._playoffs import Rival, RivalRequest
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import drain, following, send, senders
+from tests.support.journals import drain, draw_nothing, following, send, senders
 from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (
@@ -190,7 +190,7 @@ def test_what_is_rejected_is_set_aside_blocks_nothing_and_can_be_sent_later(
     (run,), (aside,) = runs(remote, name), JOURNALS.iterdir()
     assert (run.info.status, scores(remote, name)) == ("FINISHED", [2])
     assert any("'bad'" in message and aside.name in message for message in warnings(caplog))
-    assert "the checkpoint" in (aside / "reasons.txt").read_text()
+    assert "MLflow rejected the checkpoint" in (aside / "reasons.txt").read_text()
 
     proxy.rule = lambda request: None
     drain(Journal(aside))
@@ -312,11 +312,11 @@ def test_the_registry_is_not_asked_during_the_first_search_for_runs(proxy, name)
             too_early.append(request.path)
 
     proxy.rule = search_slowly
-    sending = Drain(write_sweep(proxy.url, [1], experiment_name=name))
+    sending = Drain(write_sweep(proxy.url, [1], experiment_name=name), draw=draw_nothing)
     with ThreadPoolExecutor(1) as driver:
         rival = driver.submit(sending.fetch_rival, RivalRequest(None, {}, [], "rival"))
-        list(sending)
-    assert sending.outcome.delivered and rival.result() == Rival(name)
+        assert sending.run().delivered
+    assert rival.result() == Rival(name)
     assert not too_early
 
 

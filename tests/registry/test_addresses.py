@@ -15,7 +15,7 @@ from rl_tracking import (
     load_best_model,
 )
 from rl_tracking.cli import main
-from rl_tracking.store._uris import check_uri
+from rl_tracking.store import check_uri
 from tests.support.journals import command
 from tests.support.proxy import INVALID, Reply
 from tests.support.servers import free_port

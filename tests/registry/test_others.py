@@ -5,12 +5,13 @@ import threading
 from pathlib import Path
 
 import pytest
+from mlflow import MlflowClient
 
 from rl_tracking import NotFoundError, load_best_model, promote, rollback, stage_history
 from rl_tracking.delivery.sender import _registrar
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import following, send
-from tests.support.proxy import INVALID, Reply
+from tests.support.proxy import INVALID, Reply, without_logged_models
 from tests.support.servers import wait_for
 from tests.support.sweeps import (
     finish,
@@ -56,8 +57,10 @@ def once(proxy, is_the_moment, action):
 def test_a_copy_loads_after_its_original_falls_out(store, client, target):
     tracker, score = sweep(store, keep_top_k=1)
     score(1)
-    copy = client._get_registry_client().copy_model_version(
-        client.get_model_version("toy", "1"), target
+    copy = (
+        MlflowClient(store, store)
+        ._get_registry_client()
+        .copy_model_version(client.get_model_version("toy", "1"), target)
     )
     score(2)
     score(3)
@@ -72,10 +75,14 @@ def test_a_copy_loads_after_its_original_falls_out(store, client, target):
 
 @pytest.mark.parametrize("knows_like", [True, False])
 def test_files_stay_for_a_copy_of_a_copy_and_for_a_version_made_from_the_run(
-    proxy, server, remote, name, knows_like, monkeypatch
+    proxy, server, remote, name, knows_like
 ):
-    monkeypatch.setenv("RL_TRACKING_LOGGED_MODELS", "false")
-    proxy.rule = lambda request: INVALID if "LIKE" in request.path and not knows_like else None
+    def rule(request):
+        if "LIKE" in request.path and not knows_like:
+            return INVALID
+        return without_logged_models(request)
+
+    proxy.rule = rule
     tracker, score = sweep(proxy.url, name, keep_top_k=2)
     score(1)
     score(2)
@@ -243,8 +250,8 @@ def test_a_new_best_a_promotion_and_a_load_read_no_more_of_a_large_model(
 @pytest.mark.oldest
 @pytest.mark.parametrize("where", ["store", "server"])
 def test_a_version_whose_files_are_gone_says_so(request, name, where):
+    from rl_tracking.store import connect
     from rl_tracking.store._artifacts import delete_files
-    from rl_tracking.store._client import connect
 
     uri = request.getfixturevalue(where)
     send(write_sweep(uri, [1], experiment_name=name).folder)

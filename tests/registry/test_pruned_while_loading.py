@@ -11,8 +11,8 @@ from rl_tracking.registry._logging import log_model
 from rl_tracking.registry._retention import delete_version
 from rl_tracking.registry._stages import move_stage
 from rl_tracking.registry._versions import read_versions
+from rl_tracking.store import connect
 from rl_tracking.store._artifacts import delete_files
-from rl_tracking.store._client import connect
 
 FILES = ["filters/state.json", "weights.json"]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from rl_tracking import list_models, load_model, promote, rollback, stage_history
-from rl_tracking.store._client import connect
+from rl_tracking.store import connect
 from tests.support.interface import interface
 from tests.support.journals import send
 from tests.support.released import SAMPLES, unpack, upgraded

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from rl_tracking import evaluate_checkpoints, list_models, load_model, promote
 from rl_tracking.cli import main
-from rl_tracking.store._client import connect
+from rl_tracking.store import connect
 from tests.support.released import unpack, upgraded
 from tests.support.sweeps import history, runs, warnings
 

@@ -12,7 +12,7 @@ from rl_tracking.report import illustrate
 from rl_tracking.report.data._histograms import read_distributions
 from rl_tracking.report.plots import _run_pictures
 from rl_tracking.scores import Contest, Measurement, Objective
-from rl_tracking.store._client import connect
+from rl_tracking.store import connect
 from rl_tracking.tracking._options import checked_options
 from tests.support.journals import drain, following, send
 from tests.support.proxy import Reply

@@ -7,11 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from mlflow import MlflowClient
 from pyarrow.fs import FileSelector
 
 from rl_tracking import promote, rollback
 from rl_tracking.registry._versions import read_versions
+from rl_tracking.store import connect
 from tests.support.hosts.basic_auth import PASSWORD, auth_server
 from tests.support.journals import drain, send
 from tests.support.servers import postgres
@@ -116,7 +116,7 @@ def test_ppo_on_two_nodes_with_everything_remote(uri, s3):
     assert all(line.startswith(("These could", "The runner-up", "It plays")) for line in remarks)
     assert PASSWORD not in done.stdout + done.stderr
     assert done.stdout.count("ACTED") == 2
-    client = MlflowClient(uri, uri)
+    client = connect(uri, uri)
     (run,) = runs(client, "CartPole-v1")
     evaluations = history(client, run, "evaluation/env_runners/episodes/return_mean")
     versions = read_versions(client, "CartPole-v1")
@@ -148,7 +148,7 @@ def test_a_wrong_password_keeps_the_events_for_the_right_one(url, uri, caplog, m
 def test_straight_to_postgresql_and_s3_with_awkward_values(database, url, s3, monkeypatch):
     for name, value in s3.environment.items():
         monkeypatch.setenv(name, value)
-    client = MlflowClient(database, database)
+    client = connect(database, database)
     client.create_experiment("direct", "s3://bucket/direct")
     info = trial(config={"nul": "a\0b", "long": "x" * 10_000})
     options = {"experiment_name": "direct", "metric": "score", "keep_top_k": 1, "offline": False}

@@ -4,7 +4,7 @@ import mlflow
 import pytest
 
 from rl_tracking import log_model
-from rl_tracking.store import PARENT_TAG
+from rl_tracking.store import PARENT_TAG, connect
 from rl_tracking.tracking import checked_options
 from tests.support.journals import command, drain
 from tests.support.sweeps import (
@@ -85,7 +85,7 @@ def test_sync_sends_to_the_sweep_s_workspace(new_store, tmp_path, monkeypatch):
     from tests.support.servers import mlflow_server
 
     with mlflow_server(tmp_path, new_store(tmp_path), "--enable-workspaces") as url:
-        client = mlflow.MlflowClient(url, url)
+        client = connect(url, url)
         for workspace in ("red", "blue"):
             client.create_workspace(workspace)
             monkeypatch.setenv("MLFLOW_WORKSPACE", workspace)

@@ -13,8 +13,9 @@ from mlflow.exceptions import RestException
 
 from rl_tracking import ArgumentError, list_models, load_checkpoint, log_model, promote
 from rl_tracking.cli import main
-from rl_tracking.store import connect, quota_error, variables_for_a_child
-from rl_tracking.store._long_tags import joined, split_tag
+from rl_tracking.store import QuotaError, connect, variables_for_a_child
+from rl_tracking.store._errors import kind_of
+from rl_tracking.store._hosted_client import joined, split_tag
 from rl_tracking.tracking import checked_options
 from tests.support import hosts
 from tests.support.journals import drain, following
@@ -217,7 +218,7 @@ def test_without_a_user_s_name_experiments_are_shared(start, remote, name, refus
 )
 def test_a_full_run_is_told_from_a_busy_server(message, is_full):
     error = RestException({"error_code": "RESOURCE_EXHAUSTED", "message": message})
-    assert bool(quota_error(error)) == is_full
+    assert (kind_of(error) is QuotaError) == is_full
 
 
 @pytest.mark.parametrize("path", ["/api/v4/projects/7/ml/mlflow", "/behind-a-gateway"])

@@ -9,18 +9,21 @@ from contextlib import contextmanager
 
 import psutil
 
-from rl_tracking._sending import send_and_draw
 from rl_tracking.delivery.journal._journal import find_journals
 from rl_tracking.delivery.sender._drain import Drain
+
+SENDER = "rl_tracking.delivery.sender"
+
+
+def draw_nothing(client, run_id, subject):
+    pass
 
 
 def drain(journal, draw=False, **options):
     """Send one journal. Its pictures take a second each, so they are drawn only if asked for."""
-    sending = Drain(journal, **options)
-    if draw:
-        return send_and_draw(sending)
-    list(sending)
-    return sending.outcome
+    if not draw:
+        options["draw"] = draw_nothing
+    return Drain(journal, **{"gather_s": 0.1} | options).run()
 
 
 def send(folder, **options):
@@ -41,7 +44,7 @@ def command(*arguments, code=0, **options):
 
 def senders(parent=None):
     children = psutil.Process(parent).children()
-    return [c for c in children if c.status() != "zombie" and "rl_tracking._sender" in c.cmdline()]
+    return [c for c in children if c.status() != "zombie" and SENDER in c.cmdline()]
 
 
 @contextmanager

@@ -39,6 +39,11 @@ class Reply:
 INVALID = Reply(400, "INVALID_PARAMETER_VALUE")
 
 
+def without_logged_models(request):
+    """The rule of a server of MLflow 2. A version's files then go on its run."""
+    return Reply(404, "ENDPOINT_NOT_FOUND") if "logged-models" in request.path else None
+
+
 class Proxy:
     """`rule(request)` returns None to pass the request on, or a Reply, DROP or LOSE_REPLY."""
 

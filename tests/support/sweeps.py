@@ -140,7 +140,6 @@ def files_under(client, run, path=None):
 
 def snapshot(client, experiment):
     """All that MLflow holds of a sweep, without ids and times. Twins show as extra entries."""
-    from rl_tracking.store import repository  # It imports MLflow, which some tests rule out.
 
     experiment_id = client.get_experiment_by_name(experiment).experiment_id
     return {
@@ -163,10 +162,7 @@ def snapshot(client, experiment):
             (
                 model.name[:-7],
                 sorted({(metric.key, metric.value) for metric in model.metrics or ()}),
-                [
-                    each.path
-                    for each in repository(client, model.artifact_location).list_artifacts()
-                ],
+                [each.path for each in client.files_at(model.artifact_location).list_artifacts()],
             )
             for model in client.search_logged_models([experiment_id])
         ),

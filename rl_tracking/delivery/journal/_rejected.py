@@ -1,4 +1,4 @@
-"""Events that MLflow will not take go into a journal of their own, beside the sweep's."""
+"""Events that cannot be sent go into a journal of their own, beside the sweep's."""
 
 import glob
 import threading
@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.delivery._faults import explain
+from rl_tracking.delivery._faults import explain, why_not_sent
 from rl_tracking.delivery.journal._commands import sync_command
 from rl_tracking.delivery.journal._events import (
     Annotate,
@@ -110,7 +110,7 @@ class Rejected:
             self._append(self.journal.segment_path(lane, number).name, encode(event))
             self._segments[lane] = number
             subject = "the checkpoints" if isinstance(error, CannotRegisterError) else what
-            self._note(f"{subject}: {explain(error)}")
+            self._note(why_not_sent(subject, error))
         if isinstance(error, CannotRegisterError):
             # An experiment's id, or the run to nest under, means nothing in another store.
             named = ("--experiment", experiment) if "--tracking-uri" in error.sync_flags else ()
@@ -119,8 +119,8 @@ class Rejected:
             self._notices.warn(f"The best checkpoints are kept. To register them, run: {command}")
             return
         self._notices.warn(
-            f"MLflow rejected {what}: {explain(error)} The rest is still sent, and what it rejects "
-            f"is kept. To try that again, run: {sync_command(self.journal.folder)}",
+            f"{why_not_sent(what, error)} The rest is still sent, and this is kept. To try it "
+            f"again, run: {sync_command(self.journal.folder)}",
             f"rejected {lane} {explain(error)[:25]}",
         )
 
@@ -128,7 +128,7 @@ class Rejected:
         with self._lock:
             self._create()
             self._append(_UNREADABLE, line)
-            self._note(f"a damaged line: see {_UNREADABLE}")
+            self._note(f"A line is damaged: see {_UNREADABLE}.")
         self._notices.warn(
             "The journal has a damaged line. It is set aside, with any files that it names, in "
             f"{self.journal.folder}, and the rest is sent.",

@@ -56,7 +56,7 @@ def _noted_reason(journal: Journal) -> str | None:
     with suppress(OSError, ValueError, TypeError):
         if journal.is_set_aside:
             lines = (journal.folder / REASONS).read_text("utf-8", "replace").splitlines()
-            return f"MLflow rejected {' And '.join(lines[-_MOST_REASONS:])}"
+            return " ".join(lines[-_MOST_REASONS:])
         reason, when = json.loads((journal.folder / _WAITING).read_bytes())
         at = time.strftime("%Y-%m-%d %H:%M", time.localtime(when))
         return OFFLINE if reason == OFFLINE else f"At {at}: {reason}"
@@ -67,7 +67,7 @@ def _state_and_reason(journal: Journal, events: int) -> tuple[str, str, bool]:
     """The state, the reason, and whether a sender is at work."""
     noted, is_sent = _noted_reason(journal), _is_locked(journal, "sender")
     if journal.is_set_aside:
-        return "rejected", noted or "MLflow rejected these events.", is_sent
+        return "rejected", noted or "These events could not be sent.", is_sent
     if is_sent:
         usual = "Events go about every second, and checkpoints at growing intervals."
         reason = noted or (usual if events else "All has been sent so far.")

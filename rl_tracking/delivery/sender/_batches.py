@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from rl_tracking.delivery._faults import Fault, classify
-from rl_tracking.delivery.sender._runs import Runs
-from rl_tracking.delivery.sender._store import Store
-from rl_tracking.store import KEY_TAG, quota_error
+from rl_tracking.delivery._faults import on_failure
+from rl_tracking.delivery.sender._connection import Connection, Runs
+from rl_tracking.store import KEY_TAG, QuotaError
 
 _LIMITS = {"metrics": 1000, "params": 100, "tags": 100}
 
@@ -17,7 +16,7 @@ RejectEntries = Callable[[list[Any], Exception], None]
 class Batches:
     """Sends a run's entries in batches, and halves a refused batch to find the cause."""
 
-    def __init__(self, store: Store, runs: Runs) -> None:
+    def __init__(self, store: Connection, runs: Runs) -> None:
         self._store = store
         self._runs = runs
         self._sizes = dict(_LIMITS)
@@ -45,9 +44,11 @@ class Batches:
                 if known := self._refused.get(_signature(run, entry)):
                     reject([entry], known)
             batch = [entry for entry in batch if _signature(run, entry) not in self._refused]
-        if not batch or (error := self._refusal(run, **{kind: batch})) is None:
+        error = self._refusal(run, **{kind: batch}) if batch else None
+        if error is None:
             return len(batch) == size
-        if (kind == "metrics" and quota_error(error)) or (is_whole and self._takes_nothing(run)):
+        is_full = kind == "metrics" and isinstance(error, QuotaError)
+        if is_full or (is_whole and self._takes_nothing(run)):
             reject(batch, error)
         elif len(batch) == 1:
             reject(batch, error)
@@ -65,13 +66,10 @@ class Batches:
 
     def _refusal(self, run: str, **entries: list[Any]) -> Exception | None:
         run_id = self._runs.get(run).id
-        try:
+        errors: list[Exception] = []
+        with on_failure(errors.append):
             self._store.client.log_batch(run_id, synchronous=True, **entries)
-        except Exception as error:
-            if classify(error) is not Fault.REJECTED:
-                raise
-            return error
-        return None
+        return errors[0] if errors else None
 
     def _takes_nothing(self, run: str) -> bool:
         """Whether the run refuses even a tag that it has, as a deleted one does."""

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery.sender._lane import Delivery
-from rl_tracking.errors import NotFoundError
+from rl_tracking.errors import NotFoundError, RLTrackingError
 from rl_tracking.registry import (
     LARGE_MODEL,
     Version,
@@ -25,7 +24,6 @@ from rl_tracking.store import (
     VIEW_TAG,
     Feature,
     describe_run,
-    supports,
     ui_link,
 )
 
@@ -43,7 +41,7 @@ def describe(delivery: Delivery, key: str, parts: dict[str, str]) -> None:
 
 def _links(delivery: Delivery, key: str) -> dict[str, str]:
     client, sweep, experiment = delivery.store.client, delivery.sweep, delivery.store.experiment
-    if not supports(client, Feature.OWN_UI):
+    if not client.supports(Feature.OWN_UI):
         return {}
     runs = "experiments", experiment.experiment_id, "runs"
     charts: dict[str, Any] = {"compareRunsMode": "CHART"}
@@ -66,14 +64,9 @@ def _links(delivery: Delivery, key: str) -> dict[str, str]:
 
 @contextmanager
 def _or_warn(delivery: Delivery) -> Iterator[None]:
-    try:
+    gone = suppress(NotFoundError)  # Someone has deleted the model.
+    with delivery.or_warn("A description is out of date", "description"), gone:
         yield
-    except NotFoundError:  # Someone has deleted the model.
-        pass
-    except Exception as error:
-        if classify(error) is not Fault.REJECTED:
-            raise
-        delivery.notices.warn(f"A description is out of date: {explain(error)}", "description")
 
 
 class VersionPages:
@@ -91,7 +84,7 @@ class VersionPages:
     def show_the_move(self, ours: list[Version], holder: Version) -> None:
         """What fails now is made up for at the end."""
         if not self._delivery.store.retries.training_done.is_set():
-            with suppress(Exception):
+            with suppress(RLTrackingError):
                 self._link(ours, with_model=holder.number <= _SMALL_MODEL)
 
     def show_at_last(self, ours: list[Version]) -> None:

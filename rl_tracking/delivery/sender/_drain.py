@@ -3,32 +3,26 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from rl_tracking.delivery._faults import (
-    BLOCKED,
-    Fault,
-    classify,
-    explain,
-    is_about_credentials,
-)
+from rl_tracking.delivery._channel import BLOCKED
+from rl_tracking.delivery._faults import cause_of, explain
 from rl_tracking.delivery.journal._destination import Destination
 from rl_tracking.delivery.journal._journal import DamagedHeaderError, Journal, header_for
 from rl_tracking.delivery.journal._rejected import Rejected, has_damaged_lines
 from rl_tracking.delivery.journal._status import note_why_it_waits
-from rl_tracking.delivery.sender._abandoned import end_abandoned_runs
+from rl_tracking.delivery.sender._connection import Connection, Runs, mlflow_settings
 from rl_tracking.delivery.sender._file_lane import FileLane
 from rl_tracking.delivery.sender._lane import Delivery, Lane
-from rl_tracking.delivery.sender._mlflow_settings import mlflow_settings
-from rl_tracking.delivery.sender._picture_requests import PictureRequest, due
+from rl_tracking.delivery.sender._pictures import Draw, draw_with_report, due
 from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest, fetch_rival
 from rl_tracking.delivery.sender._retries import Retries, Schedule
-from rl_tracking.delivery.sender._run_lane import RunLane
-from rl_tracking.delivery.sender._runs import Runs
-from rl_tracking.delivery.sender._store import Store
+from rl_tracking.delivery.sender._run_lane import RunLane, end_abandoned_runs
+from rl_tracking.errors import RLTrackingError
+from rl_tracking.store import CredentialsError, UnavailableError
 from rl_tracking.utils.notices import Notices
 
 _SILENCE_S = 120  # A request to a database or a cloud's storage may have no timeout.
@@ -56,8 +50,8 @@ def _already_set() -> threading.Event:
 class Drain:
     """One sending of a journal, which is removed once its writer is gone and all is sent.
 
-    Iterating over it does the work, and sets `outcome`. It yields each request for a picture once
-    that picture's data has arrived: a sweep's after all else, a trial's actions also meanwhile.
+    A picture is drawn once its data has arrived: a sweep's after all else, a trial's actions also
+    meanwhile.
 
     With `writer_done`, it follows the journal until that is set. From then on, it gives up when
     the store has failed for `stall_timeout` seconds, or a server has not answered once in
@@ -76,20 +70,21 @@ class Drain:
     notices: Notices = field(default_factory=Notices)
     progress: Callable[[int], None] = lambda count: None
     on_run: Callable[[str], None] = lambda run_id: None  # Gets the id of the outermost run
-    outcome: Outcome = field(default=Outcome(delivered=False), init=False)
+    draw: Draw = draw_with_report
+    gather_s: float = 1.0  # While training runs, few large batches cost less than many small.
     delivery: Future[Delivery] = field(default_factory=Future, init=False)  # Once it has begun
 
     def fetch_rival(self, request: RivalRequest) -> Rival:
         """Answer the driver's request. Another thread may, while this drain runs."""
         return fetch_rival(self.delivery.result(), request)
 
-    def __iter__(self) -> Generator[PictureRequest, None, None]:
+    def run(self) -> Outcome:
         try:
-            self.outcome = yield from self._when_it_is_ours()
+            return self._when_it_is_ours()
         finally:
             self.journal.remove_if_emptied()
 
-    def _when_it_is_ours(self) -> Generator[PictureRequest, None, Outcome]:
+    def _when_it_is_ours(self) -> Outcome:
         journal, writer_done = self.journal, self.writer_done
         while journal.exists() or not writer_done.is_set():
             if not journal.exists():  # The disk has had no space for it so far.
@@ -97,23 +92,24 @@ class Drain:
             elif lock := journal.try_lock("sender", 0.2):
                 try:
                     if journal.exists():
-                        return (yield from self._send())
+                        return self._send()
                 finally:
                     lock.release()
             elif writer_done.is_set() and journal.exists():
-                if (writer := journal.try_lock("writer", 1)) is None and journal.exists():
+                writer = journal.try_lock("writer", 1)
+                if writer is None and journal.exists():
                     return Outcome(delivered=False, in_use=True)
                 if writer:
                     writer.release()
         if journal.overflow.header:
-            return (yield from self._send())
+            return self._send()
         if journal.folder.is_dir():  # Another sender finished it, and our lock made it again.
             _empty_if_unused(
                 journal, lambda: {f.suffix for f in journal.folder.iterdir()} <= {".lock"}
             )
         return Outcome(delivered=True)
 
-    def _send(self) -> Generator[PictureRequest, None, Outcome]:
+    def _send(self) -> Outcome:
         try:
             stored = self.journal.destination()  # This also checks the format.
         except DamagedHeaderError:
@@ -144,7 +140,7 @@ class _Sender:
         self._destination = destination
         self._notices = notices
         self._has_reported_outage = False
-        sweep, store = journal.sweep(), Store(destination, self._retries, notices)
+        sweep, store = journal.sweep(), Connection(destination, self._retries, notices)
         sweep = replace(sweep, model=drain.model_name or sweep.model)
         self._delivery = Delivery(
             model_name=drain.model_name,
@@ -157,30 +153,41 @@ class _Sender:
             complete=threading.Event(),
             is_training=threading.Event(),
             report_fault=self._report,
+            gather_s=drain.gather_s,
         )
 
     def _report(self, error: BaseException, failures: int) -> None:
-        if classify(error) is not Fault.PASSING:
-            verb = "refuses us" if is_about_credentials(error) else "cannot be written to"
-            note_why_it_waits(self._journal, f"{self._destination} {verb}: {explain(error)}")
-            kept = f" Everything is kept in {self._journal.folder}." * self._drain.keeps_journal
-            self._notices.warn(
-                f"{self._destination} {verb}: {explain(error)}{kept}",
-                f"{BLOCKED} {explain(error)[:25]}",
-            )
-        elif failures >= 2:
-            self._report_outage(explain(error))
+        if cause_of(error, UnavailableError):
+            if failures >= 2:
+                self._report_outage(explain(error))
+            return
+        if cause_of(error, CredentialsError):
+            trouble = f"{self._destination} refuses us"
+        elif isinstance(error, RLTrackingError):
+            trouble = f"{self._destination} cannot be written to"
+        else:
+            trouble = f"Sending to {self._destination} failed"
+        self._say_why_it_waits(
+            f"{trouble}: {explain(error)}",
+            f"Everything is kept in {self._journal.folder}.",
+            f"{BLOCKED} {explain(error)[:25]}",
+        )
 
     def _report_outage(self, reason: str) -> None:
         self._has_reported_outage = True
         advice = "" if self._delivery.store.is_connected else f" {_CHECK_THE_ADDRESS}"
-        note_why_it_waits(self._journal, f"{self._destination} is not answering: {reason}{advice}")
-        kept = " Everything is kept, and is sent when it is back." * self._drain.keeps_journal
-        self._notices.warn(
-            f"{self._destination} is not answering: {reason}{advice}{kept}", "outage"
+        self._say_why_it_waits(
+            f"{self._destination} is not answering: {reason}{advice}",
+            "Everything is kept, and is sent when it is back.",
+            "outage",
         )
 
-    def run(self) -> Generator[PictureRequest, None, Outcome]:
+    def _say_why_it_waits(self, reason: str, what_is_kept: str, cause: str) -> None:
+        note_why_it_waits(self._journal, reason)
+        message = f"{reason} {what_is_kept}" if self._drain.keeps_journal else reason
+        self._notices.warn(message, cause)
+
+    def run(self) -> Outcome:
         runs = RunLane(self._delivery, self._drain.on_run)
         files = FileLane(self._delivery, self._drain.best_first)
         threads = [threading.Thread(target=lane.run, daemon=True) for lane in (runs, files)]
@@ -199,22 +206,19 @@ class _Sender:
                 for thread in threads:
                     thread.start()
                 try:
-                    yield from self._while_training(files)
+                    self._while_training(files)
                     if not end_abandoned_runs(self._journal, runs, self._notices):
                         self._delivery.is_training.set()
                     self._delivery.complete.set()
                     self._wait([runs, files])
                     if runs.is_delivered and files.is_delivered:
-                        yield from self._last_pictures(files)
+                        self._last_pictures(files)
                 finally:
                     self._retries.stop.set()
                 for thread in threads:
                     thread.join(1)  # One that hangs in a request is left to end with the process.
-            if (
-                delivered := runs.is_delivered
-                and files.is_delivered
-                and not files.picture_requests()
-            ):
+            delivered = runs.is_delivered and files.is_delivered and not files.picture_requests()
+            if delivered:
                 self._delivery.rejected.keep_unnamed_files()
                 _empty_if_unused(self._journal, is_finished)
         finally:
@@ -222,30 +226,28 @@ class _Sender:
         never_answered = self._has_reported_outage and not self._delivery.store.is_connected
         return Outcome(delivered, rejected, never_answered=never_answered, holdings=files.holdings)
 
-    def _while_training(self, files: FileLane) -> Iterator[PictureRequest]:
+    def _while_training(self, files: FileLane) -> None:
         training_done = self._retries.training_done
         while not training_done.wait(1):
             for request in due(r for r in files.picture_requests() if r.event.subject == "actions"):
                 if not (files.failing_since or training_done.is_set()):
-                    yield request
-                    request.settle()
+                    request.attempt(self._drain.draw)
 
-    def _last_pictures(self, files: FileLane) -> Iterator[PictureRequest]:
-        """Yield requests until all are done, or the store has failed for too long."""
+    def _last_pictures(self, files: FileLane) -> None:
+        """Draw until all are done, or the store has failed for too long."""
         for request in files.picture_requests():
             request.next_try = Schedule(0.5, 3)
         advanced_at = time.monotonic()
         files.commit()  # The last one may have been done after the lane's last step.
         while requests := files.picture_requests():
             for request in due(requests):
-                yield request
-                error = request.settle()
+                error = request.attempt(self._drain.draw)
                 files.commit()
                 is_late = time.monotonic() - advanced_at > self._drain.stall_timeout
                 if error is None:
                     advanced_at = time.monotonic()
                     self._drain.progress(1)
-                elif is_late or classify(error) is Fault.BLOCKED:
+                elif is_late or not cause_of(error, UnavailableError):
                     self._report(error, 2)
                     return
             time.sleep(0.03)

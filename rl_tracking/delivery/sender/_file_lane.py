@@ -3,28 +3,69 @@
 import shutil
 import time
 from collections import deque
-from contextlib import suppress
 from dataclasses import dataclass, field
 
-from rl_tracking.delivery._faults import Fault, classify, explain, retry_after
+from rl_tracking.delivery._faults import cause_of, explain, is_outage, retry_after, why_not_sent
 from rl_tracking.delivery.journal._events import Confirm, Event, Illustrate, Register, Upload
 from rl_tracking.delivery.journal._journal import Cursor
 from rl_tracking.delivery.journal._rejected import event_text, warn_of_no_model
 from rl_tracking.delivery.journal._staging import Staged, bytes_in
 from rl_tracking.delivery.journal._status import note_why_it_waits
-from rl_tracking.delivery.sender._artifact_sender import ArtifactSender
+from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery, Lane, read_lines
-from rl_tracking.delivery.sender._picture_requests import PictureRequest
+from rl_tracking.delivery.sender._pictures import PictureRequest
 from rl_tracking.delivery.sender._playoffs import Holding, with_standing
+from rl_tracking.delivery.sender._pruner import Pruner
+from rl_tracking.delivery.sender._registrar import Registrar
 from rl_tracking.delivery.sender._retries import Schedule
+from rl_tracking.packing.withholding import mask_files
 from rl_tracking.scores import Score, best_scores
-from rl_tracking.store import CannotRegisterError
+from rl_tracking.store import BlockedError, CannotRegisterError, upload_files
+from rl_tracking.utils.disk import room_for
+
+_MOST_ENVS_DESCRIBED = 5
+
+
+class ArtifactSender:
+    """Sends the events of the lane `files`."""
+
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._pruner = Pruner(delivery)
+        self._registrars: dict[str | None, Registrar] = {}
+        for env in (None, *delivery.sweep.other_envs):
+            self._registrar(env)
+
+    def _registrar(self, other_env: str | None) -> Registrar:
+        if other_env not in self._registrars:
+            has_room = len(self._registrars) < _MOST_ENVS_DESCRIBED
+            pages = VersionPages(self._delivery, is_on_sweep=has_room)
+            self._registrars[other_env] = Registrar(self._delivery, self._pruner, other_env, pages)
+        return self._registrars[other_env]
+
+    def send(self, event: Upload | Register) -> bool:
+        """Send one event, and say whether it made a new version."""
+        if isinstance(event, Register):
+            return self._registrar(event.other_env).register(event)
+        client, run = self._delivery.store.client, self._delivery.runs.get(event.run)
+        folder = Staged(self._delivery.journal, event.staged).existing_folder()
+        mask_files(folder)  # The driver masks only what it knows, since a search takes long.
+        upload_files(client, run.id, folder)
+        return False
+
+    def watch(self, *, has_checkpoints_waiting: bool) -> None:
+        if not has_checkpoints_waiting:
+            for registrar in self._registrars.values():
+                registrar.watch()
+
+    def tidy(self) -> list[Holding]:
+        return list(filter(None, (registrar.tidy() for registrar in self._registrars.values())))
+
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
 # those that wait fall out of the top k meanwhile, and are never sent.
 _UNSPACED_UPLOADS = 5
 _FIRST_GAP_S, _GAP_GROWTH, _LONGEST_GAP_S = 2.0, 1.5, 600.0
-_ROOM_TO_WAIT = 5  # In checkpoints
 _SLOWEST_BYTES_PER_S = 20_000
 
 
@@ -149,10 +190,7 @@ class FileLane(Lane):
 
     def _is_short_of_space(self, entry: _Entry) -> bool:
         """Whether waiting checkpoints would leave later ones no room on the disk."""
-        with suppress(OSError):
-            disk = shutil.disk_usage(self._delivery.journal.folder)
-            return bool(disk.total) and disk.free < _ROOM_TO_WAIT * _size(entry.staged)
-        return False
+        return room_for(self._delivery.journal.folder, _size(entry.staged)) < 1
 
     def _best_checkpoint(self, env: str | None) -> _Entry | None:
         due: dict[_Entry, Score | None] = {}
@@ -171,7 +209,7 @@ class FileLane(Lane):
         elif entry.refusal and str(entry.refusal) in (self._final_refusals or ()):
             self._set_aside(entry, entry.refusal)  # Another has just shown that it still holds.
         else:
-            self._delivery.store.experiment  # noqa: B018  (No event is to blame if this fails.)
+            self._delivery.store.connect()  # No event is to blame if this fails.
             self.allowance_s = _size(entry.staged) / _SLOWEST_BYTES_PER_S
             try:
                 is_new_version = self._sender.send(entry.event)
@@ -185,12 +223,11 @@ class FileLane(Lane):
                 self.allowance_s = 0
 
     def _note_error(self, entry: _Entry, error: Exception) -> None:
-        fault = classify(error)
-        if fault is Fault.BLOCKED:
+        if cause_of(error, BlockedError):
             raise error
         self._delivery.store.check()
         entry.failures += 1
-        entry.refusal = error if fault is Fault.REJECTED else None
+        entry.refusal = None if is_outage(error) else error
         entry.next_try.postpone(retry_after(error))
         if isinstance(error, CannotRegisterError):
             warn_of_no_model(self._delivery.notices, error)
@@ -201,7 +238,7 @@ class FileLane(Lane):
         if not entry.refusal:
             self._note_failure()
         if entry.refusal or entry.failures >= 3:
-            reason = f"MLflow did not take {event_text(entry.event)}: {explain(error)}"
+            reason = why_not_sent(event_text(entry.event), error)
             note_why_it_waits(self._delivery.journal, reason)
             if isinstance(error, CannotRegisterError):
                 return

@@ -4,20 +4,17 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
-from rl_tracking.delivery._faults import Fault, classify
+from rl_tracking.delivery._faults import cause_of, explain, on_failure
 from rl_tracking.delivery.journal._events import Event, decode, lane_of, salvage
 from rl_tracking.delivery.journal._journal import Cursor, Journal, Sweep
 from rl_tracking.delivery.journal._rejected import Rejected
 from rl_tracking.delivery.journal._status import note_why_it_waits
-from rl_tracking.delivery.sender._runs import Runs
-from rl_tracking.delivery.sender._store import Store
+from rl_tracking.delivery.sender._connection import Connection, Runs
+from rl_tracking.store import UnavailableError
 from rl_tracking.utils.notices import Notices
-
-# While training runs, events gather for this long: few large batches cost less than many small.
-_GATHER_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -27,13 +24,19 @@ class Delivery:
     journal: Journal
     sweep: Sweep
     model_name: str | None  # Overrules the model that events name
-    store: Store
+    store: Connection
     runs: Runs
     rejected: Rejected
     notices: Notices
     complete: threading.Event  # Set once the journal has its last event.
     is_training: threading.Event  # Set if that is only the last so far, as a `sync` may find.
     report_fault: Callable[[BaseException, int], None]  # Also takes the failures in a row.
+    gather_s: float  # How long a lane with nothing to send waits, while training runs
+
+    def or_warn(self, what_is_lost: str, cause: str) -> AbstractContextManager[None]:
+        """Turn a block's error into a warning, unless it is an outage."""
+        warn = self.notices.warn
+        return on_failure(lambda error: warn(f"{what_is_lost}: {explain(error)}", cause))
 
 
 @dataclass(frozen=True)
@@ -68,37 +71,37 @@ class Lane(ABC):
         self.has_ended = False
         self.is_delivered = False
         self._delivery = delivery
-        self._failures = 0
-        self._is_last_round = False
 
     @abstractmethod
     def _step(self, is_complete: bool) -> bool:
         """Send something, and say whether more can be sent at once. It sets `is_delivered`."""
 
     def run(self) -> None:
-        retries = self._delivery.store.retries
-        with suppress(Exception):  # It has been reported, and the journal keeps what is left.
-            while not (self.is_delivered or self.has_ended or retries.stop.is_set()):
-                more = retries.persist(self._checked_step, self._goes_on_after)
-                self._failures, self.is_idle = 0, not more
-                if not more:
-                    is_over = retries.training_done.is_set()
-                    retries.stop.wait(0.02) if is_over else retries.training_done.wait(_GATHER_S)
-        self.has_ended = True
-
-    def _checked_step(self) -> bool:
-        self._is_last_round = self._delivery.complete.is_set()
-        return self._step(self._is_last_round)
-
-    def _goes_on_after(self, error: BaseException) -> bool:
-        """Report an error, and say whether to try again.
+        """Send until all is delivered, the sender stops, or the store refuses for good.
 
         A store that refuses everything is asked again while training lasts, and once after.
         """
-        self._failures += 1
-        self._note_failure()
-        self._delivery.report_fault(error, self._failures)
-        return classify(error) is Fault.PASSING or not self._is_last_round
+        retries, failures = self._delivery.store.retries, 0
+        try:
+            while not (self.is_delivered or self.has_ended or retries.stop.is_set()):
+                is_complete = self._delivery.complete.is_set()
+                try:
+                    self.is_idle = not self._step(is_complete)
+                except Exception as error:
+                    failures += 1
+                    self._note_failure()
+                    self._delivery.report_fault(error, failures)
+                    if is_complete and not cause_of(error, UnavailableError):
+                        return
+                    retries.pause(failures, error)
+                    continue
+                failures = 0
+                if self.is_idle and retries.training_done.is_set():
+                    retries.stop.wait(0.02)
+                elif self.is_idle:
+                    retries.training_done.wait(self._delivery.gather_s)
+        finally:
+            self.has_ended = True
 
     def _note_failure(self) -> None:
         self.failing_since = self.failing_since or time.monotonic()

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from rl_tracking.delivery._faults import Fault, classify
+from rl_tracking.delivery._faults import is_outage, on_failure
 from rl_tracking.delivery.journal._events import Annotate, Best, End, Event, Log, Start
 from rl_tracking.delivery.sender._batches import Batches
 from rl_tracking.delivery.sender._descriptions import describe
@@ -17,10 +17,9 @@ from rl_tracking.delivery.sender._late_tags import (
     with_its_leader,
     without_outdated,
 )
-from rl_tracking.delivery.sender._retries import side_by_side
 from rl_tracking.results import CHECKPOINT_SCORE, GRID_SCORE, SYSTEM_METRICS, our_key
 from rl_tracking.scores import BEST_SCORE, Measurement, Objective, Tag, beats, is_better
-from rl_tracking.store import MODEL_METRICS, Feature, end_run, is_server, parts_in, supports
+from rl_tracking.store import MODEL_METRICS, Feature, end_run, parts_in
 
 # The chart view first shows the sweeps alone, and its first section would be empty.
 _SWEEPS_CURVE = f"{GRID_SCORE.partition('/')[0]}/sweep_best"
@@ -63,7 +62,7 @@ class MetricSender:
             try:
                 self._send_run(key, by_run[key], memory, lambda *pair: refused.append(pair))
             except Exception as error:
-                if classify(error) is not Fault.REJECTED:
+                if is_outage(error):
                     raise
                 refused = [(event, error) for event in by_run[key]]
                 if isinstance(by_run[key][-1], End):
@@ -76,9 +75,7 @@ class MetricSender:
         parents = {start.run for start in starts if start.parent is None}
         for key in parents:
             send_run(key)
-        # While a server stores one run's batch, we encode another's. A database gains nothing.
-        at_once = 3 if is_server(self._store.client.tracking_uri) else 1
-        side_by_side(send_run, [key for key in by_run if key not in parents], at_once)
+        self._store.client.side_by_side(send_run, [key for key in by_run if key not in parents])
 
     def _send_run(
         self, key: str, events: list[Event], memory: dict[str, Any], reject: Reject
@@ -109,13 +106,13 @@ class MetricSender:
             elif isinstance(event, Start):
                 memory[key] = self._start(event)
             elif isinstance(event, End):
-                if not supports(self._store.client, Feature.TAG_UPDATES):
+                if not self._store.client.supports(Feature.TAG_UPDATES):
                     pending.tags = final_tags(before.get("held", {}) | pending.tags, event.status)
                 self._flush(key, pending, before, reject)
                 pending = _Pending()
                 self._end(event, reject)
                 memory.pop(key, None)
-        if key in memory and not supports(self._store.client, Feature.TAG_UPDATES):
+        if key in memory and not self._store.client.supports(Feature.TAG_UPDATES):
             # A tag's first value would stay, so those that change wait for the run's end.
             changing = {tag: pending.tags.pop(tag) for tag in list(pending.tags) if can_change(tag)}
             memory[key]["held"] = memory[key].get("held", {}) | changing
@@ -143,14 +140,11 @@ class MetricSender:
 
     def _end(self, event: End, reject: Reject) -> None:
         client, run_id = self._store.client, self._runs.get(event.run).id
-        try:
-            if not _has_ended_since(run := client.get_run(run_id), event.time_ms):
+        with on_failure(lambda error: reject(event, error)):
+            run = client.get_run(run_id)
+            if not _has_ended_since(run, event.time_ms):
                 end_run(client, run, event.status, event.time_ms)
             self._runs.delete_twins(event.run)
-        except Exception as error:
-            if classify(error) is not Fault.REJECTED:
-                raise
-            reject(event, error)
 
     def _flush(self, key: str, pending: _Pending, before: dict[str, Any], reject: Reject) -> None:
         from mlflow.entities import Param, RunTag

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rl_tracking.delivery._faults import Fault, classify, explain
+from rl_tracking.delivery._faults import explain
 from rl_tracking.delivery.journal._events import Confirm, Register
 from rl_tracking.delivery.journal._journal import ranking_key
 from rl_tracking.delivery.sender._lane import Delivery
-from rl_tracking.errors import NotFoundError
+from rl_tracking.errors import NotFoundError, RLTrackingError
 from rl_tracking.registry import (
     Version,
     add_measurements,
@@ -71,7 +71,7 @@ def fetch_rival(delivery: Delivery, request: RivalRequest) -> Rival:
     found = Rival(name, rival.number, rival_key(rival))
     try:
         return replace(found, folder=str(download_version(client, rival, Path(request.folder))))
-    except Exception as error:
+    except (RLTrackingError, OSError) as error:
         return replace(found, error=explain(error))
 
 
@@ -116,13 +116,7 @@ def _record(delivery: Delivery, version: Version, standing: dict[str, str]) -> V
     version = replace(
         version, tags={**version.tags, **version.evidence.with_more(played).played_tags()}
     )
-    try:
+    with delivery.or_warn(f"{version.uri} does not show all of the playoff's result", "standing"):
         version = add_measurements(client, version, played, ends_wait=True)
         update_card(client, version)
-    except Exception as error:
-        if classify(error) is not Fault.REJECTED:
-            raise
-        delivery.notices.warn(
-            f"{version.uri} does not show all of the playoff's result: {explain(error)}", "standing"
-        )
     return version

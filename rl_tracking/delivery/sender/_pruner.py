@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
-from rl_tracking.delivery._faults import Fault, classify, explain
+from rl_tracking.delivery._faults import explain, is_outage
 from rl_tracking.delivery.journal._journal import write_atomically
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.delivery.sender._retries import Schedule
@@ -16,7 +16,7 @@ from rl_tracking.registry import (
     is_deleted,
     surplus,
 )
-from rl_tracking.store import Feature, supports
+from rl_tracking.store import Feature, StoreError
 
 
 class Pruner:
@@ -62,8 +62,8 @@ class Pruner:
             self._delivery.store.retries.call(delete)
         except Exception as error:
             self._next_try[what].postpone()
-            with suppress(Exception):
-                if classify(error) is Fault.PASSING:
+            with suppress(StoreError):
+                if is_outage(error):
                     self._delivery.store.check()  # An outage has its own warning.
                 self._delivery.notices.warn(
                     f"Old {what} that fell out of the top k cannot be deleted, so they stay in "
@@ -83,7 +83,7 @@ class Pruner:
             version = self._notes[0]
             if version.number == 0 or is_deleted(client, version):
                 delete_unshared_files(client, version)
-                if not supports(client, Feature.DELETION):
+                if not client.supports(Feature.DELETION):
                     self._delivery.notices.warn(
                         "This store cannot delete files. Versions that fall out of the top k are "
                         "deleted, but their files stay in the experiment.",

@@ -10,18 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking import flavor
-from rl_tracking.delivery._faults import Fault, classify, explain
 from rl_tracking.delivery.journal._events import Confirm, Register
 from rl_tracking.delivery.journal._journal import ranking_key
 from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery.journal._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery.sender._connection import RunAddress
 from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.delivery.sender._playoffs import Holding, record_verdict
 from rl_tracking.delivery.sender._pruner import Pruner
-from rl_tracking.delivery.sender._runs import RunAddress
 from rl_tracking.delivery.sender._stage_offers import offer
-from rl_tracking.errors import NotFoundError
+from rl_tracking.errors import NotFoundError, RLTrackingError
 from rl_tracking.packing.withholding import Clues
 from rl_tracking.registry import (
     ModelUpload,
@@ -37,7 +36,7 @@ from rl_tracking.registry import (
     write_card,
 )
 from rl_tracking.scores import Tag
-from rl_tracking.store import KEY_TAG, find_logged_model, why_no_model
+from rl_tracking.store import KEY_TAG, find_logged_model
 
 _WATCH_S = 10
 
@@ -92,8 +91,10 @@ class Registrar:
                 self._warn_that_none_is_left()
         version = next((v for v in ours if v.tags.get(KEY_TAG) == event.key), None)
         card_errors: list[Exception] = []
-        if is_new := version is None:
-            if (version := self._create(event, ours, card_errors.append)) is None:
+        is_new = version is None
+        if version is None:
+            version = self._create(event, ours, card_errors.append)
+            if version is None:
                 return False
             ours.append(version)
         try:
@@ -110,7 +111,7 @@ class Registrar:
         gone = self._pruner.take_deleted(name)
         self._pages.note_deleted(gone)
         if not self._delivery.store.retries.training_done.is_set():
-            with suppress(Exception):  # The end makes up for it.
+            with suppress(RLTrackingError):  # The end makes up for it.
                 show_scores(client, version)
         if moved:
             numbers = {each.number for each in gone}
@@ -183,13 +184,15 @@ class Registrar:
                     raise
             if staged.is_discarded() or not self._has_its_weights(event, staged):
                 return None
-            if event.size not in (None, size := bytes_in(model)):
+            size = bytes_in(model)
+            if event.size not in (None, size):
                 raise NotFoundError(
                     f"its files in {staged.folder} have {size:,} bytes instead of {event.size:,}. "
                     "If the journal was copied, copy it again"
                 )
             flavor.write_metadata(model, self._add_code(event, model), run_id=run.id)
-            if (withheld := flavor.withhold_secrets(model, Clues(**event.clues))).places:
+            withheld = flavor.withhold_secrets(model, Clues(**event.clues))
+            if withheld.places:
                 self._delivery.notices.warn(withheld.notice)
             return model
 
@@ -215,7 +218,8 @@ class Registrar:
         }
 
     def _has_its_weights(self, event: Register, staged: Staged) -> bool:
-        if was_rewritten := staged.was_rewritten(event.seal) and not staged.is_discarded():
+        was_rewritten = staged.was_rewritten(event.seal) and not staged.is_discarded()
+        if was_rewritten:
             self._delivery.notices.warn(
                 f"The files of {event.path} were overwritten in Tune's storage after they were "
                 "scored, so they are not registered.",
@@ -225,14 +229,8 @@ class Registrar:
 
     def _write_card_again(self, event: Register, version: Version) -> None:
         client, kind = self._delivery.store.client, event.description["kind"]
-        try:
+        with self._delivery.or_warn(f"{version.uri} has no description", "card"):
             write_card(client, version, kind)
-        except Exception as error:
-            if classify(error) is not Fault.REJECTED:
-                raise
-            self._delivery.notices.warn(
-                f"{version.uri} has no description: {explain(error)}", "card"
-            )
 
     def watch(self) -> None:
         """Fill the stage again if someone deleted its holder. It runs often during training."""
@@ -244,7 +242,7 @@ class Registrar:
         """At the end, make up for what others did to the registry, and for what failed."""
         if self._sweep.keep == 0 or not self._sweep.key:
             return None
-        if why_no_model(self._delivery.store.client, self._name):
+        if self._delivery.store.client.why_no_model(self._name):
             return None
         self._fill_the_stage()
         holder = next(iter(self._leading), None)
@@ -294,16 +292,13 @@ class Registrar:
 
     @contextmanager
     def _minding_the_stage(self) -> Iterator[None]:
-        stage, notices = self._sweep.stage, self._delivery.notices
-        try:
-            yield
-        except NotFoundError:  # The model is gone too, until the next checkpoint.
-            if self._leading:
-                self._warn_that_none_is_left()
-        except Exception as error:
-            if classify(error) is not Fault.REJECTED:
-                raise
-            notices.warn(f"{stage} of {self._name!r} cannot be set: {explain(error)}", "no stage")
+        trouble = f"{self._sweep.stage} of {self._name!r} cannot be set"
+        with self._delivery.or_warn(trouble, "no stage"):
+            try:
+                yield
+            except NotFoundError:  # The model is gone too, until the next checkpoint.
+                if self._leading:
+                    self._warn_that_none_is_left()
 
     def _warn_that_none_is_left(self) -> None:
         self._delivery.notices.warn(

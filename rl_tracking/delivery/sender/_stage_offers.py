@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from rl_tracking.delivery._faults import Fault, classify
 from rl_tracking.delivery.journal._commands import shell_command
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry import Offer, Version, offer_stage
 from rl_tracking.scores import Basis
+from rl_tracking.store import RejectedError, UnavailableError
 
 
 def offer(
@@ -23,9 +23,7 @@ def offer(
         outcome = offer_stage(
             delivery.store.client, stage, best, may_challenge=may_challenge, sweeps_best=sweeps_best
         )
-    except Exception as error:
-        if classify(error) is Fault.BLOCKED:
-            raise
+    except (RejectedError, UnavailableError) as error:
         raise RLTrackingError(
             f"it is registered as {best.uri}, but {stage} could not be moved to it: {error}"
         ) from error

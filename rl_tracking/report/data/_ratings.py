@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from rl_tracking.registry import Version
 from rl_tracking.report.plots._canvas import legend, panels, step_axis
 from rl_tracking.scores import RATING, contest_of
-from rl_tracking.store import KIND_TAG, RATINGS_FILE, RATINGS_KIND, error_code, runs_tagged
+from rl_tracking.store import KIND_TAG, RATINGS_FILE, RATINGS_KIND, MissingError, runs_tagged
 from rl_tracking.utils.drawing import COLOURS
 
 if TYPE_CHECKING:
@@ -31,11 +32,8 @@ def published_ratings(
     played = (each for version in versions for each in version.evidence.played)
     named = {contest_of(each).run_id for each in played if each.objective.metric == RATING}
     for run_id in named - {"", *runs}:
-        try:
+        with suppress(MissingError):  # It may be in another tracking store.
             runs[run_id] = client.get_run(run_id)
-        except Exception as error:  # It may be in another tracking store.
-            if error_code(error) != "RESOURCE_DOES_NOT_EXIST":
-                raise
     usable = [
         run
         for run in runs.values()

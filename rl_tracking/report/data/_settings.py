@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking.report.data._trials import Trial
 from rl_tracking.results import leaves, param_text, safe_key
 from rl_tracking.scores import names_a_run
-from rl_tracking.store import error_code
+from rl_tracking.store import StoreError
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -85,10 +85,8 @@ def _read_config(client: "MlflowClient", run_id: str) -> dict[str, str] | None:
         with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
             file = Path(client.download_artifacts(run_id, "config.json", folder))
             config = json.loads(file.read_bytes())
-    except Exception as error:
-        if isinstance(error, OSError | ImportError | ValueError) or error_code(error):
-            return None
-        raise
+    except (OSError, ImportError, ValueError, StoreError):
+        return None
     values = dict(leaves(config)) if isinstance(config, dict) else {}
     # Params lack the underscore under which RLlib stores some settings.
     bare = {path.removeprefix("_"): value for path, value in values.items()}

@@ -12,7 +12,7 @@ from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures as pictures
 from rl_tracking.results import CHECKPOINT_SCORE, OUR_PREFIX
 from rl_tracking.scores import BEST_SCORE, Objective, is_better
-from rl_tracking.store import KIND_TAG, Feature, describe_run, leading_runs, supports, upload_files
+from rl_tracking.store import KIND_TAG, Feature, describe_run, leading_runs, upload_files
 from rl_tracking.utils.drawing import rendered
 
 if TYPE_CHECKING:
@@ -78,11 +78,11 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
 
 def _show_in_description(client: "MlflowClient", run: Any) -> None:
     image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
-    if supports(client, Feature.OWN_UI):
+    if client.supports(Feature.OWN_UI):
         describe_run(client, run.info.run_id, {"picture": image})
 
 
 def illustrate(client: "MlflowClient", run_id: str, subject: str) -> None:
     """Draw a run's pictures from what it holds, and log them on it."""
-    if supports(client, Feature.METRIC_HISTORY) and supports(client, Feature.FOLDERS):
+    if client.supports(Feature.METRIC_HISTORY) and client.supports(Feature.FOLDERS):
         {"actions": log_actions, "sweep": log_sweep}[subject](client, run_id)

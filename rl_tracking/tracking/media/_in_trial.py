@@ -14,6 +14,7 @@ import psutil
 from rl_tracking.errors import ArgumentError
 from rl_tracking.results import SYSTEM_METRICS
 from rl_tracking.rllib import bundled_nvml, follow_trainable, is_worker, worker_logs
+from rl_tracking.store import any_thread_has_a_run
 from rl_tracking.tracking.media import _transport as transport
 from rl_tracking.tracking.media._items import Item, Kind, is_missing_path, item_of
 from rl_tracking.tracking.media._trial_files import TrialProcess
@@ -162,7 +163,7 @@ class _Watch:
             if self.sampler and self.is_first_result:  # A trial may end within a second.
                 self.is_first_result = False
                 self.sampler.sample()
-            if _has_a_run_of_its_own() and not open_loops:
+            if any_thread_has_a_run() and not open_loops:
                 _notices().warn(
                     "A trial has opened an MLflow run of its own, as mlflow.log_figure() and "
                     "similar calls do. What they log is not on the trial's run. Use "
@@ -173,12 +174,6 @@ class _Watch:
 
 
 _watch = _Watch()
-
-
-def _has_a_run_of_its_own() -> bool:
-    # `mlflow.active_run` sees only its own thread, and a function trains on another.
-    stack = getattr(sys.modules.get("mlflow.tracking.fluent"), "_active_run_stack", None)
-    return stack is not None and any(stack.get_all_thread_values().values())
 
 
 def watch_trial(trainable: Any, samples_load: bool) -> TrialProcess:

@@ -7,17 +7,13 @@ where it begins and whether someone has edited it. Only a part that is as we wro
 import re
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote, urlencode
 
-from rl_tracking.store._capabilities import supports
-from rl_tracking.store._features import Feature
-from rl_tracking.store._hosts import host_of
-from rl_tracking.store._runs import DESCRIPTION_TAG
+from rl_tracking.store._client import Client
+from rl_tracking.store._experiments import DESCRIPTION_TAG
+from rl_tracking.store._hosts import Feature
 from rl_tracking.utils.text import digest, markdown_text
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 PART_PREFIX = "description/"  # In an event, a tag with this prefix is a part of the description.
 _ORDER = ("error", "version", "links", "settings", "summary", "picture")
@@ -51,11 +47,13 @@ def _start_of(mark: re.Match[str]) -> int | None:
 def _with_part(description: str, name: str, text: str) -> str:
     marks = list(_MARK.finditer(description))
     if own := next((mark for mark in marks if mark[1] == name), None):
-        if (start := _start_of(own)) is None:
+        start = _start_of(own)
+        if start is None:
             return description
         return description[:start] + _marked(name, text) + description[own.end() :]
     later = (_start_of(mark) for mark in marks if _place(mark[1]) > _place(name))
-    if (start := next((each for each in later if each is not None), None)) is None:
+    start = next((each for each in later if each is not None), None)
+    if start is None:
         return f"{description}\n\n{_marked(name, text)}" if description else _marked(name, text)
     return f"{description[:start]}{_marked(name, text)}\n\n{description[start:]}"
 
@@ -88,27 +86,24 @@ def parts_in(tags: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
 
 
 def describe_run(
-    client: "MlflowClient", run_id: str, parts: Mapping[str, str], *, may_add: bool = True
+    client: Client, run_id: str, parts: Mapping[str, str], *, may_add: bool = True
 ) -> None:
     """Put parts into a run's description. A deleted run takes none."""
-    if not supports(client, Feature.TAG_UPDATES):
+    if not client.supports(Feature.TAG_UPDATES):
         return
     with _writing:
         run = client.get_run(run_id)
         before = run.data.tags.get(DESCRIPTION_TAG, "")
         named = {mark[1] for mark in _MARK.finditer(before)}
         parts = {name: text for name, text in parts.items() if may_add or name in named}
-        if (
-            parts
-            and run.info.lifecycle_stage == "active"
-            and (after := with_parts(before, parts, host_of(client).longest_tag)) != before
-        ):
+        after = with_parts(before, parts, client.host.longest_tag)
+        if parts and run.info.lifecycle_stage == "active" and after != before:
             client.set_tag(run_id, DESCRIPTION_TAG, after, synchronous=True)
 
 
-def ui_link(client: "MlflowClient", label: str, *path: Any, **query: Any) -> str:
+def ui_link(client: Client, label: str, *path: Any, **query: Any) -> str:
     """Markdown that leads to a page of MLflow's UI. Other hosts get the label alone."""
-    if not supports(client, Feature.OWN_UI):
+    if not client.supports(Feature.OWN_UI):
         return markdown_text(label)
     route = "/".join(quote(str(part), safe="") for part in path)
     settings = {name: str(x).lower() if isinstance(x, bool) else x for name, x in query.items()}

@@ -1,16 +1,56 @@
-"""What the user has told MLflow itself, in this process or its environment.
+"""What the user says about the store: its URI, and what they have told MLflow itself.
 
 None of this imports MLflow, except in a Databricks notebook: only an imported one has such state.
 """
 
 import os
+import re
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
+from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
-from rl_tracking.store._uris import absolute_uri
+from rl_tracking.errors import ArgumentError
+from rl_tracking.store import _mlflow_internals as internals
 from rl_tracking.utils.secrets import masked
+
+# Mistyped URIs. MLflow takes most for a folder, and then complains about something else.
+_CORRECTIONS = (
+    (r"\s+(\S.*?)\s*", r"\1"),
+    (r"(\S+)\s+", r"\1"),
+    (r"((?:[\w.-]{2,}|\[[\da-f:]+\]):\d{2,5}(?:/.*)?)", r"http://\1"),
+    (r"(localhost|\d+(?:\.\d+){3})/?", r"http://\1:5000"),
+    (r"(https?)(?::/?|//|:///+)([^/].*)", r"\1://\2"),
+    (r"(https?://[^#]+)/#/.*", r"\1"),
+    (r"sqlite:/{0,2}([^/].*)", r"sqlite:///\1"),
+    (r"([^:]+\.(?:db|sqlite3?))", r"sqlite:///\1"),
+)
+
+
+def check_uri(uri: str | None) -> None:
+    for pattern, correction in _CORRECTIONS:
+        if uri and (match := re.fullmatch(pattern, uri)):
+            raise ArgumentError(
+                masked(f"{uri!r} is not the URI of an MLflow store. ")
+                + masked(f"Write {match.expand(correction)!r}.")
+            )
+
+
+def is_file_store(uri: str) -> bool:
+    return uri.startswith("file:") or not re.match(r"[\w+.-]{2,}:|databricks", uri)
+
+
+def sqlite_file(uri: str) -> Path | None:
+    if not uri.startswith("sqlite:///") or "?" in uri or ":memory:" in uri:
+        return None
+    return Path(unquote(uri.removeprefix("sqlite:///")))
+
+
+def absolute_uri(uri: str) -> str:
+    """A URI that means the same from any working folder."""
+    file = sqlite_file(uri)
+    return f"sqlite:///{file.absolute()}" if file and not file.is_absolute() else uri
 
 
 def _is_mlflows_store(tracking_uri: str | None) -> bool:
@@ -21,7 +61,7 @@ def _is_mlflows_store(tracking_uri: str | None) -> bool:
 
 def active_run(tracking_uri: str | None) -> Any:
     """The user's open run, if it is in this store."""
-    run = (mlflow := sys.modules.get("mlflow")) and mlflow.active_run()
+    run = sys.modules["mlflow"].active_run() if "mlflow" in sys.modules else None
     return run if run and _is_mlflows_store(tracking_uri) else None
 
 
@@ -29,7 +69,7 @@ def chosen_experiment(tracking_uri: str | None) -> tuple[str | None, str | None]
     """The name or the id of the experiment that a new run of MLflow's own would go to."""
     name, number = (os.environ.get(f"MLFLOW_EXPERIMENT_{part}") or None for part in ("NAME", "ID"))
     # `set_experiment` sets the variable too, but only this tells the two apart.
-    if chosen := getattr(sys.modules.get("mlflow.tracking.fluent"), "_active_experiment_id", None):
+    if chosen := internals.active_experiment_id():
         if _is_mlflows_store(tracking_uri):
             return None, str(chosen)
         number = None if number == str(chosen) else number  # It means another one in this store.
@@ -51,8 +91,5 @@ def variables_for_a_child(tracking_uri: str | None, secrets: Mapping[str, str]) 
     )
     # A notebook's credentials are in its process alone.
     if not has_login and ("DATABRICKS_RUNTIME_VERSION" in os.environ or "mlflow" in sys.modules):
-        with suppress(Exception):  # A login of the command line's kind needs no help.
-            from mlflow.utils.databricks_utils import get_databricks_env_vars
-
-            variables |= get_databricks_env_vars(tracking_uri)
+        variables |= internals.databricks_login(tracking_uri)
     return variables
