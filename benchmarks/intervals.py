@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
-from rl_tracking.selection._gate import judge
-from rl_tracking.selection._intervals import paired_difference
+from rl_tracking.selection import judge, paired_difference
 from tests.support.returns import ACROBOT, LATE, RETURNS, resampled_acrobot, select_row
 
 CANDIDATES, SELECTIONS, GATES = len(ACROBOT), 1000, 15_000

@@ -22,8 +22,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rl_tracking.playoff._candidates import SHORTLIST_SIZE, Candidates
-from rl_tracking.playoff._terms import DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET
+from rl_tracking.playoff._entries import SHORTLIST_SIZE, Entries
+from rl_tracking.playoff._plan import DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET
 from rl_tracking.selection import Budget, Estimate, eliminate
 from rl_tracking.tracking import TrackingOptions
 
@@ -59,7 +59,7 @@ def confirmed(
     trials: list[str], scores: list[float], seen: Callable, budget: int
 ) -> tuple[int, Estimate]:
     """The winner's row and its score. `seen` gives a row's returns in some episodes."""
-    candidates = Candidates(SHORTLIST_SIZE, TrackingOptions().keep_top_k)
+    candidates = Entries(SHORTLIST_SIZE, TrackingOptions().keep_top_k)
     for row, (trial, score) in enumerate(zip(trials, scores, strict=True)):
         candidates.note_score(trial, score)
         candidates.trim(SHORTLIST_SIZE, candidates.new(str(row), trial, score))
@@ -73,7 +73,7 @@ def confirmed(
     terms = {"by_need": by_need, "worst": candidates.worst}
     standings = eliminate(play, len(field), Budget(budget, has_spare=True), **terms)
     winner = rows[standings.order[0]]
-    return winner, standings.score
+    return winner, standings.winners_score
 
 
 def halved(scores: np.ndarray, seen: Callable, budget: int) -> tuple[int, float]:

@@ -88,14 +88,14 @@ def _check_destination(
     sources: tuple[str, ...], register: str | None, stage: str | None, terms: dict[str, Any]
 ) -> None:
     """Check where the winner is to go, before any episode is played."""
-    from rl_tracking.evaluation import checked_terms
+    from rl_tracking.evaluation import GateTerms
     from rl_tracking.registry import alias_for, check_model_name
 
     if register is not None:
         check_model_name(register)
     if stage is not None:
         alias_for(stage)
-        checked_terms(**terms)
+        GateTerms.of(**terms)
         if register is None and not all(source.startswith("models:/") for source in sources):
             raise click.UsageError(
                 "Only a registered version can hold a stage: evaluate models:/NAME, "

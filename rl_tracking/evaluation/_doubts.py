@@ -2,20 +2,17 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._sources import Registered
-from rl_tracking.evaluation.episodes._episode import Place
+from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.evaluation.episodes._metrics import played_as
-from rl_tracking.evaluation.workers._roster import Roster
-from rl_tracking.policy import read_settings, read_spaces_only
 from rl_tracking.scores import actions_word
 from rl_tracking.selection import Sample, clear_gap
-from rl_tracking.utils.notices import logger
+from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import listed, number_text
 
 # On a trial's run, if its playoff found that our episodes do not give RLlib's numbers
@@ -23,6 +20,7 @@ DISAGREEMENT_TAG = "playoff_disagreement"
 _NAME_THE_ENV = "Pass env= or env_config= (--env, --env-config) to name what is to be played."
 # A version's score is the best of many, so it may be too high by this many standard errors.
 _LUCK = 3
+_CONFIDENCE = 0.995  # A false alarm costs only a warning here.
 
 
 def warn_of_doubts(evaluator: Evaluator) -> None:
@@ -38,37 +36,32 @@ def warn_of_doubts(evaluator: Evaluator) -> None:
     for index, candidate in versions.items():
         doubt = doubt or _far_from_its_score(evaluator, index, candidate)
     if doubt:
-        logger.warning("rl_tracking: this may not be your task: %s. %s", doubt, _NAME_THE_ENV)
+        warn(f"this may not be your task: {doubt}. {_NAME_THE_ENV}")
 
 
-def warn_of_own_evaluation(roster: Roster, places: Mapping[int, Place]) -> bool:
+def warn_of_own_evaluation(evaluator: Evaluator, places: Mapping[int, PlayedEnv]) -> bool:
     """Warn of the user's code that had a say in RLlib's episodes, and none in ours."""
-    if _is_named(roster):
+    if _is_named(evaluator):
         return False
-    if missing := sorted({name for place in places.values() for name in place.unknown_callbacks}):
-        logger.warning(
-            "rl_tracking: the callback %s cannot be imported here. If it prepares the env, put its "
-            "code on PYTHONPATH.",
-            listed(missing),
+    missing = sorted({name for place in places.values() for name in place.unknown_callbacks})
+    if missing:
+        warn(
+            f"the callback {listed(missing)} cannot be imported here. If it prepares the env, put "
+            "its code on PYTHONPATH."
         )
-    for index in range(len(roster.candidates)):
+    for index, candidate in enumerate(evaluator.candidates):
         with suppress(CheckpointError):
-            if roster.read(index, lambda _, checkpoint: _has_own_evaluation(checkpoint)):
-                logger.warning(
-                    "rl_tracking: this may not be your task: %s was evaluated by a "
-                    "custom_evaluation_function, which is not run here. %s",
-                    *(roster.candidates[index].label, _NAME_THE_ENV),
+            if evaluator.config_of(index).get("custom_evaluation_function"):
+                warn(
+                    f"this may not be your task: {candidate.label} was evaluated by a "
+                    f"custom_evaluation_function, which is not run here. {_NAME_THE_ENV}"
                 )
                 return True
     return False
 
 
-def _has_own_evaluation(checkpoint: Path) -> bool:
-    return bool(read_settings(checkpoint, read_spaces_only).get("custom_evaluation_function"))
-
-
-def _is_named(roster: Roster) -> bool:
-    return roster.named_env is not None or roster.options.env_config is not None
+def _is_named(evaluator: Evaluator) -> bool:
+    return evaluator.named_env is not None or evaluator.options.env_config is not None
 
 
 def _found_by_a_playoff(versions: list[Registered]) -> str | None:
@@ -87,7 +80,7 @@ def _far_from_its_score(evaluator: Evaluator, index: int, candidate: Registered)
     episodes = evaluator.episodes[index]
     if measured != (played_as(score.objective.metric), score.actions) or len(episodes) < 2:
         return None
-    if evaluator.scheduler.habits_of(evaluator.env_of(index)).has_memory:
+    if evaluator.habits_of(index).has_memory:
         return None  # RLlib's env was on other days.
     values, lengths = evaluator.values(index), np.array([each.length for each in episodes], float)
     luck = _LUCK * float(np.std(values, ddof=1)) / score.episodes**0.5
@@ -99,7 +92,7 @@ def _far_from_its_score(evaluator: Evaluator, index: int, candidate: Registered)
         high=score.value + luck,
         side_by_side=runners.envs * len(runners.indices),
     )
-    if any(each.capped for each in episodes) or not clear_gap(theirs, values, lengths):
+    if any(each.capped for each in episodes) or not clear_gap(theirs, values, lengths, _CONFIDENCE):
         return None
     ours = number_text(float(values.mean()))
     return f"{candidate.label} scores {ours} here, and RLlib gave it {number_text(score.value)}"

@@ -1,96 +1,331 @@
-"""Plays candidates on the same episodes, and keeps each one's scores."""
+"""The one way to play: candidates, their files and envs, and the workers that they play on."""
 
+import json
 import math
-from collections.abc import Sequence
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
-from rl_tracking.errors import CheckpointError
-from rl_tracking.evaluation.episodes._episode import Cast, Episode, Place, are_competitive
+from rl_tracking.errors import ArgumentError, CheckpointError, NotFoundError, RLTrackingError
+from rl_tracking.evaluation._options import EvaluationOptions
+from rl_tracking.evaluation._sources import Candidate, Finder
+from rl_tracking.evaluation.episodes._env_choice import EnvChoice, EnvChooser, name_of
+from rl_tracking.evaluation.episodes._episode import (
+    Episode,
+    GameKind,
+    Participants,
+    PlayedEnv,
+    are_competitive,
+    scores_of,
+)
 from rl_tracking.evaluation.episodes._metrics import PART_METRIC, RETURN, modules_in
-from rl_tracking.evaluation.games._opponents import find_opponent
-from rl_tracking.evaluation.tables._standings import scores_of
-from rl_tracking.evaluation.workers._batch import Batch, Failure, Opponent, Played
-from rl_tracking.evaluation.workers._roster import Roster
-from rl_tracking.evaluation.workers._scheduler import Stretch
+from rl_tracking.evaluation.workers._batch import (
+    Batch,
+    CheckpointFiles,
+    CheckpointOpponent,
+    Failure,
+    Habits,
+    Opponent,
+    Played,
+    SimpleOpponent,
+    files_to_play,
+    without_folder,
+)
+from rl_tracking.evaluation.workers._processes import new_pool
+from rl_tracking.evaluation.workers._scheduler import Assignment, Round, Scheduler, Unfinished
+from rl_tracking.evaluation.workers._timing import Stopwatch
+from rl_tracking.flavor import checkpoint_in, code_in, require_permission, with_secrets
+from rl_tracking.policy import MODULES, read_settings, read_spaces_only, require_new_stack
+from rl_tracking.results import PlainConfig
 from rl_tracking.scores import RATES, merit
 from rl_tracking.selection import EpisodeScores
+from rl_tracking.utils.notices import warn
+from rl_tracking.utils.progress import progress_bar
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import digest
+from rl_tracking.utils.text import digest, error_text
+
+_DOWNLOADS_AT_ONCE = 8
+_MOST_BYTES_KEPT = 300e6
+_RANDOM_PLAY_S = 10
+_MOST_HOSTS_TRIED = 3  # If so many fail, it is the env.
+# The options that decide an episode, besides its checkpoint, env and seed
+_DECISIVE = (
+    "env_config",
+    "deterministic",
+    "episode_metrics",
+    "max_episode_steps",
+    "module",
+    "opening_moves",
+)
+T = TypeVar("T")
 
 
-class Evaluator(Roster):
-    """Scores each candidate by its own episodes."""
+class Evaluator:
+    """Plays candidates, which go by their position. One that fails is out, with its reason.
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
-        self.episodes: list[list[Episode]] = [[] for _ in self.candidates]
-        self.places: dict[int, Place] = {}
-        self.casts: dict[int, Cast] = {}
+    Episode n of each has the seed `seed + n`. With a `host`, all play that candidate's env. A
+    `scheduler` that is passed in outlives it. If it is `resumable`, episodes are kept on disk.
+    """
+
+    def __init__(
+        self,
+        candidates: Sequence[Candidate],
+        env: Any,
+        options: EvaluationOptions,
+        *,
+        seed: int = 0,
+        expected_episodes: int = 0,
+        host: int | None = None,
+        scheduler: Scheduler | None = None,
+        resumable: bool = True,
+        of_training: bool = False,
+    ) -> None:
+        if not all(candidate.is_own_work for candidate in candidates):
+            require_permission()
+        self.candidates, self.options, self.seed, self.host = candidates, options, seed, host
+        self.named_env = env
+        self.errors: dict[int, str] = {}
+        self.episodes: list[list[Episode]] = [[] for _ in candidates]
+        self.places: dict[int, PlayedEnv] = {}
+        self.participants: dict[int, Participants] = {}
         self.slots = 0  # The most envs that played side by side
+
+        self._sent_options = options.for_a_worker()
+        decisive = {name: getattr(self._sent_options, name) for name in _DECISIVE}
+        function = options.opponent if callable(options.opponent) else None
+        _require_picklable(env=env, opponent=function, **decisive)
+        self._chooser = EnvChooser(
+            env, options.env_config, options.secrets, of_training=of_training
+        )
+        self.secrets = self._chooser.secrets  # Of the envs, whose errors may quote them
+        self._expected_episodes = expected_episodes
+        self._envs: dict[int, EnvChoice] = {}
+        self._files: dict[tuple[int, Any], CheckpointFiles] = {}  # The latest last
+        self._unfinished = self._open_unfinished(decisive) if resumable else None
+        self._cleanup = ExitStack()
+        if scheduler is None:
+            most = options.max_concurrent
+            scheduler = Scheduler(new_pool(most, Stopwatch(), may_queue=most is not None))
+            self._cleanup.callback(scheduler.pool.close)
+        self.scheduler: Scheduler = scheduler
+
+    def _open_unfinished(self, decisive: dict[str, Any]) -> Unfinished:
+        call = {
+            "candidates": [candidate.label for candidate in self.candidates],
+            "env": self.named_env and name_of(self.named_env),
+            "rules": decisive,
+            "batch_size": self.options.batch_size,
+        }
+        name = digest(json.dumps(PlainConfig(call, in_full=True).data), 24)
+        folder = Path(self.options.work_dir).expanduser().absolute()
+        return Unfinished(folder / f"{name}.unfinished", resume=self.options.resume)
+
+    def __enter__(self) -> "Evaluator":
+        with ExitStack() as stack:
+            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="rl_tracking_")))
+            downloads = ThreadPoolExecutor(_DOWNLOADS_AT_ONCE)
+            stack.callback(downloads.shutdown, cancel_futures=True)
+            self._folders = [
+                downloads.submit(self._fetch, candidate, scratch / str(index))
+                for index, candidate in enumerate(self.candidates)
+            ]
+            bar = progress_bar("Episodes", self._expected_episodes, self.options.progress)
+            self._advance = stack.enter_context(bar)
+            self._cleanup.push(stack.pop_all())
+        return self
+
+    def _fetch(self, candidate: Candidate, scratch: Path) -> Path:
+        scratch.mkdir()
+        folder, secrets = with_secrets(candidate.fetch(scratch), scratch, self.options.env_config)
+        self.secrets.update(secrets)
+        return folder
+
+    def __exit__(self, error: Any, *_: Any) -> None:
+        self._cleanup.close()
+        if self._unfinished and error is None:
+            self._unfinished.remove()
+        if self._unfinished and self._unfinished.reused:
+            warn(
+                f"reused {self._unfinished.reused} episodes of an interrupted evaluation, after a "
+                "few had come out the same again; resume=False (--no-resume) plays them all"
+            )
+
+    def read(self, index: int, function: Callable[[Path, Path], T]) -> T:
+        """`function(folder, checkpoint)` of a candidate. Any error becomes a CheckpointError."""
+        folder = None
+        try:
+            folder = self._folders[index].result()
+            checkpoint = checkpoint_in(folder)
+            require_new_stack(checkpoint)
+            if checkpoint != folder:  # A model, which may be anybody's
+                require_permission()
+            return function(folder, checkpoint)
+        except Exception as error:
+            reason = error_text(error, plain=RLTrackingError)
+            raise CheckpointError(without_folder(reason, folder) if folder else reason) from error
+
+    def config_of(self, index: int) -> Mapping[str, Any]:
+        """A candidate's config, read without running its code."""
+        return self.read(index, lambda _, path: read_settings(path, read_spaces_only))
+
+    def host_of(self, index: int) -> int:
+        return index if self.host is None else self.host
+
+    def env_of(self, index: int) -> EnvChoice:
+        """A candidate's own env, or the one that was named for all."""
+        if index not in self._envs:
+            self._envs[index] = self.read(
+                index, lambda folder, path: self._chooser.choose(path, code_in(folder))
+            )
+        return self._envs[index]
+
+    def files(
+        self, index: int, modules: Callable[[Path], set[str] | None] | None = None
+    ) -> CheckpointFiles:
+        """A candidate's files. `modules(checkpoint)` may name the only ones that are needed."""
+        key = index, modules
+        files = self._files.pop(key, None)
+        if files is None:
+            files = self.read(
+                index,
+                lambda folder, path: files_to_play(folder, modules(path) if modules else None),
+            )
+            while sum(each.size for each in self._files.values()) > _MOST_BYTES_KEPT:
+                del self._files[next(iter(self._files))]
+        self._files[key] = files
+        return files
+
+    def batch(self, player: CheckpointFiles, index: int) -> Batch:
+        """A batch on the env that the candidate `index` plays. The scheduler gives it seeds."""
+        host = self.host_of(index)
+        env_files, env = self.files(host).config_only, self.env_of(host)
+        return Batch(player, env_files, env, self._sent_options, env_seed=self.seed)
+
+    def put_out(self, index: int, reason: object) -> None:
+        self.errors[index] = masked(str(reason), self.secrets)
+
+    def run(self, assignments: Sequence[Assignment], deadline: float) -> None:
+        """Give each its result. After an OutOfTimeError, those that had ended have theirs."""
+        round_ = Round(deadline, self.options.batch_size, self._unfinished, self._advance)
+        self.scheduler.play(assignments, round_)
+
+    def find_game_kind(
+        self, index: int, deadline: float = math.inf, seconds: float = _RANDOM_PLAY_S
+    ) -> GameKind | None:
+        """The kind of game that a candidate plays. One that cannot play is out."""
+        try:
+            batch = self.batch(self.files(index), index)
+        except CheckpointError as error:
+            self.put_out(index, error)
+            return None
+        assignment = Assignment("", batch.env, range(0), 0, lambda: batch)
+        result = self.scheduler.find_game_kind(assignment, seconds, deadline, len(self.candidates))
+        if isinstance(result, Failure):
+            self.put_out(index, result.error)
+            return None
+        return result
+
+    def find_host(
+        self, order: Sequence[int], deadline: float = math.inf, seconds: float = _RANDOM_PLAY_S
+    ) -> tuple[int, GameKind]:
+        """The first of some candidates that can play, and its kind of game."""
+        for index in order[:_MOST_HOSTS_TRIED]:
+            kind = self.find_game_kind(index, deadline, seconds)
+            if kind:
+                return index, kind
+        first = order[0]
+        raise CheckpointError(
+            f"{self.candidates[first].label} could not play. {self.errors[first]}"
+        )
 
     @cached_property
     def opponent(self) -> Opponent | None:
         """Whom all candidates meet. It may be set, before the first episode."""
-        return find_opponent(self.options, self)
+        given = self.options.opponent
+        if given is None:
+            return None
+        if callable(given):
+            return SimpleOpponent(getattr(given, "__name__", type(given).__name__), given)
+        if given == "random":  # Also where a module has that name: RLlib's own ignores masks.
+            return SimpleOpponent(given)
+        known: set[str] = set()
+        if isinstance(given, str):
+            for index in reversed(range(len(self.candidates))):
+                with suppress(CheckpointError):
+                    known |= self.read(index, lambda _, checkpoint: _module_ids(checkpoint))
+                    if given in known:  # The last that has it, since each has its own weights.
+                        name = f"{given} of {self.candidates[index].label}"
+                        return CheckpointOpponent(name, self.files(index), given)
+        return _named_checkpoint(self.options, known)
 
     def play(
         self, indexes: Sequence[int], numbers: range, deadline: float = math.inf
     ) -> dict[int, EpisodeScores]:
         """Play these episodes, and return the scores of all that did not fail. Higher is better."""
         seeds = range(self.seed + numbers.start, self.seed + numbers.stop)
-        stretches, opponent = {}, self.opponent.name if self.opponent else ""
+        assignments, opponent = {}, self.opponent.name if self.opponent else ""
         for index in indexes:
-            host = index if self.host is None else self.host
             try:
-                name, batch = f"{index} {opponent}", partial(self._batch, index, host)
-                stretches[index] = Stretch(name, self.env_of(host), seeds, numbers.start, batch)
+                env, batch = self.env_of(self.host_of(index)), partial(self._own_batch, index)
+                assignments[index] = Assignment(
+                    f"{index} {opponent}", env, seeds, numbers.start, batch
+                )
             except CheckpointError as error:
-                self.errors[index] = masked(str(error), self.secrets)
-        round_ = self.round(list(stretches.values()), deadline)
+                self.put_out(index, error)
         try:
-            self.scheduler.play(round_)
+            self.run(list(assignments.values()), deadline)
         finally:
-            for index, stretch in stretches.items():
-                if error_text := self._why_it_failed(round_.results.get(stretch)):
-                    self.errors[index] = masked(error_text, self.secrets)
-        self.seconds_an_episode = round_.seconds_an_episode
+            for index, assignment in assignments.items():
+                reason = self._why_it_failed(assignment.result)
+                if reason:
+                    self.put_out(index, reason)
         scores = {}
-        for index, stretch in stretches.items():
-            if index not in self.errors and isinstance(played := round_.results[stretch], Played):
+        for index, assignment in assignments.items():
+            played = assignment.result
+            if index not in self.errors and isinstance(played, Played):
                 self.episodes[index] += played.episodes
-                self.places[index], self.casts[index] = played.place, played.cast
+                self.places[index], self.participants[index] = played.place, played.participants
                 self.slots = max(self.slots, played.slots)
                 new = scores_of(played.episodes, self.metric_of(index))
                 scores[index] = merit(new, self.options.mode)
         return scores
 
-    def _batch(self, index: int, host: int) -> Batch:
-        terms = {"opponent": self.opponent, "keeps_players": self.host is not None}
-        return self.batch(self.parcel(index), host, self.options.rules, **terms)
+    def _own_batch(self, index: int) -> Batch:
+        batch = self.batch(self.files(index), index)
+        return replace(batch, opponent=self.opponent, keeps_players=self.host is not None)
 
     def _why_it_failed(self, result: Played | Failure | None) -> str | None:
         if not isinstance(result, Played):
             return result.error if result else None
-        metric = self.options.metric or result.cast.metric
+        metric = self.options.metric or result.participants.metric
         for episode in result.episodes:
-            if not math.isfinite(score := episode.score(metric)):
+            score = episode.score(metric)
+            if not math.isfinite(score):
                 return f"The {metric} on seed {episode.seed} is {score}.{_hint(metric, episode)}"
         return None
 
     @property
     def is_paired(self) -> bool:
         """Whether all candidates had the same luck."""
-        hosts = self.places if self.host is None else [self.host] * bool(self.places)
-        return all(self.scheduler.habits_of(self.env_of(host)).is_paired for host in hosts)
+        return all(self.habits_of(index).is_paired for index in self.places)
+
+    def habits_of(self, index: int) -> Habits:
+        """What the env that a candidate plays has been seen to do."""
+        return self.scheduler.habits_of(self.env_of(self.host_of(index)))
 
     def metric_of(self, index: int) -> str:
-        return self.options.metric or self.casts[index].metric
+        return self.options.metric or self.participants[index].metric
 
     @property
     def metric(self) -> str:
         """What ranks the candidates, in words. Each may have its own name for its learner."""
-        names = dict.fromkeys(map(self.metric_of, sorted(self.casts)))
+        names = dict.fromkeys(map(self.metric_of, sorted(self.participants)))
         return " or ".join(names) or self.options.metric or RETURN
 
     def values(self, index: int) -> EpisodeScores:
@@ -106,14 +341,14 @@ class Evaluator(Roster):
         """Whom a candidate met. The text is the same only if their weights and seats are too."""
         if self.opponent:
             return self.opponent.name
-        cast, match = self.casts[index], PART_METRIC.fullmatch(self.metric_of(index))
-        own = set(cast.trained)
+        participants, match = self.participants[index], PART_METRIC.fullmatch(self.metric_of(index))
+        own = set(participants.trained)
         if match and are_competitive(self.episodes[index]):  # Its own other modules oppose it.
             kind, name, _ = match.groups()
             seated = {episode.modules.get(name, "") for episode in self.episodes[index]}
             own = set(modules_in(name)) if kind == "modules" else seated
-            own = set() if kind == "agents" and len(cast.modules) == 1 else own
-        others = {name: mark for name, mark in cast.modules.items() if name not in own}
+            own = set() if kind == "agents" and len(participants.modules) == 1 else own
+        others = {name: mark for name, mark in participants.modules.items() if name not in own}
         return f"{', '.join(others)} ({digest(repr(others))})" if others else ""
 
 
@@ -126,3 +361,50 @@ def _hint(metric: str, episode: Episode) -> str:
             "every episode, or fix the seats with module={AGENT: MODULE}."
         )
     return ""
+
+
+def _module_ids(checkpoint: Path) -> set[str]:
+    return {entry.name for entry in (checkpoint / MODULES).iterdir() if entry.is_dir()}
+
+
+def _named_checkpoint(options: EvaluationOptions, modules: set[str]) -> Opponent:
+    """The opponent, if it is none of the candidates' `modules`."""
+    given = options.opponent
+    try:
+        found = Finder(options.tracking_uri, options.registry_uri).find(given)
+    except (NotFoundError, ArgumentError) as error:
+        is_path = isinstance(given, str | os.PathLike) and {"/", os.sep} & set(os.fspath(given))
+        listed = f" ({', '.join(sorted(modules))})" if modules else ""
+        cause = f" {error}" if is_path else ""
+        raise ArgumentError(
+            f"opponent={masked(repr(given))} is not valid: give 'random', a module id{listed}, a "
+            f"checkpoint's path, a model URI, or func(observation) -> action.{cause}"
+        ) from None
+    if len(found) > 1:
+        raise ArgumentError(
+            f"opponent={masked(repr(given))} names {len(found)} checkpoints. Name one, such as "
+            f"{found[-1].label!r}, or let them all play each other with rate_checkpoints."
+        )
+    require_permission()
+    with tempfile.TemporaryDirectory(prefix="rl_tracking_") as scratch:
+        folder = found[0].fetch(Path(scratch))
+        checkpoint = checkpoint_in(folder)
+        require_new_stack(checkpoint)
+        # It plays as the checkpoints do, if it has their module.
+        has_it = isinstance(options.module, str) and options.module in _module_ids(checkpoint)
+        return CheckpointOpponent(
+            found[0].label, files_to_play(folder), options.module if has_it else None
+        )
+
+
+def _require_picklable(**values: Any) -> None:
+    from ray import cloudpickle
+
+    for name, value in values.items():
+        try:
+            cloudpickle.dumps(value)
+        except Exception as error:
+            raise ArgumentError(
+                f"{name} cannot be sent to the workers ({error}). Open files, locks and "
+                "connections inside the env or the function, not outside it."
+            ) from error

@@ -20,8 +20,8 @@ from rl_tracking.evaluation import (
     EnvRecipe,
     Envs,
     Episode,
+    EvaluationOptions,
     Playing,
-    Rules,
     SeparateEnvs,
     play_here,
 )
@@ -129,7 +129,7 @@ def export_policy(
         episodes = _CheckEpisodes(
             # The fast path shares its code with the graph, so it would share a fault too.
             inference.through_connectors(),
-            Rules(
+            EvaluationOptions(
                 env_config={},
                 deterministic=True,
                 episode_metrics={},
@@ -207,7 +207,7 @@ class _CheckEpisodes:
     """The two places in which the original policy can play while the check listens."""
 
     inference: Inference
-    rules: Rules
+    rules: EvaluationOptions
     checkpoint: Path
     code: Code
     env: Any

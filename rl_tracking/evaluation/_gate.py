@@ -4,7 +4,6 @@ import math
 import secrets
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,19 +11,14 @@ import numpy as np
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.evaluation._doubts import warn_of_doubts
 from rl_tracking.evaluation._evaluator import Evaluator
-from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions
+from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, GateTerms
 from rl_tracking.evaluation._own_objective import first_scored, gate_options, trained_with
 from rl_tracking.evaluation._sources import Registered
-from rl_tracking.evaluation.episodes._episode import Place, are_repeats
-from rl_tracking.evaluation.episodes._habits import STOCK_BATCH_SIZE
-from rl_tracking.evaluation.games._arena import Arena, scout
-from rl_tracking.evaluation.games._common_opponents import share_opponents
-from rl_tracking.evaluation.games._question import Question
-from rl_tracking.evaluation.tables._rating_rows import records_of
-from rl_tracking.evaluation.tables._ratings import match_settings
-from rl_tracking.evaluation.tables._tabulating import settings_of
-from rl_tracking.evaluation.workers._batch import Scouted
-from rl_tracking.policy import read_settings, read_spaces_only
+from rl_tracking.evaluation.episodes._episode import GameKind, PlayedEnv, are_repeats
+from rl_tracking.evaluation.games._comparison import Comparison
+from rl_tracking.evaluation.games._tournament import Tournament, records_of
+from rl_tracking.evaluation.tables._leaderboard import settings_of
+from rl_tracking.evaluation.workers._batch import STOCK_BATCH_SIZE
 from rl_tracking.registry import Version
 from rl_tracking.results import is_multi_agent
 from rl_tracking.scores import MATCH_SCORE, merit
@@ -42,48 +36,36 @@ from rl_tracking.utils.student import unseen_rate
 from rl_tracking.utils.text import shortened
 
 
-@dataclass(frozen=True)
-class Terms:
-    """The gate's own keywords."""
-
-    episodes: int
-    seed: int | None
-    margin: float
-    confidence: float
-    bounds: tuple[float, float] | None
-
-
-def contest(
+def hold_gate(
     client: Any,
     versions: list[Version],
     env: Any,
     given: Mapping[str, Any],
     matches: bool | None,
-    terms: Terms,
+    terms: GateTerms,
 ) -> tuple[str, dict[str, Any]]:
     """Play the challenger and any holder, and return the verdict with its evidence."""
     # Above every seed that evaluation and selection can use, so the challenger gains no luck.
     seed = secrets.randbelow(SEED_LIMIT - terms.episodes) if terms.seed is None else int(terms.seed)
     version, score = first_scored(versions) or (versions[0], None)
-    question = Question(given, score, version.tags, matches)
+    comparison = Comparison(given, score, version.tags, matches)
     refusal: ArgumentError | None = None
     advantage: Estimate | None
     try:
         options = gate_options(client, versions, given)
     except ArgumentError as error:  # In a game, matches may yet stand in for a win rate.
-        if not (question.is_about_strength and is_multi_agent(trained_with(client, version)())):
+        if not (comparison.is_about_strength and is_multi_agent(trained_with(client, version)())):
             raise
         options, refusal = EvaluationOptions.of(**given), error
 
     candidates = [Registered(each.uri, client, each) for each in versions]
-    counts = {"seed": SEED_LIMIT + seed, "expected_episodes": terms.episodes * len(versions)}
-    with Evaluator(candidates, env, options, **counts) as evaluator:
-        scouted, holder = _scout(evaluator, matches), len(versions) - 1
-        kind = scouted and scouted.kind
-        if scouted and kind and holder and question.wants_matches(kind, options.metric):
-            arena = Arena(evaluator, holder, kind)
-            advantage, evidence = _by_matches(arena, scouted.place.env, terms)
-        elif not (kind and share_opponents(evaluator, holder, kind, question)) and refusal:
+    total, holder = terms.episodes * len(versions), len(versions) - 1
+    evaluator = Evaluator(candidates, env, options, seed=SEED_LIMIT + seed, expected_episodes=total)
+    with evaluator:
+        kind = _game_kind(evaluator, matches)
+        if kind and holder and comparison.wants_matches(kind, options.metric):
+            advantage, evidence = _by_matches(Tournament(evaluator, holder, kind), terms)
+        elif not (kind and comparison.share_opponents(evaluator, holder, kind)) and refusal:
             raise refusal
         else:
             advantage, evidence = _by_scores(evaluator, terms)
@@ -96,18 +78,17 @@ def contest(
     return judge(advantage, terms.margin), evidence | dict(zip(names, advantage, strict=True))
 
 
-def _scout(evaluator: Evaluator, matches: bool | None) -> Scouted | None:
+def _game_kind(evaluator: Evaluator, matches: bool | None) -> GameKind | None:
     """The kind of game that the last of them plays. None if there is only one agent."""
     with suppress(CheckpointError):  # Playing says why.
-        settings = evaluator.read(0, lambda _, path: read_settings(path, read_spaces_only))
-        if not (matches or is_multi_agent(settings)):
+        if not (matches or is_multi_agent(evaluator.config_of(0))):
             return None
-    scouted = [scout(evaluator, index) for index in range(len(evaluator.candidates))]
-    _require_one_task(evaluator, [each.place for each in scouted if each])
-    return scouted[-1]
+    kinds = [evaluator.find_game_kind(index) for index in range(len(evaluator.candidates))]
+    _require_one_task(evaluator, [kind.played for kind in kinds if kind])
+    return kinds[-1]
 
 
-def _require_one_task(evaluator: Evaluator, places: Collection[Place]) -> None:
+def _require_one_task(evaluator: Evaluator, places: Collection[PlayedEnv]) -> None:
     for index, error in sorted(evaluator.errors.items()):
         label = evaluator.candidates[index].label
         raise CheckpointError(f"{label} could not play, so nothing moved. {error}")
@@ -119,30 +100,31 @@ def _require_one_task(evaluator: Evaluator, places: Collection[Place]) -> None:
         )
 
 
-def _by_matches(arena: Arena, env: str, terms: Terms) -> tuple[Estimate, dict[str, Any]]:
+def _by_matches(tournament: Tournament, terms: GateTerms) -> tuple[Estimate, dict[str, Any]]:
     if not -1 < terms.margin < 1:
         raise ArgumentError(
             f"In this game the two play each other, and margin={terms.margin:g} would be in wins "
             "less losses per game. Give one between -1 and 1, or pass matches=False."
         )
-    arena.play([Match(0, 1, math.ceil(terms.episodes / 2))])
-    for error in [*arena.roster.errors.values(), *arena.failures.values()]:
+    tournament.play([Match(0, 1, math.ceil(terms.episodes / 2))])
+    for error in [*tournament.evaluator.errors.values(), *tournament.failures.values()]:
         raise CheckpointError(f"The match could not be played, so nothing moved. {error}")
-    points = np.array([pair.points for pair in arena.pairs()])
+    points = np.array([pair.points for pair in tournament.pairs()])
     if terms.bounds:
         advantage = betting_estimate(2 * points - 1, -1, 1, terms.confidence)
     else:
         mean, low, high = paired_difference(points, 1 - points, terms.confidence)
         advantage = Estimate(mean, max(low, -1.0), min(high, 1.0))
-    record = records_of(arena.meetings)[0][1]
+    record = records_of(tournament.meetings)[0][1]
     means = {"challenger_mean": record.score, "holder_mean": 1 - record.score}
     measured = {"metric": MATCH_SCORE, "episodes": record.games, **vars(record), **means}
-    return advantage, match_settings(arena, env) | measured
+    return advantage, tournament.settings() | measured
 
 
-def _by_scores(evaluator: Evaluator, terms: Terms) -> tuple[Estimate | None, dict[str, Any]]:
+def _by_scores(evaluator: Evaluator, terms: GateTerms) -> tuple[Estimate | None, dict[str, Any]]:
     options, bounds, advantage = evaluator.options, terms.bounds, None
-    while (played := len(evaluator.episodes[0])) < terms.episodes:
+    while len(evaluator.episodes[0]) < terms.episodes:
+        played = len(evaluator.episodes[0])
         # A betting test may be looked at as often as we like, and any other only once.
         more = terms.episodes
         if bounds:  # Ever more, since an env with a memory first plays the earlier ones again.
@@ -156,7 +138,8 @@ def _by_scores(evaluator: Evaluator, terms: Terms) -> tuple[Estimate | None, dic
             widest, counted = bounds[1] - bounds[0], gaps[:1] if are_all_repeats else gaps
             advantage = betting_estimate(counted, -widest, widest, terms.confidence)
         elif are_all_repeats:  # Then that is all there is to know, however often it is played.
-            advantage = Estimate(*[float(gaps.mean())] * 3)
+            gap = float(gaps.mean())
+            advantage = Estimate(gap, gap, gap)
         else:
             advantage = paired_difference(scores[0], scores[1], terms.confidence)
         if not advantage.low <= terms.margin <= advantage.high:

@@ -1,23 +1,27 @@
-"""The two evaluation jobs: score every checkpoint alike, or spend a budget on finding the best."""
+"""The three jobs: score every checkpoint alike, spend a budget on the best, or rate by matches."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import PurePosixPath
 from typing import Any
 
-from rl_tracking.evaluation._doubts import warn_of_doubts
+from rl_tracking.errors import ArgumentError, CheckpointError
+from rl_tracking.evaluation._doubts import warn_of_doubts, warn_of_own_evaluation
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._options import (
     SEED_LIMIT,
     EvaluationOptions,
     whole,
 )
-from rl_tracking.evaluation._sources import Finder
-from rl_tracking.evaluation.episodes._episode import EpisodeMetrics
-from rl_tracking.evaluation.games._common_opponents import share_task_and_opponents
+from rl_tracking.evaluation._sources import Finder, Registered
+from rl_tracking.evaluation.episodes._episode import EpisodeMetrics, are_competitive
+from rl_tracking.evaluation.games._comparison import USE_AN_OPPONENT, share_task_and_opponents
+from rl_tracking.evaluation.games._tournament import Tournament
 from rl_tracking.evaluation.tables._leaderboard import Leaderboard
-from rl_tracking.evaluation.tables._tabulating import final_leaderboard
-from rl_tracking.policy import ModuleChoice
-from rl_tracking.scores import top_k
-from rl_tracking.selection import budget_for_all, eliminate
+from rl_tracking.evaluation.tables._ratings import Ratings
+from rl_tracking.policy import ModuleChoice, read_iteration
+from rl_tracking.selection import DEFAULT_GAMES, budget_for_all, eliminate, schedule
+from rl_tracking.utils.notices import warn
 from rl_tracking.utils.validation import checked
 
 
@@ -85,10 +89,11 @@ def evaluate_checkpoints(
     candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
     total = len(candidates) * episodes
     with Evaluator(candidates, env, chosen, seed=seed, expected_episodes=total) as evaluator:
-        scores = evaluator.play(range(len(candidates)), range(episodes))
+        evaluator.play(range(len(candidates)), range(episodes))
         warn_of_doubts(evaluator)
-    order = top_k(scores, None, lambda index: scores[index].mean())
-    return final_leaderboard(evaluator, order, {"episodes": episodes, "seed": seed})
+    board = Leaderboard(evaluator, {"episodes": episodes, "seed": seed})
+    _warn_of_the_board(evaluator, board)
+    return board
 
 
 def select_best(
@@ -130,8 +135,123 @@ def select_best(
             lambda indexes, numbers, _: evaluator.play(indexes, numbers), len(candidates), shares
         )
         warn_of_doubts(evaluator)
-    settings = {"budget": budget, "final_episodes": len(standings.final_episodes), "seed": seed}
-    board = final_leaderboard(evaluator, standings.order, settings, standings)
+    counts = {"budget": budget, "final_episodes": standings.final_episodes, "seed": seed}
+    board = Leaderboard(evaluator, counts, standings)
+    _warn_of_the_board(evaluator, board)
     if register_as is not None:
         board.register_best(register_as)
     return board
+
+
+def rate_checkpoints(
+    source: Any,
+    env: Any = None,
+    *,
+    games: int = DEFAULT_GAMES,
+    env_config: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    deterministic: bool = True,
+    module: ModuleChoice = None,
+    opening_moves: int | None = None,
+    **options: Any,
+) -> Ratings:
+    """Have the checkpoints of a two-sided game play each other, and rate them on the Elo scale.
+
+    Each seed is played twice, with the seats swapped. The higher return wins a game.
+
+    Args:
+        source: As for `evaluate_checkpoints`.
+        env: As for `evaluate_checkpoints`. Default: the last checkpoint's evaluation env.
+        games: About how many games each checkpoint plays, against 16 others at most.
+        env_config: As for `evaluate_checkpoints`.
+        seed: The first pair's seed. It also draws who meets whom.
+        deterministic: False samples actions as training did.
+        module: The module that plays for each checkpoint, or a dict of those by agent id.
+            Default: the trained one.
+        opening_moves: How many steps of each game are random. Default: a few if greedy players
+            would else repeat one game.
+        **options: `max_concurrent`, `max_episode_steps`, `step_timeout`, `batch_size`, `work_dir`,
+            `resume`, `progress`, `tracking_uri` and `registry_uri`, as for `evaluate_checkpoints`.
+    """
+    for name in ("opponent", "metric", "mode", "episode_metrics", "episodes"):
+        if options.pop(name, None) is not None:
+            raise ArgumentError(
+                f"{name}= belongs to evaluate_checkpoints. rate_checkpoints counts who wins, in "
+                "as many games as games= says."
+            )
+    given = {"deterministic": deterministic, "module": module, "opening_moves": opening_moves}
+    chosen = EvaluationOptions.of(env_config=env_config, **given, **options)
+    checked("games", games, whole(2))
+    candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
+    if len(candidates) < 2:
+        raise ArgumentError(
+            f"Rating takes at least two checkpoints, and there is only {candidates[0].label}. "
+            "For one, pass opponent= to evaluate_checkpoints."
+        )
+    checked("seed", seed, whole(0, SEED_LIMIT - games * len(candidates)))
+    total = games * len(candidates) // 2
+    with Evaluator(candidates, env, chosen, seed=int(seed), expected_episodes=total) as evaluator:
+        host, kind = evaluator.find_host(range(len(candidates))[::-1])
+        if kind.why_no_matches:
+            reason = f"These checkpoints cannot play each other: {kind.why_no_matches}"
+            raise ArgumentError(f"{reason}. {USE_AN_OPPONENT}")
+        tournament = Tournament(evaluator, host, kind)
+        players = [index for index in range(len(candidates)) if index not in evaluator.errors]
+        tournament.play(schedule(players, int(games), int(seed)))
+        origins = {index: _origin(evaluator, index) for index in range(len(candidates))}
+        warn_of_own_evaluation(evaluator, {host: kind.played})
+    settings = {"games": int(games), "seed": int(seed)}
+    if not kind.knows_both_seats:
+        settings["borrowed_seat"] = True
+    ratings = Ratings(tournament, settings, origins)
+    _warn_of_the_ratings(tournament, ratings)
+    return ratings
+
+
+def _origin(evaluator: Evaluator, index: int) -> tuple[str, int | None]:
+    """A checkpoint's trial and iteration, as far as they are known."""
+    candidate = evaluator.candidates[index]
+    if isinstance(candidate, Registered):
+        trial = candidate.version.tags.get("trial_id", "")
+    else:
+        trial = PurePosixPath(candidate.label.replace("\\", "/")).parent.name
+    with suppress(CheckpointError):
+        return trial, evaluator.read(index, lambda _, checkpoint: read_iteration(checkpoint))
+    return trial, None
+
+
+def _warn_of_the_board(evaluator: Evaluator, board: Leaderboard) -> None:
+    if evaluator.errors:
+        failed = f"{len(evaluator.errors)} of {len(evaluator.candidates)}"
+        warn(f"{failed} checkpoints failed; the leaderboard's error column says why")
+    if len({place.played_task.task for place in evaluator.places.values()}) > 1:
+        warn(
+            "these checkpoints were trained on different envs or env configs, and each played its "
+            "own. Pass env and env_config to compare them on one."
+        )
+    if len({row.opponents for row in board if not row.error}) > 1:
+        warn(
+            "these checkpoints met different opponents, so their scores do not compare. Pass "
+            "opponent= to give all the same, or use rate_checkpoints."
+        )
+
+
+def _warn_of_the_ratings(tournament: Tournament, ratings: Ratings) -> None:
+    games = [game for meeting in tournament.meetings for game in meeting.games]
+    failed = sum(bool(row.error) for row in ratings)
+    if failed:
+        warn(f"{failed} of {len(ratings)} checkpoints failed; the table's error column says why")
+    if tournament.failures and games:
+        error = next(iter(tournament.failures.values()))
+        warn(f"{len(tournament.failures)} match(es) failed: {error}")
+    if games and all(game.length <= tournament.opening_moves for game in games):
+        warn(
+            "every game ended within its random opening, so no checkpoint moved. Pass fewer "
+            "opening_moves."
+        )
+    is_contest = tournament.kind.is_competitive or are_competitive(games)
+    if any(game.outcome for game in games) and not is_contest:
+        warn(
+            "the two sides' returns do not cancel, so this may be no contest. Each game went to "
+            "the higher return; evaluate_checkpoints ranks by the return itself."
+        )

@@ -2,16 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, InstanceOf
+from pydantic import AfterValidator, Field, InstanceOf
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation.episodes._episode import EpisodeMetrics, Rules
+from rl_tracking.evaluation.episodes._episode import EpisodeMetrics
 from rl_tracking.evaluation.episodes._metrics import LENGTH, RETURN, is_built_in, played_as
 from rl_tracking.policy import check_module
-from rl_tracking.utils.validation import Number, Whole, checked_fields, checked_secret_keys
+from rl_tracking.utils.student import CONFIDENCE
+from rl_tracking.utils.validation import Number, Whole, checked, checked_fields, checked_secret_keys
 
 # Seeds below this are the caller's; a promotion gate draws its own from above it.
 SEED_LIMIT = 2**30
@@ -28,7 +29,7 @@ _Count = Annotated[Whole, Field(ge=1), "{name} must be a whole number of at leas
 
 @dataclass(frozen=True)
 class EvaluationOptions:
-    """The keywords that `evaluate_checkpoints`, `select_best` and a gated `promote` share."""
+    """How episodes are played and ranked. It serves every job, from the caller to the env."""
 
     env_config: Annotated[InstanceOf[Mapping[Any, Any]] | None, "give a dict"] = None
     secrets: Sequence[str] = ()  # More of its keys that hold a secret
@@ -58,42 +59,80 @@ class EvaluationOptions:
         filled = {
             key: defaults.get(key) if value is None else value for key, value in given.items()
         }
-        return cls(**checked_fields(cls, filled))
+        options = cls(**checked_fields(cls, filled))
+        secrets = checked_secret_keys(options.secrets)
+        check_module(options.module)
+        return replace(options, secrets=secrets, metric=_checked_metric(options))
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "secrets", checked_secret_keys(self.secrets))
-        metrics = self.episode_metrics or {}
-        if RETURN in metrics:
-            raise ArgumentError(f"{RETURN!r} is always measured; give that metric another name.")
-        check_module(self.module)
-        if self.metric is None or self.metric in metrics:
-            return
-        name = played_as(self.metric) or self.metric
-        if name not in metrics and not is_built_in(name):
-            raise ArgumentError(
-                f"metric must be one of {[RETURN, *metrics]}, {LENGTH!r}, 'agents/ID/return' or "
-                f"'modules/ID/return', not {self.metric!r}. episode_metrics adds others. "
-                "On the command line, models:/NAME also has those that it was trained with."
-            )
-        if (
-            name.startswith("agents/")
-            and self.opponent is not None
-            and not isinstance(self.module, Mapping)
-        ):
-            raise ArgumentError(
-                f"The opponent takes each seat in turn, so {self.metric!r} would measure it too. "
-                "Keep the checkpoint on one seat with module={AGENT: MODULE} (--module "
-                "AGENT=MODULE), or leave out metric=."
-            )
-        object.__setattr__(self, "metric", name)
-
-    @property
-    def rules(self) -> Rules:
-        return Rules(
-            dict(self.env_config or {}),
-            bool(self.deterministic),
-            dict(self.episode_metrics or {}),
-            int(self.max_episode_steps),
-            self.module,
-            self.opening_moves,
+    def for_a_worker(self) -> "EvaluationOptions":
+        """Without what only the driver needs: a store's login, and where the opponent is from."""
+        return replace(
+            self,
+            env_config=dict(self.env_config or {}),
+            episode_metrics=dict(self.episode_metrics or {}),
+            tracking_uri=None,
+            registry_uri=None,
+            opponent=None,
         )
+
+
+def _checked_metric(options: EvaluationOptions) -> str | None:
+    """The metric by the name that played episodes have for it."""
+    functions, given = options.episode_metrics or {}, options.metric
+    if RETURN in functions:
+        raise ArgumentError(f"{RETURN!r} is always measured; give that metric another name.")
+    if given is None or given in functions:
+        return given
+    name = played_as(given) or given
+    if name not in functions and not is_built_in(name):
+        raise ArgumentError(
+            f"metric must be one of {[RETURN, *functions]}, {LENGTH!r}, 'agents/ID/return' or "
+            f"'modules/ID/return', not {given!r}. episode_metrics adds others. "
+            "On the command line, models:/NAME also has those that it was trained with."
+        )
+    changes_seats = options.opponent is not None and not isinstance(options.module, Mapping)
+    if name.startswith("agents/") and changes_seats:
+        raise ArgumentError(
+            f"The opponent takes each seat in turn, so {given!r} would measure it too. "
+            "Keep the checkpoint on one seat with module={AGENT: MODULE} (--module "
+            "AGENT=MODULE), or leave out metric=."
+        )
+    return name
+
+
+def _in_order(bounds: Any) -> Any:
+    if bounds and bounds[0] >= bounds[1]:
+        raise ValueError(bounds)
+    return bounds
+
+
+_Finite = Annotated[Number, Field(allow_inf_nan=False)]
+# With fewer, a few lucky episodes in a row give an interval of no width.
+_FEWEST_IN_A_GATE = 10
+
+
+@dataclass(frozen=True)
+class GateTerms:
+    """The gate's own keywords: how much is played, and what counts as better."""
+
+    margin: Annotated[_Finite, "give a finite number"] = 0.0
+    episodes: int = 100
+    confidence: Annotated[Number, Field(gt=0.5, lt=1), "give a number between 0.5 and 1"] = (
+        CONFIDENCE
+    )
+    seed: int | None = None
+    bounds: Annotated[
+        tuple[_Finite, _Finite] | None,
+        AfterValidator(_in_order),
+        "give the lowest and the highest score that an episode can have, such as (-100, 1)",
+    ] = None
+
+    @classmethod
+    def of(cls, **given: Any) -> "GateTerms":
+        """The terms that a user gave, in which None stands for the default."""
+        named = {name: value for name, value in given.items() if value is not None}
+        terms = cls(**checked_fields(cls, named))
+        checked("episodes", terms.episodes, whole(_FEWEST_IN_A_GATE))
+        if terms.seed is not None:
+            checked("seed", terms.seed, whole(0, SEED_LIMIT - terms.episodes))
+        return terms

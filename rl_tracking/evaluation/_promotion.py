@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, StrictBool
+from pydantic import StrictBool
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, whole
+from rl_tracking.evaluation._options import EvaluationOptions, GateTerms
 from rl_tracking.registry import (
     alias_for,
     holder_of,
@@ -18,27 +18,11 @@ from rl_tracking.registry import (
 )
 from rl_tracking.scores import actions_word, direction
 from rl_tracking.store import connect
-from rl_tracking.utils.student import CONFIDENCE, what_is_unseen
+from rl_tracking.utils.student import what_is_unseen
 from rl_tracking.utils.text import printable, printable_line
-from rl_tracking.utils.validation import Number, checked
+from rl_tracking.utils.validation import checked
 
-
-def _in_order(bounds: Any) -> Any:
-    if bounds[0] >= bounds[1]:
-        raise ValueError(bounds)
-    return bounds
-
-
-# With fewer, a few lucky episodes in a row give an interval of no width.
-_FEWEST_EPISODES = 10
-_Margin = Annotated[Number, Field(allow_inf_nan=False), "give a finite number"]
-_Confidence = Annotated[Number, Field(gt=0.5, lt=1), "give a number between 0.5 and 1"]
 _Matches = Annotated[StrictBool | None, "give True, False, or None to decide by the game"]
-_Bounds = Annotated[
-    tuple[_Margin, _Margin],
-    AfterValidator(_in_order),
-    "give the lowest and the highest score that an episode can have, such as (-100, 1)",
-]
 
 
 @dataclass(frozen=True)
@@ -176,7 +160,7 @@ def promote(
     asked = [key for key, value in {**given, **how, **options}.items() if value is not None]
     if gate is False and asked:
         raise ArgumentError(f"{asked[0]} belongs to the gate; leave it out, or pass gate=True.")
-    terms = checked_terms(**given)
+    terms = GateTerms.of(**given)
 
     client = connect(tracking_uri, registry_uri)
     if version is None:
@@ -187,10 +171,10 @@ def promote(
     previous = holder.number if holder else None
     verdict, evidence = "unchanged" if previous == challenger.number else "promoted", None
     if (gate or asked) and verdict != "unchanged":
-        from rl_tracking.evaluation._gate import Terms, contest
+        from rl_tracking.evaluation._gate import hold_gate
 
         players = [challenger, holder] if holder else [challenger]
-        verdict, evidence = contest(client, players, env, options, matches, Terms(**terms))
+        verdict, evidence = hold_gate(client, players, env, options, matches, terms)
         now = holder_of(client, name, alias)
         if (now.number if now else None) != previous:
             raise RLTrackingError(
@@ -202,26 +186,3 @@ def promote(
         move = move_stage(client, name, alias, challenger.number, evidence=evidence)
         return replace(promotion, version=move.version)
     return promotion
-
-
-def checked_terms(
-    margin: Any = None,
-    episodes: Any = None,
-    confidence: Any = None,
-    seed: Any = None,
-    bounds: Any = None,
-) -> dict[str, Any]:
-    """The gate's own keywords, with their defaults."""
-    terms = {
-        "margin": 0.0 if margin is None else margin,
-        "episodes": 100 if episodes is None else episodes,
-        "confidence": CONFIDENCE if confidence is None else confidence,
-        "seed": seed,
-        "bounds": None if bounds is None else checked("bounds", bounds, _Bounds),
-    }
-    checked("margin", terms["margin"], _Margin)
-    checked("episodes", terms["episodes"], whole(_FEWEST_EPISODES))
-    checked("confidence", terms["confidence"], _Confidence)
-    if seed is not None:
-        checked("seed", seed, whole(0, SEED_LIMIT - terms["episodes"]))
-    return terms

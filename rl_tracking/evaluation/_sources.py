@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 from rl_tracking.errors import ArgumentError, NotFoundError
-from rl_tracking.evaluation.workers._files import files_under, is_needed
+from rl_tracking.evaluation.workers._batch import files_under, is_needed
 from rl_tracking.flavor import MLMODEL
 from rl_tracking.policy import MARKER
 from rl_tracking.registry import Version, download_version, fetch, read_versions, resolve
@@ -28,6 +28,7 @@ class Candidate:
     """A checkpoint in a local folder. `label` is what `load_model` takes to load it."""
 
     label: str
+    is_own_work: ClassVar[bool] = False  # Whether this program wrote it, and so may unpickle it
 
     def fetch(self, scratch: Path) -> Path:
         """A local model or checkpoint folder with the files that acting needs."""

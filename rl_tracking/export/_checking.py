@@ -10,8 +10,8 @@ from rl_tracking.evaluation import (
     EnvRecipe,
     Envs,
     Episode,
+    EvaluationOptions,
     Playing,
-    Rules,
     SeparateEnvs,
     play_here,
 )
@@ -35,13 +35,13 @@ class _EnvError(Exception):
 def check_export(
     new_check: Callable[[], Check],
     reference: Inference,
-    rules: Rules,
+    rules: EvaluationOptions,
     recipe: Callable[[], EnvRecipe] | None,
     *,
     must_use_env: bool,
 ) -> dict[str, Any]:
     """Check an export, and return the result for its description. A failure raises."""
-    seat = partial(Playing, reference, rules=rules, as_loaded=True)
+    seat = partial(Playing, reference, options=rules, as_loaded=True)
     check_in = partial(_check_in, new_check, reference.multi_agent, rules.max_episode_steps)
 
     def in_the_env(seeds: range, watch: Callable[[Envs], None]) -> Iterator[Episode]:

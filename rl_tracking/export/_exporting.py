@@ -14,7 +14,7 @@ from pydantic import Field, StrictBool, StrictStr
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError, CheckpointError, FormatError, RLTrackingError
-from rl_tracking.evaluation import Rules
+from rl_tracking.evaluation import EvaluationOptions
 from rl_tracking.export._seat import Seat, choose_seat
 from rl_tracking.export._stock import has_stock_env
 from rl_tracking.packing import Code
@@ -118,7 +118,9 @@ def export_policy(
         recipe = cache(partial(_recipe, checkpoint, code, None if env is True else env, env_config))
         plays = env is not False and (is_asked or has_stock_env(checkpoint, code))
         check = {
-            "rules": Rules({}, True, {}, limit, module=seat.choice, opening_moves=0),
+            "rules": EvaluationOptions(
+                max_episode_steps=limit, module=seat.choice, opening_moves=0
+            ),
             "recipe": recipe if plays else None,
             "must_use_env": is_asked,
         }

@@ -1,7 +1,6 @@
 """Internal: the end of a live sweep. Its shortlists play, and a few lines give the outcome."""
 
-from rl_tracking.playoff._finale import Finale
-from rl_tracking.playoff._later import finish_playoff
-from rl_tracking.playoff._terms import PlayoffTerms
+from rl_tracking.playoff._finale import Finale, finish_playoff
+from rl_tracking.playoff._plan import PlayoffTerms
 
 __all__ = ["Finale", "PlayoffTerms", "finish_playoff"]

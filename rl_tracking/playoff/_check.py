@@ -8,8 +8,8 @@ import numpy as np
 
 from rl_tracking.evaluation import EvaluationOptions, Evaluator, own_options, runner_settings
 from rl_tracking.playoff._clock import Clock
-from rl_tracking.playoff._references import Reference
-from rl_tracking.playoff._verdict import Entrant, label_of
+from rl_tracking.playoff._outcome import Entrant, label_of
+from rl_tracking.playoff._shortlist import Reference
 from rl_tracking.policy import read_settings
 from rl_tracking.results import is_multi_agent
 from rl_tracking.selection import (
@@ -53,7 +53,13 @@ def _replay(
         return 0, ""
     entrant = Entrant(label_of(reference.checkpoint), reference.folder)
     evaluator = Evaluator(
-        [entrant], None, options, seed=seed, scheduler=clock.scheduler, of_training=of_training
+        [entrant],
+        None,
+        options,
+        seed=seed,
+        scheduler=clock.scheduler,
+        resumable=False,
+        of_training=of_training,
     )
     episodes = evaluator.episodes[0]
 
@@ -64,7 +70,7 @@ def _replay(
         except OutOfTimeError:
             if not episodes:
                 raise
-        clock.note_cost(evaluator.seconds_an_episode)
+        clock.note_cost()
         if evaluator.errors or any(each.capped for each in episodes):
             return np.zeros(0), np.zeros(0)
         return evaluator.values(0), np.array([each.length for each in episodes], float)
@@ -75,11 +81,11 @@ def _replay(
     with evaluator:
         runners = evaluator.env_of(0).runners
         theirs = replace(reference.sample, side_by_side=runners.envs * len(runners.indices))
-        if not (gap := replayed_gap(theirs, play_up_to)):
+        gap = replayed_gap(theirs, play_up_to)
+        if not gap:
             return 0, ""
         ours = number_text(float(evaluator.values(0).mean()))
-        habits = clock.scheduler.habits_of(evaluator.env_of(0))
-        if habits.may_remember and has_a_stretch_like(theirs, search_up_to):
+        if evaluator.habits_of(0).may_remember and has_a_stretch_like(theirs, search_up_to):
             return 0, ""
     return gap, (
         f"RLlib gave {entrant.label} a {evaluator.metric} of {number_text(score.value)}, and our "

@@ -1,25 +1,115 @@
-"""Whether a sweep ends with a playoff, and where its shortlists wait for that."""
+"""What `confirm` asks for, whether a sweep ends with a playoff, and where its shortlists wait."""
 
 import shutil
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
+from typing import Annotated, Any
 
+from pydantic import Field, StrictBool
+
+from rl_tracking.errors import ArgumentError
+from rl_tracking.evaluation import (
+    SEED_LIMIT,
+    EvaluationOptions,
+    check_matches,
+    is_custom,
+    played_as,
+    whole,
+)
 from rl_tracking.playoff._shortlist import Shortlist
-from rl_tracking.playoff._terms import PlayoffTerms
-from rl_tracking.playoff._verdict import NAME_THE_ENV
 from rl_tracking.results import evaluation_env, training_env
 from rl_tracking.rllib import instrument_options, is_external, on_new_stack
+from rl_tracking.selection import SMALLEST_BUDGET
 from rl_tracking.tracking import ShortlistFor, TrackingOptions, TrialInfo
 from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.validation import Number, Whole, checked, checked_fields
 
+DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET = 400, 4000  # The first for each `_FEWEST_SECONDS`
+DEFAULT_MATCH_BUDGET = 4000  # A game says less than a return, and most are short.
+_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP = 20, 0.05
+_AS_GOOD_AS_NO_LIMIT_S = 4e6  # Windows cannot wait longer.
+_ELSEWHERE = {
+    "register_as": "the playoff registers its winner under model_name",
+    **dict.fromkeys(
+        ("episodes", "games", "match_budget"), "give budget, the number of episodes in all"
+    ),
+}
+BY_TRAINING = "The version with the best training score counts as this sweep's best."
 OWN_EVALUATION = "the config has a custom_evaluation_function, whose episodes we cannot play"
+NAME_THE_ENV = (
+    "To play off all the same, name what is to be played: confirm={'env': ...} or "
+    "confirm={'env_config': {...}}."
+)
 _SUFFIX = ".shortlist"
 _REMOTE_ACTORS = ("num_env_runners", "evaluation_num_env_runners", "num_learners")
 _ABANDONED_AFTER_S = 30 * 86_400
+
+
+@dataclass(frozen=True)
+class PlayoffTerms:
+    """`confirm`'s own keys: how much is played. `EvaluationOptions` has the others."""
+
+    budget: Annotated[
+        Whole | None,
+        Field(ge=SMALLEST_BUDGET, le=SEED_LIMIT // 4),
+        f"give a whole number of episodes, at least {SMALLEST_BUDGET}",
+    ] = None
+    match_budget: int = DEFAULT_MATCH_BUDGET  # In place of `budget`, where matches decide
+    final_episodes: int | None = None
+    seed: int | None = None
+    timeout: Annotated[Number | None, Field(gt=0), "give a number of seconds above 0"] = None
+    worker_timeout: Annotated[
+        Number, Field(ge=0, le=100_000), "give a number of seconds, such as 600"
+    ] = 300
+    shortlist_bytes: Annotated[Number, Field(ge=0), "give a number of bytes, such as 10e9"] = 2e9
+    env: Annotated[str | Callable[..., Any] | None, "give an id, a class or a factory"] = None
+    matches: Annotated[StrictBool | None, "give True, False, or None to decide by the game"] = None
+    options: Mapping[str, Any] = field(default_factory=dict)  # As given; a checkpoint adds to them.
+
+    @classmethod
+    def of(cls, confirm: Any) -> "PlayoffTerms":
+        given = dict(confirm) if isinstance(confirm, Mapping) else {}
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in sorted(given.keys() & _ELSEWHERE.keys()):
+            raise ArgumentError(f"confirm takes no {name!r}: {_ELSEWHERE[name]}.")
+        shared = [each.name for each in fields(EvaluationOptions)]
+        options = {name: given.pop(name) for name in shared if name in given}
+        terms = cls(**checked_fields(cls, given | {"options": options}, shared))
+        terms = replace(terms, match_budget=terms.budget) if terms.budget else terms
+        check_matches(options, terms.matches)
+        is_name = isinstance(options.get("metric"), str)  # `instrument` may bring that metric.
+        EvaluationOptions.of(**options | ({"metric": None} if is_name else {}))
+        if terms.final_episodes is not None:
+            most = (terms.budget or DEFAULT_BUDGET) - 4
+            checked("final_episodes", terms.final_episodes, whole(2, most))
+        if terms.seed is not None:
+            checked("seed", terms.seed, whole(0, SEED_LIMIT - 2 * terms.match_budget))
+        return terms
+
+    @property
+    def borrowed_metric(self) -> str | None:
+        """The metric that it names, if only `instrument` can have the function for it."""
+        metric: str | None = self.options.get("metric")
+        name = metric and (played_as(metric) or metric)
+        is_given = name in self.options.get("episode_metrics", ())
+        return name if is_custom(name) and not is_given else None
+
+    @property
+    def names_the_env(self) -> bool:
+        """Whether the user has said what is to be played, whatever RLlib has measured."""
+        return self.env is not None or "env_config" in self.options
+
+    def budget_for(self, seconds: float) -> int:
+        by_time = int(DEFAULT_BUDGET * seconds / _FEWEST_SECONDS)
+        return self.budget or min(max(DEFAULT_BUDGET, by_time), LARGEST_DEFAULT_BUDGET)
+
+    def seconds_for(self, sweep_seconds: float) -> float:
+        seconds = self.timeout or max(_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds)
+        return min(seconds, _AS_GOOD_AS_NO_LIMIT_S)
 
 
 class Plan:
@@ -30,10 +120,10 @@ class Plan:
     ) -> None:
         self.options, self.folder = options, folder
         self.acts, self.can_be_restored = acts, can_be_restored
-        self.terms = PlayoffTerms.of(options.confirm)
-        if "opponent" in self.terms.options:  # It may be a version in the sweep's store.
-            self.terms = replace(self.terms, options={**options.plain_uris, **self.terms.options})
-        self.terms = replace(self.terms, options={"secrets": options.secrets, **self.terms.options})
+        terms = PlayoffTerms.of(options.confirm)
+        # An opponent may be a version in the sweep's store.
+        store = options.plain_uris if "opponent" in terms.options else {}
+        self.terms = replace(terms, options={"secrets": options.secrets, **store, **terms.options})
         self.is_asked_for = options.confirm not in ("auto", False)
         self.holds_idle_resources = False
         self.is_saved = False  # Whether a command can finish it
@@ -57,13 +147,13 @@ class Plan:
         plan.holds_idle_resources = is_plain_loop and any(map(first.config.get, _REMOTE_ACTORS))
         if not (plan.is_asked_for or (options.confirm == "auto" and acts and options.stage)):
             return plan
-        if obstacle := plan._obstacle(first):
+        obstacle = plan._obstacle(first)
+        if obstacle:
             if plan.is_asked_for:
-                notices.warn(f"There will be no playoff, since {obstacle}. Training scores decide.")
+                notices.warn(f"There will be no playoff, since {obstacle}. {BY_TRAINING}")
         elif first.config.get("custom_evaluation_function") and not plan.terms.names_the_env:
             notices.warn(
-                f"There will be no playoff, since {OWN_EVALUATION}. RLlib's scores stand. "
-                + NAME_THE_ENV
+                f"There will be no playoff, since {OWN_EVALUATION}. {BY_TRAINING} {NAME_THE_ENV}"
             )
         else:
             # Beside the journal, which is gone once it is sent, and a restore needs this still.

@@ -1,65 +1,106 @@
-"""From a sweep's shortlists to verdicts in its journal. Nothing here raises into training."""
+"""The end of a live sweep: its playoffs, its verdicts in the journal, and its last lines.
 
+Nothing here raises into training.
+"""
+
+import math
 import tempfile
 import threading
 import time
-import traceback
-import uuid
 from concurrent.futures import Future, wait
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_tracking import evaluation
-from rl_tracking.delivery import Annotate, Rival, RivalRequest, Session
+from rl_tracking.delivery import (
+    Annotate,
+    Rival,
+    RivalRequest,
+    Session,
+    shell_command,
+)
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.playoff._plan import Plan
-from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
-from rl_tracking.playoff._verdict import (
+from rl_tracking.playoff._outcome import (
     DisagreementError,
+    Ending,
     Entrant,
     UnplayableError,
     Verdict,
+    closing_lines,
     label_of,
+    why_no_playoff,
 )
+from rl_tracking.playoff._plan import Plan
+from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
 from rl_tracking.scores import Placing, Score, best_scores
-from rl_tracking.tracking import TopK, now_ms
-from rl_tracking.utils.interrupts import interruptible
-from rl_tracking.utils.notices import Notices, logger
+from rl_tracking.tracking import now_ms
+from rl_tracking.utils.interrupts import interruptible, terminable
+from rl_tracking.utils.notices import Notices, log_traceback, say
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import error_text, markdown_text, printable_line
 
+_SENDING_AFTER_SIGTERM_S = 10
 if TYPE_CHECKING:
-    from rl_tracking.playoff._workers import Workers
+    from rl_tracking.playoff._clock import Workers
 
 _PLAYING = 0.97  # The share of the time limit
 _LEAST_WAIT_FOR_THE_HOLDER_S = 10
 
 
-@dataclass
-class Ending:
-    """How one env's ranking ends. Without a verdict, its training scores have decided."""
+def conclude(
+    endings: list[Ending],
+    status: str,
+    plan: Plan,
+    session: Session,
+    notices: Notices,
+    *,
+    quiet: bool = False,
+) -> None:
+    """Hold any playoffs, close the session, and say how each ranking ended."""
+    with terminable() as terminated:
+        try:
+            with notices.guard("holding the playoff"):
+                try:
+                    if plan.folder and status == "FINISHED":
+                        _hold_playoffs(endings, plan, session, notices, terminated)
+                finally:
+                    _settle_the_shortlists(endings, status, plan, notices)
+        finally:
+            seconds = _SENDING_AFTER_SIGTERM_S if terminated.is_set() else math.inf
+            with notices.guard("delivering to MLflow"):
+                session.close(quiet=quiet, most_seconds=seconds)
+    with notices.guard("summing up"):
+        holdings = {holding.other_env: holding for holding in session.holdings}
+        for ending in endings:
+            if session.destination.host.registry.problem_with(ending.model or "NAME"):
+                ending.model = None  # A warning has said where its checkpoints can go.
+            for line in closing_lines(ending, holdings.get(ending.top.other_env), plan):
+                say(masked(line, notices.secrets))
 
-    top: TopK
-    model: str | None  # None while only MLflow knows the experiment's name
-    verdict: Verdict | None = None
-    labels: list[str] = field(default_factory=list)  # Of the entrants
-    contest: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-    seconds: float = 0
-    failure: str = "it was interrupted"
-    fix: str | None = None  # Set if the same playoff would fail again
-    command: str | None = None  # The one that plays it in full later
 
-    @property
-    def is_unfinished(self) -> bool:
-        shortlist = self.top.shortlist
-        if not isinstance(shortlist, Shortlist) or shortlist.is_empty or self.fix is not None:
-            return False
-        return self.verdict is None or self.verdict.was_shortened
+def _settle_the_shortlists(
+    endings: list[Ending], status: str, plan: Plan, notices: Notices
+) -> None:
+    """Keep those whose playoff can still be played in full, and say how."""
+    if plan.folder is None:
+        return
+    kept = set()
+    for ending in endings:
+        if ending.is_unfinished and plan.is_saved:
+            ending.command = shell_command("playoff", str(plan.folder))
+            kept.add(ending.top.key)
+        line = why_no_playoff(ending, status, plan)
+        if line:
+            line = printable_line(masked(line, notices.secrets))
+            notices.warn(line, f"no playoff {ending.top.key}")
+    if status == "FINISHED" or not plan.can_be_restored:
+        with suppress(OSError):
+            plan.remove_shortlists(kept)
 
 
-def hold_playoffs(
+def _hold_playoffs(
     endings: list[Ending],
     plan: Plan,
     session: Session,
@@ -68,13 +109,11 @@ def hold_playoffs(
 ) -> None:
     """Give each ending its verdict, or the reason why it has none. Ctrl-C ends this."""
     with interruptible():
-        from rl_tracking.playoff._workers import Workers
+        from rl_tracking.playoff._clock import Workers
 
         stopwatch = evaluation.Stopwatch(plan.terms.worker_timeout)
-        end, most = (
-            stopwatch.now() + _PLAYING * plan.seconds,
-            plan.terms.options.get("max_concurrent"),
-        )
+        end = stopwatch.now() + _PLAYING * plan.seconds
+        most = plan.terms.options.get("max_concurrent")
         workers = Workers(stopwatch, most, holds_idle_resources=plan.holds_idle_resources)
         with closing(workers):
             for done, ending in enumerate(endings):
@@ -84,7 +123,7 @@ def hold_playoffs(
                 except (Exception, SystemExit) as error:  # The user's code may call `sys.exit`.
                     if terminated.is_set():
                         raise
-                    logger.debug("%s", masked(traceback.format_exc(), notices.secrets))
+                    log_traceback(notices.secrets)
                     ending.failure = error_text(error, plain=RLTrackingError).rstrip(".")
                     ending.fix = error.fix if isinstance(error, UnplayableError) else None
 
@@ -98,7 +137,7 @@ class _Playoff:
 
     def hold(self, workers: "Workers", deadline: float) -> None:
         from rl_tracking.playoff._clock import Clock
-        from rl_tracking.playoff._referee import Referee, rules_for
+        from rl_tracking.playoff._contest import Contest, Field
 
         ending, terms, began = self._ending, self._plan.terms, time.monotonic()
         shortlist = ending.top.shortlist
@@ -110,7 +149,7 @@ class _Playoff:
         if not (newest and best and score):
             raise UnplayableError("no checkpoint with a score could be kept on the local disk")
         era = max((each.score.era for each in own if each.score), default=0)
-        rules = rules_for(newest.folder, replace(score, era=era), newest.checkpoint.tags, terms)
+        contest = Contest(newest.folder, newest.checkpoint.tags, replace(score, era=era), terms)
         # Once opponents have changed, a checkpoint may not hold those that its score was against.
         references = [] if terms.names_the_env or era else shortlist.references.kept
 
@@ -120,18 +159,23 @@ class _Playoff:
             tags = score.to_tags() | best.checkpoint.tags
             request = RivalRequest(ending.top.other_env, tags, [each.key for each in own], folder)
             answer = self._session.ask_for_rival(request)
-            workers.start(rules.resources, deadline)
+            workers.start(contest.resources, deadline)
             rival = self._wait_for_the_rival(answer, workers)
             entrants = [Entrant(label_of(each.checkpoint), each.folder) for each in own]
             if rival.folder:  # It goes first, so it wins a tie.
                 entrants.insert(0, Entrant(f"version {rival.number}", Path(rival.folder)))
                 by_need = [0, *(index + 1 for index in by_need)]
-            defender, last = 0 if rival.folder else None, own.index(newest) + bool(rival.folder)
+            field = Field(
+                entrants=entrants,
+                by_need=by_need,
+                newest=own.index(newest) + len(entrants) - len(own),
+                defender=0 if rival.folder else None,
+                worst=shortlist.worst_merit,
+                references=references,
+            )
             clock = Clock(workers, deadline)
-            budget, secrets = self._plan.budget, self._notices.secrets
-            referee = Referee(entrants, last, rules, terms, budget, clock, secrets)
             try:
-                verdict = referee.hold(by_need, defender, shortlist.worst_merit, references)
+                verdict = contest.hold(field, clock, self._plan.budget, self._notices.secrets)
             except DisagreementError as error:
                 self._note_on_the_runs(own, error.numbers)
                 raise
@@ -163,8 +207,8 @@ class _Playoff:
             self._session.writer.append(Annotate(run, {evaluation.DISAGREEMENT_TAG: numbers}))
 
     def _record(self, verdict: Verdict, own: list[Shortlisted], rival: Rival, best: Score) -> None:
-        top, first = self._ending.top, bool(rival.folder)
-        keys = [rival.key] * first + [each.key for each in own]
+        top, first = self._ending.top, 1 if rival.folder else 0
+        keys = ([rival.key] if rival.folder else []) + [each.key for each in own]
         contest, time_ms = self._ending.contest, now_ms()
         standings = {
             keys[index]: replace(score, placing=Placing(contest, time_ms, place, top.key)).to_tags()
@@ -178,9 +222,11 @@ class _Playoff:
 
     def _warn_of_failures(self, verdict: Verdict, rival: Rival) -> None:
         errors, labels = dict(verdict.errors), self._ending.labels
-        if error := errors.pop(0, None) if rival.folder else rival.error:
+        error = errors.pop(0, None) if rival.folder else rival.error
+        if error:
             line = f"Version {rival.number} of {rival.model!r} could not join the playoff: {error}"
             self._notices.warn(printable_line(line), f"rival {self._ending.top.key}")
-        for index, error in list(errors.items())[:1]:
+        if errors:
+            index, error = next(iter(errors.items()))
             line = f"{len(errors)} candidate(s) could not play off, as {labels[index]}: {error}"
             self._notices.warn(printable_line(masked(line, self._notices.secrets)))

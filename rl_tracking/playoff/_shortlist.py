@@ -15,18 +15,118 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from rl_tracking.delivery import bytes_in, link_tree, write_atomically
-from rl_tracking.playoff._candidates import SHORTLIST_SIZE, Candidate, Candidates
-from rl_tracking.playoff._references import References
+from rl_tracking.playoff._entries import SHORTLIST_SIZE, Entries, Entry
 from rl_tracking.policy import kind_of
-from rl_tracking.results import Result
+from rl_tracking.results import Result, lookup
 from rl_tracking.scores import Score
+from rl_tracking.selection import Sample
 from rl_tracking.tracking import CheckpointRef, SaveTime
+from rl_tracking.utils.disk import room_for
 from rl_tracking.utils.notices import Notices
 
-_INDEX, _REFERENCES = "index.json", "references"
-_SHARE_OF_THE_DISK = 0.25
+_INDEX = "index.json"
+_REFERENCES_KEPT = 2
+_REFERENCE_GROWTH = 1.25  # The next is due once the sweep has this many times the scores.
+_FEWEST_OF_ONE_POLICY = 10  # Fewer training episodes may well have begun under earlier weights.
+_REFERENCES = "references"
 # Unscored weights are saved again once training has gone this much further.
 _GROWTH = 1.05
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A checkpoint, and what RLlib measured of it."""
+
+    checkpoint: CheckpointRef
+    score: Score
+    sample: Sample
+    folder: Path
+
+
+class References:
+    """The latest two that a schedule has picked for the check. It cannot know their scores."""
+
+    def __init__(self, folder: Path) -> None:
+        self.kept: list[Reference] = []  # Oldest first
+        self._folder = folder
+        self._scores, self._due_at = 0, 0.0
+        self._wanted: dict[str, tuple[int, Sample]] = {}  # By lineage, with the iteration
+        self._ranges: dict[str, tuple[float, float]] = {}  # By lineage, of its last episodes
+        with suppress(OSError, ValueError, TypeError):
+            for checkpoint, tags, sample, key in json.loads((folder / _INDEX).read_text()):
+                score = Score.from_tags(tags)
+                if score and (folder / key).is_dir():
+                    facts = CheckpointRef(**checkpoint), score, Sample(**sample)
+                    self.kept.append(Reference(*facts, folder / key))
+
+    def note_score(
+        self,
+        lineage: str,
+        score: Score,
+        earner: CheckpointRef | None,
+        result: Result,
+        has_time: bool,
+    ) -> None:
+        self._scores += 1
+        stem = score.objective.metric.removesuffix("_mean")
+        low, high, std = (_number(result, f"{stem}_{name}") for name in ("min", "max", "std"))
+        own = min(score.value, low), max(score.value, high)  # A NaN loses both.
+        before, self._ranges[lineage] = self._ranges.get(lineage, own), own
+        self._wanted.pop(lineage, None)
+        if earner is None or self._scores < self._due_at or not (has_time or not self.kept):
+            return
+        if math.isnan(std):
+            std = (own[1] - own[0]) / 3
+        if _is_exact(score, result) and not math.isnan(low):
+            sample = Sample(score.value, score.episodes or 1, std)
+        else:
+            ends = min(own[0], before[0]), max(own[1], before[1])
+            sample = Sample(score.value, score.episodes or 1, std, *ends)
+        self._wanted[lineage] = earner.iteration, sample
+
+    def wants(self, checkpoint: CheckpointRef) -> bool:
+        wanted = self._wanted.get(checkpoint.lineage)
+        return wanted is not None and wanted[0] == checkpoint.iteration
+
+    def put(self, checkpoint: CheckpointRef, score: Score, source: Path) -> None:
+        _, sample = self._wanted.pop(checkpoint.lineage)
+        folder = self._folder / checkpoint.key(score)
+        if any(each.folder == folder for each in self.kept):  # A restore has repeated it.
+            return
+        link_tree(source, folder)
+        self.kept.append(Reference(checkpoint, score, sample, folder))
+        self._due_at = _REFERENCE_GROWTH * self._scores
+        self.trim(_REFERENCES_KEPT)
+
+    def trim(self, room: int) -> None:
+        while len(self.kept) > room:
+            shutil.rmtree(self.kept.pop(0).folder, ignore_errors=True)
+        index = [
+            [asdict(r.checkpoint), r.score.to_tags(), asdict(r.sample), r.folder.name]
+            for r in self.kept
+        ]
+        with suppress(OSError):
+            write_atomically(self._folder / _INDEX, index)
+
+    def forget(self, lineage: str) -> None:
+        self._wanted.pop(lineage, None)
+        self._ranges.pop(lineage, None)
+
+
+def _number(result: Result, key: str) -> float:
+    value = lookup(result, key)
+    return math.nan if value is None else value
+
+
+def _is_exact(score: Score, result: Result) -> bool:
+    """Whether the score's episodes were all played by one set of weights."""
+    if "/episode_" in score.objective.metric:  # RLlib's own is smoothed over earlier weights.
+        return False
+    if score.source == "evaluation":
+        return True
+    # With more than one call, the weights changed while the episodes were played.
+    is_one_policy = lookup(result, "num_training_step_calls_per_iteration") == 1
+    return is_one_policy and (score.episodes or 0) >= _FEWEST_OF_ONE_POLICY
 
 
 @dataclass(frozen=True)
@@ -55,7 +155,7 @@ class Shortlist:
         self._folder, self._most_bytes = folder / ranking, most_bytes
         self._save_time, self._notices = save_time, notices
         self.references = References(self._folder / _REFERENCES)
-        self._candidates = Candidates(SHORTLIST_SIZE, keep_top_k)
+        self._entries = Entries(SHORTLIST_SIZE, keep_top_k)
         self._checkpoint_bytes = 0
         self._saved: dict[str, int] = {}  # By lineage, the latest iteration
         with notices.guard("reading the playoff's shortlist"):
@@ -63,14 +163,12 @@ class Shortlist:
 
     def _read(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            stored = [
-                Candidate(**each) for each in json.loads((self._folder / _INDEX).read_bytes())
-            ]
-            for candidate in stored:
-                self._checkpoint_bytes = bytes_in(self._folder / candidate.key)
-                if self._checkpoint_bytes == candidate.facts["bytes"]:
-                    self._candidates.kept.append(candidate)
-        whole = {_REFERENCES, *(candidate.key for candidate in self._candidates.kept)}
+            stored = [Entry(**each) for each in json.loads((self._folder / _INDEX).read_bytes())]
+            for entry in stored:
+                self._checkpoint_bytes = bytes_in(self._folder / entry.key)
+                if self._checkpoint_bytes == entry.facts["bytes"]:
+                    self._entries.kept.append(entry)
+        whole = {_REFERENCES, *(entry.key for entry in self._entries.kept)}
         for folder in self._folder.glob("*/"):
             if folder.name not in whole:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -79,27 +177,28 @@ class Shortlist:
         self, lineage: str, score: Score, earner: CheckpointRef | None, result: Result
     ) -> None:
         """Note each score, with the weights that earned it if they are known."""
-        self._candidates.note_score(lineage, score.merit)
+        self._entries.note_score(lineage, score.merit)
         earner = earner if self._room() else None
         self.references.note_score(lineage, score, earner, result, self._save_time.covers_another())
 
     @property
     def worst_merit(self) -> float:
-        return self._candidates.worst
+        return self._entries.worst
 
     @property
     def is_empty(self) -> bool:
-        return not self._candidates.kept
+        return not self._entries.kept
 
     def forget(self, lineage: str) -> None:
         """Drop what is known of a trial that has ended."""
-        self._candidates.forget(lineage)
+        self._entries.forget(lineage)
         self.references.forget(lineage)
         self._saved.pop(lineage, None)
 
     def asks_for(self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool) -> bool:
         """Whether these weights are worth a save. It is told of every result."""
-        if len(self._candidates.kept) > (room := self._room()):
+        room = self._room()
+        if len(self._entries.kept) > room:
             self._change(room)
         is_due = checkpoint.iteration >= _GROWTH * self._saved.get(checkpoint.lineage, 0)
         return bool(score or is_last or is_due) and self.takes(checkpoint, score, is_last=is_last)
@@ -109,31 +208,30 @@ class Shortlist:
         if self.references.wants(checkpoint):
             return True
         has_time = self._save_time.covers_another(1 if score else 0.5)  # Scored weights come first.
-        return (is_last or has_time) and self._admits(self._candidate(checkpoint, score))
+        return (is_last or has_time) and self._admits(self._entry(checkpoint, score))
 
-    def _candidate(self, checkpoint: CheckpointRef, score: Score | None) -> Candidate:
+    def _entry(self, checkpoint: CheckpointRef, score: Score | None) -> Entry:
         key, merit = checkpoint.key(score), score.merit if score else None
-        candidate = self._candidates.new(key, checkpoint.lineage, merit)
-        candidate.iteration = checkpoint.iteration
+        entry = self._entries.new(key, checkpoint.lineage, merit)
+        entry.iteration = checkpoint.iteration
         if score:
-            candidate.era, candidate.recency = score.era, score.recency
-            candidate.task = score.objective.task.name if score.objective.task else ""
-        return candidate
+            entry.era, entry.recency = score.era, score.recency
+            entry.task = score.objective.task.name if score.objective.task else ""
+        return entry
 
-    def _admits(self, candidate: Candidate) -> bool:
-        is_new = all(kept.key != candidate.key for kept in self._candidates.kept)
-        if (room := self._room()) > len(self._candidates.kept):
+    def _admits(self, entry: Entry) -> bool:
+        is_new = all(kept.key != entry.key for kept in self._entries.kept)
+        room = self._room()
+        if room > len(self._entries.kept):
             return is_new
-        return is_new and candidate in self._candidates.by_need(candidate)[:room]
+        return is_new and entry in self._entries.by_need(entry)[:room]
 
     def _room(self) -> int:
         """How many checkpoints fit. A playoff needs two, but a full disk comes first."""
-        if not (self.is_playable and (size := self._checkpoint_bytes)):
+        size = self._checkpoint_bytes
+        if not (self.is_playable and size):
             return SHORTLIST_SIZE if self.is_playable else 0
-        on_disk = math.inf
-        with suppress(OSError):
-            if (disk := shutil.disk_usage(self._folder)).total:
-                on_disk = _SHARE_OF_THE_DISK * (disk.free / size + len(self._candidates.kept))
+        on_disk = room_for(self._folder, size, held=len(self._entries.kept))
         return int(min(SHORTLIST_SIZE, on_disk, max(2, self._most_bytes / size)))
 
     def put(self, checkpoint: CheckpointRef, score: Score | None, source: Path) -> None:
@@ -146,9 +244,10 @@ class Shortlist:
             self._folder.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             if score and self.references.wants(checkpoint):
                 self.references.put(checkpoint, score, source)
-            if not self._admits(candidate := self._candidate(checkpoint, score)):
+            entry = self._entry(checkpoint, score)
+            if not self._admits(entry):
                 return
-            folder = self._folder / candidate.key
+            folder = self._folder / entry.key
             self._saved[checkpoint.lineage] = checkpoint.iteration
             try:
                 link_tree(source, folder)
@@ -157,20 +256,20 @@ class Shortlist:
                 shutil.rmtree(folder, ignore_errors=True)
                 raise
             tags = score.to_tags() if score else {}
-            candidate.facts = {
+            entry.facts = {
                 "checkpoint": asdict(checkpoint),
                 "score": tags,
                 "bytes": self._checkpoint_bytes,
             }
-            self._change(self._room(), candidate)
+            self._change(self._room(), entry)
 
-    def _change(self, room: int, *newer: Candidate) -> None:
-        for leaving in self._candidates.trim(room, *newer):
+    def _change(self, room: int, *newer: Entry) -> None:
+        for leaving in self._entries.trim(room, *newer):
             shutil.rmtree(self._folder / leaving.key, ignore_errors=True)
         if room < len(self.references.kept):
             self.references.trim(room)
         with suppress(OSError):  # On a full disk, only a restore misses the newest.
-            write_atomically(self._folder / _INDEX, list(map(vars, self._candidates.kept)))
+            write_atomically(self._folder / _INDEX, list(map(vars, self._entries.kept)))
 
     def entrants(self) -> tuple[list[Shortlisted], list[int], Shortlisted | None]:
         """The most promising first; their positions in the order of their need; and the newest."""
@@ -181,9 +280,9 @@ class Shortlist:
                 each.key,
                 self._folder / each.key,
             )
-            for each in self._candidates.kept
+            for each in self._entries.kept
         }
-        promising = self._candidates.by_promise()
-        by_need = [promising.index(candidate) for candidate in self._candidates.by_need()]
+        promising = self._entries.by_promise()
+        by_need = [promising.index(entry) for entry in self._entries.by_need()]
         newest = next(reversed(by_key.values()), None)
-        return [by_key[candidate.key] for candidate in promising], by_need, newest
+        return [by_key[entry.key] for entry in promising], by_need, newest

@@ -7,24 +7,28 @@ from rl_tracking.selection._agreement import (
     has_a_stretch_like,
     replayed_gap,
 )
-from rl_tracking.selection._betting import betting_estimate
-from rl_tracking.selection._budgets import SMALLEST_BUDGET, Budget, budget_for_all
-from rl_tracking.selection._elimination import OutOfTimeError, Standings, eliminate
-from rl_tracking.selection._gate import PROMOTED, judge
+from rl_tracking.selection._elimination import (
+    SMALLEST_BUDGET,
+    Budget,
+    OutOfTimeError,
+    ScoreStandings,
+    budget_for_all,
+    eliminate,
+    eliminate_by_matches,
+)
 from rl_tracking.selection._intervals import (
-    LOW_QUANTILE,
+    PROMOTED,
     EpisodeScores,
     Estimate,
+    betting_estimate,
     estimate,
+    judge,
     paired_difference,
 )
-from rl_tracking.selection._match_elimination import DEFAULT_MATCH_BUDGET, eliminate_by_matches
 from rl_tracking.selection._ratings import DEFAULT_GAMES, Match, Pair, fit_ratings, schedule
 
 __all__ = [
     "DEFAULT_GAMES",
-    "DEFAULT_MATCH_BUDGET",
-    "LOW_QUANTILE",
     "PROMOTED",
     "SMALLEST_BUDGET",
     "Budget",
@@ -34,7 +38,7 @@ __all__ = [
     "OutOfTimeError",
     "Pair",
     "Sample",
-    "Standings",
+    "ScoreStandings",
     "betting_estimate",
     "budget_for_all",
     "clear_gap",

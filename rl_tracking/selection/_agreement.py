@@ -13,7 +13,9 @@ _LOOKS = (5, 12, 40)  # After so many episodes. Only a gap that looks large gets
 _SEARCHES, _LONGEST_STRETCH = (100, 200, 400, 800), 100
 _SUSPICIOUS = 0.4  # In deviations of one episode
 _LARGE = 1.0  # A smaller gap would not change which checkpoints are good.
-_CONFIDENCE = 0.995
+_LAST_LOOK = 100  # For a large gap that luck may still explain
+# Every sweep is checked, on two checkpoints, and a false alarm costs it its playoff.
+_CONFIDENCE = 0.9999
 _FEWEST_TO_BE_SURE = 3  # Of RLlib's episodes. Fewer may well be one rare failure.
 _ROUNDING = 0.005  # Of the score's size
 
@@ -53,12 +55,14 @@ def _looks_alike(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) 
     return abs(_gap_to(theirs, scores, lengths)) <= _SUSPICIOUS * _deviation(theirs, scores)
 
 
-def clear_gap(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) -> float:
+def clear_gap(
+    theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores, confidence: float = _CONFIDENCE
+) -> float:
     """The gap if luck cannot explain it and it is large, else 0."""
     if len(scores) < _LOOKS[0]:
         return 0.0
     gap, count = _gap_to(theirs, scores, lengths), len(scores)
-    by_luck = student_margin(count, _CONFIDENCE) * math.sqrt(1 + count / theirs.episodes)
+    by_luck = student_margin(count, confidence) * math.sqrt(1 + count / theirs.episodes)
     return gap if abs(gap) > max(_LARGE, by_luck) * _deviation(theirs, scores) else 0.0
 
 
@@ -69,9 +73,12 @@ def replayed_gap(
     for count in _LOOKS:
         scores, lengths = play_up_to(count)
         if len(scores) < count:  # No time is left.
-            break
+            return clear_gap(theirs, scores, lengths)
         if _looks_alike(theirs, scores, lengths):
             return 0.0
+    is_large = abs(_gap_to(theirs, scores, lengths)) > _LARGE * _deviation(theirs, scores)
+    if is_large and not clear_gap(theirs, scores, lengths):
+        scores, lengths = play_up_to(_LAST_LOOK)
     return clear_gap(theirs, scores, lengths)
 
 

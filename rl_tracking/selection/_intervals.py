@@ -1,4 +1,4 @@
-"""Pure functions of episode scores. Each takes 1-D arrays with one entry per episode."""
+"""Means with their intervals, and the gate's rule. Each array has one entry per episode."""
 
 import math
 from typing import Any, NamedTuple
@@ -9,11 +9,13 @@ from rl_tracking.utils.student import CONFIDENCE, student_margin, unseen_rate
 
 EpisodeScores = np.ndarray[Any, np.dtype[np.float64]]
 
-LOW_QUANTILE = 0.1
 # Fewer scores than this often take two values by chance.
 _FEWEST_FOR_TWO_OUTCOMES = 5
 # Fewer exceptions from one usual score than this do not show what a failure can cost.
 _FEWEST_EXCEPTIONS = 5
+# The money is split between gamblers, who each always risk one of these shares of what they have.
+_STAKES = np.array([0.02, 0.05, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9, 0.99])
+PROMOTED = "promoted"
 
 
 class Estimate(NamedTuple):
@@ -30,7 +32,8 @@ def estimate(scores: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
     Win-or-lose scores get the exact interval of Clopper and Pearson. Other constant scores get a
     point, which is no certainty: `unseen_rate` says what they cannot rule out.
     """
-    if not (outcomes := _outcomes(scores)):
+    outcomes = _outcomes(scores)
+    if not outcomes:
         return _continuous_estimate(scores, confidence)
     loss, win = outcomes
     _, low, high = _exact_share(scores == win, confidence)
@@ -56,6 +59,18 @@ def estimate_again(fresh: EpisodeScores, earlier: EpisodeScores, worst: float) -
     return Estimate(mean, low, high)
 
 
+def estimate_among(scores: EpisodeScores, worst: float, best: float) -> Estimate:
+    """`estimate`, where other episodes are known to have scored from `worst` to `best`.
+
+    Constant scores then get no point, since their unseen episodes may score either.
+    """
+    mean, low, high = estimate(scores)
+    if low != high or len(scores) < 2:
+        return Estimate(mean, low, high)
+    unseen = unseen_rate(len(scores))
+    return Estimate(mean, mean - unseen * (mean - worst), mean + unseen * (best - mean))
+
+
 def paired_difference(
     scores: EpisodeScores, others: EpisodeScores, confidence: float = CONFIDENCE
 ) -> Estimate:
@@ -65,7 +80,8 @@ def paired_difference(
     gaps = scores - others
     # Two steady policies also give two values, and those are no wins and losses.
     is_steady = np.ptp(scores) == np.ptp(others) == 0 and not {scores[0], others[0]} <= {0, 1}
-    if shared < 2 or is_steady or not (outcomes := _outcomes(np.concatenate([scores, others]))):
+    outcomes = _outcomes(np.concatenate([scores, others]))
+    if shared < 2 or is_steady or not outcomes:
         return _continuous_estimate(gaps, confidence)
     # The exact intervals of the two kinds of split seeds, joined by Newcombe's square-and-add.
     won, lost = _exact_share(gaps > 0, confidence), _exact_share(gaps < 0, confidence)
@@ -111,7 +127,8 @@ def _continuous_estimate(scores: EpisodeScores, confidence: float) -> Estimate:
     if len(scores) < 2:
         return Estimate(float(scores[0]), math.nan, math.nan)
     if np.ptp(scores) == 0:
-        return Estimate(*[float(scores[0])] * 3)
+        only = float(scores[0])
+        return Estimate(only, only, only)
     mean, (below, above) = float(np.mean(scores)), _margins(scores, len(scores), confidence)
     return Estimate(mean, mean - below, mean + above)
 
@@ -135,3 +152,40 @@ def _undo_hall(quantile: float, skewness: float, count: int) -> float:
     if abs(skewness) < 1e-6:
         return quantile
     return 3 * (float(np.cbrt(1 + skewness * (quantile - skewness / (6 * count)))) - 1) / skewness
+
+
+def betting_estimate(scores: EpisodeScores, low: float, high: float, confidence: float) -> Estimate:
+    """The mean of scores within [`low`, `high`], and an interval that holds at every look.
+
+    It follows Waudby-Smith and Ramdas, "Estimating means of bounded random variables by betting"
+    (arXiv 2010.09686). A gambler bets on each score lying above a supposed mean. If that mean is
+    right, the game is fair, and the chance of ever multiplying one's money by 1/a is at most a. So
+    every mean against which the gambler did that well is ruled out.
+    """
+    shares, tail = (scores - low) / (high - low), (1 - confidence) / 2
+    return Estimate(
+        float(np.mean(scores)),
+        low + (high - low) * _lowest_mean(shares, tail),
+        high - (high - low) * _lowest_mean(1 - shares, tail),
+    )
+
+
+def _lowest_mean(shares: EpisodeScores, tail: float) -> float:
+    from scipy.optimize import brentq
+
+    def surplus(mean: float) -> float:
+        """The logarithm of the gamblers' most money, as a share of what rules `mean` out."""
+        growth = np.cumsum(np.log1p(np.outer(shares / mean - 1, _STAKES)), axis=0)
+        return float(np.logaddexp.reduce(growth, axis=1).max() + np.log(tail / len(_STAKES)))
+
+    least, most = 1e-12, float(np.mean(shares))
+    if most <= least or surplus(least) <= 0:
+        return 0.0
+    return most if surplus(most) >= 0 else float(brentq(surplus, least, most))
+
+
+def judge(advantage: Estimate, margin: float) -> str:
+    """The gate's verdict on the challenger's advantage over the holder."""
+    if advantage.low > margin:
+        return PROMOTED
+    return "worse" if advantage.high < min(margin, 0) else "not distinguishable"

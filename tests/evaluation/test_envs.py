@@ -62,7 +62,7 @@ def test_an_env_that_is_not_known_here_is_asked_for(perfect, monkeypatch):
         returns(perfect)
 
 
-def test_an_env_class_from_the_training_script_travels_in_the_checkpoint(ray_session, tmp_path):
+def test_an_env_class_from_the_training_script_travels_in_the_checkpoint(no_cluster, tmp_path):
     class Local(Signs):
         def step(self, action):
             return super().step(action % 2)
@@ -85,7 +85,7 @@ def test_the_cap_cuts_episodes_and_says_so(perfect):
     assert (cut.length, cut.capped, whole.length, whole.capped) == (4, True, 10, False)
 
 
-def test_turns_are_played_and_metrics_see_raw_observations_and_env_actions(ray_session, tmp_path):
+def test_turns_are_played_and_metrics_see_raw_observations_and_env_actions(no_cluster, tmp_path):
     checkpoint = save(team(turns=True), tmp_path / "turns", train=True)
     metrics = {
         "seen": lambda episode: np.min(episode.agent_episodes["blue"].get_observations()),
@@ -99,7 +99,7 @@ def test_turns_are_played_and_metrics_see_raw_observations_and_env_actions(ray_s
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(4), spaces.Box(10, 20, (2,))])
 @pytest.mark.parametrize("deterministic", [True, False])
-def test_the_shortcut_and_the_connectors_give_the_same_actions(ray_session, actions, deterministic):
+def test_the_shortcut_and_the_connectors_give_the_same_actions(no_cluster, actions, deterministic):
     checkpoint = save(ppo(Diary, {"actions": actions}), Path("plain").absolute())
     envs = []
 
@@ -171,7 +171,7 @@ WITNESSES = {
 
 
 @pytest.mark.parametrize("env", [Thrifty, ThriftyTeam])
-def test_metrics_see_what_training_sees_whatever_the_env_reuses(ray_session, tmp_path, env):
+def test_metrics_see_what_training_sees_whatever_the_env_reuses(no_cluster, tmp_path, env):
     config = instrument(ppo(env), episode_metrics=WITNESSES)
     algo = (sharing_a_module(config) if env is ThriftyTeam else config).build_algo()
     trained = algo.train()["env_runners"]["custom_metrics"]

@@ -16,7 +16,9 @@ from rl_tracking.evaluation import EvaluationOptions, play
 from tests.support import habits
 from tests.support.acting_checkpoints import ppo, save
 from tests.support.known_envs import sharing_a_module
+from tests.support.local import without_a_cluster
 from tests.support.servers import free_port
+from tests.support.workers import in_forked_processes, in_this_process
 
 EPISODES = 24
 
@@ -117,38 +119,50 @@ def by_us(source, episodes=EPISODES, **options):
     return board.episodes_to_pandas()
 
 
+@pytest.fixture(scope="session")
+def played_by_rllib(built_once):
+    """A function from a habit to a checkpoint, and the sorted returns that RLlib's runner got."""
+
+    def play_and_save(habit, folder):
+        with without_a_cluster():
+            np.save(folder / "returns", by_rllib(IN_ONE_RUNNER[habit](), folder / "checkpoint"))
+
+    def get(habit):
+        folder = built_once(f"habit {habit}", partial(play_and_save, habit))
+        return folder / "checkpoint", sorted(np.load(folder / "returns.npy"))
+
+    tune.register_env(habits.normalized.__name__, habits.normalized)
+    return get
+
+
 @pytest.mark.oldest
 @pytest.mark.parametrize("habit", IN_ONE_RUNNER)
-def test_we_get_the_returns_that_rllibs_runner_gets(ray_session, local_worker, tmp_path, habit):
-    theirs = sorted(by_rllib(IN_ONE_RUNNER[habit](), tmp_path / "checkpoint"))
-    assert sorted(by_us(tmp_path / "checkpoint")["return"]) == pytest.approx(theirs)
+def test_we_get_the_returns_that_rllibs_runner_gets(played_by_rllib, local_worker, habit):
+    checkpoint, theirs = played_by_rllib(habit)
+    assert sorted(by_us(checkpoint)["return"]) == pytest.approx(theirs)
 
 
 @pytest.mark.parametrize("habit", ["recorded days", "envs that differ", "pair, own generator"])
-def test_play_gets_them_too(ray_session, tmp_path, habit):
-    theirs = sorted(by_rllib(IN_ONE_RUNNER[habit](), tmp_path / "checkpoint", 6))
-    ours = play(tmp_path / "checkpoint", None, EvaluationOptions(), range(6), None, False)
+def test_play_gets_them_too(played_by_rllib, habit):
+    checkpoint, theirs = played_by_rllib(habit)
+    ours = play(checkpoint, None, EvaluationOptions(), range(EPISODES), None, False)
     assert sorted(episode.total_reward for episode in ours) == pytest.approx(theirs)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("habit", IN_SEVERAL_PROCESSES)
 def test_we_get_the_returns_of_runners_in_other_processes(ray_session, tmp_path, habit):
     theirs = sorted(by_rllib(IN_SEVERAL_PROCESSES[habit](), tmp_path / "a"))
     workers = 3 if "each runner" in habit else 1
-    ours = by_us([tmp_path / "a", copy_of(tmp_path / "a")], max_concurrent=workers)
+    with in_this_process() if habit == "async" else in_forked_processes():
+        ours = by_us([tmp_path / "a", copy_of(tmp_path / "a")], max_concurrent=workers)
     for _, played in ours.groupby("checkpoint"):
         assert sorted(played["return"]) == pytest.approx(theirs)
 
 
-@pytest.mark.slow
-def test_real_workers_play_all_habits_in_one_evaluation(ray_session, tmp_path):
-    theirs = {
-        str(tmp_path / str(number)): sorted(by_rllib(config(), tmp_path / str(number)))
-        for number, config in enumerate(IN_ONE_RUNNER.values())
-    }
+def test_rays_workers_play_all_habits_in_one_evaluation(ray_session, played_by_rllib):
+    theirs = dict(map(played_by_rllib, IN_ONE_RUNNER))
     for checkpoint, played in by_us(list(theirs), max_concurrent=2).groupby("checkpoint"):
-        assert sorted(played["return"]) == pytest.approx(theirs.pop(checkpoint)), checkpoint
+        assert sorted(played["return"]) == pytest.approx(theirs.pop(Path(checkpoint))), checkpoint
     assert not theirs
 
 
@@ -157,12 +171,12 @@ def copy_of(checkpoint):
 
 
 @pytest.fixture
-def saved(ray_session, tmp_path):
+def saved(tmp_path):
     return partial(save, folder=tmp_path / "checkpoint")
 
 
 def test_an_env_on_the_global_generator_is_paired_and_near_rllibs(
-    ray_session, local_worker, tmp_path
+    no_cluster, local_worker, tmp_path
 ):
     theirs = by_rllib(single(habits.GlobalGenerator), tmp_path / "a", 200)
     ours = by_us([tmp_path / "a", copy_of(tmp_path / "a")], 200)["return"].to_numpy()
@@ -171,7 +185,7 @@ def test_an_env_on_the_global_generator_is_paired_and_near_rllibs(
 
 
 def test_each_round_and_the_final_measurement_have_days_of_their_own(
-    ray_session, local_worker, tmp_path
+    no_cluster, local_worker, tmp_path
 ):
     days = by_rllib(single(habits.SelfSeeded, seed=3), tmp_path / "a", 200)
     source = [tmp_path / "a", copy_of(tmp_path / "a"), copy_of(tmp_path / "a-copy")]
@@ -189,8 +203,7 @@ def test_numpys_generators_without_a_seed_give_all_the_same_luck(saved, local_wo
     assert returns[:EPISODES] == returns[EPISODES:] and len(set(returns)) == EPISODES
 
 
-@pytest.mark.slow
-def test_all_play_the_same_env_if_it_draws_something_that_we_cannot_seed(saved):
+def test_all_play_the_same_env_if_it_draws_something_that_we_cannot_seed(saved, forked_workers):
     checkpoint = saved(single(habits.Terrain, by="system"))
     returns = list(by_us([checkpoint, copy_of(checkpoint)], max_concurrent=2)["return"])
     assert returns[:EPISODES] == returns[EPISODES:]
@@ -224,8 +237,7 @@ def test_a_seeded_env_is_made_twice_unless_batch_size_asks_for_more(
     assert len((tmp_path / "made").read_text().splitlines()) == 2 * most
 
 
-@pytest.mark.slow
-def test_an_env_that_fails_beside_another_is_played_alone(saved):
+def test_an_env_that_fails_beside_another_is_played_alone(saved, forked_workers):
     config = single(habits.OneLicence, port=free_port()).evaluation(evaluation_interval=None)
     played = by_us(saved(config), 100, max_concurrent=2, env_config={"delay": 0.05})
     prices = [np.random.default_rng(seed).integers(100) for seed in range(100)]

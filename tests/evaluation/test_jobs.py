@@ -1,4 +1,4 @@
-"""Whole evaluations on Ray. Starting a worker takes seconds, so each job serves several tests."""
+"""Whole evaluations: their table, failures, workers and resuming."""
 
 import csv
 import io
@@ -13,10 +13,11 @@ import pytest
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from rl_tracking import ArgumentError, CheckpointError, evaluate_checkpoints, load_model, save_model
-from rl_tracking.evaluation.workers._resuming import Unfinished
+from rl_tracking.evaluation.workers._scheduler import Unfinished
 from tests.support import acting_envs
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save
 from tests.support.acting_envs import STEPS, Diary, Signs
+from tests.support.workers import in_this_process
 
 ODD_NAME = "[bold]<b>\x1b[2J"
 
@@ -32,22 +33,21 @@ def board(players, folder):
         players.skilled(folder / name, accuracy)
     (folder / "torn" / WEIGHTS).write_bytes(b"\x80\x04")
     (folder / "checkpoint_000009").mkdir()
-    for action in ("RAISE", "HANG", "DIE_ONCE"):
-        players.stubborn(folder / action.lower(), getattr(acting_envs, action))
-    return evaluate_checkpoints(
-        folder,
-        env_config={"resets_in": str(folder), "api_key": "hunter22"},
-        episodes=12,
-        seed=50,
-        episode_metrics={
-            "=rights": lambda episode: sum(episode.get_actions()),
-            "first": lambda episode: episode.get_observations(0)[0],
-            "never": lambda episode: None,
-        },
-        max_concurrent=1,
-        step_timeout=1,
-        work_dir=folder / "work",
-    )
+    players.stubborn(folder / "raise", acting_envs.RAISE)
+    players.stubborn(folder / "still", 0)
+    with in_this_process():
+        return evaluate_checkpoints(
+            folder,
+            env_config={"resets_in": str(folder), "api_key": "hunter22"},
+            episodes=12,
+            seed=50,
+            episode_metrics={
+                "=rights": lambda episode: sum(episode.get_actions()),
+                "first": lambda episode: episode.get_observations(0)[0],
+                "never": lambda episode: None,
+            },
+            work_dir=folder / "work",
+        )
 
 
 def rows(board):
@@ -65,7 +65,7 @@ def by_hand(checkpoint, seed):
 
 @pytest.mark.oldest
 def test_scores_are_those_of_the_loaded_policy_on_the_evaluation_config(board, folder):
-    assert list(rows(board))[:4] == ["perfect", "fair", ODD_NAME, "die_once"]
+    assert list(rows(board))[:4] == ["perfect", "fair", "still", ODD_NAME]
     assert (board.best.checkpoint, board.best["mean"]) == (str(folder / "perfect"), 10)
     assert (board.best.ci_low, board.best.ci_high, board.best.std) == (10, 10, 0)
 
@@ -89,19 +89,16 @@ def test_episode_metrics_see_the_same_whole_episodes_for_every_checkpoint(board)
     played = board.to_pandas().query("episodes > 0")
     first = np.mean([Signs({}).reset(seed=seed)[0][0] for seed in range(50, 62)])
     assert played["custom_metrics/first_mean"].tolist() == pytest.approx([first] * 4)
-    assert rows(board)["die_once"]["custom_metrics/=rights_mean"] == 10 * acting_envs.DIE_ONCE
+    assert rows(board)["still"]["custom_metrics/=rights_mean"] == 0
     assert played["custom_metrics/never_mean"].isna().all()
 
 
-def test_each_failure_is_a_row_with_its_reason_and_a_dead_worker_is_replaced(board, folder):
+def test_each_failure_is_a_row_with_its_reason(board):
     errors = {name: row["error"] for name, row in rows(board).items() if row["error"]}
-    assert errors.keys() == {"torn", "raise", "hang", "checkpoint_000009"}
+    assert errors.keys() == {"torn", "raise", "checkpoint_000009"}
     assert errors["torn"].startswith(f"{WEIGHTS} is damaged")
     assert "RuntimeError: the simulator broke" in errors["raise"]
-    assert "hung in" in errors["hang"] and "acting_envs.py" in errors["hang"]
     assert "not the checkpoint of an RLlib algorithm" in errors["checkpoint_000009"]
-    assert (folder / "died").exists()
-    assert rows(board)["die_once"]["episodes"] == 12
 
 
 def test_names_stay_text_and_secrets_stay_out(board, folder):
@@ -122,8 +119,7 @@ def test_csv_holds_numbers_as_numbers_and_formulas_as_text(board, tmp_path, monk
     assert float(row["diff"]) == changed.diff < 0
 
 
-@pytest.mark.slow
-def test_sampled_results_are_the_same_for_any_number_of_workers(players, tmp_path):
+def test_sampled_results_are_the_same_for_any_number_of_workers(forked_workers, players, tmp_path):
     source = [players.team(), players.skilled(tmp_path / "fair", 0.7)]
     options = {"episodes": 6, "batch_size": 2, "deterministic": False, "resume": False}
     one, two = (evaluate_checkpoints(source, max_concurrent=n, **options) for n in (1, 2))
@@ -243,8 +239,7 @@ def test_a_wrong_argument_fails_before_any_work(tmp_path, options, message):
         evaluate_checkpoints(tmp_path, **options)
 
 
-@pytest.mark.slow
-def test_each_model_plays_with_its_own_code(ray_session, tmp_path, monkeypatch):
+def test_each_model_plays_with_its_own_code(forked_workers, tmp_path, monkeypatch):
     source = """
 import torch
 from tests.support.acting_envs import HandMade
@@ -266,14 +261,24 @@ class Own(HandMade):
     assert board.to_pandas()["mean"].tolist() == [2, 1]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("action", ["DIE", "HANG_DEAF"])
-def test_an_env_that_always_takes_its_worker_down_gets_a_row(players, action, monkeypatch):
-    monkeypatch.setattr("rl_tracking.evaluation.workers._scheduler._ATTEMPTS", 1)
-    source = [
-        players.stubborn(Path("fatal"), getattr(acting_envs, action)),
-        players.skilled(Path("perfect"), 1.0),
-    ]
-    board = evaluate_checkpoints(source, max_concurrent=1, step_timeout=1)
+@pytest.mark.oldest
+def test_one_of_rays_workers_that_dies_is_replaced(ray_session, players, tmp_path):
+    board = evaluate_checkpoints(
+        players.stubborn(Path("dies once"), acting_envs.DIE_ONCE),
+        env_config={"resets_in": str(tmp_path)},
+        episode_metrics={"actions": lambda episode: sum(episode.get_actions())},
+        max_concurrent=1,
+    )
+    assert Path("died").exists() and board.best.episodes == 10
+    assert board.best["custom_metrics/actions_mean"] == 10 * acting_envs.DIE_ONCE
+
+
+def test_an_env_that_always_hangs_or_takes_its_worker_down_gets_a_row(forked_workers, players):
+    for action in ("DIE", "HANG", "HANG_DEAF"):
+        players.stubborn(Path("all", action), getattr(acting_envs, action))
+    players.skilled(Path("all/perfect"), 1.0)
+    board = evaluate_checkpoints("all", step_timeout=1)
+    errors = {name: row["error"] for name, row in rows(board).items()}
     assert board.best.mean == 10
-    assert "The worker died" in rows(board)["fatal"]["error"]
+    assert "The worker died" in errors["DIE"] and "The worker died" in errors["HANG_DEAF"]
+    assert "hung in" in errors["HANG"] and "acting_envs.py" in errors["HANG"]

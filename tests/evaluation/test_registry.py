@@ -24,10 +24,12 @@ from rl_tracking import (
     stage_history,
 )
 from rl_tracking.cli import main
-from rl_tracking.evaluation import _gate
 from rl_tracking.evaluation._options import SEED_LIMIT
 from rl_tracking.store import DESCRIPTION_TAG, logged_model_id
 from tests.support.acting_envs import RAISE
+from tests.support.workers import InThisProcess, in_this_process
+
+pytestmark = pytest.mark.usefixtures("local_worker")
 
 
 @pytest.fixture
@@ -153,7 +155,6 @@ def test_an_equal_challenger_is_not_distinguishable(register, run, client, store
     assert min(seeds) >= SEED_LIMIT
 
 
-@pytest.mark.slow
 def test_a_gate_with_bounds_stops_once_it_knows_and_checks_them(register, run, client, store):
     register(0.1, 1.0)
     promote("signs", "Production", version=1, tracking_uri=store)
@@ -174,22 +175,25 @@ def test_a_challenger_that_cannot_play_gets_no_stage_even_an_empty_one(players, 
     assert not client.get_registered_model("signs").aliases
 
 
-def test_evidence_against_a_former_holder_moves_nothing(register, store, client, monkeypatch):
+def test_evidence_against_a_former_holder_moves_nothing(register, store, client):
     register(0.5, 0.9, 1.0)
     promote("signs", "Production", version=1, tracking_uri=store)
 
-    def someone_else_promotes_meanwhile(*_, **__):
+    def start_while_someone_else_promotes():
         promote("signs", "Production", version=3, tracking_uri=store)
-        return "promoted", {}
+        return InThisProcess()
 
-    monkeypatch.setattr(_gate, "contest", someone_else_promotes_meanwhile)
-    with pytest.raises(RLTrackingError, match="changed hands"):
-        promote("signs", "Production", version=2, gate=True, tracking_uri=store)
+    with (
+        in_this_process(start_while_someone_else_promotes),
+        pytest.raises(RLTrackingError, match="changed hands"),
+    ):
+        promote("signs", "Production", version=2, episodes=10, tracking_uri=store)
     assert holder(client) == 3
     again = promote("signs", "Production", version=3, gate=True, tracking_uri=store)
     assert again and again.verdict == "unchanged"
 
 
+@pytest.mark.slow
 def test_an_ungated_promotion_imports_neither_ray_nor_torch(register, store, client):
     register(0.5)
     program = f"""

@@ -7,7 +7,7 @@ from ray.tune import Checkpoint
 
 from rl_tracking import ArgumentError, NotFoundError, log_model, save_model
 from rl_tracking.evaluation._sources import Finder
-from rl_tracking.evaluation.workers._files import read_files
+from rl_tracking.evaluation.workers._batch import read_files
 from rl_tracking.flavor import checkpoint_in, load_model_folder
 
 NAMES = ["a/checkpoint_000002", "a/checkpoint_000010", "b[1]/step9", "b[1]/step10"]
@@ -65,7 +65,8 @@ def test_what_tune_returns(ray_session, tmp_path):
 
 def test_the_registry_and_runs(sweep, store, client, tmp_path):
     for name in NAMES[:2]:
-        logged = log_model(sweep / name, registered_model_name="signs", tracking_uri=store)
+        log_model(sweep / name, registered_model_name="signs", tracking_uri=store)
+    logged = log_model(sweep / NAMES[1], tracking_uri=store)
     client.set_registered_model_alias("signs", "staging", "1")
     versions = ["models:/signs/1", "models:/signs/2"]
     assert labels("models:/signs", store) == labels("signs", store) == versions

@@ -7,10 +7,17 @@ import pytest
 from scipy import stats
 
 from rl_tracking import ArgumentError
-from rl_tracking.selection import Budget, budget_for_all, eliminate
-from rl_tracking.selection._betting import betting_estimate
-from rl_tracking.selection._gate import judge
-from rl_tracking.selection._intervals import Estimate, estimate, estimate_again, paired_difference
+from rl_tracking.selection import (
+    Budget,
+    Estimate,
+    betting_estimate,
+    budget_for_all,
+    eliminate,
+    estimate,
+    judge,
+    paired_difference,
+)
+from rl_tracking.selection._intervals import estimate_again
 from tests.support.returns import ACROBOT, RETURNS, resampled_acrobot, select_row
 
 
@@ -55,7 +62,9 @@ def test_the_winner_of_100_equals_gets_an_interval_that_covers_the_truth(name):
         return dict(zip(candidates, draw(random, (len(candidates), len(episodes))), strict=True))
 
     for _ in range(300):
-        ours.append(covers(eliminate(play, 100, budget_for_all(1000, 100, None)).score, truth))
+        ours.append(
+            covers(eliminate(play, 100, budget_for_all(1000, 100, None)).winners_score, truth)
+        )
         naive.append(covers(estimate(max(draw(random, (100, 10)), key=np.mean)), truth))
     assert np.mean(ours) >= 0.93
     assert np.mean(naive) < 0.9 or name == "win or lose"  # The exact interval of 10 wins holds 0.8.
@@ -115,9 +124,9 @@ def test_selection_keeps_its_budget_shares_seeds_and_ends_on_unused_ones(candida
     for index in range(candidates):
         numbers = [number for who, number, is_final in played if who == index and not is_final]
         assert numbers == list(range(len(numbers)))
-        assert len(numbers) <= standings.final_episodes.start
+    first = 1 + max((number for _, number, is_final in played if not is_final), default=-1)
     final = [each[:2] for each in played if each[2]]
-    assert final == [(candidates - 1, number) for number in standings.final_episodes]
+    assert final == [(candidates - 1, first + n) for n in range(standings.final_episodes)]
     assert len(final) >= 20
 
 
@@ -126,7 +135,7 @@ def test_the_runner_up_is_measured_if_the_winner_fails_at_the_end():
         return {i: np.full(len(episodes), float(i)) for i in indexes if (i, is_final) != (3, True)}
 
     standings = eliminate(play, 4, Budget(60, 20))
-    assert (standings.order, len(standings.final_episodes)) == ([2, 1, 0], 20)
+    assert (standings.order, standings.final_episodes) == ([2, 1, 0], 20)
     assert eliminate(lambda *_: {}, 4, Budget(60, 20)).order == []
 
 
@@ -134,7 +143,7 @@ def test_a_budget_that_is_too_small_names_one_that_works():
     with pytest.raises(ArgumentError, match="budget=218 or more"):
         budget_for_all(100, 100, None)
     standings = select_row(np.random.default_rng(0).normal(size=(100, 218)))
-    assert (len(standings.order), len(standings.final_episodes)) == (100, 20)
+    assert (len(standings.order), standings.final_episodes) == (100, 20)
 
 
 def wins(count, of=10, loss=0.0, win=1.0):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("local_worker")
 
 
 @pytest.mark.oldest
-def test_it_plays_evaluations_own_mapping_as_rllib_does(tmp_path, ray_session):
+def test_it_plays_evaluations_own_mapping_as_rllib_does(tmp_path, no_cluster):
     mapping = {"policy_mapping_fn": seated(red="main", blue="weak")}
     config = game(mapping=seated(red="main", blue="main"))
     algo = config.evaluation(evaluation_interval=1, evaluation_config=mapping).build_algo()
@@ -88,7 +88,7 @@ def test_checkpoints_that_met_different_opponents_are_not_paired(games, caplog):
     assert chosen.checkpoint[0] == str(other) and not chosen["diff"].isna().any()
 
 
-def test_modules_that_learned_against_each_other_are_not_paired(tmp_path, ray_session):
+def test_modules_that_learned_against_each_other_are_not_paired(tmp_path, no_cluster):
     config = game(
         mapping=seated(red="main", blue="weak"), trained=None, levels={"main": 5, "weak": 1}
     )

@@ -50,9 +50,9 @@ def test_the_scale_is_elo_and_a_swapped_pair_is_one_observation():
 
 
 @pytest.mark.oldest
-def test_a_turn_based_game_is_rated_on_ray_with_varied_games(games):
+def test_a_turn_based_game_is_rated_with_varied_games(forked_workers, games):
     ladder = games.ladder("noughts", [1, 3, 0])
-    ratings = rate_checkpoints("noughts", games=80, max_concurrent=1)
+    ratings = rate_checkpoints("noughts", games=80)
     table, played = ratings.to_pandas(), ratings.games_to_pandas()
     assert list(table.checkpoint) == [str(ladder[index]) for index in (1, 0, 2)]
     assert table.ci_low[0] > table.ci_high[2] and table.rating.mean() == pytest.approx(1500)

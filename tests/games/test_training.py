@@ -1,6 +1,7 @@
 """The score of a game in training, and the version that is staged in the end."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -11,7 +12,7 @@ from ray.rllib.examples.rl_modules.classes import BeatLastHeuristicRLM
 
 from rl_tracking import MLflowRLCallback, instrument, list_models, load_best_model, start_run
 from rl_tracking.cli import main
-from rl_tracking.playoff._candidates import Candidates
+from rl_tracking.playoff._entries import Entries
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.results import read_score
 from rl_tracking.scores import are_opposed
@@ -19,6 +20,7 @@ from rl_tracking.selection import Pair, eliminate_by_matches
 from tests.support.acting_checkpoints import ppo
 from tests.support.games import Bids, Noughts, OnlyWinsPay, drawn_against, game, learning, seated
 from tests.support.journals import send
+from tests.support.playoffs import problems, train_in_a_loop
 from tests.support.sweeps import (
     finish,
     open_tracker,
@@ -29,8 +31,6 @@ from tests.support.sweeps import (
     weights,
     write_sweep,
 )
-
-pytestmark = pytest.mark.slow
 
 FROZEN = {"policies": {"main": None, "random": None}, "policies_to_train": ["main"]}
 
@@ -152,7 +152,7 @@ def test_sweeps_against_other_opponents_do_not_compare(store):
 
 
 def test_a_shortlist_without_useful_scores_spans_training():
-    candidates = Candidates(16, 5)
+    candidates = Entries(16, 5)
     for iteration in range(1, 201):
         new = candidates.new(str(iteration), "a", 0.0)
         new.iteration = new.recency = iteration
@@ -234,7 +234,7 @@ def test_matches_keep_to_the_budget_and_find_the_strongest_that_played(budget):
     standings = eliminate_by_matches(ladder, range(10), budget)
     assert 2 * len(ladder.played) <= budget
     assert ladder.strengths[standings.order[0]] == max(ladder.strengths[i] for i in standings.order)
-    assert standings.score.mean == 1 and (budget < 400 or len(standings.order) == 10)
+    assert standings.winners_score.mean == 1 and (budget < 400 or len(standings.order) == 10)
 
 
 def test_the_holder_keeps_its_stage_in_a_tie():
@@ -242,11 +242,7 @@ def test_the_holder_keeps_its_stage_in_a_tie():
 
 
 def train(config, store, iterations, **options):
-    algo = config.build_algo()
-    with start_run(algo, store, model_name="toy", journal_dir="journals", **options) as run:
-        for _ in range(iterations):
-            run.log(algo.train())
-    algo.stop()
+    train_in_a_loop(config, store, iterations, model_name="toy", **options)
 
 
 def staged_level(store):
@@ -279,7 +275,8 @@ class TestPlayoffs:
             config = learning(
                 config.evaluation(evaluation_interval=1, evaluation_duration=1), main=script
             )
-            train(config, store, len(script), confirm={"budget": 300, "seed": 0})
+            confirm = {"budget": 300, "seed": 0}
+            train(config, store, len(script), confirm=confirm, offline=script == [0, 3, 1])
             assert staged_level(store) == staged
 
     def test_a_game_that_pays_only_for_a_win_is_decided_by_matches(self, ray_session, store):
@@ -318,7 +315,7 @@ class TestPlayoffs:
         train(config, store, 6, confirm={"budget": 60})
         table = list_models("toy", tracking_uri=store)
         assert set(table.score_metric) == {"env_runners/modules/main/return_mean"}
-        assert table.score.nunique() > 1 and not table.provisional.any() and not warnings(caplog)
+        assert table.score.nunique() > 1 and not table.provisional.any() and not problems(caplog)
         assert table.stage[0] == "Staging" and table.eval_mean[0] == table.eval_mean.max()
 
     def test_all_meet_the_opponent_that_confirm_names(self, ray_session, store):
@@ -337,7 +334,7 @@ class TestPlayoffs:
             raise KeyboardInterrupt
         algo.stop()
         assert staged_level(store) == 7  # The newest with a score
-        command = shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2])
+        command = shlex.split(problems(caplog)[-1].partition("run: rl-tracking ")[2])
         done = CliRunner().invoke(main, command)
         assert (command[0], done.exit_code, staged_level(store)) == ("playoff", 0, 9), done.output
 
@@ -351,9 +348,10 @@ class TestPlayoffs:
         assert list_models("toy", tracking_uri=store).eval_mean[0] == 6
 
 
-def test_the_one_line_stages_the_strongest_of_a_tune_sweep(ray_session, store):
+def test_the_one_line_stages_the_strongest_of_a_tune_sweep(ray_session, local_worker, store):
     config = learning(game(Noughts), main=[0, 3, 1])
     config.evaluation(evaluation_interval=1, evaluation_duration=1)
-    tracking = MLflowRLCallback(store, model_name="toy", journal_dir="journals")
+    tracking = MLflowRLCallback(store, model_name="toy", journal_dir="journals", offline=True)
     tuner(config.algo_class, config, tracking, stop={"training_iteration": 3}).fit()
+    send(Path("journals"))
     assert staged_level(store) == 3

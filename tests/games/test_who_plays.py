@@ -55,7 +55,7 @@ def test_loading_leaves_the_programs_random_numbers_alone(games):
     assert (random.getstate(), np.random.get_state()[1].tolist()) == before
 
 
-def test_a_rule_may_say_which_modules_learn(tmp_path, ray_session):
+def test_a_rule_may_say_which_modules_learn(tmp_path, no_cluster):
     config = game(trained=lambda module, batch=None: module == "main")
     assert bids(load_model(save(config, tmp_path / "rule")), "blue") == {5}
 
@@ -74,7 +74,7 @@ def test_a_wrong_module_names_the_fix(games, template, module, message):
         load_model(games.of(template), module=module)
 
 
-def test_a_module_keeps_its_own_preprocessing_on_another_seat(tmp_path, ray_session):
+def test_a_module_keeps_its_own_preprocessing_on_another_seat(tmp_path, no_cluster):
     config = ppo(Noughts).multi_agent(
         policies={"main", "other"},
         policy_mapping_fn=seated(red="main", blue="other"),
@@ -108,7 +108,7 @@ def test_the_fast_path_acts_as_the_connectors_do(games):
         seen, _, ends, _, _ = env.step(first)
 
 
-def test_a_mapping_that_reads_the_episode_is_given_the_real_one(tmp_path, ray_session):
+def test_a_mapping_that_reads_the_episode_is_given_the_real_one(tmp_path, no_cluster):
     def by_arrival(agent, episode, **_):
         return "weak" if episode.env_t else "main"
 
@@ -119,7 +119,7 @@ def test_a_mapping_that_reads_the_episode_is_given_the_real_one(tmp_path, ray_se
 
 
 @pytest.mark.parametrize("model", [{}, {"use_lstm": True, "lstm_cell_size": 4, "max_seq_len": 2}])
-def test_the_manuals_loop_gives_a_finished_agent_no_action(tmp_path, ray_session, model):
+def test_the_manuals_loop_gives_a_finished_agent_no_action(tmp_path, no_cluster, model):
     page = (Path(__file__).parents[2] / "docs/games.md").read_text()
     exec(re.search(r"^def play_episode.*?(?=^\S)", page, re.S | re.M)[0], names := {})
     settings = {"rounds": 6, "leaves": 2, "team": True}

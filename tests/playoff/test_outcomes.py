@@ -243,7 +243,7 @@ def test_if_it_cannot_finish_the_provisional_choice_stands(
 ):
     sweep(script, **options)
     (line,) = warnings(caplog)
-    assert reason in line and "The scores from training stand." in line
+    assert reason in line and "best training score counts as this sweep's best" in line
     assert (staged(store).score, staged(store).provisional) == (88, True)
     assert table(store).eval_mean.isna().all()
     kept = [path.suffix for path in Path("journals").iterdir()]

@@ -10,7 +10,7 @@ import pytest
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from rl_tracking import MLflowRLCallback, evaluate_checkpoints, list_models, promote
-from tests.support.journals import command
+from tests.support.journals import command, send
 from tests.support.known_envs import tiny
 from tests.support.playoffs import (
     QUICK,
@@ -19,11 +19,12 @@ from tests.support.playoffs import (
     Pulling,
     Seasons,
     loop,
+    problems,
     pulling,
     staged_arm,
 )
 from tests.support.servers import wait_for
-from tests.support.sweeps import tuner, warnings
+from tests.support.sweeps import tuner
 
 slow = pytest.mark.slow
 in_one_process = pytest.mark.usefixtures("ray_session", "local_worker")
@@ -34,7 +35,7 @@ def test_all_recorded_days_count(store, caplog):
     config = pulling([0, 1], Battery).evaluation(evaluation_duration=8)
     best = loop(config, store, 2, confirm=QUICK).iloc[0]
     assert (staged_arm(store), best.score, best.eval_mean) == (1, 3, 3)
-    assert best.eval_ci_low < 3 < best.eval_ci_high and not warnings(caplog)
+    assert best.eval_ci_low < 3 < best.eval_ci_high and not problems(caplog)
 
 
 @in_one_process
@@ -42,19 +43,21 @@ def test_all_recorded_days_count(store, caplog):
 def test_the_check_allows_for_rllibs_env_being_on_later_days(store, caplog, interval):
     config = pulling([0, 1, *[0] * 10], Seasons)
     loop(config.evaluation(evaluation_interval=interval, evaluation_duration=10), store, 12)
-    assert staged_arm(store) == 1 and not warnings(caplog)
+    assert staged_arm(store) == 1 and not problems(caplog)
 
 
-@slow
+@in_one_process
 @pytest.mark.parametrize("confirm", ["auto", False])
 @pytest.mark.parametrize("by_tune", [True, False])
 def test_a_run_that_collapses_stages_the_weights_that_earned_its_peak(
-    ray_session, store, caplog, confirm, by_tune
+    store, caplog, confirm, by_tune
 ):
     config = pulling([0, 1, 2, 3, 3], Cliff).evaluation(evaluation_interval=None)
     if by_tune:
-        callback = MLflowRLCallback(store, model_name="Arms", confirm=confirm)
+        options = {"model_name": "Arms", "journal_dir": "journals", "offline": True}
+        callback = MLflowRLCallback(store, confirm=confirm, **options)
         assert not tuner(Pulling, config, callback, stop={"training_iteration": 5}).fit().errors
+        send(Path("journals"))
     else:
         loop(config, store, 5, confirm=confirm)
     table = list_models("Arms", tracking_uri=store)
@@ -63,7 +66,7 @@ def test_a_run_that_collapses_stages_the_weights_that_earned_its_peak(
     scores = dict(zip(table.training_iteration, table.score.round(1), strict=True))
     assert scores.items() >= {1: -9.5, 2: -25.2, 3: -4.8}.items()
     assert (best.eval_mean == pytest.approx(-4.8, abs=0.01)) == bool(confirm)
-    assert not warnings(caplog)
+    assert not problems(caplog)
 
 
 def held_out_level(algo, group):
@@ -79,10 +82,10 @@ def test_a_custom_evaluation_function_decides_and_leaderboards_warn(store, caplo
     config = pulling([1, 2]).evaluation(custom_evaluation_function=held_out_level)
     table = loop(config, store, 2)
     assert (staged_arm(store), table.score[0]) == (2, 500) and table.eval_mean.isna().all()
-    (line,) = warnings(caplog)
+    (line,) = problems(caplog)
     assert "custom_evaluation_function" in line and "confirm={'env': ...}" in line
     evaluate_checkpoints("models:/Arms", tracking_uri=store)
-    assert "this may not be your task" in warnings(caplog)[1]
+    assert "this may not be your task" in problems(caplog)[1]
 
 
 def ease_by_hand(algo):
@@ -94,7 +97,7 @@ def test_where_we_get_other_numbers_rllibs_stand_and_the_gate_warns(store, caplo
     config = pulling([1, 2, 2]).evaluation(evaluation_duration=10)
     table = loop(config, store, 3, ease_by_hand, confirm=QUICK)
     assert (staged_arm(store), table.score[0]) == (2, 500) and table.eval_mean.isna().all()
-    (line,) = warnings(caplog)
+    (line,) = problems(caplog)
     assert "a return of 500" in line and "gave 10," in line and "confirm={'env': ...}" in line
     assert not list(Path("journals").iterdir())
 
@@ -104,7 +107,7 @@ def test_where_we_get_other_numbers_rllibs_stand_and_the_gate_warns(store, caplo
     promote("Arms", "Production", version=steady, episodes=10, **uri)
     evaluate_checkpoints("models:/Arms", **uri)
     evaluate_checkpoints("models:/Arms", env_config={"level": 9}, **uri)
-    assert sum("this may not be your task" in line for line in warnings(caplog)) == 2
+    assert sum("this may not be your task" in line for line in problems(caplog)) == 2
 
 
 @in_one_process
@@ -112,7 +115,7 @@ def test_a_leaderboard_far_from_a_versions_score_warns_without_a_playoff(store, 
     config = pulling([2]).evaluation(evaluation_duration=10, evaluation_config={"explore": False})
     loop(config, store, 1, ease_by_hand, confirm=False)
     evaluate_checkpoints("models:/Arms", tracking_uri=store)
-    (line,) = warnings(caplog)
+    (line,) = problems(caplog)
     assert "scores 10 here, and RLlib gave it 500" in line
 
 
@@ -120,7 +123,7 @@ def test_a_leaderboard_far_from_a_versions_score_warns_without_a_playoff(store, 
 def test_a_confirm_that_names_the_env_goes_on_regardless(store, caplog):
     config = pulling([1, 2, 2]).evaluation(evaluation_duration=10)
     table = loop(config, store, 3, ease_by_hand, confirm=QUICK | {"env_config": {"level": 9}})
-    assert (staged_arm(store), table.eval_mean[0]) == (1, 70) and not warnings(caplog)
+    assert (staged_arm(store), table.eval_mean[0]) == (1, 70) and not problems(caplog)
 
 
 @slow

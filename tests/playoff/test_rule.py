@@ -52,9 +52,9 @@ def test_it_keeps_to_its_budget_and_time_and_ends_on_unused_seeds(count, budget,
     assert len(table.played) + standings.spare <= min(budget, limit)
     assert len(set(table.played)) == len(table.played)
     final = [(index, number) for index, number, is_final in table.played if is_final]
-    assert final == [(standings.order[0], number) for number in standings.final_episodes]
+    first = 1 + max(number for _, number, is_final in table.played if not is_final)
+    assert final == [(standings.order[0], first + n) for n in range(standings.final_episodes)]
     assert len(final) >= 2
-    assert max(n for _, n, is_final in table.played if not is_final) < standings.final_episodes[0]
     assert standings.was_shortened == (limit < budget)
 
 
@@ -118,13 +118,19 @@ def test_the_interval_holds_for_a_winner_that_rarely_fails(rivals, worst):
         random = np.random.default_rng(seed)
         rarely = np.where(random.random((2, 999)) < 0.005, random.uniform(100, 500, 999), 500)
         rarely[1] -= (500 - rivals) * random.random(999)
-        scores.append(Table(rarely).hold(worst=worst).score)
+        scores.append(Table(rarely).hold(worst=worst).winners_score)
     assert np.mean([score.low <= 499 <= score.high for score in scores]) >= 0.93
     assert np.median([score.low for score in scores]) > 460
 
 
 def test_an_env_that_ignores_its_seed_gives_a_point():
-    assert Table(noisy([-13, -200], noise=0)).hold(worst=-5000).score == (-13, -13, -13)
+    assert Table(noisy([-13, -200], noise=0)).hold(worst=-5000).winners_score == (-13, -13, -13)
+
+
+def test_a_losers_constant_scores_are_no_certainty():
+    lucky = np.r_[np.full(30, 500.0), np.zeros(1970)]  # It leaves before its failures show.
+    scores = Table([noisy([600], noise=20)[0], lucky, noisy([100], noise=20)[0]]).hold().scores
+    assert scores[1].low < 450 and scores[1].mean == 500 and scores[1].high > 510
 
 
 def test_training_breaks_near_ties_but_overrules_no_clear_episodes():
@@ -150,7 +156,7 @@ def test_a_sudden_timeout_leaves_the_finished_rounds():
     table = Table(noisy(range(0, 48, 3)), limit=40)
     standings = table.hold(affordable=lambda: 1e9)
     assert standings.order[:2] == [15, 14] and standings.was_shortened
-    assert standings.score is None and not standings.final_episodes
+    assert not standings.final_episodes
 
 
 @pytest.mark.parametrize("limit", [0, 3, 9])
@@ -202,6 +208,10 @@ def test_it_gets_a_twentieth_of_the_sweep_and_400_episodes_for_each_20_seconds(
 @pytest.mark.parametrize("sweep", SWEEPS, ids=lambda path: path.stem)
 def test_the_check_spares_sound_playoffs_and_stops_those_on_another_env(sweep):
     returns = np.loadtxt(sweep, delimiter=",", skiprows=1)[:, 2:]
-    assert share_stopped(returns, 1500) <= 0.01
+    assert share_stopped(returns, 1500) <= 0.002
     assert share_stopped(returns, 300, episodes=1) <= 0.01
     assert share_stopped(returns, 300, off_by=2) >= 0.95
+
+
+def test_the_check_hardly_ever_takes_luck_for_another_env():
+    assert share_stopped(np.random.default_rng(0).random((50, 2000)), 3000) <= 0.001

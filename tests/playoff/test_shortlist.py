@@ -169,7 +169,12 @@ def external_runner():
         (dict, {"keep_top_k": 0, "confirm": True}, False, "registers nothing"),
         (lambda: {"evaluation_interval": None}, {}, True, None),
         (lambda: {"custom_evaluation_function": len}, {}, False, "confirm={'env': ...}"),
-        (lambda: {"custom_evaluation_function": len}, {"confirm": True}, False, "scores stand"),
+        (
+            lambda: {"custom_evaluation_function": len},
+            {"confirm": True},
+            False,
+            "best training score",
+        ),
         (lambda: {"custom_evaluation_function": len}, {"confirm": {"env_config": {}}}, True, None),
         (lambda: {"enable_env_runner_and_connector_v2": False}, {}, False, None),
         (lambda: {"enable_env_runner_and_connector_v2": False}, {"confirm": True}, False, "stack"),

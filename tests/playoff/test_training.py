@@ -10,21 +10,23 @@ import pytest
 from ray import tune
 
 from rl_tracking import MLflowRLCallback, list_models, start_run
-from tests.support.journals import command
+from tests.support.journals import command, send
 from tests.support.playoffs import (
     QUICK,
     Arms,
     Pulling,
     live_sweep,
     loop,
+    problems,
     pulling,
     staged_arm,
     stand_in,
     train,
 )
-from tests.support.sweeps import tuner, warnings
+from tests.support.sweeps import tuner
 
 slow = pytest.mark.slow
+in_one_process = pytest.mark.usefixtures("ray_session", "local_worker")
 
 
 @slow
@@ -35,12 +37,12 @@ def test_a_steady_70_beats_a_lucky_100(ray_session, store, caplog):
     table = list_models("Arms", tracking_uri=store)
     assert staged_arm(store) == 1 and len(table) == 3 and table.score.max() == 100
     assert (table.stage[0], table.score[0], table.eval_mean[0]) == ("Staging", 70, 70)
-    assert not warnings(caplog) and not list(Path("journals").iterdir())
+    assert not problems(caplog) and not list(Path("journals").iterdir())
 
 
-@slow
+@in_one_process
 @pytest.mark.parametrize(("named", "arm", "mean"), [({}, 1, 70), ({"level": 1}, 2, 500)])
-def test_under_a_curriculum_all_play_one_level(ray_session, store, named, arm, mean):
+def test_under_a_curriculum_all_play_one_level(store, named, arm, mean):
     config = pulling([2, 2, 1, 2], levels={3: 9})
     config.evaluation(evaluation_config={"env_config": {"level": 1}})
     table = loop(config, store, 4, confirm=QUICK | {"env_config": named})
@@ -48,8 +50,8 @@ def test_under_a_curriculum_all_play_one_level(ray_session, store, named, arm, m
     assert (staged_arm(store), table.eval_mean[0], table.eval_env.nunique()) == (arm, mean, 1)
 
 
-@slow
-def test_a_plain_loops_last_weights_play_without_a_score(ray_session, store):
+@in_one_process
+def test_a_plain_loops_last_weights_play_without_a_score(store):
     config = pulling([2] * 44 + [1]).evaluation(evaluation_interval=2)
     table = loop(config, store, 45, confirm=QUICK)
     assert (staged_arm(store), table.training_iteration[0], len(table)) == (1, 45, 5)
@@ -62,16 +64,19 @@ class DiesOnce(tune.Callback):
             raise RuntimeError("a planned crash")
 
 
-@slow
+@in_one_process
 @pytest.mark.oldest
-def test_the_shortlist_lasts_through_a_restore(ray_session, store, caplog):
+def test_the_shortlist_lasts_through_a_restore(store, caplog):
     config = pulling([2, 1, 2, 2, 2, 2], level=1).evaluation(evaluation_config={"env_config": {}})
     confirm = QUICK | {"env_config": {"level": 9}}
-    callback = MLflowRLCallback(store, journal_dir="journals", confirm=confirm, keep_top_k=1)
+    options = {"confirm": confirm, "keep_top_k": 1, "offline": True}
+    callback = MLflowRLCallback(store, journal_dir="journals", **options)
     with pytest.raises(RuntimeError, match="planned crash"):
         tuner(Pulling, config, callback, also=[DiesOnce()], stop={"training_iteration": 6}).fit()
-    assert "Tuner.restore goes on" in warnings(caplog)[0] and staged_arm(store) == 2
+    send(Path("journals"))
+    assert "Tuner.restore goes on" in problems(caplog)[0] and staged_arm(store) == 2
     assert not tune.Tuner.restore(str(Path("tune/sweep").absolute()), Pulling).fit().errors
+    send(Path("journals"))
     (only,) = list_models("Arms", tracking_uri=store).itertuples()
     assert (only.training_iteration, only.eval_mean, only.stage) == (2, 70, "Staging")
 
@@ -132,7 +137,8 @@ def test_the_advice_for_a_registered_env_finishes_it_in_a_new_process(
         save_code=save_code,
     )
     assert staged_arm(store) == 2
-    command(*shlex.split(warnings(caplog)[-1].partition("run: rl-tracking ")[2]))
+    command(*shlex.split(problems(caplog)[-1].partition("run: rl-tracking ")[2]))
+    send(Path("journals"))
     assert not list(Path("journals").iterdir())
     assert staged_arm(store) == 1
 

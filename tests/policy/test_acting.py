@@ -10,8 +10,8 @@ import tree
 
 from rl_tracking import ArgumentError
 from rl_tracking.evaluation import EvaluationOptions
+from rl_tracking.evaluation._playing import Playing
 from rl_tracking.evaluation.episodes._env_groups import SeparateEnvs
-from rl_tracking.evaluation.workers._playing import Playing
 from rl_tracking.policy import Policy, _history, load_inference, load_policy
 from rl_tracking.runtime import stack
 from tests.support.acting_cases import (
@@ -95,7 +95,7 @@ def test_evaluation_plays_the_same_episodes_on_the_fast_path(trained, name):
     for inference in (fast, fast.through_connectors()):
         envs = [config.env(copy.deepcopy(config.env_config)) for _ in range(3)]
         group = SeparateEnvs(envs, close=lambda: None)
-        playing = Playing(inference, group, EvaluationOptions(opening_moves=0).rules)
+        playing = Playing(inference, group, EvaluationOptions(opening_moves=0))
         assert len(list(playing.play(group, range(3), slots=3))) == 3
         played.append([taken(env.entries) for env in envs])
     assert [len(actions) for actions in played[0]] == [STEPS] * 3
@@ -111,7 +111,7 @@ def test_evaluation_plays_a_module_of_another_precision(recorded, name):
     env.observation_space = copy.deepcopy(env.observation_space)
     env.observation_space.sample = lambda: next(seen)
     group = SeparateEnvs([env], close=lambda: None)
-    playing = Playing(load_inference(checkpoint), group, EvaluationOptions(opening_moves=0).rules)
+    playing = Playing(load_inference(checkpoint), group, EvaluationOptions(opening_moves=0))
     assert len(list(playing.play(group, range(1), slots=1))) == 1
     assert_same(taken(env.entries), taken(diary[:STEPS]))
 

@@ -103,7 +103,7 @@ def test_evaluation_plays_an_env_that_leaves_its_space_as_rllib_does(trained):
     env = Diary({"observations": spaces.Box(-1.9, 8.9, ()), "actions": actions})
     for policy in both_paths(fast):
         group, env.entries = SeparateEnvs([env], close=lambda: None), []
-        playing = Playing(policy._inference, group, EvaluationOptions(opening_moves=0).rules)
+        playing = Playing(policy._inference, group, EvaluationOptions(opening_moves=0))
         assert len(list(playing.play(group, range(3), slots=1))) == 3
         cells = [int(observation) % 9 for _, observation, *_ in env.entries]
         assert_same(taken(env.entries), list(fast.predict(cells)[0]))

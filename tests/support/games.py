@@ -3,7 +3,6 @@
 import pickle
 import random
 import shutil
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -201,10 +200,9 @@ def learning(config, **script):
 class Templates:
     """Checkpoints that are made once, and copied with other levels."""
 
-    def __init__(self, folder):
-        self._folder = folder
+    def __init__(self, built_once):
+        self._built_once = built_once
 
-    @cache  # noqa: B019
     def of(self, name):
         three = ["red", "blue", "green"]
         configs = {
@@ -227,7 +225,7 @@ class Templates:
                 agents=three,
             ),
         }
-        return save(configs[name](), self._folder / name)
+        return self._built_once(f"game-{name}", lambda folder: save(configs[name](), folder))
 
     def ladder(self, name, levels):
         """A checkpoint for each level of `main`, in the working folder."""
@@ -237,11 +235,6 @@ class Templates:
         ]
 
 
-@cache
-def _templates(base):
-    return Templates(base / "games")
-
-
 @pytest.fixture(scope="session")
-def games(ray_session, tmp_path_factory):
-    return _templates(tmp_path_factory.getbasetemp())
+def games(built_once):
+    return Templates(built_once)

@@ -11,8 +11,9 @@ from ray.rllib.algorithms.ppo import PPO
 from rl_tracking import list_models, load_best_model, start_run
 from rl_tracking.tracking._options import checked_options
 from tests.support.acting_envs import Signs
+from tests.support.journals import send
 from tests.support.known_envs import tiny
-from tests.support.sweeps import Recorded, trial
+from tests.support.sweeps import Recorded, trial, warnings
 
 # What the checkpoints of `players` hold
 SIGNS = {"env": Signs, "env_config": {"steps": 10, "pay": 1}, "evaluation_interval": 1}
@@ -136,15 +137,29 @@ def pulling(arms, env=Arms, **env_config):
     return config.evaluation(evaluation_interval=1, evaluation_duration=1)
 
 
-def loop(config, store, iterations, prepare=lambda algo: None, **options):
-    """Train in a plain loop, and list the versions of the model `Arms`."""
-    prepare(algo := config.build_algo())
-    with start_run(algo, store, journal_dir="journals", model_name="Arms", **options) as run:
+def train_in_a_loop(config, store, iterations, prepare=None, **options):
+    """Offline unless told otherwise, which spares the start of a sender."""
+    algo, options = config.build_algo(), {"offline": True} | options
+    if prepare:
+        prepare(algo)
+    with start_run(algo, store, journal_dir="journals", **options) as run:
         for _ in range(iterations):
             run.log(algo.train())
     algo.stop()
+    if options["offline"]:
+        send(Path("journals"))
+
+
+def loop(config, store, iterations, prepare=None, **options):
+    """Train in a plain loop, and list the versions of the model `Arms`."""
+    train_in_a_loop(config, store, iterations, prepare, model_name="Arms", **options)
     return list_models("Arms", tracking_uri=store)
 
 
 def staged_arm(store, name="Arms"):
     return load_best_model(name, "Staging", tracking_uri=store).predict([0.0])[0]
+
+
+def problems(caplog):
+    """The warnings, less the one with which each offline sweep ends."""
+    return [line for line in warnings(caplog) if "Offline: " not in line]

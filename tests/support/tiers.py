@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-SLOW_FIXTURES = {"ray_session", "server"}
+SLOW_FIXTURES = {"forked_workers", "ray_session", "server"}
 MAY_START_PROCESSES = {"slow", "services", "main_job"}
 PYTHON_OR_RAY = re.compile(r"python[\d.]*|pip|mlflow|ray|rl-tracking|gcs_server|raylet")
 

@@ -1,5 +1,6 @@
 """The envs that one process holds. Each has a slot, and plays episode after episode."""
 
+import hashlib
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -72,7 +73,7 @@ class Envs(ABC):
         self.listener: Listener | None = None
         self.watched = 0  # The first slot that is playing
         self.resets = 0
-        self.opening_moves: int | None = None  # That would vary it, once scouting has shown that
+        self.opening_moves: int | None = None  # That would vary it, once random play has shown that
 
     def reset(self, seeds: Mapping[int, int]) -> Iterator[tuple[Any, Any]]:
         """The first observation and info of an episode in each of these slots."""
@@ -195,3 +196,53 @@ class JointEnvs(Envs):
         observations, *others = self.first.step(every)
         rows = unbatch(observations)
         return (Step(rows[slot], *(column[slot] for column in others)) for slot in actions)
+
+
+def mark_of(value: Any) -> str:
+    """Text that is equal for equal observations, rewards or actions."""
+    return hashlib.sha256(_bytes_of(value)).hexdigest()[:16]
+
+
+def _bytes_of(value: Any) -> bytes:
+    if isinstance(value, np.ndarray) and value.dtype != object:
+        return value.tobytes()
+    if isinstance(value, Mapping):
+        return b"".join(f"{key}".encode() + _bytes_of(value[key]) for key in sorted(value, key=str))
+    if isinstance(value, list | tuple | np.ndarray):
+        return b",".join(map(_bytes_of, value))
+    return repr(value).encode("utf-8", "backslashreplace")
+
+
+class EpisodeLog:
+    """A listener that keeps its first episode. Played again, that shows an env's memory."""
+
+    def __init__(self) -> None:
+        self.marks: list[str] = []
+        self._slot, self._seed = 0, 0
+        self._actions: list[Any] = []
+        self._is_full = False
+
+    def began(self, slot: int, seed: int, observation: Any) -> None:
+        self._is_full = bool(self.marks)
+        if not self._is_full:
+            self._slot, self._seed, self.marks = slot, seed, [mark_of(observation)]
+
+    def stepped(self, action: Any, step: Step) -> None:
+        if not self._is_full:
+            self._actions.append(action)
+            self.marks.append(_mark_of_step(step))
+
+    def is_repeated_by(self, envs: Envs) -> bool:
+        """Whether its slot answers the same seed and actions in the same way again."""
+        ((observation, _),) = envs.reset({self._slot: self._seed})
+        if mark_of(observation) != self.marks[0]:
+            return False
+        for action, mark in zip(self._actions, self.marks[1:], strict=True):
+            (step,) = envs.step({self._slot: copied(action)})
+            if _mark_of_step(step) != mark:
+                return False
+        return True
+
+
+def _mark_of_step(step: Step) -> str:
+    return mark_of((step.observation, step.reward, step.terminated, step.truncated))

@@ -1,28 +1,19 @@
-"""The rules of an episode, and what is kept of one."""
+"""What is kept of an episode, of its players and of its env."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rl_tracking.evaluation.episodes._metrics import LENGTH, PART_METRIC, RETURN, modules_in
-from rl_tracking.policy import ModuleChoice
 from rl_tracking.scores import RATES, Task, are_opposed, outcome, outcomes_by_module, two_sides
+from rl_tracking.selection import EpisodeScores
 
 OPPONENT = "opponent"  # The name of an `opponent=` among the modules
 
 EpisodeMetrics = Mapping[str, Callable[[Any], float | None]]
-
-
-class Rules(NamedTuple):
-    """All that decides an episode's result, besides the checkpoint, the env and the seeds."""
-
-    env_config: Mapping[str, Any]
-    deterministic: bool
-    episode_metrics: EpisodeMetrics
-    max_episode_steps: int
-    module: ModuleChoice = None
-    opening_moves: int | None = None
 
 
 class Episode(NamedTuple):
@@ -54,7 +45,8 @@ class Episode(NamedTuple):
             return self.metrics[metric]
         if metric in RATES:
             return math.nan if self.outcome is None else float(self.outcome == RATES[metric])
-        if not (match := PART_METRIC.fullmatch(metric)):
+        match = PART_METRIC.fullmatch(metric)
+        if not match:
             return self.length if metric == LENGTH else self.total_reward
         kind, name, what = match.groups()
         if kind == "agents":
@@ -83,7 +75,18 @@ class Episode(NamedTuple):
 
 def are_competitive(episodes: Sequence[Episode]) -> bool:
     """Whether they are games of two sides, in which one's gain is the other's loss."""
-    return are_opposed((s[0][1], s[1][1]) for episode in episodes if (s := episode.sides))
+    return are_opposed(returns_by_side(episodes))
+
+
+def returns_by_side(episodes: Sequence[Episode]) -> Iterator[tuple[float, float]]:
+    """The two returns of each episode that had two sides."""
+    for sides in (episode.sides for episode in episodes):
+        if sides:
+            yield sides[0][1], sides[1][1]
+
+
+def scores_of(episodes: Sequence[Episode], metric: str) -> EpisodeScores:
+    return np.array([episode.score(metric) for episode in episodes], dtype=float)
 
 
 def distinct_games(episodes: Sequence[Episode]) -> int:
@@ -100,7 +103,7 @@ def are_repeats(episodes: Sequence[Episode]) -> bool:
     return len(courses) == len(seatings) < len(episodes)
 
 
-class Cast(NamedTuple):
+class Participants(NamedTuple):
     """Who took part in a batch of a multi-agent env."""
 
     metric: str = RETURN  # What ranks the checkpoint, unless the caller names another
@@ -110,20 +113,7 @@ class Cast(NamedTuple):
     opening_moves: int = 0
 
 
-class GameKind(NamedTuple):
-    """What random play has shown of an env, and what a checkpoint can do in it."""
-
-    why_no_matches: str | None
-    is_competitive: bool
-    has_constant_sum: bool
-    is_deterministic: bool
-    opening_moves: int  # How many random ones would vary it
-    knows_both_seats: bool  # Whether training put a trained module on each
-    meets_untrained: bool  # Whether its evaluation has modules that do not learn
-    trained: Sequence[str]
-
-
-class Place(NamedTuple):
+class PlayedEnv(NamedTuple):
     """The env that was played."""
 
     env: str  # In words, with its config
@@ -141,3 +131,17 @@ class PlayedTask(NamedTuple):
 
     task: Task
     is_own: bool
+
+
+class GameKind(NamedTuple):
+    """What random play has shown of an env, and what a checkpoint can do in it."""
+
+    why_no_matches: str | None
+    is_competitive: bool
+    has_constant_sum: bool
+    is_deterministic: bool
+    opening_moves: int  # How many random ones would vary it
+    knows_both_seats: bool  # Whether training put a trained module on each
+    meets_untrained: bool  # Whether its evaluation has modules that do not learn
+    trained: Sequence[str]
+    played: PlayedEnv

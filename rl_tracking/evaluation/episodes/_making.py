@@ -18,15 +18,14 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from ray.rllib.env.single_agent_env_runner import SingleAgentEnvRunner
 
 from rl_tracking.errors import CheckpointError
+from rl_tracking.evaluation.episodes._env_choice import EnvChoice, runner_settings
 from rl_tracking.evaluation.episodes._env_groups import (
     Envs,
     JointEnvs,
     SeparateEnvs,
     seed_global_generators,
 )
-from rl_tracking.evaluation.episodes._envs import EnvChoice
-from rl_tracking.evaluation.episodes._episode import Place
-from rl_tracking.evaluation.episodes._runner_settings import runner_settings
+from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.packing import PackedEnv
 from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import absent_name, read_settings
@@ -62,14 +61,16 @@ class _EnvIsMade(Exception):
 class EnvRecipe:
     """How to make the chosen env, with `env_config` over any config that it inherits."""
 
-    def __init__(self, choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any]) -> None:
+    def __init__(
+        self, choice: EnvChoice, checkpoint: Path, env_config: Mapping[str, Any] | None
+    ) -> None:
         self.runners, self._is_own = choice.runners, choice.is_own
         self._settings: dict[str, Any] = {}
         if choice.is_own:
             stored = read_settings(checkpoint)
             self._settings = runner_settings(stored, of_training=choice.of_training)
         inherited = self._settings.get("env_config", {})
-        self._config = merged(inherited, env_config)
+        self._config = merged(inherited, env_config or {})
         self._maker, name = choice.maker_for(self._settings.get("env"))
         self._callbacks, unknown = _env_callbacks(self._settings)
 
@@ -81,7 +82,7 @@ class EnvRecipe:
 
         task, own_task = secrets.task(name, self._config), secrets.task(name, inherited)
         words = json.dumps(secrets.plain(self._config).data, sort_keys=True)
-        self.place = Place(
+        self.place = PlayedEnv(
             env=f"{name} {words}" if self._config else name,
             task=task.to_tag(),
             is_own_task=choice.is_own and own_task == task,
@@ -140,7 +141,7 @@ class EnvRecipe:
                 )
         own_seed = settings.get("seed")
         if own_seed is not None:
-            seed = int(own_seed) + _EVALUATION_SEED_OFFSET * bool(settings.get("in_evaluation"))
+            seed = int(own_seed) + (_EVALUATION_SEED_OFFSET if settings.get("in_evaluation") else 0)
         config_class = settings.get("class") or AlgorithmConfig
         config = AlgorithmConfig() if absent_name(config_class) else config_class()
         vars(config).update(

@@ -8,9 +8,9 @@ from typing import Any, Protocol, TypeVar
 from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation.episodes._env_groups import Envs
-from rl_tracking.evaluation.episodes._episode import Episode, Rules
-from rl_tracking.evaluation.episodes._tape import mark_of
+from rl_tracking.evaluation._options import EvaluationOptions
+from rl_tracking.evaluation.episodes._env_groups import Envs, mark_of
+from rl_tracking.evaluation.episodes._episode import Episode
 from rl_tracking.policy import History, Inference, Step
 from rl_tracking.rllib import copied
 from rl_tracking.runtime import conform, leaves
@@ -52,22 +52,22 @@ def play_side_by_side(
 
 
 def play_alone(
-    inference: Inference, envs: Envs, seeds: Mapping[int, int], rules: Rules
+    inference: Inference, envs: Envs, seeds: Mapping[int, int], options: EvaluationOptions
 ) -> list[Episode]:
     """Play a single-agent episode in each of some slots."""
 
     def choose(playing: list[_SingleAgentGame]) -> list[Any]:
-        actions = inference.act([each.history for each in playing], not rules.deterministic)
+        actions = inference.act([each.history for each in playing], not options.deterministic)
         return [each.for_the_env(action) for each, action in zip(playing, actions, strict=True)]
 
-    begin = {slot: partial(_SingleAgentGame, inference, seeds[slot], rules) for slot in seeds}
+    begin = {slot: partial(_SingleAgentGame, inference, seeds[slot], options) for slot in seeds}
     return play_side_by_side(envs, seeds, begin, choose)
 
 
-def measure(rules: Rules, record: History | None) -> dict[str, float]:
+def measure(options: EvaluationOptions, record: History | None) -> dict[str, float]:
     """The user's metrics of a whole episode."""
     metrics = {}
-    for name, function in rules.episode_metrics.items():
+    for name, function in (options.episode_metrics or {}).items():
         try:
             value = function(record and record.episode)
             metrics[name] = math.nan if value is None else float(value)
@@ -80,13 +80,18 @@ class _SingleAgentGame:
     """One single-agent episode that is being played."""
 
     def __init__(
-        self, inference: Inference, seed: int, rules: Rules, observation: Any, info: Any
+        self,
+        inference: Inference,
+        seed: int,
+        options: EvaluationOptions,
+        observation: Any,
+        info: Any,
     ) -> None:
         self.over = False
-        self._space, self._seed, self._rules = inference.observation_space, seed, rules
+        self._space, self._seed, self._options = inference.observation_space, seed, options
         self._total, self._length, self._capped = 0.0, 0, False
         self._mark = mark_of(observation)
-        name, has_metrics = f"seed{seed}", bool(rules.episode_metrics)
+        name, has_metrics = f"seed{seed}", bool(options.episode_metrics)
         self.history = inference.begin(self._conform(observation), copied(info), name, has_metrics)
         # An env may change its action in place, and write each step into the same arrays and dicts.
         self._keeps_steps = self.history.remembers
@@ -110,12 +115,12 @@ class _SingleAgentGame:
         if self._record is not None:
             own = self._conform(observation)
             self._record.observe(Step(own, reward, terminated, truncated, copied(info)))
-        if terminated or truncated or self._length >= self._rules.max_episode_steps:
+        if terminated or truncated or self._length >= self._options.max_episode_steps:
             self.over, self._capped = True, not (terminated or truncated)
             self._mark = mark_of((self._mark, observation))
 
     def result(self) -> Episode:
-        metrics = measure(self._rules, self._record)
+        metrics = measure(self._options, self._record)
         return Episode(self._seed, self._total, self._length, self._capped, self._mark, {}, metrics)
 
     def _conform(self, observation: Any) -> Any:

@@ -1,17 +1,26 @@
-"""Those who take seats in a game: a checkpoint's modules, chance, or the user's function."""
+"""Who plays a game, on which seats: a checkpoint's modules, chance, or the user's function."""
 
+import hashlib
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+import tree
 from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.policy import Inference, Lineup, Step
+from rl_tracking.evaluation._options import EvaluationOptions
+from rl_tracking.evaluation.episodes._env_groups import seed_global_generators
+from rl_tracking.evaluation.episodes._episode import OPPONENT, Participants
+from rl_tracking.evaluation.episodes._metrics import PART_METRIC, RETURN, modules_in
+from rl_tracking.evaluation.workers._batch import CheckpointOpponent, SimpleOpponent
+from rl_tracking.policy import Inference, Lineup, ModuleChoice, Seating, Step, blank_episode
 
 _MASK_NAMES = ("action_mask", "action_masks", "mask", "avail_actions", "legal_actions_mask")
+_MOST_REDRAWS = 100
 
 
 class View(Protocol):
@@ -28,6 +37,14 @@ class Player(Protocol):
     def begin(self, lineup: Lineup, first: Step, game_id: str, seed: int) -> View: ...
 
     def act(self, views: Sequence[Any]) -> list[dict[Any, Any]]: ...
+
+
+class Side(NamedTuple):
+    """A player, and who it fields for which agents."""
+
+    player: Player
+    lineup: Lineup
+    is_opponent: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +128,7 @@ def _mask_in(holders: list[Any]) -> Any:
 
 
 def _draw(space: Any, mask: Any, chance: np.random.Generator) -> Any:
+    """A legal action. `Space.sample(mask=)` takes ten times as long, and refuses most masks."""
     if isinstance(space, spaces.Discrete):
         return space.start + _choose(int(space.n), mask, chance)
     if isinstance(space, spaces.MultiDiscrete) and mask is not None:
@@ -132,3 +150,192 @@ def _draw(space: Any, mask: Any, chance: np.random.Generator) -> Any:
 def _choose(count: int, mask: Any, chance: np.random.Generator) -> int:
     legal = np.flatnonzero(mask) if mask is not None and np.size(mask) == count else ()
     return int(legal[chance.integers(len(legal))] if len(legal) else chance.integers(count))
+
+
+def team_of(seating: Seating, agents: Sequence[Any], module: ModuleChoice) -> Lineup | None:
+    """A checkpoint's players for some seats, unless it lacks one."""
+    chosen = {agent: seating.player_for(agent, module) for agent in agents}
+    found = {agent: name for agent, name in chosen.items() if name}
+    return seating.lineup(found) if len(found) == len(agents) else None
+
+
+class OwnMapping:
+    """The checkpoint fills every seat, as its evaluation does.
+
+    With `as_loaded`, it fills them as `predict` does.
+    """
+
+    def __init__(
+        self, inference: Inference, options: EvaluationOptions, *, as_loaded: bool = False
+    ) -> None:
+        seating = self._seating = inference.seating
+        self._player = ModulePlayer(
+            inference, not options.deterministic, bool(options.episode_metrics)
+        )
+        choose = seating.for_acting if as_loaded else seating.for_evaluation
+        self.lineup = choose(options.module)
+        is_training = self.lineup.mapping is seating.training
+        drawn = seating.training_seats if is_training else seating.evaluation_seats
+        named = {agent: [module] for agent, module in self.lineup.modules.items()}
+        self._seats = {agent: sorted(counts) for agent, counts in drawn.items()} | named
+        self._possible = sorted({module for each in self._seats.values() for module in each})
+        self.can_draw = all(self._seats.values())
+
+    @property
+    def meets_untrained(self) -> bool:
+        return 0 < len(self._learners) < len(self._possible)
+
+    @property
+    def _learners(self) -> list[str]:
+        return [name for name in self._possible if name in self._seating.trained]
+
+    @property
+    def are_all_networks(self) -> bool:
+        return all(_has_weights(self._seating.modules.get(name)) for name in self._possible)
+
+    @property
+    def metric(self) -> str:
+        return f"modules/{'+'.join(self._learners)}/{RETURN}" if self.meets_untrained else RETURN
+
+    def participants(self) -> Participants:
+        marks = {}
+        for name in self._possible:
+            if name in self._seating.modules:
+                agents = [agent for agent, seat in self._seats.items() if name in seat]
+                marks[name] = f"{agents} {_weights_hash(self._seating.modules[name])}"
+        return Participants(self.metric, marks, self._seating.trained)
+
+    def draw(self, seed: int) -> dict[Any, str]:
+        """An episode's modules by agent. One without a trained module would measure nothing."""
+        seed_global_generators(seed)
+        for attempt in range(_MOST_REDRAWS):
+            episode = blank_episode(f"{seed} {attempt}", self.lineup)
+            drawn = {agent: str(episode.module_for(agent)) for agent in self._seats}
+            if not self._learners or set(drawn.values()) & set(self._learners):
+                break
+        return drawn
+
+    def sides(self, seed: int, leg: int) -> list[Side]:
+        if self.can_draw and any(len(seat) > 1 for seat in self._seats.values()):
+            return [Side(self._player, Lineup(self.draw(seed), None, self.lineup.aliases))]
+        return [Side(self._player, self.lineup)]
+
+
+class HostsMapping:
+    """The checkpoint meets the opponents of another one, the host.
+
+    It takes the place of the host's learner. If `subject` is a metric of an agent or a module, it
+    takes the place of that one instead.
+    """
+
+    def __init__(
+        self, inference: Inference, host: Inference, options: EvaluationOptions, subject: str | None
+    ) -> None:
+        self._own, self._host = inference.seating, host.seating
+        self._players = [
+            ModulePlayer(each, not options.deterministic) for each in (inference, host)
+        ]
+        self._mapping = OwnMapping(host, options)
+        match = PART_METRIC.fullmatch(subject or "")
+        self._subject = match.groups()[:2] if match else None
+
+    @property
+    def are_all_networks(self) -> bool:
+        return self._mapping.are_all_networks
+
+    def participants(self) -> Participants:
+        return Participants(self._mapping.metric)
+
+    def _is_ours(self, agent: Any, module: str) -> bool:
+        if self._subject is None:
+            return module in self._host.trained
+        kind, name = self._subject
+        return str(agent) == name if kind == "agents" else module in modules_in(name)
+
+    def sides(self, seed: int, leg: int) -> list[Side]:
+        drawn, ours = self._mapping.draw(seed), {}
+        for agent in [agent for agent, module in drawn.items() if self._is_ours(agent, module)]:
+            module = drawn.pop(agent)
+            if module not in self._own.modules:  # A league gains learners as it goes.
+                module = self._own.player_for(agent, None) or module
+            self._own.require(module)
+            ours[agent] = module
+        lineups = self._own.lineup(ours), self._host.lineup(drawn)
+        pairs = zip(self._players, lineups, strict=True)
+        return [Side(player, lineup) for player, lineup in pairs if lineup.modules]
+
+
+class AgainstOpponent:
+    """The checkpoint takes each seat in turn, against one opponent."""
+
+    def __init__(
+        self,
+        inference: Inference,
+        opponent: SimpleOpponent | CheckpointOpponent,
+        rival: Inference | None,
+        options: EvaluationOptions,
+    ) -> None:
+        self._seating, self._module = inference.seating, options.module
+        self._opponent, self._rival = opponent, rival
+        self._player = ModulePlayer(inference, not options.deterministic)
+        self._other: Player
+        if isinstance(opponent, SimpleOpponent):
+            self._other = SimplePlayer(inference.action_space, opponent.function)
+        else:
+            assert rival
+            self._other = ModulePlayer(rival, not options.deterministic)
+            if rival.seating.spaces.keys() != self._seating.spaces.keys():
+                raise ArgumentError(
+                    f"The two checkpoints are of different games: their agents are "
+                    f"{list(self._seating.spaces)} and {list(rival.seating.spaces)}."
+                )
+        self.are_all_networks = rival is not None and all(
+            _has_weights(rival.seating.modules[module])
+            for _, *others in self.seatings
+            for side in others
+            for module in side.lineup.modules.values()
+        )
+
+    @cached_property
+    def seatings(self) -> list[list[Side]]:
+        teams, found = self._seating.sides, []
+        for team in teams:
+            own = team_of(self._seating, team, self._module)
+            others = [self._opponents_team(other) for other in teams if other != team]
+            if own and others and all(others):
+                rest = (Side(self._other, lineup, True) for lineup in others if lineup)
+                found.append([Side(self._player, own), *rest])
+        if not found:
+            raise ArgumentError(
+                f"There is no seat on which the checkpoint can meet {self._opponent.name}: the "
+                f"agents are {list(self._seating.spaces)}, and each needs a module that was made "
+                "for its spaces. Choose with module= and opponent=, or pass opponent='random'."
+            )
+        return found
+
+    def _opponents_team(self, agents: Sequence[Any]) -> Lineup | None:
+        if isinstance(self._opponent, SimpleOpponent):
+            return Lineup(dict.fromkeys(agents, OPPONENT))
+        assert self._rival
+        return team_of(self._rival.seating, agents, self._opponent.module)
+
+    def participants(self) -> Participants:
+        return Participants()
+
+    def sides(self, seed: int, leg: int) -> list[Side]:
+        return self.seatings[(seed + leg) % len(self.seatings)]
+
+
+SeatPlan = OwnMapping | HostsMapping | AgainstOpponent
+
+
+def _has_weights(module: Any) -> bool:
+    return hasattr(module, "parameters") and next(module.parameters(), None) is not None
+
+
+def _weights_hash(module: Any) -> str:
+    total = hashlib.sha256(type(module).__qualname__.encode())
+    state: Mapping[str, Any] = module.get_state() if _has_weights(module) else {}
+    for leaf in tree.flatten(dict(state)):
+        total.update(np.asarray(leaf).tobytes())
+    return total.hexdigest()[:12]

@@ -1,36 +1,54 @@
-"""The result of `rate_checkpoints`, to look at, export or publish."""
+"""The result of `rate_checkpoints`: from played matches to rows, and their win matrix."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rl_tracking.evaluation.episodes._episode import PlayedTask
-from rl_tracking.evaluation.games._arena import Arena
-from rl_tracking.evaluation.tables._publishing import Measured, publish, remeasurement, store_for
-from rl_tracking.evaluation.tables._rating_display import ratings_layout, win_matrix_picture
-from rl_tracking.evaluation.tables._rating_rows import RatedRow, records_of
-from rl_tracking.evaluation.tables._table import Layout, ResultTable
-from rl_tracking.scores import RATING
-from rl_tracking.store import RATINGS_FILE, RATINGS_KIND, connect
+from rl_tracking.evaluation.games._tournament import Tournament, records_of
+from rl_tracking.evaluation.tables._publishing import Measured, remeasurement
+from rl_tracking.evaluation.tables._table import (
+    ROWS_SHOWN,
+    UNPAIRED,
+    Layout,
+    ResultTable,
+    layout_of,
+    shared_folder,
+)
+from rl_tracking.scores import actions_word
+from rl_tracking.selection import fit_ratings
+from rl_tracking.store import RATINGS_FILE, RATINGS_KIND
+from rl_tracking.utils.drawing import GREY, rendered
 from rl_tracking.utils.spreadsheets import spreadsheet_text
+from rl_tracking.utils.text import interval_text, printable_line
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_LABELS, _MOST_NUMBERED = 40, 12
 
-def match_settings(arena: Arena, env: str) -> dict[str, Any]:
-    """How matches were played."""
-    options = arena.roster.options
-    return {
-        "env": env,
-        "metric": RATING,
-        "mode": "max",
-        "deterministic": bool(options.deterministic),
-        "opening_moves": int(arena.opening_moves),
-        "max_episode_steps": int(options.max_episode_steps),
-        "batch_size": int(options.batch_size or arena.slots),
-        **({} if arena.is_paired else {"paired": False}),
-        **({} if options.module is None else {"module": str(options.module)}),
-    }
+
+@dataclass(frozen=True)
+class RatedRow:
+    """One checkpoint's line of the ratings. `row.rating` and `row["rating"]` are the same."""
+
+    checkpoint: str
+    rating: float = math.nan
+    ci_low: float = math.nan
+    ci_high: float = math.nan
+    games: int = 0
+    wins: int = 0
+    draws: int = 0
+    losses: int = 0
+    distinct_games: int = 0
+    worst_opponent: str | None = None
+    worst_score: float = math.nan
+    trial: str = ""
+    iteration: int | None = None
+    error: str | None = None
+
+    def __getitem__(self, column: str) -> Any:
+        return vars(self)[column]
 
 
 class Ratings(ResultTable[RatedRow]):
@@ -39,17 +57,20 @@ class Ratings(ResultTable[RatedRow]):
     The strongest comes first, and those that failed come last.
     """
 
-    _done = "rated"
+    _done, _kind = "rated", RATINGS_KIND
 
     def __init__(
-        self, rows: Sequence[RatedRow], arena: Arena, settings: Mapping[str, Any], task: PlayedTask
+        self,
+        tournament: Tournament,
+        more_settings: Mapping[str, Any],
+        origins: Mapping[int, tuple[str, int | None]],
     ) -> None:
-        super().__init__(rows, settings)
-        self._task = task
-        self._meetings, self._only_repeats = arena.counted_meetings(), arena.only_repeats
-        self._candidates = arena.roster.candidates
+        """The candidates in `origins` get a row, with the trial and the iteration given there."""
+        rows, settings = _rows_of(tournament, origins), tournament.settings() | dict(more_settings)
+        super().__init__(tournament.evaluator, rows, settings)
+        self._task = tournament.kind.played.played_task
+        self._meetings, self._only_repeats = tournament.counted_meetings(), tournament.only_repeats
         self._labels = [candidate.label for candidate in self._candidates]
-        self._uris = arena.roster.options.tracking_uri, arena.roster.options.registry_uri
 
     def to_pandas(self) -> "pd.DataFrame":
         """One row for each checkpoint."""
@@ -81,14 +102,12 @@ class Ratings(ResultTable[RatedRow]):
             "length",
             "capped",
         ]
-        rows = [
-            (
-                *(self._labels[each.first], self._labels[each.second], game.seed, game.seats),
-                *(game.outcome, game.total_reward, game.length, game.capped),
-            )
-            for each in self._meetings
-            for game in each.games
-        ]
+        rows = []
+        for meeting in self._meetings:
+            players = self._labels[meeting.first], self._labels[meeting.second]
+            for game in meeting.games:
+                result = game.outcome, game.total_reward, game.length, game.capped
+                rows.append((*players, game.seed, game.seats, *result))
         return pd.DataFrame(rows, columns=columns)
 
     def win_matrix(self) -> "pd.DataFrame":
@@ -97,50 +116,131 @@ class Ratings(ResultTable[RatedRow]):
         scores = self.matches_to_pandas().set_index(["checkpoint", "opponent"])["score"]
         return scores.unstack().reindex(index=order, columns=order)
 
-    def publish(
-        self,
-        experiment_name: str | None = None,
-        *,
-        run_name: str | None = None,
-        tracking_uri: str | None = None,
-        registry_uri: str | None = None,
-    ) -> str:
-        """Store the tables and a picture of the win matrix in a new MLflow run, and return its id.
+    def files(self) -> dict[str, str]:
+        """The tables as the text of files, by name."""
+        return {
+            "ratings.csv": self.to_csv(),
+            RATINGS_FILE: self.to_json(),
+            "matches.csv": spreadsheet_text(self.matches_to_pandas()),
+            "games.csv": spreadsheet_text(self.games_to_pandas()),
+        }
 
-        Registered versions get their rating as `eval_*` tags. If they were scored by their return
-        or by winning, and played their own task, it ranks them from now on.
-        """
-        self.best  # noqa: B018  (It raises if there is nothing to publish.)
-        files = dict[str, str | bytes](ratings_files(self))
-        files["win_matrix.png"] = win_matrix_picture(self.win_matrix())
-        measured = [
-            Measured(
-                row.checkpoint,
-                remeasurement((row.rating, row.ci_low, row.ci_high), row.games, self._settings),
-                {"rating": row.rating, "ci_low": row.ci_low, "ci_high": row.ci_high},
-                self._task,
-            )
-            for row in self._rows
-            if not row.error
-        ]
-        client = connect(*store_for(self._uris, tracking_uri, registry_uri), create=True)
-        names = experiment_name, run_name
-        return publish(
-            client, RATINGS_KIND, measured, self._candidates, self._settings, files, *names
+    def _pictures(self) -> dict[str, bytes]:
+        self._require_a_result()
+        return {"win_matrix.png": _picture(self.win_matrix())}
+
+    def _measured(self, row: RatedRow) -> Measured:
+        return Measured(
+            row.checkpoint,
+            remeasurement((row.rating, row.ci_low, row.ci_high), row.games, self._settings),
+            {"rating": row.rating, "ci_low": row.ci_low, "ci_high": row.ci_high},
+            self._task,
         )
 
     def _layout(self) -> Layout:
-        return ratings_layout(self._rows, self._settings, self._only_repeats)
+        return _layout(self._rows, self._settings, self._only_repeats)
 
     def _records(self) -> list[dict[str, Any]]:
         return [vars(row) for row in self._rows]
 
 
-def ratings_files(ratings: Ratings) -> dict[str, str]:
-    """The tables as the artifacts of a run, by name."""
-    return {
-        "ratings.csv": ratings.to_csv(),
-        RATINGS_FILE: ratings.to_json(),
-        "matches.csv": spreadsheet_text(ratings.matches_to_pandas()),
-        "games.csv": spreadsheet_text(ratings.games_to_pandas()),
-    }
+def _rows_of(
+    tournament: Tournament, origins: Mapping[int, tuple[str, int | None]]
+) -> list[RatedRow]:
+    """The best first, and then those that failed."""
+    evaluator, meetings = tournament.evaluator, tournament.counted_meetings()
+    labels, records, rows = [each.label for each in evaluator.candidates], records_of(meetings), []
+    # A game that is played again tells nothing new.
+    pairs = [each.pairs[0] for each in meetings] if tournament.only_repeats else tournament.pairs()
+    fit = fit_ratings(pairs) if pairs else None
+    for index, (trial, iteration) in origins.items():
+        if fit is None or index not in records:
+            failed = (why for players, why in tournament.failures.items() if index in players)
+            error = evaluator.errors.get(index) or next(failed, "None of its opponents could play.")
+            rows.append(RatedRow(labels[index], trial=trial, iteration=iteration, error=error))
+            continue
+        own = records[index]
+        worst = min(own, key=lambda other: (own[other].score, fit.rating(other).mean))
+        names = "games", "wins", "draws", "losses", "distinct_games"
+        totals: dict[str, Any] = {n: sum(getattr(r, n) for r in own.values()) for n in names}
+        rows.append(
+            RatedRow(
+                labels[index],
+                *fit.rating(index),
+                **totals,
+                worst_opponent=labels[worst],
+                worst_score=own[worst].score,
+                trial=trial,
+                iteration=iteration,
+            )
+        )
+    return sorted(rows, key=lambda row: math.inf if row.error else -round(row.rating, 3))
+
+
+def _layout(rows: Sequence[RatedRow], settings: Mapping[str, Any], only_repeats: bool) -> Layout:
+    played = [row for row in rows if not row.error]
+    folder = shared_folder([row.checkpoint for row in rows])
+    header = ["rating", "95% interval", "wins", "draws", "losses", "distinct", "worst matchup"]
+    cells = [
+        [
+            f"{row.rating:.0f}",
+            interval_text(round(row.ci_low), round(row.ci_high)),
+            *map(str, (row.wins, row.draws, row.losses, row.distinct_games)),
+            f"{row.worst_score:.0%} vs {(row.worst_opponent or '').removeprefix(folder)}",
+        ]
+        for row in played[:ROWS_SHOWN]
+    ]
+    notes = _about_the_games(played, settings, only_repeats) if played else []
+    return layout_of(rows, header, cells, notes)
+
+
+def _about_the_games(
+    rows: Sequence[RatedRow], settings: Mapping[str, Any], only_repeats: bool
+) -> list[str]:
+    games, distinct = (sum(row[name] for row in rows) // 2 for name in ("games", "distinct_games"))
+    actions = actions_word(sampled=not settings["deterministic"])
+    notes = [
+        f"Rated on {games} games of {settings['env']}, {distinct} of them distinct, with {actions} "
+        "actions. The mean rating is 1500."
+    ]
+    if moves := settings["opening_moves"]:
+        notes.append(f"Each pair of games began with the same {moves} random move(s).")
+    if not settings.get("paired", True):
+        notes.append(UNPAIRED)
+    if only_repeats:
+        notes.append(
+            "Each match repeated one pair of games, which counts once. deterministic=False "
+            "(--sample) or opening_moves (--opening-moves) varies them."
+        )
+    if ties := sum(row.ci_high >= rows[0].ci_low for row in rows[1:]):
+        notes.append(f"The first one's interval overlaps {ties} other(s); more games may decide.")
+    return notes
+
+
+def _picture(matrix: "pd.DataFrame") -> bytes:
+    """A PNG of each row's score against each column."""
+    from matplotlib import colormaps
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    count, folder = len(matrix), shared_folder(list(matrix.index))
+    picture = Figure(figsize=(9, 6.5), layout="constrained")
+    axes = picture.add_subplot()
+    colours = colormaps["RdBu"].with_extremes(bad=GREY)
+    image = axes.imshow(matrix.to_numpy(float), cmap=colours, vmin=0, vmax=1)
+    picture.colorbar(image, format=PercentFormatter(1), label="The row's share of the points")
+    ticks = range(0, count, math.ceil(count / _MOST_LABELS))
+    names = [printable_line(matrix.index[tick].removeprefix(folder))[-40:] for tick in ticks]
+    labels = [f"#{tick + 1}: {name}" for name, tick in zip(names, ticks, strict=True)]
+    axes.set_yticks(ticks, labels, fontsize=8, parse_math=False)
+    axes.set_xticks(
+        ticks, [f"#{tick + 1}" for tick in ticks], fontsize=8, rotation=90 if count > 20 else 0
+    )
+    axes.set_xlabel("Its opponent, by rank", fontsize=9)
+    axes.set_title("Strongest first; grey did not meet", loc="left", fontsize=10)
+    for row, scores in enumerate(matrix.to_numpy(float) if count <= _MOST_NUMBERED else ()):
+        for column, score in enumerate(scores):
+            if not math.isnan(score):
+                shade = "white" if abs(score - 0.5) > 0.3 else "black"
+                axes.text(column, row, f"{score:.0%}", ha="center", va="center", color=shade)
+    return rendered(picture, "png")

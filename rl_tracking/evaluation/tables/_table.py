@@ -1,4 +1,4 @@
-"""What a leaderboard and a table of ratings share: their rows, their files and their look."""
+"""The one result table, behind a leaderboard and ratings: its files, look and publishing."""
 
 import html
 import io
@@ -6,7 +6,7 @@ import os
 import shutil
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from rich import box
@@ -15,6 +15,9 @@ from rich.table import Table
 from rich.text import Text
 
 from rl_tracking.errors import CheckpointError
+from rl_tracking.evaluation._evaluator import Evaluator
+from rl_tracking.evaluation.tables._publishing import Measured, publish, store_for
+from rl_tracking.store import connect
 from rl_tracking.utils.spreadsheets import json_text, spreadsheet_text, written
 from rl_tracking.utils.text import printable_line
 
@@ -43,16 +46,25 @@ class ResultTable(ABC, Generic[AnyRow]):
     """A row for each checkpoint: the best first, and those that failed last."""
 
     _done: str  # What was done to the checkpoints, such as "rated"
+    _kind: str  # Of its run in MLflow
 
-    def __init__(self, rows: Sequence[AnyRow], settings: Mapping[str, Any]) -> None:
+    def __init__(
+        self, evaluator: Evaluator, rows: Sequence[AnyRow], settings: Mapping[str, Any]
+    ) -> None:
         self._rows, self._settings = list(rows), settings
+        self._candidates = evaluator.candidates
+        self._uris = evaluator.options.tracking_uri, evaluator.options.registry_uri
 
     @property
     def best(self) -> AnyRow:
         """The first row. Pass its `checkpoint` to `load_model` to load it."""
-        if error := self._rows[0].error:
-            raise CheckpointError(f"No checkpoint could be {self._done}. The first said: {error}")
+        self._require_a_result()
         return self._rows[0]
+
+    def _require_a_result(self) -> None:
+        error = self._rows[0].error
+        if error:
+            raise CheckpointError(f"No checkpoint could be {self._done}. The first said: {error}")
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -73,6 +85,30 @@ class ResultTable(ABC, Generic[AnyRow]):
         """Return the rows as a JSON list, and write it to `path` if one is given."""
         return written(json_text(self._records()), path)
 
+    def publish(
+        self,
+        experiment_name: str | None = None,
+        *,
+        run_name: str | None = None,
+        tracking_uri: str | None = None,
+        registry_uri: str | None = None,
+    ) -> str:
+        """Store the table and every episode in a new MLflow run, and return the run's id.
+
+        Registered versions get `eval_*` tags; their `score` from training stays as it is. If they
+        played their own task and objective, the result ranks them from now on. Nothing is deleted.
+        """
+        files: dict[str, str | bytes] = {**self.files(), **self._pictures()}
+        measured = [self._measured(row) for row in self._rows if not row.error]
+        client = connect(*store_for(self._uris, tracking_uri, registry_uri), create=True)
+        names = experiment_name, run_name
+        return publish(
+            client, self._kind, measured, self._candidates, self._settings, files, *names
+        )
+
+    def __iter__(self) -> Iterator[AnyRow]:
+        return iter(self._rows)
+
     def __len__(self) -> int:
         return len(self._rows)
 
@@ -81,6 +117,16 @@ class ResultTable(ABC, Generic[AnyRow]):
 
     def _repr_html_(self) -> str:
         return _as_html(self._layout())
+
+    @abstractmethod
+    def files(self) -> dict[str, str]:
+        """The tables as the text of files, by name."""
+
+    def _pictures(self) -> dict[str, bytes]:
+        return {}
+
+    @abstractmethod
+    def _measured(self, row: AnyRow) -> Measured: ...
 
     @abstractmethod
     def _records(self) -> list[dict[str, Any]]: ...
@@ -124,18 +170,22 @@ def layout_of(
         [str(place), row.checkpoint.removeprefix(folder), *own]
         for place, (row, own) in enumerate(zip(played, cells, strict=False), 1)
     ]
-    if more := len(played) - len(lines):
-        notes = [f"{more} more rows are in to_pandas(), --csv and --json.", *notes]
+    if len(played) > len(lines):
+        notes = [
+            f"{len(played) - len(lines)} more rows are in to_pandas(), --csv and --json.",
+            *notes,
+        ]
     notes = [f"Checkpoints are in {folder}", *notes] if folder else list(notes)
     failed = defaultdict(list)
     for row in rows[len(played) :]:
         failed[row.error].append(row.checkpoint.removeprefix(folder))
     for error, (first, *rest) in list(failed.items())[:ROWS_SHOWN]:
         notes.append(f"Failed: {first}{f' and {len(rest)} more' if rest else ''}: {error}")
-    (header, notes, *lines) = (
-        list(map(printable_line, texts)) for texts in (["#", "checkpoint", *header], notes, *lines)
-    )
-    return header, lines, notes
+    return _printable(["#", "checkpoint", *header]), list(map(_printable, lines)), _printable(notes)
+
+
+def _printable(texts: list[str]) -> list[str]:
+    return [printable_line(text) for text in texts]
 
 
 def shared_folder(labels: list[str]) -> str:

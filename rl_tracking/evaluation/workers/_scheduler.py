@@ -1,28 +1,33 @@
-"""Deals episodes out to the workers, in the way that the env's habits allow."""
+"""Deals episodes out to the workers as the env's habits allow, and keeps them for resuming."""
 
+import json
 import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
+from pathlib import Path
 
 from rl_tracking.errors import CheckpointError
-from rl_tracking.evaluation.episodes._envs import EnvChoice
-from rl_tracking.evaluation.episodes._habits import STOCK_BATCH_SIZE, Habits
+from rl_tracking.evaluation.episodes._env_choice import EnvChoice
+from rl_tracking.evaluation.episodes._episode import Episode, GameKind, Participants, PlayedEnv
 from rl_tracking.evaluation.workers._batch import (
+    STOCK_BATCH_SIZE,
     Batch,
     Failure,
     FindGameKind,
     FindHabits,
+    Habits,
     Played,
     PlaySeeds,
     Result,
-    Scouted,
+    files_of,
 )
-from rl_tracking.evaluation.workers._child import ChildPool
 from rl_tracking.evaluation.workers._pool import Job, Pool
-from rl_tracking.evaluation.workers._resuming import Unfinished
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.text import digest
 
 _ATTEMPTS = 3  # The last one is alone, in a new process.
 _MOST_SURVEYS = 3  # If so many players fail, it is the env.
@@ -31,8 +36,69 @@ _LARGEST_BUNDLE, _FEWEST_BUNDLES = 16, 50
 _ALONE = "alone"
 
 
-@dataclass(frozen=True, eq=False)
-class Stretch:
+class Unfinished:
+    """The episodes of an evaluation that has not ended, on disk: a line for each batch."""
+
+    def __init__(self, file: Path, *, resume: bool) -> None:
+        self.file, self.reused, self.is_verified = file, 0, False
+        self._notices = Notices()
+        self._kept: dict[str, tuple[str, Played]] = {}
+        if not resume:
+            self.remove()
+        with suppress(OSError):
+            for line in file.read_bytes().splitlines():
+                with suppress(ValueError, TypeError):  # Torn by a kill, so it is played again
+                    name, files, episodes, place, participants, slots = json.loads(line)
+                    episodes = [Episode(*fields) for fields in episodes]
+                    self._kept[name] = (
+                        files,
+                        Played(episodes, PlayedEnv(*place), Participants(*participants), slots),
+                    )
+
+    def find(self, name: str, batch: Callable[[], Batch]) -> Played | None:
+        """What was played under this name, if the checkpoints are still the same."""
+        kept = self._kept.get(digest(name, 24))
+        if kept is None:
+            return None
+        try:
+            return kept[1] if kept[0] == _hash_of(batch()) else None
+        except CheckpointError:
+            return None
+
+    def verify(self, samples: Sequence[tuple[Played, Result | None]]) -> bool:
+        """Whether some batches began the same when they were played again. If not, all go."""
+        self.is_verified = all(
+            isinstance(again, Played)
+            and json.dumps(again.episodes) == json.dumps(kept.episodes[: len(again.episodes)])
+            for kept, again in samples
+        )
+        if not self.is_verified:
+            self._kept = {}
+            self.remove()
+        return self.is_verified
+
+    def add(self, name: str, batch: Batch, played: Played) -> None:
+        facts = played.episodes, played.place, played.participants, played.slots
+        line = json.dumps([digest(name, 24), _hash_of(batch), *facts])
+        try:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            with self.file.open("a", encoding="utf-8") as file:
+                file.write(f"\n{line}")  # The break comes first, to end a torn line.
+        except OSError as error:
+            self._notices.warn(f"finished episodes cannot be kept for resuming: {error}", "write")
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self.file.unlink()
+
+
+def _hash_of(batch: Batch) -> str:
+    files = batch.player, batch.env_files, files_of(batch.opponent)
+    return digest(" ".join(each.key for each in files if each), 24)
+
+
+@dataclass(eq=False)
+class Assignment:
     """One player's next episodes, or one match. `batch` reads the files, so it is called late."""
 
     name: str  # The same in a repeat of the evaluation
@@ -41,13 +107,14 @@ class Stretch:
     first: int  # How many episodes came before
     batch: Callable[[], Batch]
     is_match: bool = False
+    result: Played | Failure | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class _Piece:
-    """The part of a stretch that one worker plays at once, as the runner `index`."""
+    """The part of an assignment that one worker plays at once, as the runner `index`."""
 
-    stretch: Stretch
+    assignment: Assignment
     index: int
     seeds: range
     first: int
@@ -55,22 +122,18 @@ class _Piece:
 
     def name(self, habits: Habits) -> str:
         """The same wherever it would give the same episodes."""
-        way = habits.takes_seeds, habits.needs_order(self.stretch.is_match)
-        return f"{self.stretch.name} {self.index} {self.seeds} {self.first} {way}"
+        way = habits.takes_seeds, habits.needs_order(self.assignment.is_match)
+        return f"{self.assignment.name} {self.index} {self.seeds} {self.first} {way}"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Round:
-    """Stretches to play, and the result of each that has ended."""
+    """How some assignments are to be played."""
 
-    stretches: Sequence[Stretch]
     deadline: float = math.inf
     batch_size: int | None = None  # The user's
-    shares_evenly: bool = False  # Whether batches shrink to keep every worker busy
     unfinished: Unfinished | None = None
     advance: Callable[[int], None] = lambda count: None
-    results: dict[Stretch, Played | Failure] = field(default_factory=dict)
-    seconds_an_episode: float | None = None  # Of one worker
 
 
 class _HabitsChanged(Exception):
@@ -80,108 +143,117 @@ class _HabitsChanged(Exception):
 class Scheduler:
     """Plays rounds on a pool, and remembers what each env is seen to do."""
 
-    def __init__(self, pool: Pool | ChildPool) -> None:
+    def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.most_busy = math.inf  # How many workers the last env allowed at once
+        self.seconds_an_episode: float | None = None  # Of one worker, in the last round
         self._habits: dict[Hashable, Habits] = {}
 
     def habits_of(self, env: EnvChoice) -> Habits:
         return self._habits.get(_kind(env), Habits())
 
-    def scout(
-        self, stretch: Stretch, seconds: float, deadline: float, workers: int
-    ) -> Scouted | Failure:
-        """The kind of game in a stretch's env. So many `workers` come up meanwhile."""
-        result = self._ask(stretch, FindGameKind(seconds), Round([stretch], deadline), workers)
-        assert isinstance(result, Scouted | Failure)
+    def find_game_kind(
+        self, assignment: Assignment, seconds: float, deadline: float, workers: int
+    ) -> GameKind | Failure:
+        """What random play shows of an assignment's env. So many `workers` come up meanwhile."""
+        result = self._ask(assignment, FindGameKind(seconds), Round(deadline), workers)
+        assert isinstance(result, GameKind | Failure)
         return result
 
-    def play(self, round_: Round) -> None:
-        """Fill in the results. After an OutOfTimeError, those that had ended are there."""
-        by_env: dict[Hashable, list[Stretch]] = {}
-        for stretch in round_.stretches:
-            by_env.setdefault(_kind(stretch.env), []).append(stretch)
-        for kind, stretches in by_env.items():
-            workers = sum(math.ceil(len(each.seeds) / STOCK_BATCH_SIZE) for each in stretches)
-            for stretch in stretches[:_MOST_SURVEYS]:
+    def play(self, assignments: Sequence[Assignment], round_: Round) -> None:
+        """Give each its result. After an OutOfTimeError, those that had ended have theirs."""
+        self.seconds_an_episode = None
+        by_env: dict[Hashable, list[Assignment]] = {}
+        for assignment in assignments:
+            by_env.setdefault(_kind(assignment.env), []).append(assignment)
+        for kind, alike in by_env.items():
+            workers = sum(math.ceil(len(each.seeds) / STOCK_BATCH_SIZE) for each in alike)
+            for assignment in alike[:_MOST_SURVEYS]:
                 if kind not in self._habits:
-                    found = self._survey(stretch, round_, workers)
+                    found = self._survey(assignment, round_, workers)
                     if isinstance(found, Failure):
-                        round_.results[stretch] = found
-            playable = [each for each in stretches if each not in round_.results]
+                        assignment.result = found
+            playable = [each for each in alike if each.result is None]
             while playable:
                 try:
-                    self._play_stretches(playable, round_)
+                    self._play_assignments(playable, round_)
                     break
                 except _HabitsChanged:
-                    for stretch in playable:
-                        round_.results.pop(stretch, None)
+                    for assignment in playable:
+                        assignment.result = None
 
-    def _survey(self, stretch: Stretch, round_: Round, workers: int) -> Result:
+    def _survey(self, assignment: Assignment, round_: Round, workers: int) -> Result:
         """Find an env's habits. If a second one is unlike the first, see what new processes do."""
-        found, beginnings = self._ask(stretch, FindHabits(), round_, workers), list[str]()
+        found, beginnings = self._ask(assignment, FindHabits(), round_, workers), list[str]()
         while isinstance(found, Habits) and found.differs_when_remade:
             if found.beginning in beginnings:
                 found = replace(found, is_alike_in_a_new_process=True)
-                self._habits[_kind(stretch.env)] = found
+                self._habits[_kind(assignment.env)] = found
                 break
             if len(beginnings) == _NEW_PROCESSES_TRIED:
                 break
             beginnings.append(found.beginning)
             self.pool.renew()
-            found = self._ask(stretch, FindHabits(), round_, workers)
+            found = self._ask(assignment, FindHabits(), round_, workers)
         return found
 
     def _ask(
-        self, stretch: Stretch, request: FindHabits | FindGameKind, round_: Round, workers: int
+        self,
+        assignment: Assignment,
+        request: FindHabits | FindGameKind,
+        round_: Round,
+        workers: int,
     ) -> Result:
-        piece = _Piece(stretch, stretch.env.runners.indices[0], stretch.seeds, 0, request)
+        piece = _Piece(assignment, assignment.env.runners.indices[0], assignment.seeds, 0, request)
         results: list[Result] = []
         self._play_pieces([piece], round_, lambda _, result: results.append(result), workers)
         return results[0]
 
-    def _play_stretches(self, stretches: list[Stretch], round_: Round) -> None:
-        habits, size = self.habits_of(stretches[0].env), self._piece_size(stretches, round_)
-        pieces = [piece for each in stretches for piece in _pieces(each, habits, size)]
-        counts, timed = Counter(piece.stretch for piece in pieces), list[Played]()
-        parts: dict[Stretch, list[Played]] = {each: [] for each in stretches}
+    def _play_assignments(self, assignments: list[Assignment], round_: Round) -> None:
+        habits, size = self.habits_of(assignments[0].env), self._piece_size(assignments, round_)
+        pieces = [piece for each in assignments for piece in _pieces(each, habits, size)]
+        counts, timed = Counter(piece.assignment for piece in pieces), list[Played]()
+        parts: dict[Assignment, list[Played]] = {each: [] for each in assignments}
 
         def take(piece: _Piece, result: Result) -> None:
-            stretch = piece.stretch
+            assignment = piece.assignment
             if isinstance(result, Failure):
-                round_.results[stretch] = result
+                assignment.result = result
             elif isinstance(result, Played):
                 round_.advance(len(result.episodes))
-                parts[stretch].append(result)
-                if len(parts[stretch]) == counts[stretch]:
-                    episodes = [each for part in parts[stretch] for each in part.episodes]
+                parts[assignment].append(result)
+                if len(parts[assignment]) == counts[assignment]:
+                    episodes = [each for part in parts[assignment] for each in part.episodes]
                     episodes.sort(key=lambda episode: episode.seed)
-                    round_.results[stretch] = result._replace(episodes=episodes)
+                    assignment.result = result._replace(episodes=episodes)
 
         def keep_and_take(piece: _Piece, result: Result) -> None:
             if isinstance(result, Played):
                 timed.append(result)
                 if round_.unfinished:
-                    round_.unfinished.add(piece.name(habits), piece.stretch.batch(), result)
+                    round_.unfinished.add(piece.name(habits), piece.assignment.batch(), result)
             take(piece, result)
 
         kept = self._kept(pieces, habits, round_)
         for piece, played in kept.items():
             take(piece, played)
         self._play_pieces([each for each in pieces if each not in kept], round_, keep_and_take)
-        if timed := [each for each in timed if each.is_warm] or timed:
+        timed = [each for each in timed if each.is_warm] or timed
+        if timed:
             episodes = sum(len(each.episodes) for each in timed)
-            round_.seconds_an_episode = sum(each.seconds for each in timed) / episodes
+            self.seconds_an_episode = sum(each.seconds for each in timed) / episodes
 
-    def _piece_size(self, stretches: list[Stretch], round_: Round) -> int:
+    def _piece_size(self, assignments: list[Assignment], round_: Round) -> int:
         """How many episodes go together. It decides sampled actions and rounding."""
-        env = stretches[0].env
+        env = assignments[0].env
         at_once = env.runners.envs if env.is_own and not self.habits_of(env).is_stock else 1
         size = round_.batch_size or at_once * math.ceil(STOCK_BATCH_SIZE / at_once)
-        if round_.shares_evenly and not stretches[0].is_match:
-            total = sum(len(each.seeds) for each in stretches)
+        if assignments[0].is_match:  # Each seed is two games.
+            return max(1, size // 2)
+        if round_.deadline < math.inf:  # Then keeping every worker busy matters more.
+            total = sum(len(each.seeds) for each in assignments)
             size = min(size, math.ceil(total / max(1, self.pool.workers_up)))
-        return max(1, size // 2) if stretches[0].is_match else size
+        return size
 
     def _kept(self, pieces: list[_Piece], habits: Habits, round_: Round) -> dict[_Piece, Played]:
         """The pieces that an interrupted call has played, if a few come out the same again."""
@@ -189,13 +261,14 @@ class Scheduler:
         if unfinished is None:
             return {}
         for piece in pieces:
-            if played := unfinished.find(piece.name(habits), piece.stretch.batch):
+            played = unfinished.find(piece.name(habits), piece.assignment.batch)
+            if played:
                 kept[piece] = played
         if kept and not unfinished.is_verified:
             samples, again = {}, dict[_Piece, Result]()
             for piece in dict.fromkeys([next(iter(kept)), next(reversed(kept))]):
                 # In order, only the last episodes show whether the later days are still the same.
-                is_whole = habits.needs_order(piece.stretch.is_match)
+                is_whole = habits.needs_order(piece.assignment.is_match)
                 seeds = piece.seeds if is_whole else piece.seeds[: max(2, kept[piece].slots)]
                 samples[replace(piece, seeds=seeds)] = kept[piece]
             self._play_pieces(list(samples), round_, again.__setitem__)
@@ -211,12 +284,12 @@ class Scheduler:
         take: Callable[[_Piece, Result], None],
         workers: int = 0,
     ) -> None:
-        """Play each piece until it ends or its stretch has failed for good."""
+        """Play each piece until it ends or its assignment has failed for good."""
         if pieces:
-            self.pool.require(pieces[0].stretch.env.runners.resources)
+            self.pool.require(pieces[0].assignment.env.runners.resources)
         failures = Counter[_Piece]()
         while pieces:
-            kind, habits = _kind(pieces[0].stretch.env), self.habits_of(pieces[0].stretch.env)
+            kind, habits = _kind(pieces[0].assignment.env), self.habits_of(pieces[0].assignment.env)
             now = [each for each in pieces if failures[each] == _ATTEMPTS - 1]
             if now:  # An env may fail because of another, in its process or on its machine.
                 self.pool.renew()
@@ -233,14 +306,14 @@ class Scheduler:
                 elif isinstance(result, Failure):
                     failures[piece] += 1
                     if not result.worth_retrying or failures[piece] == _ATTEMPTS:
-                        failed.add(piece.stretch)
+                        failed.add(piece.assignment)
                         take(piece, result)
                 elif now and kind in self._habits:
                     self._habits[kind] = replace(self._habits[kind], must_be_alone=True)
             pieces = [
                 piece
                 for piece in pieces
-                if piece.stretch not in failed and isinstance(results.get(piece), Failure | None)
+                if piece.assignment not in failed and isinstance(results.get(piece), Failure | None)
             ]
 
     def _run(
@@ -252,33 +325,34 @@ class Scheduler:
         may_bundle: bool,
         take: Callable[[_Piece, Result], None],
     ) -> dict[_Piece, Result]:
-        """Try each piece once. After a failure the rest of its stretch waits: it may be futile."""
+        """Try each piece once. After a failure the rest of its assignment waits, as futile."""
         results: dict[_Piece, Result] = {}
-        halted: set[Stretch] = set()
-        if uses_up := habits.needs_a_new_process(pieces[0].stretch.is_match):
+        halted: set[Assignment] = set()
+        uses_up = habits.needs_a_new_process(pieces[0].assignment.is_match)
+        if uses_up:
             self.pool.renew()
 
         def deliver(together: list[_Piece], replies: list[Result]) -> None:
             for piece, result in zip(together, replies, strict=True):
                 results[piece] = result
-                if isinstance(result, Played | Scouted):
+                if isinstance(result, Played | GameKind):
                     take(piece, result)
                 else:
-                    halted.add(piece.stretch)
+                    halted.add(piece.assignment)
                 if isinstance(result, Habits):
-                    halted.update(each.stretch for each in pieces)
+                    halted.update(each.assignment for each in pieces)
 
         def batches(own: list[_Piece]) -> Iterator[tuple[_Piece, Batch]]:
             for piece in own:
                 try:
-                    if piece.stretch not in halted:
-                        yield piece, _batch(piece, habits, round_.batch_size)
+                    if piece.assignment not in halted:
+                        yield piece, _batch(piece, habits)
                 except CheckpointError as error:
                     deliver([piece], [Failure(str(error))])
 
         def jobs(own: list[_Piece]) -> Iterator[Job]:
             # Many matches are each shorter than their trip to a worker.
-            is_bundled = may_bundle and own[0].stretch.is_match and not uses_up
+            is_bundled = may_bundle and own[0].assignment.is_match and not uses_up
             size = min(_LARGEST_BUNDLE, len(own) // _FEWEST_BUNDLES) if is_bundled else 1
             waiting = batches(own)
             while bundle := dict(islice(waiting, max(1, size))):
@@ -306,26 +380,27 @@ def _lane(piece: _Piece, habits: Habits) -> Hashable:
     return None if is_free and not habits.must_be_shared else piece.index
 
 
-def _pieces(stretch: Stretch, habits: Habits, size: int) -> Iterator[_Piece]:
-    """A stretch by runner, and then in batches unless it must be played in order."""
-    indices = stretch.env.runners.indices if habits.reads_index else stretch.env.runners.indices[:1]
-    in_order = habits.needs_order(stretch.is_match)
-    number = stretch.first if in_order else stretch.seeds.start
-    for offset in range(min(len(indices), len(stretch.seeds))):
+def _pieces(assignment: Assignment, habits: Habits, size: int) -> Iterator[_Piece]:
+    """An assignment by runner, and then in batches unless it must be played in order."""
+    indices = (
+        assignment.env.runners.indices if habits.reads_index else assignment.env.runners.indices[:1]
+    )
+    in_order = habits.needs_order(assignment.is_match)
+    number = assignment.first if in_order else assignment.seeds.start
+    for offset in range(min(len(indices), len(assignment.seeds))):
         first, runner = divmod(number + offset, len(indices))
-        seeds = stretch.seeds[offset :: len(indices)]
+        seeds = assignment.seeds[offset :: len(indices)]
         step = len(seeds) if in_order else size
         for start in range(0, len(seeds), step):
-            yield _Piece(stretch, indices[runner], seeds[start : start + step], first + start)
+            yield _Piece(assignment, indices[runner], seeds[start : start + step], first + start)
 
 
-def _batch(piece: _Piece, habits: Habits, batch_size: int | None) -> Batch:
+def _batch(piece: _Piece, habits: Habits) -> Batch:
     return replace(
-        piece.stretch.batch(),
+        piece.assignment.batch(),
         seeds=piece.seeds,
         first=piece.first,
         request=piece.request,
         habits=habits,
         index=piece.index,
-        batch_size=batch_size,
     )

@@ -1,16 +1,112 @@
-"""What a live sweep says as it ends."""
+"""How a playoff ends, and what a sweep then says."""
 
+import uuid
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
 
 from rl_tracking.delivery import Holding
-from rl_tracking.playoff._plan import Plan
-from rl_tracking.playoff._running import Ending
-from rl_tracking.playoff._verdict import Verdict
-from rl_tracking.scores import Evidence, Tag, sample_text
-from rl_tracking.tracking import TrackingOptions
+from rl_tracking.errors import RLTrackingError
+from rl_tracking.evaluation import Candidate
+from rl_tracking.playoff._plan import BY_TRAINING, NAME_THE_ENV, Plan
+from rl_tracking.playoff._shortlist import Shortlist
+from rl_tracking.scores import Evidence, Remeasurement, Tag, sample_text
+from rl_tracking.tracking import CheckpointRef, TopK, TrackingOptions
 from rl_tracking.utils.text import number_text
 
 _MOST_TIES_NAMED = 4
+
+
+class PlayoffError(RLTrackingError):
+    """A playoff has no verdict. The text says why."""
+
+
+class UnplayableError(PlayoffError):
+    """The same playoff would have none later either. `fix` says what to change."""
+
+    def __init__(self, reason: str, fix: str = "") -> None:
+        super().__init__(reason)
+        self.fix = fix
+
+
+class DisagreementError(UnplayableError):
+    """Our episodes do not give RLlib's score. `numbers` has both, in words."""
+
+    def __init__(self, numbers: str) -> None:
+        super().__init__(f"{numbers}, so we are not playing your task", NAME_THE_ENV)
+        self.numbers = numbers
+
+
+@dataclass(frozen=True)
+class Entrant(Candidate):
+    """A checkpoint in a local folder, under a name for people."""
+
+    folder: Path
+    is_own_work = True
+
+    def fetch(self, scratch: Path) -> Path:
+        return self.folder
+
+
+def label_of(checkpoint: CheckpointRef) -> str:
+    copies = f" after {checkpoint.exploits} PBT copies" if checkpoint.exploits else ""
+    return f"trial {checkpoint.tags.get('trial_id')} at iteration {checkpoint.iteration}{copies}"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How a playoff ended. Entrants go by their position."""
+
+    scores: dict[int, Remeasurement]  # Best first
+    is_fresh: bool  # Whether the winner's score is from seeds that had no part in choosing it
+    is_paired: bool  # Whether the env took our seeds
+    tied: list[int]  # Those that could not be told from the winner
+    errors: dict[int, str]
+    episodes: int
+    was_shortened: bool
+    files: dict[str, str]
+    better_sampled: Remeasurement | None = None  # The winner's, if sampling is clearly better
+
+
+@dataclass
+class Ending:
+    """How one env's ranking ends. Without a verdict, its training scores have decided."""
+
+    top: TopK
+    model: str | None  # None while only MLflow knows the experiment's name
+    verdict: Verdict | None = None
+    labels: list[str] = field(default_factory=list)  # Of the entrants
+    contest: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
+    seconds: float = 0
+    failure: str = "it was interrupted"
+    fix: str | None = None  # Set if the same playoff would fail again
+    command: str | None = None  # The one that plays it in full later
+
+    @property
+    def is_unfinished(self) -> bool:
+        shortlist = self.top.shortlist
+        if not isinstance(shortlist, Shortlist) or shortlist.is_empty or self.fix is not None:
+            return False
+        return self.verdict is None or self.verdict.was_shortened
+
+
+def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
+    """The line for a playoff that was planned. None if it has a verdict, or is no news."""
+    is_playable = ending.top.shortlist and ending.top.shortlist.is_playable
+    if ending.verdict or not (is_playable or plan.is_asked_for):
+        return None
+    if not ending.top.has_a_best:
+        return None  # A warning has said why nothing is registered.
+    reason = {"KILLED": "training was interrupted", "FAILED": "training failed"}.get(status)
+    line = (
+        f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no verdict: "
+        f"{reason or ending.failure}. {BY_TRAINING}"
+    )
+    if ending.fix:
+        line += f" {ending.fix}"
+    if reason and ending.command and plan.can_be_restored:
+        line += " Tuner.restore goes on with its shortlist."
+    return f"{line} To finish the playoff, run: {ending.command}" if ending.command else line
 
 
 def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
@@ -59,9 +155,10 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     line += "" if is_holder else f" It scores {score}."
     if verdict.was_shortened:
         played, listed_in_all = len(verdict.scores), len(ending.labels)
-        some = f", and {played} of {listed_in_all} candidates played" * (played < listed_in_all)
-        line += f" The playoff was shortened to fit the time{some}."
-        line += " confirm={'timeout': SECONDS} allows more."
+        line += " The playoff was shortened to fit the time"
+        if played < listed_in_all:
+            line += f", and {played} of {listed_in_all} candidates played"
+        line += ". confirm={'timeout': SECONDS} allows more."
     if not verdict.is_paired:
         line += " The env refuses our seeds or has luck of its own, so the episodes were unpaired."
     if not verdict.is_fresh:

@@ -1,25 +1,22 @@
-"""A worker's envs. They stay from one batch to the next, unless a player needs new ones."""
+"""A worker's envs, and finding their habits. They stay unless a player needs new ones."""
 
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rl_tracking.evaluation.episodes._env_groups import Envs, counters_in
+from rl_tracking.evaluation._playing import Playing
+from rl_tracking.evaluation.episodes._env_groups import Envs, EpisodeLog, counters_in, mark_of
 from rl_tracking.evaluation.episodes._episode import Episode
-from rl_tracking.evaluation.episodes._habits import STOCK_BATCH_SIZE, Habits
 from rl_tracking.evaluation.episodes._making import EnvRecipe, WatchedIndex
-from rl_tracking.evaluation.episodes._tape import Tape, mark_of
-from rl_tracking.evaluation.workers._batch import Batch
-from rl_tracking.evaluation.workers._playing import Playing
-from rl_tracking.evaluation.workers._stopwatch import own_time
-from rl_tracking.evaluation.workers._watchdog import Watchdog
+from rl_tracking.evaluation.workers._batch import STOCK_BATCH_SIZE, Batch, Habits, files_of
+from rl_tracking.evaluation.workers._timing import Watchdog, own_time
 
 _EPISODES_TO_A_REPLAY = 10
 _LEAST_PATIENCE_FOR_MAKING_S = 120  # A simulator may take long to start.
 
 
-class EnvKeeper:
+class HeldEnvs:
     """Holds one group of envs at a time, and plays batches in it."""
 
     def __init__(self) -> None:
@@ -28,7 +25,7 @@ class EnvKeeper:
         self._envs: Envs | None = None
         self._key: Any = None
         self._making: Callable[[], Envs] | None = None
-        self._tape, self._replayed_at = Tape(), 0
+        self._log, self._replayed_at = EpisodeLog(), 0
         self._position: Any = None  # Whose episodes the envs have had, and how many
 
     def close(self) -> None:
@@ -41,7 +38,7 @@ class EnvKeeper:
         self, recipe: EnvRecipe, batch: Batch, watchdog: Watchdog, on_step: Callable[[], None]
     ) -> Envs:
         count = _envs_to_hold(recipe, batch)
-        key = recipe.key, batch.venue.code.key, batch.index, count, batch.env_seed
+        key = recipe.key, batch.env_files.code.key, batch.index, count, batch.env_seed
 
         def make() -> Envs:
             self.close()
@@ -51,8 +48,8 @@ class EnvKeeper:
             if not self._has_played:
                 self.starting_s += own_time() - began
             envs.takes_seeds, envs.on_step = batch.habits.takes_seeds, on_step
-            self._key, self._tape, self._replayed_at, self._position = key, Tape(), 0, None
-            envs.listener = self._tape
+            self._key, self._log, self._replayed_at, self._position = key, EpisodeLog(), 0, None
+            envs.listener = self._log
             return envs
 
         self._making = make
@@ -72,7 +69,7 @@ class EnvKeeper:
     def play(self, playing: Playing, batch: Batch) -> tuple[list[Episode], int]:
         """The batch's episodes, and how many were played at a time."""
         assert self._envs
-        legs, habits, self._has_played = range(1 + batch.is_match), batch.habits, True
+        legs, habits, self._has_played = range(2 if batch.is_match else 1), batch.habits, True
         if not habits.needs_order(batch.is_match):
             slots, first = self._envs.size, 0 if habits.is_stock else batch.first
             played = playing.play(self._envs, batch.seeds, slots=slots, first=first, legs=legs)
@@ -87,10 +84,10 @@ class EnvKeeper:
     ) -> list[Episode]:
         """Play in envs that have had this player's earlier episodes, and no others."""
         assert self._envs
-        envs, seeds, rival = self._envs, batch.seeds, batch.opponent
+        envs, seeds, rival = self._envs, batch.seeds, files_of(batch.opponent)
         origin = seeds.start - batch.first * seeds.step
-        opponent = rival and (rival.name, rival.parcel and rival.parcel.key)
-        player = batch.parcel.key, opponent, batch.rules.deterministic, leg, origin
+        opponent = batch.opponent and batch.opponent.name, rival and rival.key
+        player = batch.player.key, opponent, batch.options.deterministic, leg, origin
         if self._position != (player, batch.first, envs.resets):
             envs = envs if batch.habits.needs_a_new_process(batch.is_match) else self._new_envs()
             envs.listener = None
@@ -104,9 +101,9 @@ class EnvKeeper:
     def find_habits(self, playing: Playing, recipe: EnvRecipe, batch: Batch) -> Habits:
         """Play two seeds in new envs, and replay them in an order that no cycle of days follows."""
         envs, seed = self._new_envs(), batch.seeds.start
-        first = envs.listener = self._tape
+        first = envs.listener = self._log
         beginnings = list(playing.play(envs, [seed] * envs.size, slots=envs.size))
-        second = envs.listener = Tape()
+        second = envs.listener = EpisodeLog()
         list(playing.play(envs, [seed + 1], slots=1))
         envs.listener = None
         is_repeated = _repeats(second, envs) and _repeats(first, envs)
@@ -130,7 +127,7 @@ class EnvKeeper:
     def _is_alike_when_remade(self, playing: Playing, batch: Batch) -> bool:
         """Whether a second env in this process has the first episode that the first had."""
         assert self._envs
-        first, takes_seeds = self._tape, self._envs.takes_seeds
+        first, takes_seeds = self._log, self._envs.takes_seeds
         try:
             envs = self._new_envs()
             envs.takes_seeds = takes_seeds
@@ -138,7 +135,7 @@ class EnvKeeper:
         except Exception:
             self.close()
             return False
-        return self._tape.marks == first.marks
+        return self._log.marks == first.marks
 
     def habits_after(self, batch: Batch) -> Habits:
         """The habits as they are known now. A memory may show late, so it is sought again."""
@@ -147,7 +144,7 @@ class EnvKeeper:
         envs.listener = None
         is_due = envs.resets - self._replayed_at >= _EPISODES_TO_A_REPLAY
         if is_due and not (habits.is_stock or habits.needs_order(batch.is_match)):
-            habits = replace(habits, has_memory=not _repeats(self._tape, envs))
+            habits = replace(habits, has_memory=not _repeats(self._log, envs))
             self._replayed_at = envs.resets
         return habits
 
@@ -157,9 +154,9 @@ class EnvKeeper:
         return replace(habits, takes_seeds=self._envs.takes_seeds, reads_index=reads_index)
 
 
-def _repeats(tape: Tape, envs: Envs) -> bool:
+def _repeats(log: EpisodeLog, envs: Envs) -> bool:
     try:
-        return not tape.marks or tape.is_repeated_by(envs)
+        return not log.marks or log.is_repeated_by(envs)
     except Exception:  # An old action may be illegal now.
         return False
 
@@ -169,4 +166,4 @@ def _envs_to_hold(recipe: EnvRecipe, batch: Batch) -> int:
     if habits.must_be_alone:
         return 1
     usual = STOCK_BATCH_SIZE if habits.is_stock else recipe.envs_to_a_runner
-    return batch.batch_size or usual
+    return batch.options.batch_size or usual

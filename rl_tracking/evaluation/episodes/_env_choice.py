@@ -1,4 +1,4 @@
-"""Which env a checkpoint plays. Only the driver can look that up, as it has the registrations."""
+"""Which env a checkpoint plays, on what runners. Only the driver has the envs' registrations."""
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
@@ -11,21 +11,68 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.evaluation.episodes._runner_settings import Runners, runner_settings
 from rl_tracking.flavor import Withheld
 from rl_tracking.packing import Code, is_local, is_registered_here, sources_in_use
 from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
-from rl_tracking.results import PlainConfig, merged
+from rl_tracking.results import (
+    PlainConfig,
+    evaluation_env,
+    evaluation_overrides,
+    merged,
+    training_env,
+)
 from rl_tracking.rllib import registered_env
 from rl_tracking.scores import Task
 from rl_tracking.utils.notices import Notices
 
+Resources = tuple[tuple[str, float], ...]  # Ray's names, such as "CPU", each with its amount
 _notices = Notices()
 _HOW_TO_GIVE_AN_ENV = (
     "Register it before evaluating, or pass env= (--env) with a Gymnasium id, a class, "
     "a factory or 'module:name'."
 )
+
+
+@dataclass(frozen=True)
+class Runners:
+    """The runners of a config: their indices, the envs in each, and what each asks of Ray."""
+
+    indices: range
+    envs: int
+    resources: Resources
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Runners":
+        """From what `runner_settings` gives."""
+        remote = int(settings.get("num_env_runners") or 0)
+        amounts = {
+            "CPU": settings.get("num_cpus_per_env_runner", 1),
+            "GPU": settings.get("num_gpus_per_env_runner", 0),
+            **(settings.get("custom_resources_per_env_runner") or {}),
+        }
+        return cls(
+            indices=range(1, remote + 1) if remote else range(1),
+            envs=int(settings.get("num_envs_per_env_runner") or 1),
+            resources=tuple(sorted((name, float(n)) for name, n in amounts.items() if n)),
+        )
+
+
+def runner_settings(settings: Mapping[str, Any], *, of_training: bool = False) -> dict[str, Any]:
+    """The config that an evaluation runner gets, or else a training runner."""
+    own = dict(settings)
+    if of_training:
+        own["env"], own["env_config"] = training_env(settings)
+        return own
+    own |= evaluation_overrides(settings)
+    own["callbacks_class"] = own.pop("callbacks", None) or own.get("callbacks_class")
+    own["env"], own["env_config"] = evaluation_env(settings)
+    own |= {"in_evaluation": True, "evaluation_config": None}
+    # Without evaluation runners, the env has only ever had the indices of training's.
+    remote = settings.get("evaluation_num_env_runners")
+    if remote or settings.get("evaluation_interval"):
+        own["num_env_runners"] = remote or 0
+    return own
 
 
 @dataclass(frozen=True)
@@ -184,6 +231,6 @@ def _from_gymnasium(name: str) -> Any:
 
 def _from_import_path(name: str) -> Any:
     with suppress(ImportError, AttributeError, ValueError):
-        if callable(found := resolve_name(name)):
-            return found
+        found = resolve_name(name)
+        return found if callable(found) else None
     return None

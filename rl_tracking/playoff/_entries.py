@@ -12,7 +12,7 @@ _NEIGHBOURS = 5  # On each side
 
 
 @dataclass(eq=False)
-class Candidate:
+class Entry:
     """A checkpoint, with the scores that its trial had around it. Higher is better in all."""
 
     key: str
@@ -39,28 +39,28 @@ class Candidate:
         return trend if self.merit is None else (self.merit + trend) / 2
 
 
-def _is_unranked(candidates: list[Candidate]) -> bool:
+def _is_unranked(entries: list[Entry]) -> bool:
     """Whether their scores say little, being constant or against changing opponents."""
-    merits = {each.merit for each in candidates} - {None}
-    return any(each.era or (each.recency and len(merits) == 1) for each in candidates)
+    merits = {each.merit for each in entries} - {None}
+    return any(each.era or (each.recency and len(merits) == 1) for each in entries)
 
 
-def _spread(candidates: list[Candidate]) -> list[Candidate]:
+def _spread(entries: list[Entry]) -> list[Entry]:
     """In an order whose every beginning is spread over training. Self-play can collapse."""
-    rest = sorted(candidates, key=lambda candidate: candidate.iteration)
+    rest = sorted(entries, key=lambda entry: entry.iteration)
     leaving = []
     while len(rest) > 1:
-        marks = [0, *(candidate.iteration for candidate in rest)]
+        marks = [0, *(entry.iteration for entry in rest)]
         gaps = [after - before for before, after in zip(marks, marks[2:], strict=False)]
         leaving.append(rest.pop(gaps.index(min(gaps))))
     return [*rest, *reversed(leaving)]
 
 
-class Candidates:
+class Entries:
     """The high scorers, the last weights of the leading trials, and the most promising others."""
 
     def __init__(self, size: int, keep_top_k: int | None) -> None:
-        self.kept: list[Candidate] = []  # Oldest first
+        self.kept: list[Entry] = []  # Oldest first
         self.worst = math.inf  # Of all merits that were noted
         self._top = min(keep_top_k or size, size // 2)  # These are the registered versions.
         self._lasts = max(1, size // 4)
@@ -70,35 +70,35 @@ class Candidates:
         """Note each score, whether or not it has a checkpoint, and before that is offered."""
         self._recent[lineage].append(merit)
         self.worst = min(self.worst, merit)
-        for candidate in self.kept:
-            if candidate.awaited and candidate.lineage == lineage:
-                candidate.nearby.append(merit)
-                candidate.awaited -= 1
+        for entry in self.kept:
+            if entry.awaited and entry.lineage == lineage:
+                entry.nearby.append(merit)
+                entry.awaited -= 1
 
     def forget(self, lineage: str) -> None:
         self._recent.pop(lineage, None)
 
-    def new(self, key: str, lineage: str, merit: float | None) -> Candidate:
-        return Candidate(key, lineage, merit, list(self._recent.get(lineage, ())))
+    def new(self, key: str, lineage: str, merit: float | None) -> Entry:
+        return Entry(key, lineage, merit, list(self._recent.get(lineage, ())))
 
-    def by_promise(self, *newer: Candidate) -> list[Candidate]:
+    def by_promise(self, *newer: Entry) -> list[Entry]:
         """The most promising first, and of equals the later."""
         every = [*self.kept, *newer][::-1]
         if _is_unranked(every):
-            return top_k(every, None, lambda candidate: candidate.iteration)
-        return top_k(every, None, lambda candidate: candidate.promise)
+            return top_k(every, None, lambda entry: entry.iteration)
+        return top_k(every, None, lambda entry: entry.promise)
 
-    def by_need(self, *newer: Candidate) -> list[Candidate]:
+    def by_need(self, *newer: Entry) -> list[Entry]:
         """In the order in which they get a place, if there is no room for all."""
         every, promising = [*self.kept, *newer], self.by_promise(*newer)
-        scored = (candidate for candidate in every if candidate.merit is not None)
-        top = best_scores(scored, self._top, lambda candidate: candidate.score)
+        scored = (entry for entry in every if entry.merit is not None)
+        top = best_scores(scored, self._top, lambda entry: entry.score)
         # With few trials, their next-to-last weights follow: a curriculum makes late scores low.
         seen: Counter[str] = Counter()
         age = {}
-        for candidate in reversed(every):
-            age[candidate] = seen[candidate.lineage]
-            seen[candidate.lineage] += 1
+        for entry in reversed(every):
+            age[entry] = seen[entry.lineage]
+            seen[entry.lineage] += 1
         lasts = sorted(promising, key=age.__getitem__)[: self._lasts]
         others = _spread(every) if _is_unranked(every) else promising
         # Where `env_config` is searched, the highest scores may only be those of its easiest value.
@@ -106,8 +106,8 @@ class Candidates:
         leaders = [each for each in promising if len(tasks) > 1 and tasks.get(each.task) is each]
         return list(dict.fromkeys([*top[:1], *lasts[:1], *leaders, *top, *lasts, *others]))
 
-    def trim(self, room: int, *newer: Candidate) -> list[Candidate]:
-        """Add candidates, keep as many as there is room for, and return the others."""
+    def trim(self, room: int, *newer: Entry) -> list[Entry]:
+        """Add entries, keep as many as there is room for, and return the others."""
         leaving = self.by_need(*newer)[room:]
-        self.kept = [candidate for candidate in (*self.kept, *newer) if candidate not in leaving]
+        self.kept = [entry for entry in (*self.kept, *newer) if entry not in leaving]
         return leaving

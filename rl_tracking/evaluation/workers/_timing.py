@@ -1,18 +1,50 @@
-"""Ends a batch whose env has stopped answering, however long a healthy episode may take."""
+"""Time that leaves out waiting, so that a busy machine gives the same result, only later."""
 
 import faulthandler
+import math
 import signal
 import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from rl_tracking.evaluation.workers._stopwatch import own_time
-
+_SCHEDULER_STATISTICS = Path("/proc/thread-self/schedstat")
 _SECONDS_TO_UNWIND = 5
+
+
+def seconds_without_a_cpu() -> float:
+    """How long this thread has been ready to run while others ran. Only Linux tells."""
+    try:
+        with _SCHEDULER_STATISTICS.open("rb", buffering=0) as file:
+            return int(file.read(99).split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
+def own_time() -> float:
+    return time.monotonic() - seconds_without_a_cpu()
+
+
+class Stopwatch:
+    """Runs with the monotonic clock, except for up to `most_waiting` seconds that are excused."""
+
+    def __init__(self, most_waiting: float = math.inf) -> None:
+        self.waiting_left = most_waiting
+        self._excused, self._without_a_cpu = 0.0, seconds_without_a_cpu()
+
+    def now(self) -> float:
+        before, self._without_a_cpu = self._without_a_cpu, seconds_without_a_cpu()
+        self.excuse(self._without_a_cpu - before)
+        return time.monotonic() - self._excused
+
+    def excuse(self, seconds: float) -> None:
+        seconds = min(seconds, self.waiting_left)
+        self._excused += seconds
+        self.waiting_left -= seconds
 
 
 class Hung(BaseException):
@@ -70,7 +102,8 @@ class Watchdog:
         )
 
     def _raise_hung(self, _: int, frame: FrameType | None) -> None:
-        if (left := self._timeout - (own_time() - self._own_time)) > 0:
+        left = self._timeout - (own_time() - self._own_time)
+        if left > 0:
             self._ring_in(left + self._slack)  # Other processes had the CPU.
             return
         where = f" in {frame.f_code.co_filename}:{frame.f_lineno}" if frame else ""
