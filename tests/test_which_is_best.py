@@ -21,6 +21,7 @@ from rl_tracking import (
 from rl_tracking.cli import main
 from tests.support.acting_checkpoints import players  # noqa: F401
 from tests.support.acting_envs import Guesses
+from tests.support.journals import send
 from tests.support.known_envs import tiny
 from tests.support.sweeps import tuner, warnings, weights
 from tests.support.trainables import Scripted, scripted_function
@@ -45,10 +46,20 @@ def evaluated(config):
 
 def train(config, store, iterations=1, **options):
     algo = config.build_algo()
-    with start_run(algo, store, journal_dir="journals", **options) as run:
+    with start_run(algo, store, journal_dir="journals", offline=True, **options) as run:
         for _ in range(iterations):
             run.log(algo.train())
     algo.stop()
+    send(Path("journals"))
+
+
+def staged_score(store, scores, tune_config=None, metric="eval/score", **run_options):
+    """The sweep is offline and sent from here, which spares each case a sender process."""
+    options = {"journal_dir": "j", "model_name": "toy", "metric": metric, "offline": True}
+    callback = MLflowRLCallback(store, **options)
+    tuner(Scripted, {"scores": scores}, callback, tune_config, **run_options).fit()
+    send(Path("j"))
+    return weights("models:/toy/Staging", store)["score"]
 
 
 def test_a_grid_over_envs_stages_a_policy_for_each(store):
@@ -69,7 +80,7 @@ def test_an_easier_config_and_a_smoke_test_take_nothing(store, caplog):
     table = list_models("Guesses", tracking_uri=store)
     assert (list(table.version), list(table.stage)) == ([1, 2, 3], ["Staging", "", ""])
     assert table.score[1] > table.score[0]
-    assert "env_config differs in pay (1 and 100)" in warnings(caplog)[0]
+    assert any("env_config differs in pay (1 and 100)" in line for line in warnings(caplog))
 
     refused = CliRunner().invoke(
         main, ["promote", "Guesses", "Production", "--tracking-uri", store]
@@ -94,9 +105,7 @@ def test_tunes_metric_and_mode_rank_results_without_a_return(store, caplog, trai
 def test_a_schedulers_or_searchers_mode_counts_as_tunes(store, holder):
     kind = {"scheduler": ASHAScheduler, "search_alg": OneGuess}[holder]
     tune_config = tune.TuneConfig(**{holder: kind(metric="eval/score", mode="min")})
-    callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric="eval/score")
-    tuner(Scripted, {"scores": [5, 1, 4]}, callback, tune_config).fit()
-    assert weights("models:/toy/Staging", store)["score"] == 1
+    assert staged_score(store, [5, 1, 4], tune_config) == 1
 
 
 def two_objectives(scores_mode="min"):
@@ -124,16 +133,12 @@ def set_up_late():
 )
 def test_each_of_tunes_metrics_has_its_own_mode(store, searcher, scheduler, metric, staged):
     tune_config = tune.TuneConfig(search_alg=searcher, scheduler=scheduler)
-    callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric=metric)
-    tuner(Scripted, {"scores": [4, 1, 5, 3]}, callback, tune_config).fit()
-    assert weights("models:/toy/Staging", store)["score"] == staged
+    assert staged_score(store, [4, 1, 5, 3], tune_config, metric) == staged
 
 
 def test_the_order_of_tunes_checkpoints_is_a_mode_too(store):
-    callback = MLflowRLCallback(store, journal_dir="j", model_name="toy", metric="eval/score")
     keep = tune.CheckpointConfig(None, "eval/score", "min")
-    tuner(Scripted, {"scores": [4, 1, 5]}, callback, checkpoint_config=keep).fit()
-    assert weights("models:/toy/Staging", store)["score"] == 1
+    assert staged_score(store, [4, 1, 5], checkpoint_config=keep) == 1
 
 
 def test_checkpoint_score_stands_for_instruments_metric(store):

@@ -4,8 +4,7 @@ import time
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from rl_tracking.registry._history import moves_of, offer_tag
-from rl_tracking.registry._holders import alias_for, follow_alias, holder_of
+from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, moves_of, offer_tag
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._stages import move_alias
 from rl_tracking.registry._versions import Version, newest_with_tag

@@ -8,8 +8,16 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._history import Move, moves_of, offer_tag, record
-from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, required_holder
+from rl_tracking.registry._holders import (
+    Move,
+    alias_for,
+    follow_alias,
+    holder_of,
+    moves_of,
+    offer_tag,
+    record,
+    required_holder,
+)
 from rl_tracking.registry._retention import pin, pinned
 from rl_tracking.registry._versions import (
     Version,

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from rl_tracking.errors import NotFoundError
-from rl_tracking.registry._history import Move, moves_of
+from rl_tracking.registry._holders import Move, moves_of
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._versions import Version, read_versions
 from rl_tracking.scores import EVAL_TAGS, Measurement, Tag

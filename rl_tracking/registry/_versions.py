@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._folded_tags import unfolded
-from rl_tracking.scores import Evidence, Measurement, Tag
+from rl_tracking.scores import Evidence, Tag
 from rl_tracking.store import (
     KEY_TAG,
     ForbiddenError,
@@ -56,10 +56,6 @@ class Version:
     def evidence(self) -> Evidence:
         holds_stage = bool(self.aliases) or self.stage not in (None, "Archived")
         return Evidence.from_tags(self.tags, holds_stage=holds_stage)
-
-    @property
-    def tagged_score(self) -> Measurement | None:  # TEMPORARY: use evidence.trained
-        return self.evidence.trained
 
     @property
     def score(self) -> float | None:

@@ -58,13 +58,14 @@ def module_returns(result: Mapping[Any, Any], prefix: str) -> tuple[str, dict[st
     ours = _branch(section, "modules").items()
     key = "modules/{}/return_mean"
     found = {name: each.get("return_mean") for name, each in ours if isinstance(each, Mapping)}
-    for name in () if "count" in _branch(section, "episodes") else _RLLIBS_BRANCHES:
-        if not found and (found := dict(_branch(section, name))):
-            key = f"{name}/{{}}"
+    has_ours = "count" in _branch(section, "episodes")
+    for name in _RLLIBS_BRANCHES:
+        if not (found or has_ours) and _branch(section, name):
+            key, found = f"{name}/{{}}", dict(_branch(section, name))
     is_nested = section is not result and section is not result.get("evaluation")
     numbers = {str(name): as_number(value) for name, value in found.items()}
     returns = {name: n for name, n in numbers.items() if n is not None and n == n}
-    return f"{prefix}{'env_runners/' * is_nested}{key}", returns
+    return (f"{prefix}env_runners/{key}" if is_nested else f"{prefix}{key}"), returns
 
 
 def learners(result: Mapping[Any, Any], config: Mapping[Any, Any], prefix: str) -> list[str]:

@@ -8,7 +8,7 @@ from rl_tracking._loop import Run
 from rl_tracking.cli import main
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation._promotion import Promotion
-from rl_tracking.registry._history import Move
+from rl_tracking.registry._holders import Move
 from rl_tracking.registry._logging import LoggedModel
 
 
