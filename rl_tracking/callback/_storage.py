@@ -18,11 +18,11 @@ from rl_tracking.callback._tune_internals import (
     donor_checkpoints,
     metrics_being_saved,
 )
-from rl_tracking.delivery import bytes_in, link_tree
 from rl_tracking.results import CHECKPOINT_SCORE, PAYLOAD
 from rl_tracking.rllib import LATE_SCORE
 from rl_tracking.tracking import TrackingOptions
 from rl_tracking.utils.disk import room_for
+from rl_tracking.utils.files import bytes_in, link_tree
 from rl_tracking.utils.notices import Notices
 
 _MOST_SAVES_TO_COME = 2  # For each trial

@@ -1,7 +1,6 @@
 """Internal: events, their journal, and the sender that turns them into MLflow calls."""
 
 from rl_tracking.delivery._session import Session, stores_in_use
-from rl_tracking.delivery.journal._commands import shell_command
 from rl_tracking.delivery.journal._destination import Destination, with_password
 from rl_tracking.delivery.journal._events import (
     Annotate,
@@ -22,7 +21,6 @@ from rl_tracking.delivery.journal._journal import (
     default_root,
     find_journals,
     ranking_key,
-    write_atomically,
 )
 from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery.journal._rejected import (
@@ -30,7 +28,7 @@ from rl_tracking.delivery.journal._rejected import (
     successors_of,
     warn_of_no_model,
 )
-from rl_tracking.delivery.journal._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.delivery.journal._status import status_of
 from rl_tracking.delivery.sender._connection import environment, request_timeout
 from rl_tracking.delivery.sender._drain import Drain, Outcome
@@ -60,19 +58,15 @@ __all__ = [
     "StoredPack",
     "Sweep",
     "Upload",
-    "bytes_in",
     "default_root",
     "environment",
     "find_journals",
     "has_damaged_lines",
-    "link_tree",
     "ranking_key",
     "request_timeout",
-    "shell_command",
     "status_of",
     "stores_in_use",
     "successors_of",
     "warn_of_no_model",
     "with_password",
-    "write_atomically",
 ]

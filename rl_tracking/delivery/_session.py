@@ -12,9 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from rl_tracking.delivery._supervisor import Supervisor
-from rl_tracking.delivery.journal._commands import sync_command
 from rl_tracking.delivery.journal._destination import Destination, with_password
-from rl_tracking.delivery.journal._journal import Journal, Overflow, Sweep, header_for
+from rl_tracking.delivery.journal._journal import Journal, Overflow, Sweep, header_for, sync_command
 from rl_tracking.delivery.journal._status import OFFLINE, checkpoints_left, note_why_it_waits
 from rl_tracking.delivery.journal._writer import JournalWriter
 from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest

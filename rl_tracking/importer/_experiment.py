@@ -11,7 +11,7 @@ from typing import Any
 
 from mlflow import MlflowClient
 
-from rl_tracking.delivery import Destination, Drain, Journal, link_tree
+from rl_tracking.delivery import Destination, Drain, Journal
 from rl_tracking.importer._folders import TrialFolder, read_experiment, steady
 from rl_tracking.importer._previous import (
     LAG_TAG,
@@ -36,6 +36,7 @@ from rl_tracking.tracking import (
     iteration_of,
     open_sweep,
 )
+from rl_tracking.utils.files import link_tree
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.progress import progress_bar
 from rl_tracking.utils.text import storable

@@ -14,13 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rl_tracking import evaluation
-from rl_tracking.delivery import (
-    Annotate,
-    Rival,
-    RivalRequest,
-    Session,
-    shell_command,
-)
+from rl_tracking.delivery import Annotate, Rival, RivalRequest, Session
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._outcome import (
     DisagreementError,
@@ -39,7 +33,7 @@ from rl_tracking.tracking import now_ms
 from rl_tracking.utils.interrupts import interruptible, terminable
 from rl_tracking.utils.notices import Notices, log_traceback, say
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import error_text, markdown_text, printable_line
+from rl_tracking.utils.text import error_text, markdown_text, printable_line, shell_command
 
 _SENDING_AFTER_SIGTERM_S = 10
 if TYPE_CHECKING:

@@ -14,7 +14,6 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from rl_tracking.delivery import bytes_in, link_tree, write_atomically
 from rl_tracking.playoff._entries import SHORTLIST_SIZE, Entries, Entry
 from rl_tracking.policy import kind_of
 from rl_tracking.results import Result, lookup
@@ -22,6 +21,7 @@ from rl_tracking.scores import Score
 from rl_tracking.selection import Sample
 from rl_tracking.tracking import CheckpointRef, SaveTime
 from rl_tracking.utils.disk import room_for
+from rl_tracking.utils.files import bytes_in, link_tree, write_atomically
 from rl_tracking.utils.notices import Notices
 
 _INDEX = "index.json"

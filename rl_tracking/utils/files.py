@@ -1,8 +1,12 @@
-"""A folder's files in memory, by their paths within it."""
+"""Linking, measuring and writing files, and a folder's files in memory by their paths within it."""
 
 import hashlib
+import json
+import os
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 Files = dict[str, bytes]
 
@@ -19,6 +23,29 @@ def links_to_parents(folder: str, names: Iterable[str]) -> list[str]:
     real = Path(folder).resolve()
     links = (real / name for name in names if (real / name).is_symlink())
     return [link.name for link in links if link.is_dir() and real.is_relative_to(link.resolve())]
+
+
+def _link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    shutil.copytree(
+        source, target, ignore=links_to_parents, copy_function=_link_or_copy, dirs_exist_ok=True
+    )
+
+
+def bytes_in(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def write_atomically(path: Path, data: Any) -> None:
+    draft = path.with_suffix(".draft")
+    draft.write_bytes(json.dumps(data).encode())
+    draft.replace(path)
 
 
 def content_hash(files: Files) -> str:

@@ -3,6 +3,9 @@
 import hashlib
 import math
 import re
+import shlex
+import subprocess
+import sys
 from collections.abc import Sequence
 
 # Tune appends each failure of a trial to one file, and Python chains exceptions.
@@ -95,3 +98,9 @@ def interval_text(low: float, high: float) -> str:
 def counted(count: int, noun: str) -> str:
     """Such as "1 episode" and "2 episodes"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def shell_command(*arguments: str) -> str:
+    """One of our commands, for the user to paste into a shell."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["rl-tracking", *arguments])

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from rl_tracking.delivery.journal._commands import sync_command
+from rl_tracking.delivery.journal._journal import sync_command
 from rl_tracking.utils.interrupts import own_process_group
 
 # Windows deletes and renames nothing that is open, and its `select` takes only sockets.

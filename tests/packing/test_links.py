@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from rl_tracking import load_model
-from rl_tracking.delivery import link_tree
 from rl_tracking.packing import read_code_paths
+from rl_tracking.utils.files import link_tree
 from tests.support.sweeps import warnings
 
 

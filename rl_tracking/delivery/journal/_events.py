@@ -7,10 +7,11 @@ These fields are a stored format: a change that an older release would misread n
 import json
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
-from types import UnionType
-from typing import Any, get_args, get_origin
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, get_type_hints
 
+from pydantic import TypeAdapter
 from pydantic_core import to_json
 
 FORMAT_VERSION = 1
@@ -112,7 +113,7 @@ class Confirm(Register):
 
 @dataclass
 class Illustrate:
-    """A request for pictures of what a run holds. The drain hands it on, and draws nothing."""
+    """A request for pictures of what a run holds."""
 
     run: str
     subject: str  # "sweep" or "actions"
@@ -166,22 +167,19 @@ def _event_from(record: Any) -> Event:
 
 
 def from_record(kind: Any, record: dict[str, Any]) -> Any:
-    """The dataclass with a record's values. Raises TypeError for one that has the wrong type."""
-    known = [each for each in fields(kind) if each.name in record]
-    if wrong := [each.name for each in known if not _fits(record[each.name], each.type)]:
-        raise TypeError(f"wrong {', '.join(wrong)}")
-    return kind(**{each.name: record[each.name] for each in known})
+    """The dataclass with a record's values. Raises ValueError or TypeError if they do not fit."""
+    values = {
+        name: adapter.validate_python(record[name], strict=True)
+        for name, adapter in _adapters(kind).items()
+        if name in record
+    }
+    return kind(**values)
 
 
-def _fits(value: Any, kind: Any) -> bool:
-    origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType:
-        return any(_fits(value, option) for option in arguments)
-    if origin and isinstance(value, origin):
-        items = value.values() if isinstance(value, dict) else value
-        one_of_each_type = {type(item): item for item in items}.values()
-        return all(_fits(item, arguments[-1]) for item in one_of_each_type)
-    return kind is Any or type(value) is kind or (kind is float and type(value) is int)
+@cache
+def _adapters(kind: Any) -> dict[str, TypeAdapter[Any]]:
+    """One for each field. A dataclass's own takes only JSON text, which refuses lone surrogates."""
+    return {name: TypeAdapter(hint) for name, hint in get_type_hints(kind).items()}
 
 
 def salvage(line: bytes) -> list[Event]:

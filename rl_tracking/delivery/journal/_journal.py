@@ -28,7 +28,8 @@ from rl_tracking.delivery.journal._destination import Destination
 from rl_tracking.delivery.journal._events import FORMAT_VERSION, LANES, decode_if, from_record
 from rl_tracking.errors import FormatError
 from rl_tracking.registry import model_for_env, safe_model_name
-from rl_tracking.utils.text import digest
+from rl_tracking.utils.files import write_atomically
+from rl_tracking.utils.text import digest, shell_command
 
 HEADER = "journal.json"
 REJECTED_SUFFIX = ".rejected"
@@ -43,10 +44,8 @@ def default_root() -> Path:
     return Path(os.environ.get("RL_TRACKING_JOURNAL_DIR") or "~/.rl_tracking/journals").expanduser()
 
 
-def write_atomically(path: Path, data: Any) -> None:
-    draft = path.with_suffix(".draft")
-    draft.write_bytes(json.dumps(data).encode())
-    draft.replace(path)
+def sync_command(folder: Path, *flags: str) -> str:
+    return shell_command("sync", str(folder), *flags)
 
 
 @dataclass(frozen=True)
@@ -130,8 +129,8 @@ class Journal:
             destination: Destination = from_record(Destination, header["destination"])
         except (ValueError, KeyError, TypeError) as error:
             raise DamagedHeaderError(
-                f"{self.folder / HEADER} is damaged ({error!r}). Copy the folder again, or say "
-                "where it goes with both --tracking-uri and --experiment."
+                f"{self.folder / HEADER} is damaged. Copy the folder again, or say where it goes "
+                "with both --tracking-uri and --experiment."
             ) from error
         return destination
 

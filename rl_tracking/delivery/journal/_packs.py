@@ -14,10 +14,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from rl_tracking.delivery.journal._journal import Journal, write_atomically
-from rl_tracking.delivery.journal._staging import bytes_in, link_tree
+from rl_tracking.delivery.journal._journal import Journal
 from rl_tracking.packing import Pack
-from rl_tracking.utils.files import write_files
+from rl_tracking.utils.files import bytes_in, link_tree, write_atomically, write_files
 
 PACK_KEY = "pack"  # Of a checkpoint's description
 _LONGEST_PACKING_S = 300

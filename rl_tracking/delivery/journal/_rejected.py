@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.delivery._faults import explain, why_not_sent
-from rl_tracking.delivery.journal._commands import sync_command
 from rl_tracking.delivery.journal._events import (
     Annotate,
     Event,
@@ -19,10 +18,11 @@ from rl_tracking.delivery.journal._events import (
     encode,
     lane_of,
 )
-from rl_tracking.delivery.journal._journal import REJECTED_SUFFIX, Journal, write_atomically
+from rl_tracking.delivery.journal._journal import REJECTED_SUFFIX, Journal, sync_command
 from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
-from rl_tracking.delivery.journal._staging import Staged, link_tree
+from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.store import CannotRegisterError
+from rl_tracking.utils.files import link_tree, write_atomically
 from rl_tracking.utils.notices import Notices
 
 _MAX_REASONS = 1000

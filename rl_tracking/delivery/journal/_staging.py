@@ -5,7 +5,6 @@ staged/NAME.displaced   says that nothing is left to send: it fell out of the to
 staged/NAME.sending/    the sender's own links, which also say that an upload may have begun
 """
 
-import os
 import shutil
 import uuid
 from collections.abc import Callable
@@ -14,24 +13,6 @@ from pathlib import Path
 
 from rl_tracking.delivery.journal._journal import Journal
 from rl_tracking.errors import NotFoundError
-from rl_tracking.utils.files import links_to_parents
-
-
-def link_or_copy(source: str | Path, target: str | Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy2(source, target)
-
-
-def link_tree(source: Path, target: Path) -> None:
-    shutil.copytree(
-        source, target, ignore=links_to_parents, copy_function=link_or_copy, dirs_exist_ok=True
-    )
-
-
-def bytes_in(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 class Staged:

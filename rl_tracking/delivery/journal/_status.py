@@ -5,12 +5,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 
-from rl_tracking.delivery.journal._commands import sync_command
 from rl_tracking.delivery.journal._events import Register
-from rl_tracking.delivery.journal._journal import Journal, write_atomically
+from rl_tracking.delivery.journal._journal import Journal, sync_command
 from rl_tracking.delivery.journal._rejected import REASONS, SYNC_FLAGS
 from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.errors import FormatError
+from rl_tracking.utils.files import write_atomically
 from rl_tracking.utils.secrets import masked
 
 OFFLINE = "It was written with offline=True."

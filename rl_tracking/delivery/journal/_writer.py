@@ -22,7 +22,8 @@ from rl_tracking.delivery.journal._events import (
     lane_of,
 )
 from rl_tracking.delivery.journal._journal import Journal, Overflow
-from rl_tracking.delivery.journal._staging import Staged, link_tree
+from rl_tracking.delivery.journal._staging import Staged
+from rl_tracking.utils.files import link_tree
 from rl_tracking.utils.notices import Notices
 
 _SEGMENT_BYTES = 8 * 2**20

@@ -9,7 +9,7 @@ from rl_tracking.delivery._faults import cause_of, explain, is_outage, retry_aft
 from rl_tracking.delivery.journal._events import Confirm, Event, Illustrate, Register, Upload
 from rl_tracking.delivery.journal._journal import Cursor
 from rl_tracking.delivery.journal._rejected import event_text, warn_of_no_model
-from rl_tracking.delivery.journal._staging import Staged, bytes_in
+from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.delivery.journal._status import note_why_it_waits
 from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery, Lane, read_lines
@@ -22,6 +22,7 @@ from rl_tracking.packing.withholding import mask_files
 from rl_tracking.scores import Score, best_scores
 from rl_tracking.store import BlockedError, CannotRegisterError, upload_files
 from rl_tracking.utils.disk import room_for
+from rl_tracking.utils.files import bytes_in
 
 _MOST_ENVS_DESCRIBED = 5
 

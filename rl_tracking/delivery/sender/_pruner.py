@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from rl_tracking.delivery._faults import explain, is_outage
-from rl_tracking.delivery.journal._journal import write_atomically
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.delivery.sender._retries import Schedule
 from rl_tracking.registry import (
@@ -17,6 +16,7 @@ from rl_tracking.registry import (
     surplus,
 )
 from rl_tracking.store import Feature, StoreError
+from rl_tracking.utils.files import write_atomically
 
 
 class Pruner:

@@ -13,7 +13,7 @@ from rl_tracking import flavor
 from rl_tracking.delivery.journal._events import Confirm, Register
 from rl_tracking.delivery.journal._journal import ranking_key
 from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
-from rl_tracking.delivery.journal._staging import Staged, bytes_in, link_tree
+from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.delivery.sender._connection import RunAddress
 from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery
@@ -37,6 +37,7 @@ from rl_tracking.registry import (
 )
 from rl_tracking.scores import Tag
 from rl_tracking.store import KEY_TAG, find_logged_model
+from rl_tracking.utils.files import bytes_in, link_tree
 
 _WATCH_S = 10
 

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from rl_tracking.delivery.journal._commands import shell_command
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry import Offer, Version, offer_stage
 from rl_tracking.scores import Basis
 from rl_tracking.store import RejectedError, UnavailableError
+from rl_tracking.utils.text import shell_command
 
 
 def offer(

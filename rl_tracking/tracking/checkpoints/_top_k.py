@@ -7,17 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rl_tracking import flavor
-from rl_tracking.delivery import (
-    PACK_KEY,
-    Annotate,
-    Confirm,
-    Register,
-    Staged,
-    Upload,
-    bytes_in,
-    link_tree,
-    ranking_key,
-)
+from rl_tracking.delivery import PACK_KEY, Annotate, Confirm, Register, Staged, Upload, ranking_key
 from rl_tracking.registry import safe_model_name
 from rl_tracking.results import Result
 from rl_tracking.rllib import WARM_START
@@ -27,6 +17,7 @@ from rl_tracking.tracking._state import KeptCheckpoint, RankingState
 from rl_tracking.tracking._trial import CheckpointRef, TrialInfo
 from rl_tracking.tracking.checkpoints._save_time import SaveTime
 from rl_tracking.tracking.runs._texts import SUMMARY, sweep_description
+from rl_tracking.utils.files import bytes_in, link_tree
 
 
 class Shortlist(Protocol):
