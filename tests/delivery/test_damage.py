@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from rl_tracking.delivery.journal._journal import find_journals
-from tests.support.journals import command, full_disk, send
+from tests.support.journals import command_here, full_disk, send
 from tests.support.sweeps import (
     files_under,
     finish,
@@ -231,9 +231,8 @@ def test_files_that_were_overwritten_through_a_link_get_no_score(store, client, 
     assert "were overwritten" in warnings(caplog)[0]
 
 
-@pytest.mark.slow
 def test_a_journal_with_a_damaged_header_goes_where_it_is_told(store, client):
     (write_sweep(store, [1]).folder / "journal.json").write_bytes(bytes(100))
-    assert "--tracking-uri and --experiment" in command("sync", JOURNALS, code=1)
-    command("sync", JOURNALS, "--tracking-uri", store, "--experiment", "toy")
+    assert "--tracking-uri and --experiment" in command_here("sync", JOURNALS, code=1)
+    command_here("sync", JOURNALS, "--tracking-uri", store, "--experiment", "toy")
     assert scores(client) == [1]

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from rl_tracking.delivery.journal._journal import sync_command
 from rl_tracking.utils.interrupts import own_process_group
 
@@ -55,6 +57,7 @@ finish(tracker)
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_into_a_new_store_needs_nothing_that_windows_lacks(tmp_path):
     from rl_tracking.store import connect
     from tests.support.sweeps import runs, scores

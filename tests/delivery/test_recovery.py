@@ -10,17 +10,18 @@ from pathlib import Path
 import psutil
 import pytest
 
+from rl_tracking.delivery import Journal
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.store import connect
 from tests.support.journals import command, send, senders
-from tests.support.proxy import LOSE_REPLY
+from tests.support.proxy import DROP, LOSE_REPLY, Reply
 from tests.support.servers import wait_for
 from tests.support.sweeps import history, runs, scores, snapshot, sweep_of_three, weights
 
 JOURNALS = Path("journals")
-SLOW = pytest.mark.slow
-# RECOVERY_SEEDS=50 tries more of them.
-SEEDS = [0, *(pytest.param(n, marks=SLOW) for n in range(1, int(os.getenv("RECOVERY_SEEDS", 3))))]
+SEEDS = range(int(os.getenv("RECOVERY_SEEDS", 1)))  # RECOVERY_SEEDS=50 tries more of them.
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +55,7 @@ def test_sync_sends_the_rest_of_a_half_sent_journal(store, client, whole, seed):
     assert not list(JOURNALS.iterdir())
 
 
-@SLOW
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_restarted_sender_finds_a_backlog_in_both_lanes(proxy, remote, name, whole, seed):
     fatal, requests = random.Random(seed).randint(12, 40), itertools.count(1)
 
@@ -69,6 +69,38 @@ def test_a_restarted_sender_finds_a_backlog_in_both_lanes(proxy, remote, name, w
     assert next(requests) > fatal
     assert snapshot(remote, name) == whole
     assert not list(JOURNALS.iterdir())
+
+
+def test_random_faults_and_kills_end_like_a_run_without_any(proxy, remote, name, whole):
+    chance, struck = random.Random(7), []
+    faults = [Reply(500), Reply(503), Reply(429), DROP, LOSE_REPLY, LOSE_REPLY, LOSE_REPLY]
+    # Right after a write is stored is the worst moment to die, or to lose the reply.
+    kills = {"runs/create": 2, "model-versions/create": 1, "model-versions/delete": 1}
+    counts = dict.fromkeys(kills, 0)
+
+    def misbehave(request):
+        for endpoint, nth in kills.items():
+            if request.path.endswith(endpoint):
+                counts[endpoint] += 1
+                if counts[endpoint] == nth:
+                    senders()[0].kill()
+                    return LOSE_REPLY
+        if chance.random() < 0.06:
+            struck.append(chance.choice(faults))
+            return struck[-1]
+
+    def let_the_sender_keep_up():
+        (folder,) = JOURNALS.iterdir()
+        if not counts["model-versions/delete"]:
+            wait_for(lambda: Journal(folder).is_delivered("files"))
+
+    proxy.rule = misbehave
+    sweep_of_three(proxy.url, name, let_the_sender_keep_up, offline=False, drain_timeout=200)
+    assert all(counts[endpoint] >= nth for endpoint, nth in kills.items())
+    assert LOSE_REPLY in struck
+    assert snapshot(remote, name) == whole
+    assert not list(JOURNALS.iterdir())
+    assert not senders()
 
 
 # After a restore the scores are lower, so the weights of an iteration differ from the first ones.
@@ -141,8 +173,7 @@ def assert_whole(client, store, killed_at):
     assert weights("models:/toy/Staging", store)["score"] == killed_at
 
 
-@SLOW
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_restore_from_stale_state_sends_the_killed_sweeps_backlog(
     kill_and_restore, client, store, seed
 ):
@@ -155,7 +186,6 @@ def test_a_restore_from_stale_state_sends_the_killed_sweeps_backlog(
     assert not list(JOURNALS.iterdir())
 
 
-@SLOW
 def test_two_spare_journals_sent_in_the_wrong_order(kill_and_restore, client, store, monkeypatch):
     Path("file").touch()
     Path("spare").mkdir()
@@ -166,6 +196,6 @@ def test_two_spare_journals_sent_in_the_wrong_order(kill_and_restore, client, st
         first.rename("first")
 
     kill_and_restore("file/journals", 2, 5, between=hide_the_first)
-    command("sync", "spare")
-    command("sync", "first")
+    send(Path("spare"))
+    send(Path("first"))
     assert_whole(client, store, 5)

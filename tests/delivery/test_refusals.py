@@ -12,7 +12,7 @@ import pytest
 
 from rl_tracking.delivery import find_journals, status_of
 from rl_tracking.registry._versions import read_versions
-from tests.support.journals import command, drain, following, send
+from tests.support.journals import command_here, drain, following, send
 from tests.support.proxy import INVALID, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (
@@ -224,13 +224,13 @@ def test_a_wrong_set_up_is_named_at_once_and_all_is_kept(
     assert sum(journal.events_left() for journal in find_journals(JOURNALS)) >= 3
 
 
-@pytest.mark.slow
-def test_sync_tries_set_aside_events_without_being_told_their_folder(proxy, remote, name):
+def test_sync_tries_set_aside_events_without_being_told_their_folder(proxy, remote, name, caplog):
     proxy.rule = lambda request: Reply(405) if request.method == "PUT" else None
     write_sweep(proxy.url, [1, 2], experiment_name=name)
-    assert "405" in command("sync", JOURNALS, code=1)
+    assert "set aside" in command_here("sync", JOURNALS, code=1)
+    assert "405" in warnings(caplog)[0]
     assert len(history(remote, runs(remote, name)[0], "score")) == 2
     proxy.rule = lambda request: None
-    command("sync", JOURNALS)
+    command_here("sync", JOURNALS)
     assert weights(f"models:/{name}/Staging", proxy.url)["score"] == 2
     assert not list(JOURNALS.iterdir())

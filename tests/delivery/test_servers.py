@@ -1,6 +1,5 @@
 """Outages and hosted limits, on a proxy in front of a real MLflow server."""
 
-import random
 import re
 import sqlite3
 import threading
@@ -18,7 +17,7 @@ from rl_tracking.delivery.sender._drain import Drain, Outcome
 from rl_tracking.delivery.sender._playoffs import Rival, RivalRequest
 from rl_tracking.registry._versions import read_versions
 from tests.support.journals import drain, draw_nothing, following, send, senders
-from tests.support.proxy import DROP, INVALID, LOSE_REPLY, Reply
+from tests.support.proxy import DROP, INVALID, Reply
 from tests.support.servers import free_port, wait_for
 from tests.support.sweeps import (
     finish,
@@ -28,8 +27,6 @@ from tests.support.sweeps import (
     report_scores,
     runs,
     scores,
-    snapshot,
-    sweep_of_three,
     trial,
     warnings,
     weights,
@@ -86,12 +83,12 @@ def test_retry_after_is_honoured(proxy, remote, name):
         sent = (request for request in proxy.requests if "log-batch" in request.path)
         return [request for request in sent if b"model_id" not in request.body]  # The other lane's
 
-    busy = Reply(429, headers={"Retry-After": "2"})
+    busy = Reply(429, headers={"Retry-After": "1"})
     proxy.rule = lambda request: busy if batches() == [request] else None
     write_sweep(proxy.url, [1], experiment_name=name)
     send(JOURNALS)
     refused, again = batches()[:2]
-    assert again.time - refused.time >= 2
+    assert again.time - refused.time >= 1
     assert scores(remote, name) == [1]
 
 
@@ -253,42 +250,6 @@ def test_two_sweeps_at_once_leave_the_better_one_staged(proxy, server, remote, n
     send(Path("worse"))
     staged = [(v.score, v.stage, v.aliases) for v in read_versions(remote, name)]
     assert staged == [(5, None, ()), (9, "Staging", ("staging",))]
-
-
-@pytest.mark.slow
-def test_random_faults_and_kills_end_like_a_run_without_any(proxy, server, remote, name):
-    sweep_of_three(server, f"{name}-calm")
-    send(JOURNALS)
-
-    chance, struck = random.Random(7), []
-    faults = [Reply(500), Reply(503), Reply(429), DROP, LOSE_REPLY, LOSE_REPLY, LOSE_REPLY]
-    # Right after a write is stored is the worst moment to die, or to lose the reply.
-    kills = {"runs/create": 2, "model-versions/create": 1, "model-versions/delete": 1}
-    counts = dict.fromkeys(kills, 0)
-
-    def misbehave(request):
-        for endpoint, nth in kills.items():
-            if request.path.endswith(endpoint):
-                counts[endpoint] += 1
-                if counts[endpoint] == nth:
-                    senders()[0].kill()
-                    return LOSE_REPLY
-        if chance.random() < 0.06:
-            struck.append(chance.choice(faults))
-            return struck[-1]
-
-    def let_the_sender_keep_up():
-        (folder,) = JOURNALS.iterdir()
-        if not counts["model-versions/delete"]:
-            wait_for(lambda: Journal(folder).is_delivered("files"))
-
-    proxy.rule = misbehave
-    sweep_of_three(proxy.url, name, let_the_sender_keep_up, offline=False, drain_timeout=200)
-    assert all(counts[endpoint] >= nth for endpoint, nth in kills.items())
-    assert LOSE_REPLY in struck
-    assert snapshot(remote, name) == snapshot(remote, f"{name}-calm")
-    assert not list(JOURNALS.iterdir())
-    assert not senders()
 
 
 def test_a_request_that_the_server_timed_out_is_sent_again(proxy, remote, name, caplog):

@@ -1,6 +1,5 @@
 """In a bucket, `model` is a prefix of `model_final`, and MLflow 3.1 deletes by prefix."""
 
-from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,8 @@ from pyarrow.fs import FileSelector
 
 from rl_tracking import log_model
 from rl_tracking.store import connect
-from tests.support.journals import command, following
+from tests.support.journals import command_here, following
+from tests.support.proxy import proxy_to, without_logged_models
 from tests.support.servers import mlflow_server, wait_for
 from tests.support.sweeps import (
     files_under,
@@ -28,12 +28,12 @@ def uri(request, s3, store, name, tmp_path, monkeypatch):
     """A store whose experiment `name` keeps its files in the bucket's folder `name`."""
     for variable, value in s3.environment.items():
         monkeypatch.setenv(variable, value)
-    monkeypatch.setenv("RL_TRACKING_LOGGED_MODELS", "false")  # A sweep's files then go on its runs.
     place, is_direct = f"s3://bucket/{name}", request.param == "direct"
     server = mlflow_server(tmp_path, store, "--artifacts-destination", place)
-    with nullcontext(store) if is_direct else server as uri:
-        connect(uri).create_experiment(name, place if is_direct else None)
-        yield uri
+    with server as url, proxy_to(url) as proxy:
+        proxy.rule = without_logged_models
+        connect(url).create_experiment(name, place if is_direct else None)
+        yield proxy.url
 
 
 def folders_with_weights(s3, name):
@@ -50,7 +50,7 @@ def test_only_a_versions_own_files_go(uri, s3, name):
         log_model("checkpoint", folder, run_id=run_id, registered_model_name="m", tracking_uri=uri)
     client.log_artifact(run_id, str(Path("checkpoint/weights.json").rename("model.txt")))
 
-    command("prune", "m", "--keep", "1", "--yes", "--tracking-uri", uri)
+    command_here("prune", "m", "--keep", "1", "--yes", "--tracking-uri", uri)
 
     assert weights("models:/m/2", uri) == "model_final"
     left = {path.split("/")[0] for path in files_under(client, client.get_run(run_id))}

@@ -3,7 +3,7 @@
 import pytest
 
 from rl_tracking import RLTrackingError, list_models, load_best_model, load_model
-from tests.support.journals import command, drain
+from tests.support.journals import command_here
 from tests.support.servers import mlflow_server
 from tests.support.sweeps import warnings, write_sweep
 
@@ -11,11 +11,10 @@ from tests.support.sweeps import warnings, write_sweep
 @pytest.mark.slow
 def test_everyone_is_told_to_allow_the_host(store, tmp_path, caplog):
     with mlflow_server(tmp_path, store, "--allowed-hosts", "mlflow.example.com") as url:
-        journal = write_sweep(url, [1])
-        assert not drain(journal).delivered and journal.events_left()
+        write_sweep(url, [1])
+        assert "events are left" in command_here("sync", "journals", code=1)
         said = warnings(caplog)
-        said.append(command("sync", "journals", code=1))
-        said.append(command("list", "toy", "--tracking-uri", url, code=1))
+        said.append(command_here("list", "toy", "--tracking-uri", url, code=1))
         for read in (
             lambda: load_best_model("toy", tracking_uri=url),
             lambda: load_model("models:/toy/1", tracking_uri=url),
@@ -24,6 +23,6 @@ def test_everyone_is_told_to_allow_the_host(store, tmp_path, caplog):
             with pytest.raises(RLTrackingError) as raised:
                 read()
             said.append(str(raised.value))
-    assert len(said) == 6
+    assert len(said) == 5
     for text in said:
         assert "--allowed-hosts" in text and "credentials" not in text

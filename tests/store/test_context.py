@@ -6,7 +6,8 @@ import pytest
 from rl_tracking import log_model
 from rl_tracking.store import PARENT_TAG, connect
 from rl_tracking.tracking import checked_options
-from tests.support.journals import command, drain
+from tests.support.journals import command_here, drain
+from tests.support.servers import mlflow_server
 from tests.support.sweeps import (
     Recorded,
     finish,
@@ -82,8 +83,6 @@ def test_a_stale_run_id_costs_one_warning(store, client, monkeypatch, caplog, ru
 
 @pytest.mark.slow
 def test_sync_sends_to_the_sweep_s_workspace(new_store, tmp_path, monkeypatch):
-    from tests.support.servers import mlflow_server
-
     with mlflow_server(tmp_path, new_store(tmp_path), "--enable-workspaces") as url:
         client = connect(url, url)
         for workspace in ("red", "blue"):
@@ -93,9 +92,9 @@ def test_sync_sends_to_the_sweep_s_workspace(new_store, tmp_path, monkeypatch):
         monkeypatch.setenv("MLFLOW_WORKSPACE", "red")
         own, moved = (live_sweep(url, experiment_name=name) for name in ("own", "moved"))
         monkeypatch.setenv("MLFLOW_WORKSPACE", "blue")
-        assert "workspace red" in command("sync", own.folder)
+        assert "workspace red" in command_here("sync", own.folder)
         assert not runs(client, "own")
-        command("sync", moved.folder, "--workspace", "blue")
+        command_here("sync", moved.folder, "--workspace", "blue")
         assert scores(client, "moved") == [1]
         monkeypatch.setenv("MLFLOW_WORKSPACE", "red")
         assert scores(client, "own") == [1] and not runs(client, "moved")

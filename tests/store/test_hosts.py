@@ -18,7 +18,7 @@ from rl_tracking.store._errors import kind_of
 from rl_tracking.store._hosted_client import joined, split_tag
 from rl_tracking.tracking import checked_options
 from tests.support import hosts
-from tests.support.journals import drain, following
+from tests.support.journals import command_here, drain, following
 from tests.support.proxy import Reply
 from tests.support.servers import wait_for
 from tests.support.sweeps import (
@@ -56,8 +56,7 @@ def follow_the_advice(warning, code=0, **words):
     line = warning.rpartition("run: rl-tracking ")[2]
     for word, meaning in words.items():
         line = line.replace(word, meaning)
-    done = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-    assert done.exit_code == code, done.output
+    command_here(*shlex.split(line), code=code)
 
 
 @pytest.mark.oldest

@@ -8,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import psutil
+from click.testing import CliRunner
 
+from rl_tracking.cli import main
 from rl_tracking.delivery.journal._journal import find_journals
 from rl_tracking.delivery.sender._drain import Drain
 
@@ -40,6 +42,13 @@ def command(*arguments, code=0, **options):
     done = subprocess.run(line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **options)
     assert done.returncode == code, done.stdout.decode()
     return done.stdout.decode()
+
+
+def command_here(*arguments, code=0):
+    """The same in this process, which spares the imports."""
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == code, done.output
+    return done.output
 
 
 def senders(parent=None):
