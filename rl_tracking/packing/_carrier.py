@@ -7,7 +7,7 @@ from typing import Any
 from rl_tracking.packing._code import Code
 from rl_tracking.packing._envs import is_registered_here
 from rl_tracking.packing._importing import install
-from rl_tracking.packing._references import carried_files
+from rl_tracking.packing._references import attributes_within
 
 _registered: dict[str, str] = {}  # By env, the code whose factory this process registered last
 
@@ -48,5 +48,5 @@ class CodeCarrier:
 def inherited_code(config: bytes) -> Code:
     """The code that a warm start has put into a config, from that config's pickle."""
     with suppress(Exception):  # Whoever loads a damaged config says so.
-        return Code(carried_files(config, CodeCarrier))
+        return Code(dict(attributes_within(CodeCarrier, config).get("files", {})))
     return Code({})

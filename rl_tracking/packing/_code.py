@@ -64,7 +64,9 @@ class Code:
         for name, data in self.files.items():
             if not name.endswith(LINK_SUFFIX):
                 files[name] = data
-            elif (target := f"{CODE_FOLDER}/{os.fsdecode(data)}") in self.files:
+                continue
+            target = f"{CODE_FOLDER}/{os.fsdecode(data)}"
+            if target in self.files:
                 files.setdefault(name.removesuffix(LINK_SUFFIX), self.files[target])
         return Code(files)
 

@@ -1,12 +1,13 @@
 """An env that was registered under a name, for a program in which it is not."""
 
+import builtins
 import pickle
 import sys
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from rl_tracking.rllib import ignoring_registrations, registered_env
@@ -44,7 +45,8 @@ class PackedEnv:
 def is_registered_here(name: str) -> bool:
     """Whether this program has registered a name itself, and not only through a model."""
     with suppress(ImportError):  # A model's `code_paths` have registered it, in a worker.
-        if factory := registered_env(name)[0]:
+        factory = registered_env(name)[0]
+        if factory:
             return factory.is_local if isinstance(factory, PackedEnv) else True
     return _is_users_id(name)
 
@@ -83,11 +85,29 @@ def gymnasium_specs(texts: Iterable[str]) -> dict[str, Any]:
 
 
 def comes_with_gymnasium(env_id: str) -> bool:
-    return f'id="{env_id}"' in _gymnasiums_registrations()
+    return env_id in _gymnasiums_ids()
 
 
 @cache
-def _gymnasiums_registrations() -> str:
+def _gymnasiums_ids() -> set[str]:
+    """The ids that Gymnasium registers as it is imported.
+
+    Its registry does not say who made an entry, and a user's id may have one of its entry points.
+    So that module runs once more, with a `register` that only takes notes.
+    """
     import gymnasium.envs
 
-    return Path(gymnasium.envs.__file__).read_text("utf-8")
+    ids: set[str] = set()
+
+    def register(id: str, *_: Any, **__: Any) -> None:
+        ids.add(id)
+
+    def import_(name: str, *more: Any) -> Any:
+        module = builtins.__import__(name, *more)
+        if hasattr(module, "register"):
+            return SimpleNamespace(**vars(module) | {"register": register})
+        return module
+
+    code = gymnasium.envs.__loader__.get_code("gymnasium.envs")
+    exec(code, {"__builtins__": vars(builtins) | {"__import__": import_}})
+    return ids

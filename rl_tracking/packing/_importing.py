@@ -1,4 +1,4 @@
-"""Making a model's code importable, so that no model runs another's by accident.
+"""Making a model's code importable beside the user's, so that no model runs another's by accident.
 
 Of the models whose code has a top-level name in common, one is active. The modules of the others
 wait outside `sys.modules`, and are swapped in while their model acts.
@@ -10,8 +10,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import cache, partial
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
@@ -22,10 +23,24 @@ from filelock import FileLock
 
 from rl_tracking.packing._code import CODE_FOLDER, PACKED_FOLDER, Code
 from rl_tracking.packing._envs import PackedEnv, sparing_registrations
-from rl_tracking.packing._places import MODEL_CODE_PREFIX, file_of, finders, is_users, places_in
-from rl_tracking.utils.files import write_files
+from rl_tracking.packing._sources import (
+    MODEL_CODE_PREFIX,
+    Reach,
+    file_of,
+    finders,
+    imported_file,
+    is_users,
+    places_in,
+    places_of,
+)
+from rl_tracking.utils.files import Files, write_files
+from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.secrets import PLACEHOLDER_START
+from rl_tracking.utils.text import listed
 
 _LOCK_FILE = "in-use.lock"
+
+_notices = Notices()
 
 
 class _Unpacked:
@@ -100,7 +115,8 @@ class _Fallback:
         if own and own.origin and not own.origin.startswith(str(code.folder)):
             return own
         folder = code.folder / PACKED_FOLDER
-        if located := file_of(name, places_in(folder, name.partition(".")[0])):
+        located = file_of(name, places_in(folder, name.partition(".")[0]))
+        if located:
             loader = _Loader(name, str(located[1]), code.envs)
             return spec_from_file_location(name, located[1], loader=loader)
         namespace = ModuleSpec(name, None, is_package=True)
@@ -196,3 +212,59 @@ def borrowed_modules(code: Code, needed: Callable[[], Iterable[str]]) -> list[st
     others = [each for each in _active if each is not _unpacked.get(code.key)]
     names = sorted(needed()) if others else []
     return [name for name in names if any(each.owns(sys.modules.get(name)) for each in others)]
+
+
+def _local_file(module: str) -> Path | None:
+    located = file_of(module, places_of(module.partition(".")[0], without_models=True))
+    return located[1] if located else None
+
+
+def is_local(code: Code) -> bool:
+    """Whether this program has modules of its own for all that the code is needed for."""
+    return not code.inside(CODE_FOLDER) and all(map(_local_file, code.needed))
+
+
+def sources_in_use(code: Code) -> Files:
+    """The files that this program would take from the model, having no module in their place."""
+    packed = code.sources(PACKED_FOLDER)
+    needed = {name: packed[name] for name in code.needed if name in packed}
+    return code.inside(CODE_FOLDER) | {
+        name: needed[name] for name in needed if not _local_file(name)
+    }
+
+
+def with_local_edits(code: Code) -> Code:
+    """The code as this program would import it, for workers that cannot see its files."""
+    reach = Reach(cache(partial(places_of, without_models=True)))
+    reach.follow(code.needed)
+    edits = {f"{PACKED_FOLDER}/{path}": file.read_bytes() for path, file in reach.sources.items()}
+    return Code(code.files | edits)
+
+
+def warn_of_differences(code: Code, imported: Mapping[str, object] | None = None) -> None:
+    """Warn once if a module that wins over the model's differs from it.
+
+    Over `code_paths`, only the modules win that are among the `imported`.
+    """
+    packed = code.sources(PACKED_FOLDER)
+    pairs = [(_local_file(name), packed[name]) for name in code.needed if name in packed]
+    for name, content in code.sources(CODE_FOLDER).items():
+        file = imported_file((imported or {}).get(name))
+        if file and MODEL_CODE_PREFIX not in file:
+            pairs.append((Path(file), content))
+    changed = [str(file) for file, content in pairs if file and _differs(file, content)]
+    if changed:
+        _notices.warn(
+            f"The model was trained with other code than {listed(changed)}. Yours is used, since "
+            "it can be imported. To use the model's, run where yours cannot.",
+            f"{code.key} {changed}",
+        )
+
+
+def _differs(file: Path, content: bytes) -> bool:
+    """Whether a file has other content, apart from secrets and the line ends that git changes."""
+    if not file.is_file():
+        return False
+    ours, theirs = file.read_bytes().rstrip().splitlines(), content.rstrip().splitlines()
+    pairs, mark = zip(ours, theirs, strict=False), PLACEHOLDER_START.encode()
+    return len(ours) != len(theirs) or any(a != b and mark not in b for a, b in pairs)

@@ -79,7 +79,8 @@ def _graph(pickled: bytes) -> Any:
 def _reachable(root: Any) -> Iterator[Any]:
     seen, waiting = set(), [root]
     while waiting:
-        if id(value := waiting.pop()) not in seen:
+        value = waiting.pop()
+        if id(value) not in seen:
             seen.add(id(value))
             yield value
             if isinstance(value, dict):
@@ -99,7 +100,8 @@ def references_of(pickles: Pickles) -> References:
         for layer in (settings, _attributes(settings.get("evaluation_config"))):
             roots += [layer.get(name) for name in _SETTINGS]
             roots += filter(_prepares_envs, as_list(_callbacks_in(layer)))
-            found.envs |= {env for env in [layer.get("env")] if isinstance(env, str)}
+            if isinstance(layer.get("env"), str):
+                found.envs.add(layer["env"])
         if settings.get("_env_to_module_connector"):  # To train on, it may need its counterpart.
             roots.append(settings.get("_learner_connector"))
         callbacks = _reachable(_callbacks_in(settings))
@@ -125,13 +127,22 @@ def _prepares_envs(callback: Any) -> bool:
     return False
 
 
-def carried_files(config: bytes, carrier: type) -> dict[str, bytes]:
-    """The files of the `carrier` in a pickled config, if it has one."""
-    origin = carrier.__module__, carrier.__name__
-    for node in _reachable(_graph(config)) if origin[0].encode() in config else ():
-        if isinstance(node, _Node) and node.links and node.links[0].origin == origin:
-            return dict(_attributes(node)["files"])
-    return {}
+def holds_one(kind: type, pickled: bytes) -> bool:
+    """Whether a pickle is that of an instance of this class."""
+    return _is_instance(_graph(pickled), kind)
+
+
+def attributes_within(kind: type, pickled: bytes) -> Mapping[Any, Any]:
+    """The attributes of an instance of this class, if there is one anywhere in a pickle."""
+    if kind.__module__.encode() not in pickled:  # Most have none, and the graph takes time.
+        return {}
+    instances = (node for node in _reachable(_graph(pickled)) if _is_instance(node, kind))
+    return _attributes(next(instances, None))
+
+
+def _is_instance(node: Any, kind: type) -> bool:
+    is_built = isinstance(node, _Node) and bool(node.links)
+    return is_built and node.links[0].origin == (kind.__module__, kind.__name__)
 
 
 def _attributes(config: Any) -> Mapping[Any, Any]:
@@ -143,7 +154,7 @@ def _note(value: Any, found: References) -> None:
     if isinstance(value, str):
         found.texts.add(value)
     elif isinstance(value, bytes) and value.startswith(_PICKLE_STARTS):  # A warm start's env
-        with suppress(Exception):
+        with suppress(Exception):  # Other bytes may begin like a pickle.
             for inner in _reachable(_graph(value)):
                 _note(inner, found)
     elif isinstance(value, _Node) and value.origin[0]:

@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rl_tracking.packing.withholding._pickles import Value, literal, read_pickle
-from rl_tracking.utils.secrets import MASK, PLACEHOLDER
+from rl_tracking.packing.withholding._opcodes import Value, literal, read_pickle
+from rl_tracking.utils.secrets import MASK, PLACEHOLDER, PLACEHOLDER_START
 
 Buffer = bytes | mmap.mmap | memoryview
 KeyPath = tuple[str, ...]
@@ -70,7 +70,7 @@ class Folder:
             name = file.relative_to(path).as_posix()
             if file.is_file() and not name.startswith("wheels/rl_tracking"):
                 document = Reader(is_of_interest).read(_content(file), file.name, file)
-                self._names[file] = Part(_IN_A_NAME.sub(r"<withheld:\1>", name))
+                self._names[file] = Part(_IN_A_NAME.sub(rf"{PLACEHOLDER_START}\1>", name))
                 self.documents[file] = document
         self.parts = [part for each in self.documents.values() for part in each.parts]
         self.parts += self._names.values()
@@ -87,7 +87,8 @@ class Folder:
                     stream.writelines(document.pieces())
                 file.unlink()  # Renaming over it would have ext4 write the data out at once.
                 draft.rename(file)
-            if isinstance(name := self._names[file].replacement, str):
+            name = self._names[file].replacement
+            if isinstance(name, str):
                 name = PLACEHOLDER.sub(r"(withheld=\1)", name).replace(MASK, "___")
                 os.renames(file, self.path / name)
 
@@ -155,7 +156,8 @@ class Reader:
                         members[member.filename] = self._inner(head + file.read(), member.filename)
 
         def pieces() -> list[Buffer]:
-            with opened() as old, zipfile.ZipFile(written := io.BytesIO(), "w") as new:
+            written = io.BytesIO()
+            with opened() as old, zipfile.ZipFile(written, "w") as new:
                 for member in old.infolist():
                     inner = members.get(member.filename)
                     if inner and inner.is_changed:
@@ -169,7 +171,8 @@ class Reader:
 
     def _pickle(self, data: Buffer) -> Document:
         view = memoryview(data)
-        if (read := read_pickle(view, self._is_of_interest)) is None:
+        read = read_pickle(view, self._is_of_interest)
+        if read is None:
             return _opaque(bytes(data) if isinstance(data, memoryview) else data)
         values, frames, end = read
         contents: dict[Value, Part | Document] = {}

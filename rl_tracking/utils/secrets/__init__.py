@@ -1,6 +1,6 @@
 """The one detector of secrets, and masking them in text. `withholding` does that for files."""
 
-from rl_tracking.utils.secrets._names import (
+from rl_tracking.utils.secrets._keys import (
     HARMLESS_MARK,
     is_among,
     is_distinctive,
@@ -15,15 +15,18 @@ from rl_tracking.utils.secrets._names import (
 from rl_tracking.utils.secrets._texts import (
     MASK,
     PLACEHOLDER,
+    PLACEHOLDER_START,
     VARIABLE_PREFIX,
     Found,
     Kind,
     environment_secrets,
     find,
+    fingerprint,
     fitting,
     masked,
     masked_uri,
     occurrences,
+    recognised,
     remember,
     replaced,
     secrets_in,
@@ -34,11 +37,13 @@ __all__ = [
     "HARMLESS_MARK",
     "MASK",
     "PLACEHOLDER",
+    "PLACEHOLDER_START",
     "VARIABLE_PREFIX",
     "Found",
     "Kind",
     "environment_secrets",
     "find",
+    "fingerprint",
     "fitting",
     "is_among",
     "is_distinctive",
@@ -51,6 +56,7 @@ __all__ = [
     "name_before",
     "occurrences",
     "rank_of",
+    "recognised",
     "remember",
     "replaced",
     "secrets_in",

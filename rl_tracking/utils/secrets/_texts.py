@@ -1,14 +1,15 @@
 """Finding secrets in text, and masking them."""
 
+import hashlib
 import json
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import quote, quote_plus
 
-from rl_tracking.utils.secrets._names import (
+from rl_tracking.utils.secrets._keys import (
     HINT,
     is_distinctive,
     is_much_like_a_key,
@@ -19,9 +20,10 @@ from rl_tracking.utils.secrets._names import (
 )
 
 MASK = "***"
-ALLOWANCE = "pragma: allowlist secret"
+_ALLOWANCE = "pragma: allowlist secret"
 VARIABLE_PREFIX = "RL_TRACKING_SECRET_"
-PLACEHOLDER = re.compile(r"<withheld:(\w+)(?:\|(url|int))?>")
+PLACEHOLDER_START = "<withheld:"
+PLACEHOLDER = re.compile(rf"{PLACEHOLDER_START}(\w+)(?:\|(url|int))?>")
 
 # A file is held to a higher bar than a message, since a change can break it.
 Kind = Literal["message", "file", "python"]
@@ -101,13 +103,13 @@ def _secrets_among(variables: tuple[tuple[str, str], ...], keys: tuple[str, ...]
 def find(text: str, kind: Kind = "message", keys: Collection[str] = ()) -> Iterator[Found]:
     """The secrets that a text itself gives away, by their shape or by what stands before them."""
     for found in (*_by_shape(text), *_by_name(text, kind, tuple(keys))):
-        if MASK in found.secret or "<withheld:" in found.secret:
+        if MASK in found.secret or PLACEHOLDER_START in found.secret:
             continue
         if kind == "python" and len(found.secret) < 6:
             continue
         if kind != "message":
             rest_of_line = text[found.end : found.end + 500].partition("\n")[0]
-            if ALLOWANCE in rest_of_line or _AN_EXAMPLE.fullmatch(found.secret):
+            if _ALLOWANCE in rest_of_line or _AN_EXAMPLE.fullmatch(found.secret):
                 continue
         yield found
 
@@ -210,6 +212,30 @@ def _spellings(secret: str) -> dict[str, bool]:
         ],
         False,
     )
+
+
+def fingerprint(secret: str, variable: str) -> str:
+    """Enough to recognise a secret elsewhere: its first two bytes, its length and its hash."""
+    data = secret.encode(errors="replace")
+    return f"{variable} {data[:2].hex()} {len(data)} {_hash(data)}"
+
+
+def recognised(content: Any, fingerprints: Iterable[str]) -> dict[str, str]:
+    """The secrets in a text or in bytes that have these fingerprints, each with its variable."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    found = {}
+    for each in fingerprints:
+        variable, beginning, length, digest = each.rsplit(" ", 3)
+        start = data.find(bytes.fromhex(beginning), 0)
+        while start >= 0 and _hash(data[start : start + int(length)]) != digest:
+            start = data.find(bytes.fromhex(beginning), start + 1)
+        if start >= 0:
+            found[str(data[start : start + int(length)], "utf-8")] = variable
+    return found
+
+
+def _hash(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
 
 
 def replaced(text: str, found: Iterable[Found], stand_in: Callable[[Found], str]) -> str:

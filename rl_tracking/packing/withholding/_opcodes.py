@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.utils.secrets import is_much_like_a_key, name_before, rank_of
+from rl_tracking.utils.secrets import PLACEHOLDER_START, is_much_like_a_key, name_before, rank_of
 
 _OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
 _LENGTH_BYTES = {
@@ -66,7 +66,8 @@ def read_pickle(
         elif name in ("BINGET", "LONG_BINGET"):
             item = memo[_number(argument)]
             if isinstance(item, Value) and isinstance(item.content, str):
-                values.append(item := Value(item.content, start, end, item))
+                item = Value(item.content, start, end, repeats=item)
+                values.append(item)
             stack.append(item)
         elif name in _TEXTS or name in _BYTES:
             if name in _TEXTS and len(argument) > 2**16 and _ARRAY_AS_TEXT.search(argument[:999]):
@@ -101,7 +102,9 @@ def read_pickle(
 def _names_any(data: memoryview, is_of_interest: Callable[[str], bool]) -> bool:
     """A quick look at the short texts. A replay buffer has millions of opcodes, and few texts."""
     names = {name.decode() for pattern in _SHORT_TEXTS for name in pattern.findall(data)}
-    return any(map(is_of_interest, names - {"env_config"})) or bool(re.search(b"<withheld:", data))
+    if any(map(is_of_interest, names - {"env_config"})):
+        return True
+    return bool(re.search(PLACEHOLDER_START.encode(), data))
 
 
 def _operations(data: memoryview) -> Iterator[tuple[Any, memoryview, int, int]]:
@@ -162,7 +165,8 @@ def _result(
 def _note_name_before(before: Any, item: Any, *, is_pair: bool) -> None:
     if not (isinstance(before, Value) and isinstance(item, Value)):
         return
-    if name := name_before(before.content, item.content, is_pair=is_pair):
+    name = name_before(before.content, item.content, is_pair=is_pair)
+    if name:
         item.paths.append((name,))
 
 
