@@ -9,10 +9,10 @@ from .errors import RLTrackingError as RLTrackingError
 from .evaluation import Leaderboard as Leaderboard
 from .evaluation import Ratings as Ratings
 from .evaluation import evaluate_checkpoints as evaluate_checkpoints
+from .evaluation import export_policy as export_policy
 from .evaluation import promote as promote
 from .evaluation import rate_checkpoints as rate_checkpoints
 from .evaluation import select_best as select_best
-from .export import export_policy as export_policy
 from .flavor import save_model as save_model
 from .policy import Policy as Policy
 from .registry import list_models as list_models

@@ -28,7 +28,8 @@ def load_model(
 
     Checkpoints are pickles, and loading one runs its code: load only what you trust.
     """
-    if file := _exported_file(uri):
+    file = _exported_file(uri)
+    if file:
         from rl_tracking.runtime import load_exported
 
         return cast("Policy", load_exported(file, module))

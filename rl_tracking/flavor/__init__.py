@@ -12,14 +12,22 @@ Importing this package imports neither MLflow, Ray nor torch.
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.flavor._code import code_in, pickles_in
-from rl_tracking.flavor._description import TRAINED_TAG, describe_checkpoint, tags_of
-from rl_tracking.flavor._folders import local_folder
-from rl_tracking.flavor._format import CHECKPOINT_FOLDER, MLMODEL, checkpoint_in, write_metadata
-from rl_tracking.flavor._inputs import take_requests_as_given
-from rl_tracking.flavor._loading import load_model_folder, prepare, require_permission
-from rl_tracking.flavor._onnx import save_export
-from rl_tracking.flavor._saving import save_model
+from rl_tracking.flavor._format import (
+    CHECKPOINT_FOLDER,
+    MLMODEL,
+    checkpoint_in,
+    save_export,
+    write_metadata,
+)
+from rl_tracking.flavor._opening import (
+    code_in,
+    load_model_folder,
+    local_folder,
+    pickles_in,
+    prepare,
+    require_permission,
+)
+from rl_tracking.flavor._saving import TRAINED_TAG, describe_checkpoint, save_model, tags_of
 from rl_tracking.flavor._withheld import (
     WITHHELD_FILE,
     WITHHELD_KEYS,
@@ -58,5 +66,4 @@ def _load_pyfunc(path: str) -> Any:
     """MLflow's entry point. Every stored model names this module, so it cannot move."""
     from rl_tracking.flavor._pyfunc import PyfuncPolicy
 
-    take_requests_as_given()
     return PyfuncPolicy(load_model_folder(Path(path)))

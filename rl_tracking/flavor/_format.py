@@ -1,21 +1,33 @@
-"""Writing and reading the files that make a checkpoint an MLflow model."""
+"""Writing and reading the files that make a checkpoint, or an export, an MLflow model."""
 
+import base64
+import hashlib
+import io
+import zipfile
 from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from rl_tracking import __version__
 from rl_tracking.errors import FormatError
-from rl_tracking.flavor._wheel import write_wheel
 from rl_tracking.packing import CODE_FOLDER
+from rl_tracking.runtime import Route, is_array, leaves
+from rl_tracking.utils.files import content_hash, write_files
 
 FLAVOR = "rl_tracking"
 FORMAT_VERSION = 1
 CHECKPOINT_FOLDER = "checkpoint"
 MLMODEL = "MLmodel"
-EXPORT_MARK = "rl_tracking_export"  # In the metadata of a registered export
+_EXPORT_MARK = "rl_tracking_export"  # In the metadata of a registered export
+
+_SERVED = "served.onnx"
+
+_WHEELS = "wheels"
 
 
 def checkpoint_in(folder: Path) -> Path:
@@ -25,7 +37,7 @@ def checkpoint_in(folder: Path) -> Path:
         return folder
     try:
         stored = yaml.safe_load((folder / MLMODEL).read_bytes())
-        flavors, is_export = dict(stored["flavors"]), EXPORT_MARK in (stored.get("metadata") or ())
+        flavors, is_export = dict(stored["flavors"]), _EXPORT_MARK in (stored.get("metadata") or ())
         version = int(flavors[FLAVOR]["format_version"]) if FLAVOR in flavors else None
     except (yaml.YAMLError, LookupError, TypeError, ValueError) as error:
         raise FormatError(f"{folder / MLMODEL} is damaged: {error!r}") from error
@@ -89,14 +101,13 @@ def write_metadata(
     if not any(line.startswith("mlflow") for line in requirements):
         requirements.insert(0, f"mlflow=={mlflow.__version__}")
     # No other kind can be served.
-    for_pip, for_conda = write_wheel(model_dir) if description["kind"] == "new-stack" else ([], [])
+    for_pip, for_conda = _write_wheel(model_dir) if description["kind"] == "new-stack" else ([], [])
     python = description["python"]
     _write_environment(model_dir, python, requirements + for_pip, requirements + for_conda)
     model.save(str(model_dir / MLMODEL))
 
 
 def _signature(tensors: dict[str, Any] | None, is_multi_agent: bool) -> Any:
-    import numpy as np
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema, TensorSpec
     from mlflow.types.schema import AnyType
@@ -134,9 +145,135 @@ def _write_environment(
         "build_dependencies": ["pip", "setuptools", "wheel"],
         "dependencies": ["-r requirements.txt"],
     }
-    for name, text in (
-        ("requirements.txt", "".join(f"{line}\n" for line in requirements)),
-        ("conda.yaml", yaml.safe_dump(conda)),
-        ("python_env.yaml", yaml.safe_dump(virtualenv)),
-    ):
-        (model_dir / name).write_text(text, "utf-8")
+    (model_dir / "requirements.txt").write_bytes(_lines(*requirements))
+    (model_dir / "conda.yaml").write_text(yaml.safe_dump(conda), "utf-8")
+    (model_dir / "python_env.yaml").write_text(yaml.safe_dump(virtualenv), "utf-8")
+
+
+def tensor_name(route: Route) -> str | None:
+    """A tensor's name. It is None for a space that is one array."""
+    return "/".join(map(str, route)) if route else None
+
+
+def tensors_of(space: Any) -> list[dict[str, Any]]:
+    """A space as a signature's named tensors. A part that is no array has no dtype or shape."""
+    tensors = []
+    for route, leaf in leaves(space):
+        tensor: dict[str, Any] = {"name": tensor_name(route)}
+        if is_array(leaf):
+            tensor |= {"dtype": leaf.dtype.name, "shape": [-1, *map(int, leaf.shape)]}
+        tensors.append(tensor)
+    return tensors
+
+
+def save_export(model: Any, served: Any, folder: Path, run_id: str) -> None:
+    """Save in MLflow's own ONNX flavor, which needs nothing of ours.
+
+    `served` is the graph that pyfunc runs, which may be `model` itself.
+    """
+    import mlflow.onnx
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import Schema, TensorSpec
+    from onnx.helper import tensor_dtype_to_np_dtype
+
+    def spec(value: Any) -> Any:
+        tensor = value.type.tensor_type
+        shape = [axis.dim_value if axis.HasField("dim_value") else -1 for axis in tensor.shape.dim]
+        return TensorSpec(tensor_dtype_to_np_dtype(tensor.elem_type), shape, value.name)
+
+    sides, card = (served.graph.input, served.graph.output), Model(run_id=run_id)
+    mlflow.onnx.save_model(
+        model,
+        str(folder),
+        mlflow_model=card,
+        signature=ModelSignature(*(Schema([spec(value) for value in side]) for side in sides)),
+        pip_requirements=[pinned(name) for name in ("onnx", "onnxruntime")],
+        onnx_execution_providers=["CPUExecutionProvider"],
+        save_as_external_data=False,
+        metadata={_EXPORT_MARK: True},
+    )
+    if served is not model:
+        (folder / _SERVED).write_bytes(served.SerializeToString())
+        card.flavors["python_function"]["data"] = _SERVED
+        card.save(str(folder / MLMODEL))
+
+
+def export_in(folder: Path) -> Path | None:
+    """The ONNX file, if this is the folder of a registered export."""
+    try:
+        stored = yaml.safe_load((folder / MLMODEL).read_bytes())
+        name = Path(stored["flavors"]["onnx"]["data"]).name
+        return folder / name if stored["metadata"][_EXPORT_MARK] else None
+    except (OSError, yaml.YAMLError, LookupError, TypeError):
+        return None
+
+
+def _write_wheel(model_dir: Path) -> tuple[list[str], list[str]]:
+    """Put this package into a model. Returns the lines for requirements.txt, and for conda.yaml.
+
+    It is on no index, where a stranger could take its name. So the wheel has a local version, which
+    no index may serve. pip and uv look for `--find-links` beside the requirements file.
+    """
+    version, content = _wheel()
+    pin, constraint = f"rl-tracking=={version}", f"{_WHEELS}/{version}.txt"
+    wheel = f"{_WHEELS}/rl_tracking-{version}-py3-none-any.whl"
+    write_files({wheel: content, constraint: _lines(pin)}, model_dir)
+    links = f"--find-links {_WHEELS}"
+    # As a requirement, the local version would make MLflow warn of a mismatch at every load.
+    for_pip = [links, f"--constraint={constraint}", f"rl-tracking=={__version__}"]
+    # `build-docker` copies conda.yaml out of the model, which it keeps in /opt/ml/model.
+    return for_pip, [links, f"--find-links /opt/ml/model/{_WHEELS}", pin]
+
+
+@cache
+def _wheel() -> tuple[str, bytes]:
+    package = Path(__file__).parent.parent
+    files = {
+        path.relative_to(package.parent).as_posix(): path.read_bytes()
+        for path in sorted(package.rglob("*"))
+        if path.suffix in (".py", ".pyi", ".html", ".typed")
+    }
+    version = f"{__version__}+h{content_hash(files)[:10]}"
+    info = f"rl_tracking-{version}.dist-info"
+    files[f"{info}/METADATA"] = _lines(
+        "Metadata-Version: 2.1",
+        "Name: rl-tracking",
+        f"Version: {version}",
+        *(f"Requires-Dist: {requirement}" for requirement in _own_requirements()),
+    )
+    files[f"{info}/WHEEL"] = _lines(
+        "Wheel-Version: 1.0", "Generator: rl-tracking", "Root-Is-Purelib: true", "Tag: py3-none-any"
+    )
+    files[f"{info}/RECORD"] = _lines(
+        *(f"{name},sha256={_record_hash(data)},{len(data)}" for name, data in files.items()),
+        f"{info}/RECORD,,",
+    )
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as wheel:
+        for name, data in files.items():
+            wheel.writestr(zipfile.ZipInfo(name), data, zipfile.ZIP_DEFLATED)
+    return version, buffer.getvalue()
+
+
+def _own_requirements() -> list[str]:
+    try:
+        return [line for line in metadata.requires("rl-tracking") or () if "extra ==" not in line]
+    except metadata.PackageNotFoundError:  # A checkout on PYTHONPATH.
+        return []
+
+
+def _lines(*lines: str) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _record_hash(data: bytes) -> str:
+    return base64.urlsafe_b64encode(hashlib.sha256(data).digest()).rstrip(b"=").decode()
+
+
+@cache
+def pinned(package: str) -> str:
+    try:
+        version = metadata.version(package.partition("[")[0])
+    except metadata.PackageNotFoundError:
+        return package
+    return f"{package}=={version.partition('+')[0]}"  # PyPI has no local builds such as +cpu.

@@ -10,9 +10,10 @@ from mlflow import MlflowException
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.flavor._tensors import is_array, tensor_name
+from rl_tracking.flavor._format import tensor_name
+from rl_tracking.flavor._mlflow_patches import requests_as_given
 from rl_tracking.policy import Policy, ServedPolicy, StateNeeded, parse_module
-from rl_tracking.runtime import Route, assemble, follow, leaves, plain
+from rl_tracking.runtime import Route, assemble, follow, is_array, leaves, plain
 
 _IN_ROW = Mapping, tuple, list, np.ndarray  # In a column, the last two hold the rows.
 
@@ -26,6 +27,7 @@ class PyfuncPolicy:
 
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
+        self._patches = requests_as_given()  # They last as long as a model holds them.
         self._served = lru_cache(16)(
             lambda text: ServedPolicy(policy.with_module(parse_module(text)))
         )
@@ -49,11 +51,11 @@ class PyfuncPolicy:
         try:
             actions, state = self._served(module).act(
                 [read(policy.observation_space, record) for record in records],
-                params.get("state"),
-                params.get("episode_start"),
-                bool(deterministic),
-                params.get("reward"),
-                params.get("info"),
+                state=params.get("state"),
+                episode_start=params.get("episode_start"),
+                deterministic=bool(deterministic),
+                reward=params.get("reward"),
+                info=params.get("info"),
             )
         except StateNeeded as error:
             raise ArgumentError(f"{error} {_how_to_begin(records[0], params)}") from None

@@ -1,18 +1,24 @@
-"""`save_model`, by the conventions of MLflow's flavors."""
+"""What a model says of its checkpoint, and `save_model` by the conventions of MLflow's flavors."""
 
 import os
+import platform
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.flavor._code import pickles_in
-from rl_tracking.flavor._description import describe_checkpoint
-from rl_tracking.flavor._folders import local_folder
-from rl_tracking.flavor._format import CHECKPOINT_FOLDER, MLMODEL, checkpoint_in, write_metadata
+from rl_tracking.flavor._format import (
+    CHECKPOINT_FOLDER,
+    MLMODEL,
+    checkpoint_in,
+    pinned,
+    tensors_of,
+    write_metadata,
+)
+from rl_tracking.flavor._opening import local_folder, pickles_in
 from rl_tracking.flavor._withheld import withhold_secrets
 from rl_tracking.packing import (
     Code,
@@ -25,11 +31,62 @@ from rl_tracking.packing import (
     read_code_paths,
 )
 from rl_tracking.packing.withholding import Clues
+from rl_tracking.policy import env_spaces, kind_of, read_settings, read_spaces_only
+from rl_tracking.results import is_multi_agent, module_ids, trained_modules
+from rl_tracking.rllib import WARM_START, warm_start_of
 from rl_tracking.utils.files import links_to_parents, write_files
-from rl_tracking.utils.notices import logger, say
+from rl_tracking.utils.notices import log_traceback, say, warn
+from rl_tracking.utils.text import shortened, storable
 from rl_tracking.utils.validation import checked, checked_secret_keys
 
+TRAINED_TAG = "trained_modules"
+_RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")
+_PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other": ("ray[tune]",)}
+
 _announced: set[str] = set()
+
+
+def describe_checkpoint(checkpoint_dir: Path, *, may_run_code: bool = True) -> dict[str, Any]:
+    """JSON-able facts for `write_metadata`. It is quick, and never raises."""
+    checkpoint = Path(checkpoint_dir)
+    description: dict[str, Any] = {"kind": "other", "signature": None}
+    try:
+        description["kind"] = kind_of(checkpoint)
+        if description["kind"] == "new-stack":
+            _add_policy(description, checkpoint, may_run_code)
+    except Exception:  # Its pickles may hold anything, and whoever loads them says what is wrong.
+        log_traceback()
+    description["python"] = platform.python_version()
+    description["requirements"] = [pinned(package) for package in _PACKAGES[description["kind"]]]
+    return description
+
+
+def _add_policy(description: dict[str, Any], checkpoint: Path, may_run_code: bool) -> None:
+    """Add the signature, the parent of a warm start, and which of several modules learn."""
+    inputs, outputs = map(tensors_of, env_spaces(checkpoint))
+    if inputs and outputs:
+        description["signature"] = {"inputs": inputs, "outputs": outputs}
+    settings = read_settings(checkpoint, read_spaces_only)
+    parent = warm_start_of(settings)
+    if parent:
+        description[WARM_START] = parent
+    if not is_multi_agent(settings):
+        return
+    if callable(settings.get("policies_to_train")):  # So far, that is only its stand-in.
+        if not may_run_code:
+            description["trained_modules"] = []
+            return
+        settings = read_settings(checkpoint)
+    description["trained_modules"] = trained_modules(settings, module_ids(settings))
+
+
+def tags_of(description: Mapping[str, Any]) -> dict[str, str]:
+    """The tags that a version gets from its checkpoint's description."""
+    texts = {
+        TRAINED_TAG: ", ".join(description.get("trained_modules") or ()),
+        WARM_START: description.get(WARM_START),
+    }
+    return {tag: shortened(storable(text), 1000) for tag, text in texts.items() if text}
 
 
 def save_model(
@@ -72,7 +129,8 @@ def save_model(
     clues = Clues.of(checked_secret_keys(secrets))
 
     with tempfile.TemporaryDirectory() as download:
-        source = checkpoint_in(folder := local_folder(checkpoint, Path(download)))
+        folder = local_folder(checkpoint, Path(download))
+        source = checkpoint_in(folder)
         if source.name == CHECKPOINT_FOLDER and (source.parent / MLMODEL).is_file():
             folder = source.parent  # As from `load_checkpoint`: its model has its code.
         if target.resolve().is_relative_to(source.resolve()):
@@ -97,13 +155,14 @@ def save_model(
                 mlflow_model=mlflow_model,
                 signature=signature,
             )
-            if (withheld := withhold_secrets(draft, clues)).places:
+            withheld = withhold_secrets(draft, clues)
+            if withheld.places:
                 pack.warnings.append(withheld.notice)
             target.mkdir(exist_ok=True)
             for entry in draft.iterdir():
                 entry.rename(target / entry.name)
     for warning in pack.warnings:
-        logger.warning("rl_tracking: %s", warning)
+        warn(warning)
     if pack.announcement and pack.announcement not in _announced:
         _announced.add(pack.announcement)
         say(pack.announcement)

@@ -49,7 +49,8 @@ class Withheld:
 
     def require(self, variables: set[str]) -> None:
         """Raise if any of these variables still lacks its secret."""
-        if missing := {name: self.places[name] for name in self.places.keys() & variables}:
+        missing = {name: self.places[name] for name in self.places.keys() & variables}
+        if missing:
             raise CheckpointError(
                 f"This model was stored without its secrets, so {_how_to_give(missing)} "
                 "If nothing reads a secret, any text will do."

@@ -7,34 +7,39 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from ray.rllib.connectors import env_to_module
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.spaces.space_utils import unbatch
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.packing import Code, CodeCarrier, using
-from rl_tracking.policy._actions import checked_logits
-from rl_tracking.policy._compiled import Runner
-from rl_tracking.policy._compiler import DEFAULT_CONNECTORS, FLATTEN, Compiler
-from rl_tracking.policy._fast_path import LatestStep, LatestTurn, act_alone, act_in_turns
-from rl_tracking.policy._history import History, MultiAgentHistory
-from rl_tracking.policy._layout import ALGORITHM_STATE, pipeline_parent
-from rl_tracking.policy._modules import inference_method, load_module, weights_id
-from rl_tracking.policy._parts import SplitHistory, act_in_parts
-from rl_tracking.policy._pickles import read_spaces_only, read_state
-from rl_tracking.policy._pipelines import (
+from rl_tracking.policy._checkpoint import ALGORITHM_STATE, pipeline_parent
+from rl_tracking.policy._compiled import FORGETFUL_CONNECTORS, Compiler, Runner
+from rl_tracking.policy._connectors import checked_logits
+from rl_tracking.policy._history import (
+    History,
+    LatestStep,
+    LatestTurn,
+    MultiAgentHistory,
+    SplitHistory,
+    act_alone,
+    act_in_parts,
+    act_in_turns,
+)
+from rl_tracking.policy._rebuilding import (
     first_mapping,
+    inference_method,
+    load_module,
     load_pipelines,
     load_seating,
     recipe_of_pipelines,
+    weights_id,
 )
 from rl_tracking.policy._seating import Lineup
+from rl_tracking.policy._unpickling import read_spaces_only, read_state
 from rl_tracking.runtime import Predictor
 
 _END_OF_ANY_SCHEDULE = 2**62
 _STEPS = "num_env_steps_sampled_lifetime"
-# RLlib's connectors that look at nothing but the latest step.
-_FORGETFUL = {*DEFAULT_CONNECTORS, env_to_module.MeanStdFilter, FLATTEN}
 
 
 class Inference:
@@ -65,7 +70,7 @@ class Inference:
         self.observation_space = to_module.input_observation_space
         self.action_space = to_module.input_action_space
         connectors = [*to_module.connectors, *to_env.connectors]
-        self.may_look_back = any(type(connector) not in _FORGETFUL for connector in connectors)
+        self.may_look_back = any(type(each) not in FORGETFUL_CONNECTORS for each in connectors)
         # A multi-agent episode remembers which module each agent was given.
         self.remembers = bool(self.multi_agent or self.module.is_stateful() or self.may_look_back)
         # Before the module runs, as it may then take another precision
@@ -132,16 +137,25 @@ class Inference:
             return self._act(histories, explore)
 
     def _act(self, histories: Sequence[History], explore: bool) -> list[Any]:
-        if self.multi_agent and len(kinds := dict.fromkeys(map(type, histories))) > 1:
-            groups = ([each for each in histories if type(each) is kind] for kind in kinds)
-            by_id = {id(h): a for g in groups for h, a in zip(g, self.act(g, explore), strict=True)}
-            return [by_id[id(history)] for history in histories]
-        if isinstance(histories[0], LatestStep):
+        first = histories[0]
+        if self.multi_agent and any(type(each) is not type(first) for each in histories):
+            return self._act_kind_by_kind(histories, explore)
+        if isinstance(first, LatestStep):
             return act_alone(self._runner, histories, explore)
-        if isinstance(histories[0], LatestTurn):
+        if isinstance(first, LatestTurn):
             return act_in_turns(self.compiler, histories, explore)
-        if split := [each for each in histories if isinstance(each, SplitHistory)]:
-            return act_in_parts(split, lambda parts: self.act(parts, explore))
+        if isinstance(first, SplitHistory):
+            return act_in_parts(histories, lambda parts: self._act(parts, explore))
+        return self._act_through_connectors(histories, explore)
+
+    def _act_kind_by_kind(self, histories: Sequence[History], explore: bool) -> list[Any]:
+        actions: dict[History, Any] = {}
+        for kind in dict.fromkeys(map(type, histories)):
+            alike = [each for each in histories if type(each) is kind]
+            actions.update(zip(alike, self._act(alike, explore), strict=True))
+        return [actions[history] for history in histories]
+
+    def _act_through_connectors(self, histories: Sequence[History], explore: bool) -> list[Any]:
         context = {
             "rl_module": self.module,
             "episodes": [history.episode for history in histories],

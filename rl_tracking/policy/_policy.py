@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rl_tracking.errors import ArgumentError, CheckpointError
-from rl_tracking.policy._layout import require_new_stack, written_by
+from rl_tracking.policy._checkpoint import require_new_stack, written_by
 from rl_tracking.policy._seating import Lineup, ModuleChoice, check_module
 from rl_tracking.policy._step import Step
 from rl_tracking.runtime import (
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from rl_tracking.packing import Code
     from rl_tracking.policy._history import History
     from rl_tracking.policy._inference import Inference
-    from rl_tracking.policy._memory import Needs
+    from rl_tracking.policy._memory import InputGuard
 
 
 @dataclass(repr=False)
@@ -76,10 +76,10 @@ class Policy:
         return self._inference.module
 
     @cached_property
-    def _needs(self) -> "Needs":
-        from rl_tracking.policy._memory import Needs
+    def _guard(self) -> "InputGuard":
+        from rl_tracking.policy._memory import InputGuard
 
-        return Needs(self._inference, self._lineup)
+        return InputGuard(self._inference, self._lineup)
 
     def with_module(self, module: ModuleChoice) -> "Policy":
         """A policy with the same weights, in which `module` plays. See `load_model`."""
@@ -115,9 +115,12 @@ class Policy:
             ArgumentError: For a value that its space cannot hold, such as NaN, and for a step
                 without the state, reward or info that the policy uses.
         """
-        if predictor := self._inference.predictor:
-            with self._inference.own_code():
-                return predictor.predict(obs, state, episode_start, not deterministic, reward, info)
+        inference = self._inference
+        if inference.predictor:
+            with inference.own_code():
+                return inference.predictor.predict(
+                    obs, state, episode_start, explore=not deterministic, reward=reward, info=info
+                )
         observations, batched = self._split(obs)
         count = len(observations)
         if not count:
@@ -125,7 +128,6 @@ class Policy:
         starts = per_row("episode_start", episode_start, count)
         rewards = rewards_per_row(reward, count, self.is_multi_agent)
         infos = per_row("info", info, count)
-        inference = self._inference
         if state is None or not inference.remembers:
             state, starts = None, [each is None or each for each in starts]
         elif not isinstance(state, _State) or len(state.histories) != count:
@@ -133,7 +135,7 @@ class Policy:
         elif state.weights_id != inference.weights_id:
             state = None
         lacks = [  # First, so that a refusal changes no state
-            self._needs.lacks(start, rewards[row], infos[row], has_past=bool(start or state))
+            self._guard.lacks(start, rewards[row], infos[row], has_past=bool(start or state))
             for row, start in enumerate(starts)
         ]
 
@@ -143,10 +145,10 @@ class Policy:
                 history = inference.begin(observation, infos[row], lineup=self._lineup)
             else:
                 history = state.histories[row]
-                history.observe(Step(observation, rewards[row], None, None, infos[row]))
+                history.observe(Step(observation, rewards[row], info=infos[row]))
             history.lacks |= lacks[row]
             histories.append(history)
-        actions = self._needs.act(histories, explore=not deterministic)
+        actions = self._guard.act(histories, explore=not deterministic)
         require_no_nan(actions)
         state = _State(histories, inference.weights_id) if inference.remembers else None
         return (self._stack(actions, obs) if batched else actions[0]), state
@@ -223,7 +225,7 @@ def load_inference(
         return Inference(checkpoint, only, like, code)
     except CheckpointError:
         raise
-    except Exception as error:
+    except Exception as error:  # The user's module and connectors may raise anything.
         raise CheckpointError(
             f"The policy in {checkpoint} cannot be rebuilt (saved by Ray {written_by(checkpoint)}, "
             f"loaded by Ray {ray.__version__}). {error_text(error)}"

@@ -42,12 +42,14 @@ class Lineup:
 
 def check_module(module: Any, is_multi_agent: bool = True) -> None:
     """Refuse a `module=` of the wrong type, or one for a checkpoint with one agent."""
-    names = module.values() if isinstance(module, Mapping) else [module] * (module is not None)
+    if module is None:
+        return
+    names = module.values() if isinstance(module, Mapping) else [module]
     if not all(isinstance(name, str) for name in names):
         raise ArgumentError(
             f"module={module!r} is not valid: give a module id, or a dict of those by agent id."
         )
-    if not is_multi_agent and module not in (None, AS_IN_TRAINING, "default_policy"):
+    if not is_multi_agent and module not in (AS_IN_TRAINING, "default_policy"):
         raise ArgumentError(f"The checkpoint has one agent, so leave out module={module!r}.")
 
 
@@ -131,7 +133,8 @@ class Seating:
         """Whether a mapping gives its seats without a look at what happens in the episode."""
         if mapping is None:
             return True
-        if (key := mapping is self.training) not in self._known_early:
+        key = mapping is self.training
+        if key not in self._known_early:
             episodes = [LazyEpisode(episode_id(number), mapping) for number in range(_FEWEST_DRAWS)]
             self._known_early[key] = False
             with own_randomness(), suppress(Exception):
@@ -200,18 +203,20 @@ class Seating:
 
     def _home(self, module: str, agent: Any) -> Any:
         """The agent itself if the module has played it, else one like it, else None."""
-        if self.training_seats[agent][module] or agent in (homes := self.homes(module)):
+        if self.training_seats[agent][module]:
+            return agent
+        homes = self.homes(module)
+        if agent in homes:
             return agent
         return next((home for home in homes if self.spaces[home] == self.spaces[agent]), None)
 
     def fits(self, module: str, agent: Any) -> bool:
         """Whether a module can play an agent, by their spaces."""
-        if not self._has_one_role and self.homes(module):
+        if self._has_one_role:
+            return True
+        if self.homes(module):
             return self._home(module, agent) is not None
-        return self._has_one_role or self.modules[module].action_space in (
-            None,
-            self.spaces[agent][1],
-        )
+        return self.modules[module].action_space in (None, self.spaces[agent][1])
 
     @cached_property
     def _has_one_role(self) -> bool:

@@ -23,14 +23,14 @@ import torch
 from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.policy._fast_path import LatestStep
+from rl_tracking.policy._history import LatestStep
 from rl_tracking.policy._memory import StateNeeded
 from rl_tracking.policy._policy import Policy, require_no_nan, spaces_of
 from rl_tracking.policy._seating import Lineup, blank_episode, episode_id, own_randomness
 from rl_tracking.policy._step import Step
 from rl_tracking.runtime import (
     EMPTY_BATCH,
-    arrays_from_plain,
+    Array,
     assemble,
     checked,
     follow,
@@ -60,7 +60,7 @@ class ServedPolicy:
         self.policy = policy
         self._inference = policy._inference  # noqa: SLF001
         self._lineup = policy._lineup  # noqa: SLF001
-        self._needs = policy._needs  # noqa: SLF001
+        self._guard = policy._guard  # noqa: SLF001
         self._is_drawn_early = True
         if self._lineup:
             self._seating = self._inference.seating
@@ -70,6 +70,7 @@ class ServedPolicy:
     def act(
         self,
         observations: list[Any],
+        *,
         state: Any = None,
         episode_start: Any = None,
         deterministic: bool = True,
@@ -86,7 +87,7 @@ class ServedPolicy:
                 "episode_start must be true or false, or one of those for each row."
             )
         # A connector may look back only after a rare observation. Its clients ask for a state.
-        has_memory = self._needs.has_memory or (self._needs.is_watched and isinstance(state, list))
+        has_memory = self._guard.has_memory or (self._guard.is_watched and isinstance(state, list))
         states = _states(state, starts) if has_memory else [None] * count
         rewards = rewards_per_row(reward, count, self.policy.is_multi_agent)
         infos = per_row("info", info, count)
@@ -98,12 +99,14 @@ class ServedPolicy:
             with _reading(row):
                 if row.state and row.state["policy"] != self._inference.weights_id:
                     raise ArgumentError("It is from another model.")
-            self._needs.lacks(row.state is None, row.reward, row.info)
+            self._guard.lacks(row.state is None, row.reward, row.info)
 
-        explore, after = not deterministic, None
+        explore = not deterministic
         if not has_memory:
             actions = self._act_without_state(rows, starts, explore)
-        elif self._is_compiled:
+            require_no_nan(actions)
+            return actions, None
+        if self._is_compiled:
             histories = [self._recall(row) for row in rows]
             actions = self._inference.act(histories, explore)
             after = [self._plain_state(history) for history in histories]
@@ -112,14 +115,14 @@ class ServedPolicy:
                 played = [self._replay(row, explore) for row in rows]
             actions, after = [action for action, _ in played], [each for _, each in played]
         require_no_nan(actions)
-        return actions, after and [{"policy": self._inference.weights_id} | each for each in after]
+        return actions, [{"policy": self._inference.weights_id} | each for each in after]
 
     def _act_without_state(self, rows: list[_Row], starts: list[Any], explore: bool) -> list[Any]:
         begun = [self._begin(row.observation, row.info, self._lineup) for row in rows]
         try:
             for history, row, start in zip(begun, rows, starts, strict=True):
-                history.lacks = self._needs.lacks(True, None, row.info, has_past=bool(start))
-            return self._needs.act(begun, explore)
+                history.lacks = self._guard.lacks(True, None, row.info, has_past=bool(start))
+            return self._guard.act(begun, explore)
         except StateNeeded:
             raise StateNeeded(
                 "A connector has used the past, so this policy has memory. Begin each episode "
@@ -182,17 +185,17 @@ class ServedPolicy:
         with _reading(row):
             if lineup is None:
                 kinds = compiler.runner().signature.state
-                history.state = arrays_from_plain(kinds, row.state["arrays"])
+                history.state = _arrays_from_plain(kinds, row.state["arrays"])
             else:
                 for agent, own in self._by_agent(row.state["agents"]).items():
                     runner = compiler.runner(
                         lineup.modules[agent], lineup.aliases.get(agent, agent)
                     )
                     step = history.steps[agent] = LatestStep(None)
-                    step.state = arrays_from_plain(runner.signature.state, own["arrays"])
+                    step.state = _arrays_from_plain(runner.signature.state, own["arrays"])
                     step.reward = rewards_per_row(own["reward"], 1)[0] or 0.0
         reward = row.reward if lineup else row.reward or 0.0
-        history.observe(Step(row.observation, reward, None, None, None))
+        history.observe(Step(row.observation, reward))
         return history
 
     def _plain_state(self, history: Any) -> dict[str, Any]:
@@ -209,9 +212,11 @@ class ServedPolicy:
         lineup, seed, past = self._lineup_of(row), _chance.getrandbits(31), []
         if row.state is not None:
             with _reading(row):
-                seed = range(2**31).index(int(row.state["seed"]))
+                seed = int(row.state["seed"])
+                if not 0 <= seed < 2**31:
+                    raise ArgumentError("Its seed is out of range.")
                 past = [self._step_from_plain(each, row.number) for each in row.state["steps"]]
-        steps = [*past, (Step(row.observation, row.reward, None, None, row.info), explore)]
+        steps = [*past, (Step(row.observation, row.reward, info=row.info), explore)]
         state = {"seed": seed, "steps": [self._plain_step(*each) for each in steps]}
         if lineup:
             state["seats"] = self._seats(lineup)
@@ -225,8 +230,8 @@ class ServedPolicy:
         for step, samples in steps:
             if step is not first:
                 history.observe(step._replace(info=self._by_agent(step.info)))
-            history.lacks |= self._needs.lacks(step is first, step.reward, step.info)
-            (action,) = self._needs.act([history], samples)
+            history.lacks |= self._guard.lacks(step is first, step.reward, step.info)
+            (action,) = self._guard.act([history], samples)
         return action, state
 
     def _plain_step(self, step: Step, explore: bool) -> dict[str, Any]:
@@ -247,7 +252,7 @@ class ServedPolicy:
             observation = {routes[number][0]: observation[routes[number][0]] for number in parts}
         (reward,) = rewards_per_row([given.get("reward")], 1, self.policy.is_multi_agent)
         seen = self._observation(observation, row)
-        step = Step(seen, self._by_agent(reward), None, None, given.get("info"))
+        step = Step(seen, self._by_agent(reward), info=given.get("info"))
         return step, bool(given["sampled"])
 
 
@@ -278,6 +283,13 @@ def _reading(row: _Row) -> Iterator[None]:
             f"The state of row {row.number} is not one that this policy gave. Send it back as it "
             f"came, or begin again with episode_start=true. {reason}"
         ) from None
+
+
+def _arrays_from_plain(kinds: list[Array], given: Any) -> list[Any]:
+    """One row of each of a signature's state arrays."""
+    if not isinstance(given, list) or len(given) != len(kinds):
+        raise ArgumentError(f"The policy remembers the arrays {kinds}.")
+    return list(checked(tuple(kinds), given, "arrays"))
 
 
 def _typed(space: Any, value: Any) -> Any:

@@ -7,10 +7,10 @@ class Step(NamedTuple):
     """What `env.step` returns. A caller of `predict` need not say that an episode has ended."""
 
     observation: Any
-    reward: Any
-    terminated: Any
-    truncated: Any
-    info: Any
+    reward: Any = None
+    terminated: Any = None
+    truncated: Any = None
+    info: Any = None
 
     @property
     def acting(self) -> dict[Any, Any]:

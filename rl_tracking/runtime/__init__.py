@@ -8,28 +8,30 @@ from rl_tracking.runtime._exported import (
     keep_onnx_runtime_quiet,
     load_exported,
 )
-from rl_tracking.runtime._numbers import choices
-from rl_tracking.runtime._plain_values import arrays_from_plain, plain
 from rl_tracking.runtime._predictor import (
     EMPTY_BATCH,
     NAN_OUTPUT,
     NO_REWARD,
     NO_STATE,
+    Layout,
     Predictor,
+    Signature,
     per_row,
     require_numbers,
     rewards_per_row,
     wrong_state,
 )
-from rl_tracking.runtime._signature import Layout, Signature
 from rl_tracking.runtime._spaces import (
     Array,
     Route,
     assemble,
     checked,
+    choices,
     conform,
     follow,
+    is_array,
     leaves,
+    plain,
     split,
     stack,
 )
@@ -47,13 +49,13 @@ __all__ = [
     "Predictor",
     "Route",
     "Signature",
-    "arrays_from_plain",
     "assemble",
     "checked",
     "choices",
     "conform",
     "describe_export",
     "follow",
+    "is_array",
     "keep_onnx_runtime_quiet",
     "leaves",
     "load_exported",

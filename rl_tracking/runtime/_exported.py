@@ -1,12 +1,16 @@
-"""An exported policy: an ONNX file that describes itself, behind `predict`."""
+"""An exported policy: an ONNX file that describes itself in JSON, behind `predict`."""
 
 import json
+import operator
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 from zlib import crc32
+
+import numpy as np
 
 from rl_tracking import __version__
 from rl_tracking.errors import (
@@ -16,9 +20,8 @@ from rl_tracking.errors import (
     NotFoundError,
     RLTrackingError,
 )
-from rl_tracking.runtime._plain_spaces import to_arrays, to_gymnasium, to_plain
-from rl_tracking.runtime._predictor import NAN_OUTPUT, Predictor
-from rl_tracking.runtime._signature import Layout, Signature
+from rl_tracking.runtime._predictor import NAN_OUTPUT, Layout, Predictor, Signature
+from rl_tracking.runtime._spaces import Array, parts
 
 METADATA_KEY = "rl_tracking"
 FORMAT_VERSION = 1
@@ -88,7 +91,7 @@ class ExportedPolicy:
                 f"{self.description['source']}."
             )
         try:
-            return self._predictor.predict(obs, state, episode_start, False, reward, info)
+            return self._predictor.predict(obs, state, episode_start, reward=reward, info=info)
         except ArgumentError as error:
             agents = set(self.description["agents"] or ())
             if isinstance(obs, Mapping) and agents & set(map(str, obs)):
@@ -102,7 +105,7 @@ class ExportedPolicy:
         """The graph's outputs for its inputs, both in order."""
         try:
             return self.session.run(self._outputs, dict(zip(self._inputs, inputs, strict=False)))
-        except Exception as error:
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own.
             if NAN_GUARD in str(error):
                 raise CheckpointError(NAN_OUTPUT) from None
             raise
@@ -164,10 +167,10 @@ def _description(text: str | None, name: str) -> dict[str, Any]:
 
 def _signature(description: Mapping[str, Any]) -> Signature:
     return Signature(
-        Layout(to_arrays(description["observation_space"])),
-        description["reward"] and to_arrays(description["reward"]),
-        [to_arrays(each) for each in description["state"]],
-        Layout(to_arrays(description["action_space"])),
+        Layout(_to_arrays(description["observation_space"])),
+        description["reward"] and _to_arrays(description["reward"]),
+        [_to_arrays(each) for each in description["state"]],
+        Layout(_to_arrays(description["action_space"])),
     )
 
 
@@ -187,3 +190,79 @@ def load_exported(file: Path, module: Any = None) -> ExportedPolicy:
             "export_policy."
         )
     return policy
+
+
+@dataclass(frozen=True, repr=False)
+class _Choices(Array):
+    """A Discrete, MultiDiscrete or MultiBinary space."""
+
+    n: Any
+    start: Any
+    text: str
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def to_plain(space: Any) -> dict[str, Any]:
+    """A space as JSON data. An infinite bound is null, and equal bounds are one number."""
+    from gymnasium import spaces
+
+    children = parts(space)
+    if children is not None:
+        plain = [to_plain(child) for _, child in children]
+        if not isinstance(space, Mapping):
+            return {"type": "Tuple", "spaces": plain}
+        keys = [key if isinstance(key, str) else operator.index(key) for key, _ in children]
+        return {"type": "Dict", "keys": keys, "spaces": plain}
+    array = {"shape": [int(size) for size in space.shape], "dtype": space.dtype.name}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", **array, "low": _bounds(space.low), "high": _bounds(space.high)}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", **array}
+    kind, n = ("MultiDiscrete", space.nvec) if space.shape else ("Discrete", space.n)
+    return {"type": kind, **array, "n": n.tolist(), "start": space.start.tolist()}
+
+
+def _bounds(values: Any) -> Any:
+    if values.size and (values == values.flat[0]).all():
+        values = np.asarray(values.flat[0])
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+
+
+def _to_arrays(plain: Mapping[str, Any]) -> Any:
+    """As much of a space as `predict` needs."""
+    if "spaces" in plain:
+        children = tuple(map(_to_arrays, plain["spaces"]))
+        return dict(zip(plain["keys"], children, strict=True)) if "keys" in plain else children
+    array = tuple(plain["shape"]), np.dtype(plain["dtype"])
+    if plain.get("type") == "MultiBinary":
+        return _Choices(*array, 2, 0, f"MultiBinary({plain['shape']})")
+    if "n" not in plain:
+        return Array(*array)
+    start = f", start={plain['start']}" if np.any(plain["start"]) else ""
+    return _Choices(*array, plain["n"], plain["start"], f"{plain['type']}({plain['n']}{start})")
+
+
+def to_gymnasium(plain: Mapping[str, Any]) -> Any:
+    from gymnasium import spaces
+
+    kind, children = plain["type"], [to_gymnasium(each) for each in plain.get("spaces", ())]
+    if kind == "Dict":
+        return spaces.Dict(list(zip(plain["keys"], children, strict=True)))
+    if kind == "Tuple":
+        return spaces.Tuple(children)
+    shape, dtype = tuple(plain["shape"]), np.dtype(plain["dtype"])
+    if kind == "MultiBinary":
+        return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    if kind == "MultiDiscrete":
+        return spaces.MultiDiscrete(plain["n"], dtype, start=plain["start"])
+    if kind == "Discrete":
+        more = {} if dtype == np.int64 else {"dtype": dtype}  # Gymnasium 1.1 has only that one.
+        return spaces.Discrete(plain["n"], start=plain["start"], **more)
+    bounds = []
+    for name, infinite in (("low", -np.inf), ("high", np.inf)):
+        values = np.array(plain[name], object)
+        values[np.equal(values, np.array(None))] = infinite
+        bounds.append(np.full(shape, values.astype(dtype)))
+    return spaces.Box(*bounds, shape, dtype)

@@ -1,8 +1,9 @@
-"""Values of nested spaces: checking them, and going between one and a batch.
+"""Values of nested spaces: checking them, and going between one, a batch and JSON data.
 
 A space is Gymnasium's, or dicts and tuples of anything that has a shape and a dtype.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -12,7 +13,6 @@ from typing import Any
 import numpy as np
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.runtime._numbers import NotHeld, Numbers
 
 Route = tuple[Any, ...]
 
@@ -36,6 +36,11 @@ def parts(space: Any) -> list[tuple[Any, Any]] | None:
     if isinstance(space, Mapping):
         return list(space.items())
     return list(enumerate(space)) if isinstance(space, Sequence) else None
+
+
+def is_array(leaf: Any) -> bool:
+    """Text, graphs and the like are not."""
+    return getattr(leaf, "shape", None) is not None and leaf.dtype is not None
 
 
 def leaves(space: Any, route: Route = ()) -> Iterator[tuple[Route, Any]]:
@@ -79,13 +84,9 @@ def is_list_of_rows(space: Any, given: Any) -> bool:
     if isinstance(space, Mapping):
         return True
     with suppress(ArgumentError):
-        is_alike = all(isinstance(row, tuple) and len(row) == len(space) for row in given)
-        return is_alike and all(_has_no_batch(space, row) for row in given[:1])
+        if all(isinstance(row, tuple) and len(row) == len(space) for row in given):
+            return not given or checked_parts(space, given[0], as_rllib=True)[1] is None
     return False
-
-
-def _has_no_batch(space: Any, given: Any) -> bool:
-    return checked_parts(space, given, as_rllib=True)[1] is None
 
 
 def checked_parts(
@@ -136,11 +137,11 @@ def stack(space: Any, values: Sequence[Any]) -> Any:
 def _column(space: Any, value: Any, name: str, as_rllib: bool) -> tuple[Any, int | None]:
     if value is None and not as_rllib:
         raise ArgumentError(f"The {name} is None, which {space} cannot hold.")
-    if space.shape is None or space.dtype is None:  # Text, graphs and the like have no array.
+    if not is_array(space):
         return deepcopy(value), None
     try:
         array = np.array(value, space.dtype, order="C") if as_rllib else Numbers(space).of(value)
-    except NotHeld as wrong:
+    except _NotHeld as wrong:
         where = f" in row {wrong.index[0]}" if len(wrong.shape) > len(space.shape) else ""
         raise ArgumentError(
             f"The {name}{where} has the value {wrong.value}, which {space} cannot hold."
@@ -162,3 +163,80 @@ def _column(space: Any, value: Any, name: str, as_rllib: bool) -> tuple[Any, int
 
 def _is_reset_result(value: Any) -> bool:
     return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], Mapping)
+
+
+class _NotHeld(ValueError):
+    """The space cannot hold `value`, which is at `index` of the array."""
+
+    def __init__(self, given: Any, is_wrong: Any) -> None:
+        self.shape, self.index = given.shape, tuple(np.argwhere(is_wrong)[0])
+        self.value = given.item(self.index)
+
+
+def has_nan(array: Any) -> bool:
+    if array.dtype.kind != "f" or not array.size:
+        return False
+    return math.isnan(array.item(array.argmax()))  # It stops at a NaN, and is faster than isnan.
+
+
+def choices(space: Any) -> tuple[Any, Any] | None:
+    """A discrete space's first choice, and the one after its last."""
+    if hasattr(space, "start"):
+        counts = space.nvec if hasattr(space, "nvec") else space.n
+        ends = np.add(space.start, counts, dtype=np.int64)
+        return np.asarray(space.start).tolist(), ends.tolist()
+    return (0, 2) if hasattr(space, "n") else None  # MultiBinary, or a Box
+
+
+class Numbers:
+    """Converts values to a space's dtype, without changing any but by a float's rounding.
+
+    A Box's bounds do not count, since real envs go beyond them. It is asked at every step, so the
+    usual case is fast.
+    """
+
+    def __init__(self, space: Any) -> None:
+        self._dtype, self._is_float = space.dtype, space.dtype.kind == "f"
+        self._choices = choices(space)
+
+    def of(self, value: Any) -> Any:
+        """A copy of one value or of a batch, as an array."""
+        array = np.array(value, order="C")
+        if array.dtype != self._dtype:
+            array = self._converted(array)
+        if self._is_float:
+            if has_nan(array):
+                raise _NotHeld(array, np.isnan(array))
+        elif self._choices:
+            first, end = self._choices
+            if array.ndim or type(end) is not int or not first <= array.item() < end:
+                is_outside = (array < first) | (array >= end)
+                if is_outside.any():
+                    raise _NotHeld(array, is_outside)
+        return array
+
+    def _converted(self, given: Any) -> Any:
+        if given.dtype.kind == "O":
+            is_none = np.equal(given, np.array(None))
+            if is_none.any():
+                raise _NotHeld(given, is_none)
+            given = np.array(given.tolist())
+        if given.dtype.kind not in "biuf":
+            raise TypeError("These are no numbers.")
+        if self._is_float:
+            return given.astype(self._dtype)
+        with np.errstate(invalid="ignore"):
+            array = given.astype(self._dtype)
+        is_changed = array != given
+        if is_changed.any():
+            raise _NotHeld(given, is_changed)
+        return array
+
+
+def plain(value: Any) -> Any:
+    """Lists, dicts and Python's numbers. A float32 comes back from them bit for bit."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {key: plain(each) for key, each in value.items()}
+    return [plain(each) for each in value] if isinstance(value, list | tuple) else value

@@ -17,7 +17,7 @@ from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModuleS
 
 from rl_tracking import ArgumentError, CheckpointError, export_policy, load_model
 from rl_tracking.cli import main
-from rl_tracking.policy import _transforms
+from rl_tracking.policy import _connectors
 from tests.support.acting_cases import (
     CASES,
     JUMBLE,
@@ -123,7 +123,7 @@ def test_a_tie_that_rounding_decides_is_counted_and_passes(quirky, tmp_path):
 
 def test_a_fault_of_the_compiled_policy_is_not_its_own_judge(recorded, monkeypatch):
     """Only later steps show it, and the fast path has it too."""
-    monkeypatch.setattr(_transforms.PastSteps, "remember", lambda *_: None)
+    monkeypatch.setattr(_connectors.PastSteps, "remember", lambda *_: None)
     with pytest.raises(CheckpointError, match=r"at step (?!1 )\d+ of episode"):
         export_policy(recorded("past actions and rewards")[0], "policy.onnx")
 

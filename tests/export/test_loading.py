@@ -20,7 +20,7 @@ from rl_tracking import (
     load_checkpoint,
     load_model,
 )
-from rl_tracking.runtime._plain_spaces import to_gymnasium, to_plain
+from rl_tracking.runtime._exported import to_gymnasium, to_plain
 from tests.support.acting_cases import CONTROLS, JUMBLE, assert_same, replay, taken
 from tests.support.acting_checkpoints import WEIGHTS
 

@@ -16,7 +16,6 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from rl_tracking import CheckpointError
 from rl_tracking.policy import load_policy
@@ -192,9 +191,3 @@ def test_an_old_stack_checkpoint_says_how_to_use_it(no_cluster, tmp_path):
 def test_another_trainables_checkpoint_cannot_act(tmp_path):
     with pytest.raises(CheckpointError, match="not the checkpoint of an RLlib algorithm"):
         load_policy(tmp_path)
-
-
-@pytest.mark.oldest
-def test_the_private_names_that_loading_uses_exist():
-    assert MeanStdFilter()._update_stats is True
-    assert callable(TorchRLModule._forward_inference)

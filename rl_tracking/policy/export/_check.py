@@ -12,7 +12,7 @@ from ray.rllib.env.multi_agent_env import MultiAgentEnv
 from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._compiled import CompiledPolicy
 from rl_tracking.policy._inference import Inference
-from rl_tracking.policy._samples import sampled
+from rl_tracking.policy._memory import sampled
 from rl_tracking.policy._seating import own_randomness
 from rl_tracking.policy._step import Step
 from rl_tracking.rllib import copied

@@ -21,7 +21,6 @@ from torch.overrides import TorchFunctionMode
 from rl_tracking import __version__
 from rl_tracking.errors import CheckpointError
 from rl_tracking.policy._compiled import CompiledPolicy
-from rl_tracking.policy._compiler import check_state
 from rl_tracking.policy.export._guard import nodes_in, refuse_nan, refuse_outsiders
 from rl_tracking.utils.text import listed
 
@@ -48,7 +47,7 @@ def build_graph(compiled: CompiledPolicy) -> Any:
     inputs = tuple(map(torch.from_numpy, runner.example(_EXAMPLE_ROWS)))
     shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in inputs),)
     try:
-        check_state(runner)  # This first step also lets a module set itself up.
+        runner.check_state()  # This first step also lets a module set itself up.
         _require_no_counter(compiled)
         with _quiet(), torch.no_grad():
             program = torch.onnx.export(
@@ -145,7 +144,7 @@ def _require_no_counter(compiled: CompiledPolicy) -> None:
     A graph has them fixed, which may matter only long after the check's episodes.
     """
     before = {place: _listed(value) for place, value in _numbers(compiled).items()}
-    check_state(compiled.runner)
+    compiled.runner.check_state()
     changed = {
         place: value
         for place, value in _numbers(compiled).items()
@@ -157,7 +156,7 @@ def _require_no_counter(compiled: CompiledPolicy) -> None:
         for (part, key), value in changed.items():
             setattr(part, key, torch.as_tensor(value).to("meta"))  # It has a shape but no value.
         with _StayUnknown():
-            check_state(compiled.runner)
+            compiled.runner.check_state()
     except Exception as error:
         names = sorted({f"{type(part).__name__}.{key}" for part, key in changed})
         raise CheckpointError(

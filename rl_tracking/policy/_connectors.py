@@ -1,35 +1,39 @@
-"""RLlib's observation connectors, as functions of a batch's tensors.
-
-Each gives exactly its connector's result. It takes a tensor for each leaf of its input space, and
-gives one for each leaf of its `space`. What it remembers is in `memory`, by name.
-"""
+"""RLlib's connectors as functions of a batch's tensors, with exactly their results."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
 import tree
 from gymnasium import spaces
 from ray.rllib.connectors.env_to_module import PrevActionsPrevRewards
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.distribution.torch.torch_distribution import TorchCategorical, TorchDiagGaussian
 from ray.rllib.utils.filter import RunningStat
 from ray.rllib.utils.numpy import SMALL_NUMBER
 
-from rl_tracking.runtime import Array, assemble, leaves
+from rl_tracking.errors import CheckpointError
+from rl_tracking.runtime import NAN_OUTPUT, Array, assemble, leaves, require_numbers
 
 Memory = dict[str, Any]
 REWARD, STARTED, PAST_ACTIONS = "reward", "started", "past_actions"
 FLOAT = np.dtype(np.float32)
 _WIDEST_TABLE = 256
 
+_ONE = torch.tensor(1.0)  # torch would make one of a number at each step.
+_HALVES = torch.float16, torch.bfloat16
+_sound_modules: WeakSet[Any] = WeakSet()
 
-def constant(values: Any, dtype: Any = None) -> Any:
+
+def _constant(values: Any, dtype: Any = None) -> Any:
     """A tensor with a batch axis. Without any axis, torch would ignore its dtype."""
     return torch.from_numpy(np.array(values, dtype)[None])
 
 
-def torch_dtype(dtype: Any) -> Any:
-    return constant(0, dtype).dtype
+def _torch_dtype(dtype: Any) -> Any:
+    return _constant(0, dtype).dtype
 
 
 def _sorted_leaves(space: Any) -> list[tuple[int, tuple[Any, ...], Any]]:
@@ -40,7 +44,11 @@ def _sorted_leaves(space: Any) -> list[tuple[int, tuple[Any, ...], Any]]:
 
 
 class Transform:
-    """One observation connector. `space` is that of its output."""
+    """One observation connector.
+
+    It takes a tensor for each leaf of its input space, and gives one for each leaf of its `space`.
+    What it `remembers` is in `memory`, by name.
+    """
 
     space: Any
     remembers: Mapping[str, Array] = {}
@@ -77,11 +85,12 @@ class _Standardize:
             # Many runtimes lack float64. A mean in two parts keeps a large offset precise.
             working = FLOAT
             means = [part for mean in means for part in (mean, mean - mean.astype(FLOAT))]
-        self._means = [constant(mean, working) for mean in means]
-        self._scales = [constant(scale, working) for scale in scales]
-        self._clip, self._working = state["clip_by_value"], torch_dtype(working)
-        # NumPy wraps a negative number around to make it unsigned, as integer casts do anywhere.
-        self._casts = [torch.int64] * (dtype.kind == "u") + [torch_dtype(dtype)]
+        self._means = [_constant(mean, working) for mean in means]
+        self._scales = [_constant(scale, working) for scale in scales]
+        self._clip, self._working = state["clip_by_value"], _torch_dtype(working)
+        self._casts = [_torch_dtype(dtype)]
+        if dtype.kind == "u":  # NumPy wraps a negative number around, as integer casts do anywhere.
+            self._casts.insert(0, torch.int64)
 
     def __call__(self, values: Any) -> Any:
         if values.dtype != self._working:
@@ -98,7 +107,7 @@ class _Standardize:
         return values
 
 
-class OneHot:
+class _OneHot:
     """One-hot encoding as RLlib's: a negative value counts from the end, a large one fails."""
 
     def __init__(self, count: int) -> None:
@@ -117,13 +126,13 @@ class Flatten(Transform):
     """FlattenObservations: one vector, in which each discrete value is one-hot."""
 
     def __init__(self, space: Any, without: Collection[Any]) -> None:
-        self._leaves: list[tuple[int, list[OneHot]]] = []
+        self._leaves: list[tuple[int, list[_OneHot]]] = []
         size = 0
         for index, route, leaf in _sorted_leaves(space):
             if isinstance(space, Mapping) and route[0] in without:
                 continue
             counts = [leaf.n] if isinstance(leaf, spaces.Discrete) else getattr(leaf, "nvec", [])
-            self._leaves.append((index, [OneHot(int(count)) for count in counts]))
+            self._leaves.append((index, [_OneHot(int(count)) for count in counts]))
             size += int(sum(counts) or np.prod(leaf.shape))
         self.space = Array((size,), FLOAT)
 
@@ -147,7 +156,7 @@ class PastSteps(Transform):
 
     def __init__(self, space: Any, choices: int, counts: Sequence[int], reward: Array) -> None:
         self._actions, self._rewards = counts
-        self._one_hot = OneHot(choices)
+        self._one_hot = _OneHot(choices)
         self.space = {PrevActionsPrevRewards.ORIG_OBS_KEY: space}
         remembers = self.remembers = {}
         if self._actions:
@@ -190,3 +199,82 @@ class Frames(Transform):
         frames = torch.cat([memory["frames"], parts[0]], 3)
         memory["frames"] = frames[:, :, :, 1:].clone()
         return [frames]
+
+
+def as_tensor(values: Any) -> Any:
+    """A value as the connectors pass it on: no float64. A module may also answer in NumPy."""
+    if not isinstance(values, torch.Tensor):
+        values = torch.from_numpy(np.array(values))
+    return values.float() if values.dtype == torch.float64 else values
+
+
+def as_output(values: Any) -> Any:
+    """The same for what a module gives, which also has no half precision."""
+    values = as_tensor(values)
+    return values.float() if values.dtype in _HALVES else values
+
+
+def checked_logits(module: Any, outputs: Mapping[str, Any]) -> Any:
+    """The logits as an array, before an argmax hides a NaN. Without any, the weights must do."""
+    logits = outputs.get(Columns.ACTION_DIST_INPUTS)
+    if isinstance(logits, torch.Tensor):
+        if logits.requires_grad or logits.dtype in _HALVES:
+            logits = logits.detach().double()
+        array = logits.numpy()
+        require_numbers(array)
+        return array
+    if isinstance(module, torch.nn.Module) and module not in _sound_modules:
+        if any(weight.isnan().any() for weight in module.parameters()):
+            raise CheckpointError(NAN_OUTPUT)
+        _sound_modules.add(module)
+    return None
+
+
+def choice_dtype(leaf: Any) -> Any:
+    """The dtype of a discrete space that would not contain torch's int64."""
+    is_narrow = not isinstance(leaf, spaces.Box) and leaf.dtype != np.int64
+    return _torch_dtype(leaf.dtype) if is_narrow else None
+
+
+def choose(module: Any, outputs: Mapping[str, Any], explore: bool, refuses_nan: bool) -> Any:
+    """GetActions: the module's own choice, or one from its distribution."""
+    array = checked_logits(module, outputs) if refuses_nan else None
+    if Columns.ACTIONS in outputs:
+        return outputs[Columns.ACTIONS]
+    logits = outputs[Columns.ACTION_DIST_INPUTS]
+    if explore:
+        return module.get_exploration_action_dist_cls().from_logits(logits).sample()
+    distribution = module.get_inference_action_dist_cls()
+    # Building these two takes as long as a small network, and only their mode is wanted.
+    if distribution is TorchCategorical:
+        return logits.argmax(-1) if array is None else torch.from_numpy(array.argmax(-1))
+    if distribution is TorchDiagGaussian:
+        return logits[..., : logits.shape[-1] // 2]
+    return distribution.from_logits(logits).to_deterministic().sample()
+
+
+class Scale:
+    """NormalizeAndClipActions, for one Box."""
+
+    def __init__(self, box: Any, normalizes: bool) -> None:
+        self._low, self._high = _constant(box.low), _constant(box.high)
+        self._is_shifted = normalizes and box.dtype.kind in "iu"
+        self.half_range = _constant((box.high - box.low) / 2) if normalizes else None
+
+    @classmethod
+    def of(cls, leaf: Any, connector: Any) -> "Scale | None":
+        if not isinstance(leaf, spaces.Box):
+            return None
+        if connector.normalize_actions:
+            is_scaled = leaf.dtype in (np.float32, np.float64) or leaf.dtype.kind in "iu"
+            return cls(leaf, True) if is_scaled and leaf.is_bounded() else None
+        return cls(leaf, False) if connector.clip_actions else None
+
+    def __call__(self, actions: Any) -> Any:
+        while actions.ndim < self._low.ndim:  # RLlib broadcasts each row on its own.
+            actions = actions.unsqueeze(1)
+        if self._is_shifted:
+            return self._low + actions
+        if self.half_range is not None:
+            actions = self._low + (actions + _ONE) * self.half_range
+        return actions.clamp(self._low, self._high)

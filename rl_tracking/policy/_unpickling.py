@@ -135,7 +135,15 @@ class _SpacesOnly(pickle.Unpickler):
             return super().find_class(module, name)
         if name == "_make_skeleton_class":  # A script's own class, which may have instances here.
             return lambda _, name, *rest: _stand_in(_BY_VALUE, name)
+        if name == "_function_setstate":
+            return _keep_attributes
         return _stand_in(module, name)
+
+
+def _keep_attributes(function: Any, state: Any) -> None:
+    """Give the stand-in for a function that was pickled by value the attributes of that."""
+    if isinstance(function, Absent):
+        function.__setstate__(state[0])
 
 
 def _read(path: Path, unpickler: type[pickle.Unpickler]) -> Any:
@@ -150,7 +158,7 @@ def _read(path: Path, unpickler: type[pickle.Unpickler]) -> Any:
         raise CheckpointError(
             f"{path} needs code that cannot be imported here ({error}). " + _HOW_TO_GET_THE_CODE
         ) from error
-    except Exception as error:
+    except Exception as error:  # A pickle calls any code.
         raise CheckpointError(
             f"{path} is damaged, or was written by other releases of Python or Ray. "
             f"{error_text(error)}"
