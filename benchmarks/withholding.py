@@ -17,10 +17,10 @@ import torch
 from ray.rllib.algorithms.ppo import PPOConfig
 
 from rl_tracking import flavor
-from rl_tracking.packing.withholding import Clues
 from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.store import connect
 from rl_tracking.utils.files import bytes_in, link_tree
+from rl_tracking.utils.secrets import Clues
 
 ROUNDS = 7
 CONFIG = {"api_key": "xQ9zLm" + "7731madeUp"}

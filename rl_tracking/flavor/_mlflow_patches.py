@@ -65,8 +65,8 @@ class _Patches:
         setattr(module, name, wrapped)
         weakref.finalize(self, _unwrap, module, name, wrapped)
 
-    def __deepcopy__(self, memo: object) -> "_Patches":
-        return self
+    def __reduce__(self) -> tuple[Any, ...]:
+        return requests_as_given, ()  # A copy of a model needs them too.
 
 
 def _parameters(function: Callable[..., Any]) -> list[str]:

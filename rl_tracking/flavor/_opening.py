@@ -22,7 +22,6 @@ from rl_tracking.packing import (
     sources_in_use,
     warn_of_differences,
 )
-from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import (
     CONSTRUCTOR,
     ModuleChoice,
@@ -33,7 +32,7 @@ from rl_tracking.policy import (
 )
 from rl_tracking.runtime import load_exported
 from rl_tracking.utils.notices import Notices
-from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.secrets import masked, variables_in
 from rl_tracking.utils.text import listed
 
 _SWITCHES = ("MLFLOW_ALLOW_MODEL_CODE_EXECUTION", "MLFLOW_ALLOW_PICKLE_DESERIALIZATION")

@@ -10,8 +10,7 @@ from typing import Any
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.flavor._format import CHECKPOINT_FOLDER, checkpoint_in
-from rl_tracking.packing.withholding import Clues, fill_in, withhold
-from rl_tracking.utils.secrets import HARMLESS_MARK
+from rl_tracking.utils.secrets import HARMLESS_MARK, Clues, fill_in, withhold
 from rl_tracking.utils.text import listed
 
 WITHHELD_FILE = "withheld_secrets.json"  # In the checkpoint, so that it travels with a bare one

@@ -14,7 +14,6 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.flavor import local_folder
-from rl_tracking.packing.withholding import variables_below
 from rl_tracking.registry._holders import required_holder
 from rl_tracking.registry._ranking import leading_best
 from rl_tracking.registry._versions import (
@@ -24,7 +23,7 @@ from rl_tracking.registry._versions import (
     read_versions,
 )
 from rl_tracking.store import MissingError, connect
-from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.secrets import masked, variables_below
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

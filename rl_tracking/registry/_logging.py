@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
-from rl_tracking.packing.withholding import secrets_below
 from rl_tracking.policy import require_finite_weights
 from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._names import check_model_name
@@ -23,7 +22,7 @@ from rl_tracking.store import (
     experiment_for_a_new_run,
     find_logged_model,
 )
-from rl_tracking.utils.secrets import MASK, is_secret, masked
+from rl_tracking.utils.secrets import MASK, is_secret, masked, secrets_below
 from rl_tracking.utils.validation import checked_secret_keys
 
 if TYPE_CHECKING:

@@ -16,17 +16,7 @@ import numpy as np
 
 from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
 from rl_tracking.results._names import key_text, safe_key, without_addresses
-from rl_tracking.utils.secrets import (
-    MASK,
-    environment_secrets,
-    find,
-    is_among,
-    is_secret,
-    name_before,
-    occurrences,
-    rank_of,
-    replaced,
-)
+from rl_tracking.utils.secrets import MaskedConfig, rank_of
 from rl_tracking.utils.text import digest, storable
 
 _MAX_PARAM_LENGTH = 6000
@@ -86,7 +76,7 @@ def _contents(value: Any) -> Any:
     return {"class": type(value).__qualname__, **held}
 
 
-class PlainConfig:
+class PlainConfig(MaskedConfig):
     """A config as JSON values, in `data`, with the values in `secrets` masked.
 
     Objects become text for people to read. With `in_full` they become all that they hold, so that
@@ -103,49 +93,9 @@ class PlainConfig:
         keys: Collection[str] = (),
         known: Iterable[str] = (),
     ) -> None:
-        self._searched = {path.rpartition("/")[2] for path in searched}
-        self._in_full, self._keys = in_full, keys
-        self.secrets: set[str] = set()
-        self.secret_keys: set[str] = set()  # Those that are masked as a whole
-        self._budget = 5 * MAX_KEYS
-        data = self._without_named_secrets(self._plain(config, ()), "", is_a_choice=False)
-        self._known = {*self.secrets, *known, *environment_secrets(keys)}
-        self.data: dict[str, Any] = self._without_repeats(data) if self._known else data
-
-    def _without_named_secrets(self, value: Any, name: str, *, is_a_choice: bool) -> Any:
-        is_a_choice |= name in self._searched or name.endswith("model_config")
-        if rank_of(name) or is_among(name, self._keys):
-            inside = list(_values_in(value))
-            tested = inside if value in inside else (v for v in inside if isinstance(v, str))
-            if any(is_secret(name, v, self._keys, may_be_a_choice=is_a_choice) for v in tested):
-                texts = (str(v) for v in inside if isinstance(v, str) or v is value)
-                self.secrets.update(re.sub(r"^b'(.*)'$", r"\1", text) for text in texts)
-                self.secret_keys.add(name)
-                return MASK
-        masked = functools.partial(self._without_named_secrets, is_a_choice=is_a_choice)
-        if isinstance(value, dict):  # A variable may stand as {"name": "API_KEY", "value": ...}.
-            names = {"value": name_before(value.get("name"), value.get("value"), is_pair=True)}
-            return {self._text(k): masked(item, names.get(k) or k) for k, item in value.items()}
-        if isinstance(value, list):
-            pairs = zip([None, *value], value, strict=False)
-            return [masked(b, name_before(a, b, is_pair=len(value) == 2)) for a, b in pairs]
-        return self._text(value) if isinstance(value, str) else value
-
-    def _text(self, text: str) -> str:
-        found = list(find(text, keys=self._keys)) if len(text) > 8 else []
-        self.secrets.update(each.secret for each in found)
-        return replaced(text, found, lambda _: MASK)
-
-    def _without_repeats(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._without_repeats(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._without_repeats(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        found = list(occurrences(value, self._known))
-        self.secrets.update(each.secret for each in found)
-        return replaced(value, found, lambda _: MASK)
+        self._in_full, self._budget = in_full, 5 * MAX_KEYS
+        choices = {path.rpartition("/")[2] for path in searched}
+        super().__init__(self._plain(config, ()), keys, known, choices)
 
     def _plain(self, value: Any, ancestors: tuple[int, ...]) -> Any:
         try:
@@ -187,14 +137,6 @@ class PlainConfig:
         if isinstance(value, list | tuple):
             return [self._plain(item, inside) for item in value[:MAX_KEYS]]
         return storable(value if type(value) is str else object_text(value))
-
-
-def _values_in(data: Any) -> Iterator[Any]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _values_in(item)
-    else:
-        yield data
 
 
 def leaves(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -16,12 +16,12 @@ from rl_tracking.delivery import (
     Upload,
     default_root,
 )
-from rl_tracking.packing.withholding import mask_known
 from rl_tracking.tracking._options import TrackingOptions
 from rl_tracking.tracking._state import SweepState
 from rl_tracking.tracking.checkpoints._packing import SweepPacker
 from rl_tracking.utils.files import Files, write_files
 from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.secrets import mask_known
 
 SMALL_FILES = 2**18  # In bytes
 Fill = Callable[[Path], object]  # Puts files into the given folder.

@@ -9,7 +9,6 @@ from typing import ClassVar, Protocol
 
 from rl_tracking.delivery import Annotate, Best, End, Illustrate, Start
 from rl_tracking.flavor import WITHHELD_KEYS
-from rl_tracking.packing.withholding import recognised
 from rl_tracking.registry import Version
 from rl_tracking.results import (
     CHECKPOINT_SCORE,
@@ -45,7 +44,7 @@ from rl_tracking.tracking.runs._texts import (
     sweep_description,
     sweep_settings,
 )
-from rl_tracking.utils.secrets import masked, remember
+from rl_tracking.utils.secrets import masked, recognised, remember
 from rl_tracking.utils.text import digest, storable
 
 _OUR_METRICS = (BEST_SCORE, CHECKPOINT_SCORE, GRID_SCORE)

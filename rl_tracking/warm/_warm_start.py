@@ -10,7 +10,6 @@ from pydantic import StrictBool
 from ray import cloudpickle
 
 from rl_tracking import flavor
-from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import read_settings
 from rl_tracking.results import PlainConfig, leaves, param_text
 from rl_tracking.rllib import (
@@ -22,7 +21,7 @@ from rl_tracking.rllib import (
     without_shaping,
 )
 from rl_tracking.utils.notices import say
-from rl_tracking.utils.secrets import fitting
+from rl_tracking.utils.secrets import fitting, variables_in
 from rl_tracking.utils.text import shortened
 from rl_tracking.utils.validation import checked
 from rl_tracking.warm._hook import WarmStart

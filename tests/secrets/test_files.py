@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from ray import cloudpickle
 
-from rl_tracking.packing.withholding import Clues, fill_in, mask_files, mask_known, withhold
+from rl_tracking.utils.secrets import Clues, fill_in, mask_files, mask_known, withhold
 from tests.support.leaks import leaks
 
 KEY = "xQ9zLm" + "7731madeUp"

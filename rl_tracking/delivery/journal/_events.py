@@ -94,7 +94,7 @@ class Register:
     size: int | None = None  # Their bytes, which an interrupted copy of the journal lacks
     other_env: str | None = None  # Its env, if not the sweep's first. `sweep` is then that env's.
     params: dict[str, str] = field(default_factory=dict)  # Those that its weights were trained with
-    # What the driver knows of the secrets in its files; see `withholding.Clues`.
+    # What the driver knows of the secrets in its files; see `utils.secrets.Clues`.
     clues: dict[str, list[str]] = field(default_factory=dict)
 
 

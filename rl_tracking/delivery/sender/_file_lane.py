@@ -18,11 +18,11 @@ from rl_tracking.delivery.sender._playoffs import Holding, with_standing
 from rl_tracking.delivery.sender._pruner import Pruner
 from rl_tracking.delivery.sender._registrar import Registrar
 from rl_tracking.delivery.sender._retries import Schedule
-from rl_tracking.packing.withholding import mask_files
 from rl_tracking.scores import Score, best_scores
 from rl_tracking.store import BlockedError, CannotRegisterError, upload_files
 from rl_tracking.utils.disk import room_for
 from rl_tracking.utils.files import bytes_in
+from rl_tracking.utils.secrets import mask_files
 
 _MOST_ENVS_DESCRIBED = 5
 

@@ -21,7 +21,6 @@ from rl_tracking.delivery.sender._playoffs import Holding, record_verdict
 from rl_tracking.delivery.sender._pruner import Pruner
 from rl_tracking.delivery.sender._stage_offers import offer
 from rl_tracking.errors import NotFoundError, RLTrackingError
-from rl_tracking.packing.withholding import Clues
 from rl_tracking.registry import (
     ModelUpload,
     Version,
@@ -38,6 +37,7 @@ from rl_tracking.registry import (
 from rl_tracking.scores import Tag
 from rl_tracking.store import KEY_TAG, find_logged_model
 from rl_tracking.utils.files import bytes_in, link_tree
+from rl_tracking.utils.secrets import Clues
 
 _WATCH_S = 10
 

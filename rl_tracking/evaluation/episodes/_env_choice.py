@@ -13,7 +13,6 @@ from gymnasium.envs.registration import EnvSpec
 from rl_tracking.errors import ArgumentError
 from rl_tracking.flavor import Withheld
 from rl_tracking.packing import Code, is_local, is_registered_here, sources_in_use
-from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import absent_name, read_settings, read_spaces_only
 from rl_tracking.results import (
     PlainConfig,
@@ -25,6 +24,7 @@ from rl_tracking.results import (
 from rl_tracking.rllib import registered_env
 from rl_tracking.scores import Task
 from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.secrets import variables_in
 
 Resources = tuple[tuple[str, float], ...]  # Ray's names, such as "CPU", each with its amount
 _notices = Notices()

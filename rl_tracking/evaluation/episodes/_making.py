@@ -27,10 +27,10 @@ from rl_tracking.evaluation.episodes._env_groups import (
 )
 from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.packing import PackedEnv
-from rl_tracking.packing.withholding import variables_in
 from rl_tracking.policy import absent_name, read_settings
 from rl_tracking.results import is_multi_agent, merged
 from rl_tracking.rllib import OPTIONS_ATTRIBUTE, as_list, copied, is_external, prepares_envs
+from rl_tracking.utils.secrets import variables_in
 
 _EVALUATION_SEED_OFFSET = 1_000_000  # RLlib's
 

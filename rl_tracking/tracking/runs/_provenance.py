@@ -17,7 +17,6 @@ from typing import Any
 
 from rl_tracking import __version__
 from rl_tracking.delivery import with_password
-from rl_tracking.packing.withholding import Clues, recognised
 from rl_tracking.results import PlainConfig
 from rl_tracking.rllib import is_worker
 from rl_tracking.tracking._options import TrackingOptions
@@ -26,12 +25,14 @@ from rl_tracking.utils.files import Files
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.secrets import (
     MASK,
+    Clues,
     Kind,
     is_distinctive,
     is_secret,
     is_secrets_file,
     masked,
     masked_uri,
+    recognised,
     remember,
     secrets_in,
     without,

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.delivery import Annotate, End, Log
-from rl_tracking.packing.withholding import Clues, fingerprint
 from rl_tracking.registry import MOST_MODEL_PARAMS
 from rl_tracking.results import (
     GRID_SCORE,
@@ -46,7 +45,13 @@ from rl_tracking.tracking.runs._texts import (
     trial_title,
 )
 from rl_tracking.utils.files import Files, links_to_parents
-from rl_tracking.utils.secrets import environment_secrets, is_distinctive, masked
+from rl_tracking.utils.secrets import (
+    Clues,
+    environment_secrets,
+    fingerprint,
+    is_distinctive,
+    masked,
+)
 from rl_tracking.utils.text import exception_line, storable, without_colours
 
 # A score this near a point of the grid, as a share of the spacing, stands for it. No round step is

@@ -14,8 +14,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rl_tracking.packing.withholding._opcodes import Value, literal, read_pickle
-from rl_tracking.utils.secrets import MASK, PLACEHOLDER, PLACEHOLDER_START
+from rl_tracking.utils.secrets._opcodes import Value, literal, read_pickle
+from rl_tracking.utils.secrets._texts import MASK, PLACEHOLDER, PLACEHOLDER_START
 
 Buffer = bytes | mmap.mmap | memoryview
 KeyPath = tuple[str, ...]

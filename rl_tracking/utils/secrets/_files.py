@@ -1,4 +1,8 @@
-"""Replacing each secret of some files wherever it stands in any of them, and putting it back."""
+"""Replacing each secret of some files wherever it stands in any of them, and putting it back.
+
+A model's secrets become placeholders that name an environment variable. Those in a run's other
+files are masked for good. No pickle is ever run.
+"""
 
 import json
 import os
@@ -10,9 +14,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from rl_tracking.packing.withholding._documents import LARGE, Folder, Part, Reader
 from rl_tracking.utils.files import Files
-from rl_tracking.utils.secrets import (
+from rl_tracking.utils.secrets._documents import LARGE, Folder, Part, Reader
+from rl_tracking.utils.secrets._keys import (
+    is_among,
+    is_distinctive,
+    is_secret,
+    is_secrets_file,
+    rank_of,
+    words_of,
+)
+from rl_tracking.utils.secrets._texts import (
     MASK,
     PLACEHOLDER,
     PLACEHOLDER_START,
@@ -23,16 +35,10 @@ from rl_tracking.utils.secrets import (
     find,
     fingerprint,
     fitting,
-    is_among,
-    is_distinctive,
-    is_secret,
-    is_secrets_file,
     occurrences,
-    rank_of,
     recognised,
     remember,
     replaced,
-    words_of,
 )
 
 _ENV_CONFIG = "env_config"

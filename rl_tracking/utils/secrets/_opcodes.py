@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.utils.secrets import PLACEHOLDER_START, is_much_like_a_key, name_before, rank_of
+from rl_tracking.utils.secrets._keys import is_much_like_a_key, name_before, rank_of
+from rl_tracking.utils.secrets._texts import PLACEHOLDER_START
 
 _OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
 _LENGTH_BYTES = {
