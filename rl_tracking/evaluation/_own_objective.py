@@ -18,12 +18,19 @@ from rl_tracking.evaluation.episodes._metrics import (
     is_built_in,
     played_as,
 )
-from rl_tracking.flavor import TRAINED_TAG, prepare
+from rl_tracking.flavor import prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
 from rl_tracking.results import OUR_SCORES
 from rl_tracking.rllib import instrument_options
-from rl_tracking.scores import DEFAULT_MODE, RATING, Objective, Score, comparable_groups
+from rl_tracking.scores import (
+    DEFAULT_MODE,
+    RATING,
+    TRAINED_TAG,
+    Objective,
+    Score,
+    comparable_groups,
+)
 from rl_tracking.utils.notices import logger
 
 Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with

@@ -27,7 +27,7 @@ from rl_tracking.flavor._opening import (
     prepare,
     require_permission,
 )
-from rl_tracking.flavor._saving import TRAINED_TAG, describe_checkpoint, save_model, tags_of
+from rl_tracking.flavor._saving import describe_checkpoint, save_model, tags_of
 from rl_tracking.flavor._withheld import (
     WITHHELD_FILE,
     WITHHELD_KEYS,
@@ -40,7 +40,6 @@ from rl_tracking.flavor._withheld import (
 __all__ = [
     "CHECKPOINT_FOLDER",
     "MLMODEL",
-    "TRAINED_TAG",
     "WITHHELD_FILE",
     "WITHHELD_KEYS",
     "WITHHELD_TAG",

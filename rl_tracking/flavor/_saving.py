@@ -33,13 +33,13 @@ from rl_tracking.packing import (
 from rl_tracking.policy import env_spaces, kind_of, read_settings, read_spaces_only
 from rl_tracking.results import is_multi_agent, module_ids, trained_modules
 from rl_tracking.rllib import WARM_START, warm_start_of
+from rl_tracking.scores import TRAINED_TAG
 from rl_tracking.utils.files import links_to_parents, write_files
 from rl_tracking.utils.notices import log_traceback, say, warn
 from rl_tracking.utils.secrets import Clues
 from rl_tracking.utils.text import shortened, storable
 from rl_tracking.utils.validation import checked, checked_secret_keys
 
-TRAINED_TAG = "trained_modules"
 _RLLIB_PACKAGES = ("ray[rllib]", "torch", "gymnasium", "numpy")
 _PACKAGES = {"new-stack": _RLLIB_PACKAGES, "old-stack": _RLLIB_PACKAGES, "other": ("ray[tune]",)}
 

@@ -129,9 +129,10 @@ class Packer:
             path: file for path, file in reach.sources.items() if _package_of(path) not in given
         }
         packages = sorted({_package_of(path) for path in needed})
-        beside = dict(
-            reversed([each for name in packages for each in files_of(name, reach.places(name))])
-        )
+        beside: dict[str, Path] = {}
+        for name in packages:
+            for path, file in files_of(name, reach.places(name)):
+                beside.setdefault(path, file)  # As on import, a package's first folder wins.
         others = {path: file for path, file in beside.items() if _is_source(path, file)}
         fitting = self._within_limits(needed, others, pack)
         files = {path: _uploadable(path, data) for path, data in fitting.items()}
@@ -304,12 +305,12 @@ def _is_data_file(text: str, folder: Path) -> bool:
 def checked_code_paths(given: Any) -> tuple[str, ...]:
     """`code_paths` as absolute paths, since the working folder may change before a read."""
     paths = [given] if isinstance(given, str | os.PathLike) else given or ()
-    listed: list[Any] = list(paths) if isinstance(paths, Iterable) else [paths]
-    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in listed):
+    items: list[Any] = list(paths) if isinstance(paths, Iterable) else [paths]
+    if not all(isinstance(path, str | os.PathLike) and os.fspath(path) for path in items):
         raise ArgumentError(
             f"code_paths must list files or folders, such as ['my_package']; got {given!r}."
         )
-    located = {_located(Path(path).expanduser()): path for path in listed}
+    located = {_located(Path(path).expanduser()): path for path in items}
     for path, as_given in located.items():
         if not path.exists():
             raise ArgumentError(f"code_paths names {as_given}, which does not exist.")
@@ -326,7 +327,8 @@ def read_code_paths(paths: Iterable[str], skipped: Sequence[str] = ()) -> Files:
 
     A file that links give several names is there once, and the others refer to it.
     """
-    checked_code_paths(paths := list(paths))  # Under Ray Client, this is another machine.
+    paths = list(paths)
+    checked_code_paths(paths)  # Under Ray Client, this is another machine.
     names = {
         file.relative_to(root.parent).as_posix(): file
         for root in map(Path, paths)
@@ -349,16 +351,18 @@ def _files_below(
     if not path.is_dir():
         yield from filter(Path.is_file, [path])
         return
-    seen.add(real := path.resolve())
+    real = path.resolve()
+    seen.add(real)
     for entry in sorted(path.iterdir()):
         if entry.is_dir() and entry.name in skipped:
             continue
         is_link = entry.is_dir() and entry.is_symlink()
-        if is_link and any(folder.is_relative_to(entry.resolve()) for folder in (*above, real)):
+        target = entry.resolve() if is_link else None
+        if target and any(folder.is_relative_to(target) for folder in (*above, real)):
             _notices.warn(
                 f"The link {real / entry.name} in code_paths leads back to a folder that holds "
                 "it, so it is not followed. Name in code_paths what the model needs from there."
             )
         # Folders that all link to each other would give each file countless names.
-        elif not (is_link and links >= _MOST_LINKS and entry.resolve() in seen):
+        elif not (links >= _MOST_LINKS and target in seen):
             yield from _files_below(entry, skipped, [*above, real], seen, links + is_link)

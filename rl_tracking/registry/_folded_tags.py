@@ -7,8 +7,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 
-from rl_tracking.flavor import TRAINED_TAG
-from rl_tracking.scores import DETAIL_TAGS
+from rl_tracking.scores import DETAIL_TAGS, TRAINED_TAG
 
 _TAG = "rl_tracking_details"
 _LONGEST_TAG = 5000
