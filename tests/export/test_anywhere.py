@@ -11,11 +11,13 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+import mlflow
 import numpy as np
 import pytest
 import requests
 import yaml
 from mlflow import MlflowClient
+from mlflow.pyfunc import scoring_server
 
 from rl_tracking import export_policy, load_model, log_model, save_model
 from tests.support.acting_cases import (
@@ -34,18 +36,17 @@ KINDS = [
     *("action mask", "every space", "doubles, free_log_std", "first state is not zero"),
     *("own recurrent layers", "multi-agent", "multi-agent past"),
 ]
-JSON = {"Content-Type": "application/json"}
 ROBOT = """
 import importlib.metadata, pickle, sys
 from rl_tracking import ArgumentError, RLTrackingError, load_model
 
 results = {}
-for name, diary in pickle.load(sys.stdin.buffer).items():
-    policy, state, actions = load_model(f"{name}.onnx"), None, []
+for file, diary in pickle.load(sys.stdin.buffer).items():
+    policy, state, actions = load_model(file), None, []
     for start, observation, reward, _ in diary:
         action, state = policy.predict(observation, state, start, reward=reward)
         actions.append(action)
-    results[name] = actions
+    results[file] = actions
 errors = []
 for attempt in (lambda: policy.observation_space, lambda: load_model("models:/robot/1")):
     try:
@@ -100,18 +101,18 @@ def serving(export, store, folder):
         yield f"{url}/invocations"
 
 
-def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_session, recorded):
+def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(
+    ray_session, recorded, exported
+):
     diaries = {}
     for name in KINDS:
-        checkpoint, diary, _ = recorded(name)
-        module = {"multi-agent": {"rose": "warm"}, "multi-agent past": "warm"}.get(name)
-        export = export_policy(checkpoint, f"{name}.onnx", module=module, env=True)
-        assert export.description["check"]["env"].endswith("Diary")
-        diaries[name] = turns_of("rose", diary) if module else diary
-        source, exported = load_model(checkpoint), load_model(export.path)
+        (checkpoint, diary, _), (file, description) = recorded(name), exported(name)
+        assert description["check"]["env"].endswith("Diary")
+        source, export = load_model(checkpoint), load_model(file)
+        diaries[str(file)] = turns_of("rose", diary) if source.is_multi_agent else diary
         for space in ("observation_space", "action_space"):
             whole = getattr(source, space)
-            assert getattr(exported, space) == (whole["rose"] if module else whole), name
+            assert getattr(export, space) == (whole["rose"] if source.is_multi_agent else whole)
     save_model(recorded("dqn")[0], "model")
     robot = subprocess.run(
         [bare_venv("model"), "-I", "-c", ROBOT],
@@ -121,8 +122,8 @@ def test_each_kind_takes_rllibs_actions_with_only_numpy_and_onnx_runtime(ray_ses
     )
     actions, errors, installed = pickle.loads(robot.stdout)
     assert installed == ["numpy", "onnxruntime", "rl-tracking"]
-    for name, diary in diaries.items():
-        assert_same(actions[name], taken(diary))
+    for file, diary in diaries.items():
+        assert_same(actions[file], taken(diary))
     assert "needs Gymnasium" in errors[0] and "Only a local .onnx file" in errors[1]
 
 
@@ -159,18 +160,22 @@ def test_mlflow_serves_a_recurrent_export_to_two_clients_at_once(recorded, tmp_p
     assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))
 
 
-def test_a_served_export_refuses_what_its_space_cannot_hold(recorded, tmp_path, store):
-    checkpoint, diary, _ = recorded("every space")
-    export = export_policy(checkpoint, "jumble.onnx", register="j", tracking_uri=store)
-    with serving(export, store, tmp_path) as url:
+def test_a_served_export_refuses_what_its_space_cannot_hold(recorded, exported):
+    (_, diary, _), (file, _) = recorded("every space"), exported("every space")
+    store = f"sqlite:///{file.with_name('mlflow.db')}"
+    model = mlflow.pyfunc.load_model(MlflowClient(store).get_model_version("case", "1").source)
 
-        def ask(observation):
-            inputs = {f"obs/{key}": np.array([each]).tolist() for key, each in observation.items()}
-            return requests.post(url, data=json.dumps({"inputs": inputs}), headers=JSON)
+    def ask(observation):
+        """What MLflow's server does with a request's body."""
+        inputs = {f"obs/{key}": np.array([each]).tolist() for key, each in observation.items()}
+        body, schema = json.dumps({"inputs": inputs}), model.metadata.get_input_schema()
+        reply = scoring_server.invocations(body, "application/json", model, schema)
+        return json.loads(reply.response)["predictions"]
 
-        for _, observation, _, action in diary:
-            outputs = ask(observation).json()["predictions"]
-            assert outputs["action/0"] == [action[0].tolist()]
-        for key, value in NOT_HELD:
-            assert ask(observation | {key: value}).status_code == 400, (key, value)
-    assert_same(replay(load_model(export.model_uri, tracking_uri=store), diary), taken(diary))
+    for _, observation, _, action in diary:
+        assert ask(observation)["action/0"] == [action[0].tolist()]
+    for key, value in NOT_HELD:
+        with pytest.raises(mlflow.MlflowException) as refusal:
+            ask(observation | {key: value})
+        assert refusal.value.get_http_status_code() == 400, (key, value)
+    assert_same(replay(load_model("models:/case/1", tracking_uri=store), diary), taken(diary))

@@ -12,11 +12,12 @@ import torch
 from click.testing import CliRunner
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
-from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModuleSpec
 
 from rl_tracking import ArgumentError, CheckpointError, export_policy, load_model
 from rl_tracking.cli import main
+from rl_tracking.evaluation._export import _has_stock_env
+from rl_tracking.packing import Code
 from rl_tracking.policy import _connectors
 from tests.support.acting_cases import (
     CASES,
@@ -25,7 +26,6 @@ from tests.support.acting_cases import (
     assert_same,
     replay,
     taken,
-    through,
 )
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save
 from tests.support.acting_envs import Diary, HandMade, TeamDiary, module_of
@@ -99,12 +99,15 @@ def test_a_counter_that_matters_only_after_the_check_is_refused(quirky, monkeypa
         export_policy(quirky, "policy.onnx")
 
 
-@pytest.mark.parametrize("counter", ["number", "buffer"])
-def test_a_module_may_use_distributions_and_count_for_itself(quirky, monkeypatch, counter):
+def test_a_module_may_use_distributions_and_count_for_itself(quirky, monkeypatch):
     def use(logits, _):
         return torch.distributions.Categorical(logits=logits).logits
 
-    monkeypatch.setattr(Quirky, "_forward", lambda m, batch, **_: counting(m, counter, use, batch))
+    def forward(module, batch, **_):
+        module.steps = getattr(module, "steps", 0) + 1
+        return counting(module, "buffer", use, batch)
+
+    monkeypatch.setattr(Quirky, "_forward", forward)
     assert export_policy(quirky, "policy.onnx").description["check"]["passed"]
     with pytest.raises(ValueError, match="scale"):  # Validation is on again.
         torch.distributions.Normal(0.0, -1.0)
@@ -129,20 +132,19 @@ def test_a_fault_of_the_compiled_policy_is_not_its_own_judge(recorded, monkeypat
 
 
 @pytest.mark.oldest
-def test_a_filtered_lstm_is_a_plain_graph_with_the_agreed_names(recorded):
-    checkpoint, diary, _ = recorded("a long past")
-    export = export_policy(checkpoint, "new/folder/policy.onnx", max_episode_steps=9)
-    assert_same(replay(load_model(export.path), diary), taken(diary))
-    assert load_model(export.path).description == export.description
-    assert export.description["check"]["cut_episodes"] == 1
+def test_a_filtered_lstm_is_a_plain_graph_with_the_agreed_names(recorded, exported):
+    (_, diary, _), (file, description) = recorded("a long past"), exported("a long past")
+    assert_same(replay(load_model(file), diary), taken(diary))
+    assert load_model(file).description == description
+    assert description["check"]["cut_episodes"] == 1
 
-    model, count = onnx.load(export.path), len(export.description["state"])
+    model, count = onnx.load(file), len(description["state"])
     inputs, outputs = ([v.name for v in side] for side in (model.graph.input, model.graph.output))
     assert inputs == ["obs", "reward", *(f"state_in/{i}" for i in range(count))]
     assert outputs == ["action", *(f"state_out/{i}" for i in range(count))]
     assert [(each.domain, each.version) for each in model.opset_import] == [("", 18)]
     assert onnx.TensorProto.DOUBLE not in {each.data_type for each in model.graph.initializer}
-    assert b"site-packages" not in export.path.read_bytes()
+    assert b"site-packages" not in file.read_bytes()
 
 
 def test_a_float32_filter_keeps_a_large_offset_precise(tmp_path):
@@ -170,12 +172,12 @@ class Robot(Diary):
 def test_only_a_stock_env_is_made_unasked(tmp_path, monkeypatch):
     monkeypatch.setitem(gym.registry, "Robot-v0", EnvSpec("Robot-v0", lambda: Robot({})))
     hooked = ppo("Pendulum-v1").callbacks(on_environment_created=lambda **_: Path("moved").touch())
-    for name, config in {"class": ppo(Robot), "id": ppo("Robot-v0"), "hook": hooked}.items():
+    for name, config in {"id": ppo("Robot-v0"), "hook": hooked, "class": ppo(Robot)}.items():
         checkpoint = save(config, tmp_path / name)
         Path("moved").unlink()
-        check = export_policy(checkpoint, "policy.onnx").description["check"]
-        assert check["env"] is None and check["steps"] >= 300
-        assert not Path("moved").exists()
+        assert not _has_stock_env(checkpoint, Code({})) and not Path("moved").exists()
+    check = export_policy(checkpoint, "policy.onnx").description["check"]
+    assert check["env"] is None and check["steps"] >= 300 and not Path("moved").exists()
     said = CliRunner().invoke(main, ["export", "class", "policy.onnx", "--play"]).output
     assert "episodes on tests.export.test_check.Robot" in said and Path("moved").exists()
 
@@ -185,10 +187,8 @@ def test_only_a_stock_env_is_made_unasked(tmp_path, monkeypatch):
         assert f"episodes on {place}" in said
 
 
-def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(tmp_path):
-    config = through(ppo(Diary, {"observations": JUMBLE}), FlattenObservations)
-    export_policy(save(config, tmp_path / "jumble"), "policy.onnx")
-    policy, good = load_model("policy.onnx"), JUMBLE.sample()
+def test_an_export_refuses_what_its_space_cannot_hold_and_never_gives_nan(exported):
+    policy, good = load_model(exported("every space")[0]), JUMBLE.sample()
     for key, value in NOT_HELD:
         with pytest.raises(ArgumentError, match=rf"observation\['{key}'\] (has the value|is None)"):
             policy.predict(good | {key: value})

@@ -16,13 +16,11 @@ from rl_tracking import (
     ArgumentError,
     FormatError,
     NotFoundError,
-    export_policy,
     load_checkpoint,
     load_model,
 )
 from rl_tracking.runtime._exported import to_gymnasium, to_plain
-from tests.support.acting_cases import CONTROLS, JUMBLE, assert_same, replay, taken
-from tests.support.acting_checkpoints import WEIGHTS
+from tests.support.acting_cases import CONTROLS, JUMBLE, replay, taken
 
 SAMPLE = Path(__file__).parents[1] / "data/export_format_1.onnx"
 DIARY = json.loads(SAMPLE.with_suffix(".json").read_text())
@@ -132,17 +130,16 @@ def test_a_space_comes_back_from_strict_json(space):
     assert to_gymnasium(json.loads(json.dumps(to_plain(space), allow_nan=False))) == space
 
 
-def test_an_export_goes_on_only_with_its_own_state(recorded):
-    checkpoint, diary, _ = recorded("lstm")
-    export_policy(checkpoint, "own.onnx")
-    later = shutil.copytree(checkpoint, Path("later").absolute())
-    weights = pickle.loads((later / WEIGHTS).read_bytes())
-    (later / WEIGHTS).write_bytes(pickle.dumps({k: v * 0.99 for k, v in weights.items()}))
-    export_policy(later, "later.onnx")
-    (_, first, *_), (_, second, _, expected) = diary[:2]
-    policy = load_model("own.onnx")
+def test_an_export_goes_on_only_with_its_own_state():
+    later = onnx.load(SAMPLE)
+    weight = next(each for each in later.graph.initializer if each.name.endswith("weight"))
+    changed = onnx.numpy_helper.to_array(weight) * np.float32(0.99)
+    weight.CopyFrom(onnx.numpy_helper.from_array(changed, weight.name))
+    onnx.save(later, "later.onnx")
+    (_, first, *_), (_, second, reward, expected) = DIARY[:2]
+    policy = load_model(SAMPLE)
     for state in (None, load_model("later.onnx").predict(first)[1]):
         with pytest.raises(ArgumentError, match="has memory"):
-            policy.predict(second, state, False)
-    state = load_model("own.onnx").predict(first)[1]
-    assert_same(policy.predict(second, state, False)[0], expected)
+            policy.predict(second, state, False, reward=reward)
+    state = load_model(SAMPLE).predict(first)[1]
+    assert policy.predict(second, state, False, reward=reward)[0] == expected

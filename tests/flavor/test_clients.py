@@ -2,18 +2,13 @@
 
 import os
 import re
-import shutil
-import signal
-import socket
 import subprocess
 import sys
-import time
 
 import numpy as np
 import pytest
-import requests
 
-from rl_tracking import load_model, log_model, save_model
+from rl_tracking import load_model, save_model
 from tests.support.acting_checkpoints import ppo, save
 from tests.support.acting_envs import STEPS, VECTOR, Diary, Signs
 
@@ -34,37 +29,6 @@ def test_stable_baselines_evaluates_a_policy(players, tmp_path):
     for start, observation, _, given in diary:
         action, state = recurrent.predict(observation, state, start)
         np.testing.assert_allclose(given, action, atol=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1200)
-def test_mlflow_serves_a_version_with_packed_code(project, store):
-    """With ENV_MANAGER=virtualenv, MLflow builds its environment. That takes pyenv, and minutes."""
-    project.write(f"{project.name}/habit.py", "import pettingzoo\nBIAS = [0, 0, 100]")
-    log_model(project.checkpoint(), registered_model_name="served", tracking_uri=store)
-    shutil.rmtree(project.folder)
-    manager, env = (
-        os.environ.get("ENV_MANAGER", "local"),
-        {"MLFLOW_TRACKING_URI": store, "PYTHONPATH": ""},
-    )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = f"-m mlflow models serve -m models:/served/1 --env-manager {manager} -h 127.0.0.1"
-    server = subprocess.Popen(
-        [sys.executable, *command.split(), "-p", str(port)],
-        env=os.environ | env,
-        start_new_session=True,
-    )
-    try:
-        while server.poll() is None and not _answers(f"http://127.0.0.1:{port}/ping"):
-            time.sleep(0.3)
-        reply = requests.post(
-            f"http://127.0.0.1:{port}/invocations", json={"inputs": [[1, 0], [0.5, -1]]}
-        )
-    finally:
-        os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
-    assert reply.json() == {"predictions": [2, 2]}
 
 
 @pytest.mark.slow
@@ -89,10 +53,3 @@ def test_the_install_step_of_build_docker_installs_the_wheel_that_a_model_carrie
     env = {**os.environ, "PYTHONPATH": str(tmp_path / "site")}
     printed = subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
     assert printed.startswith(str(tmp_path / "site"))
-
-
-def _answers(url):
-    try:
-        return requests.get(url, timeout=5).ok
-    except requests.RequestException:
-        return False

@@ -125,14 +125,18 @@ def test_agents_are_named_tensors(players):
     }
 
 
-def test_describing_and_writing_import_nothing_heavy(checkpoint):
+@pytest.mark.slow
+def test_the_driver_describes_and_the_sender_saves_without_heavy_imports(checkpoint):
     program = """
-import json, sys
+import json, pathlib, shutil, sys
 from rl_tracking import flavor
-def heavy(): return sorted({"mlflow", "ray", "torch"} & sys.modules.keys())
+from rl_tracking.utils.secrets import Clues
+def heavy(): return sorted({"mlflow", "ray", "torch", "onnx", "sklearn"} & sys.modules.keys())
 description = json.loads(json.dumps(flavor.describe_checkpoint("checkpoint")))
 print(heavy(), description["signature"]["inputs"][0]["shape"])
+shutil.copytree("checkpoint", "elsewhere/checkpoint")
 flavor.write_metadata("elsewhere", description, run_id="abc")
+flavor.withhold_secrets(pathlib.Path("elsewhere"), Clues())
 print(heavy())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)

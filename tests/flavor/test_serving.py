@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 
 import mlflow
@@ -19,9 +20,9 @@ from mlflow.pyfunc import scoring_server
 from ray.rllib.algorithms.bc import BCConfig
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import FlattenObservations
-from ray.rllib.core.rl_module import RLModule
+from ray.rllib.core.rl_module import RLModule, RLModuleSpec
 
-from rl_tracking import ArgumentError, load_model, save_model
+from rl_tracking import ArgumentError, load_model, log_model, save_model
 from rl_tracking.runtime import plain
 from tests.support.acting_cases import (
     LEVERS,
@@ -299,14 +300,29 @@ def test_a_recurrent_version_of_c0fba49_does_not_begin_an_episode_by_default():
     play(lambda request: post(model, request), [diary])
 
 
+OWN_MODULE = """
+import pettingzoo
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+
+class Own(DefaultPPOTorchRLModule): pass
+"""
+
+
 @pytest.mark.slow
-def test_two_workers_serve_clients_at_once_and_refuse_with_400(tmp_path):
+@pytest.mark.timeout(1200)
+def test_two_workers_serve_a_version_with_packed_code_and_refuse_with_400(project, store, tmp_path):
+    """With ENV_MANAGER=virtualenv, MLflow builds its environment. That takes pyenv, and minutes."""
+    project.write(f"{project.name}/own.py", OWN_MODULE)
+    project.show()
     space = spaces.Dict(at=VECTOR, cell=spaces.Discrete(5))
     config = ppo(Diary, {"observations": space} | LEVERS, use_lstm=True, max_seq_len=4)
+    config.rl_module(rl_module_spec=RLModuleSpec(import_module(f"{project.name}.own").Own))
     diary, _ = train_and_watch(through(config, FlattenObservations), tmp_path / "checkpoint")
-    save_model(tmp_path / "checkpoint", "model", save_code=False)
+    log_model(tmp_path / "checkpoint", registered_model_name="served", tracking_uri=store)
+    shutil.rmtree(project.folder)
     url, log = f"http://127.0.0.1:{(port := free_port())}", tmp_path / "serve.log"
-    command = f"-m mlflow models serve -m model --env-manager local -h 127.0.0.1 -p {port} -w 2"
+    command = f"-m mlflow models serve -m models:/served/1 -h 127.0.0.1 -p {port} -w 2"
+    command += f" --env-manager {os.environ.get('ENV_MANAGER', 'local')}"
 
     def send(request):
         return requests.post(
@@ -321,7 +337,11 @@ def test_two_workers_serve_clients_at_once_and_refuse_with_400(tmp_path):
     def are_both_up():
         return log.read_text().count("startup complete") == 2
 
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    env = os.environ | {
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(ROOT / "tests/support/startup"),
+        "MLFLOW_TRACKING_URI": store,
+    }
     with running([sys.executable, *command.split()], log, are_both_up, env=env):
         with ThreadPoolExecutor(6) as clients:
             list(clients.map(client, [diary[n * STEPS :][:STEPS] for n in range(3)] * 2))

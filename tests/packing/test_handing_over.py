@@ -7,7 +7,9 @@ import sys
 
 import pytest
 
+from rl_tracking import log_model, promote
 from tests.support.projects import Project
+from tests.support.servers import ROOT
 
 TRAINING = """
 import sys
@@ -29,16 +31,6 @@ def sweep(name, **options):
     assert result.error is None
     return result.metrics["env_runners"]["episode_return_mean"]
 """
-AUTHOR = """
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
-from lab.envs.shop import Shop
-from lab.network import Network
-
-tune.register_env("shop", lambda config: Shop(config, steps=5))
-config.environment("shop").env_runners(num_env_runners=0)
-config.rl_module(rl_module_spec=RLModuleSpec(Network))
-sweep("first")
-"""
 COLLEAGUE = """
 import importlib.util
 import pathlib
@@ -57,7 +49,6 @@ print("acted", rl_tracking.load_model(uri, **uris).predict([0, 0])[0])
 rl_tracking.warm_start(config.env_runners(num_env_runners=1), uri, **uris)
 print("trained", sweep("second", confirm={"budget": 10, "timeout": 120, "max_concurrent": 1}))
 print("confirmed", rl_tracking.list_models("second", **uris).eval_mean[0])
-
 
 
 def fail_at_first(**_):
@@ -87,7 +78,10 @@ print("restored", child.layer.weight.equal(parent.layer.weight))
 def run(folder, program, *arguments):
     folder.mkdir(exist_ok=True)
     (folder / "main.py").write_text(TRAINING + program)
-    env = os.environ | {"PYTHONPATH": "", "RL_TRACKING_JOURNAL_DIR": str(folder / "journals")}
+    env = os.environ | {
+        "PYTHONPATH": str(ROOT / "tests/support/startup"),
+        "RL_TRACKING_JOURNAL_DIR": str(folder / "journals"),
+    }
     done = subprocess.run(
         [sys.executable, str(folder / "main.py"), *arguments],
         cwd=folder,
@@ -102,8 +96,9 @@ def run(folder, program, *arguments):
 @pytest.mark.slow
 def test_a_version_loads_evaluates_and_trains_on_from_mlflow_alone(server, tmp_path):
     author = Project(tmp_path / "author", "lab", action=2)
-    said = run(author.folder, AUTHOR, server).stderr
-    assert said.count("Models carry the sources of lab, lab_rules.py") == 1
+    log_model(author.checkpoint(), registered_model_name="first", tracking_uri=server)
+    promote("first", "Staging", version=1, tracking_uri=server)
+    author.hide()
     shutil.rmtree(author.folder)
 
     done = run(tmp_path / "colleague", COLLEAGUE, server)

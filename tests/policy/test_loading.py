@@ -20,17 +20,18 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from rl_tracking import CheckpointError
 from rl_tracking.policy import load_policy
 from tests.support import acting_envs
-from tests.support.acting_cases import HALF_BY_NOW, replaying
+from tests.support.acting_cases import HALF_BY_NOW, OFFSET, replaying, through
 from tests.support.acting_checkpoints import WEIGHTS, ppo, save, team
 from tests.support.acting_envs import Diary, HandMade
+from tests.support.servers import ROOT
 
 OBSERVATIONS = np.random.default_rng(0).uniform(995, 1005, (20, 3)).astype(np.float32)
 PIPELINE = "env_runner/env_to_module_connector"
 
 
-def filtered(env=Diary):
+def filtered():
     env_config = {"observations": spaces.Box(995, 1005, (3,)), "actions": spaces.Box(0, 9, (1,))}
-    return ppo(env, env_config).env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
+    return ppo(Diary, env_config).env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
 
 
 @pytest.fixture(scope="module")
@@ -43,38 +44,55 @@ def checkpoint(original, tmp_path):
     return shutil.copytree(original, tmp_path / "copy")
 
 
-@pytest.mark.slow
-def test_a_fresh_process_needs_no_runners_no_env_and_no_ray(ray_session, tmp_path):
+@pytest.fixture(scope="module")
+def without_a_local_runner(ray_session, tmp_path_factory):
+    """A filtered DQN's checkpoint, and the greedy steps of its remote runner."""
     tune.register_env("only-in-training", Diary)
-    config = filtered("only-in-training")
+    config = replaying(DQNConfig().training(epsilon=HALF_BY_NOW), OFFSET)
+    through(config, MeanStdFilter).environment("only-in-training")
     algo = config.env_runners(num_env_runners=1, create_local_env_runner=False).build_algo()
     algo.train()
     algo.config._is_frozen = False
     algo.config.num_env_runners = 8  # What the checkpoint says, without eight processes' cost.
-    algo.save_to_path(tmp_path / "checkpoint")
+    algo.save_to_path(checkpoint := tmp_path_factory.mktemp("remote"))
 
     def diary(runner):
         runner._env_to_module.connectors[0]._update_stats = False
         env = runner.env.unwrapped.envs[0].unwrapped
         env.entries = []
-        runner.sample(num_episodes=1, explore=False)
+        runner.sample(num_episodes=3, explore=False)
         return [(seen.tolist(), action.tolist()) for _, seen, _, action in env.entries]
 
     (steps,) = algo.env_runner_group.foreach_env_runner(diary, local_env_runner=False)
     algo.stop()
+    return checkpoint, steps
+
+
+@pytest.mark.oldest
+@pytest.mark.slow
+def test_a_dqn_without_a_local_runner_samples_with_the_epsilon_of_its_step(without_a_local_runner):
+    policy, seen = load_policy(without_a_local_runner[0]), np.zeros((4000, 3))
+    is_other = policy.predict(seen, deterministic=False)[0] != policy.predict(seen)[0]
+    assert is_other.mean() == pytest.approx(0.5 * 3 / 4, abs=0.05)
+
+
+@pytest.mark.slow
+def test_a_fresh_process_needs_no_runners_no_env_and_no_ray(without_a_local_runner):
+    checkpoint, steps = without_a_local_runner
     observations, expected = zip(*steps, strict=True)
+    assert len(set(expected)) > 1
     program = f"""
 import json, ray, rl_tracking
-actions, _ = rl_tracking.load_model("checkpoint").predict({list(observations)})
+actions, _ = rl_tracking.load_model({str(checkpoint)!r}).predict({list(observations)})
 print(json.dumps([actions.tolist(), ray.is_initialized()]))
 """
-    without_the_tests = {**os.environ, "PYTHONPATH": ""}
+    without_the_tests = {**os.environ, "PYTHONPATH": str(ROOT / "tests/support/startup")}
     done = subprocess.run(
         [sys.executable, "-c", program], env=without_the_tests, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     actions, started_ray = json.loads(done.stdout)
-    np.testing.assert_allclose(actions, expected, atol=1e-4)
+    assert actions == list(expected)
     assert not started_ray
     assert "Deprecat" not in done.stderr
 
@@ -164,17 +182,6 @@ def test_a_module_whose_layer_was_renamed_is_refused(recorded, monkeypatch):
     )
     with pytest.raises(CheckpointError, match=r"do not fit HandMade.*body\.weight"):
         load_policy(folder)
-
-
-@pytest.mark.oldest
-@pytest.mark.slow
-def test_a_dqn_without_a_local_runner_samples_with_the_epsilon_of_its_step(ray_session, tmp_path):
-    config = replaying(DQNConfig().training(epsilon=HALF_BY_NOW))
-    config.env_runners(num_env_runners=1, create_local_env_runner=False)
-    policy = load_policy(save(config, tmp_path / "dqn", train=True))
-    seen = np.zeros((4000, 3))
-    is_other = policy.predict(seen, deterministic=False)[0] != policy.predict(seen)[0]
-    assert is_other.mean() == pytest.approx(0.5 * 3 / 4, abs=0.05)
 
 
 def test_an_old_stack_checkpoint_says_how_to_use_it(no_cluster, tmp_path):

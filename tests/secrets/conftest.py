@@ -1,5 +1,7 @@
 import pytest
 
+from tests.support.projects import project, projects  # noqa: F401
+
 
 @pytest.fixture(autouse=True)
 def _as_a_new_process(monkeypatch):

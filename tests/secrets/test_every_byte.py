@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from rl_tracking.cli import main
+from rl_tracking.store import connect
 from tests.support.leaks import leaks
 
 SECRETS = {
@@ -116,9 +118,8 @@ def run(*command, folder, **variables):
 
 
 @pytest.mark.slow
-def test_no_byte_of_a_store_an_export_or_a_report_holds_a_secret(tmp_path, new_store):
-    from rl_tracking.store import connect
-
+@pytest.mark.usefixtures("projects")  # It takes the model's code out again.
+def test_no_byte_of_a_store_an_export_or_a_report_holds_a_secret(tmp_path, new_store, monkeypatch):
     store, project, out = new_store(tmp_path / "store"), tmp_path / "project", tmp_path / "out"
     project.mkdir()
     out.mkdir()
@@ -136,12 +137,15 @@ def test_no_byte_of_a_store_an_export_or_a_report_holds_a_secret(tmp_path, new_s
 
     train = sys.executable, "train.py", "--quotes-token", SECRETS["option"], store
     run(*train, folder=project, SIM_API_KEY=SECRETS["variable"])
-    ours, uri = (sys.executable, "-m", "rl_tracking"), ("--tracking-uri", store)
-    run(*ours, "export", "models:/sim/Staging", "policy.onnx", "--register", *uri, folder=out)
-    run(*ours, "report", "sim", "--output", "report.html", *uri, folder=out)
+    monkeypatch.chdir(out)
+    for command in ("export models:/sim/Staging a.onnx --register", "report sim --output a.html"):
+        main([*command.split(), "--tracking-uri", store], standalone_mode=False)
+    assert (out / "a.onnx").exists() and (out / "a.html").exists()
 
     assert leaks(SECRETS.values(), out, tmp_path / "store", project / "mlruns") == {}
-    in_tunes_files = {each for held in leaks(SECRETS.values(), "tune").values() for each in held}
+    in_tunes_files = {
+        each for held in leaks(SECRETS.values(), tmp_path / "tune").values() for each in held
+    }
     assert in_tunes_files >= {SECRETS[name] for name in ("in_config", "named", "in_error")}
     client = connect(store, store)
     staged = client.get_model_version_by_alias("sim", "staging")

@@ -1,7 +1,5 @@
 """A version lacks its secrets, acts without them, and plays and trains once it has them."""
 
-# ruff: noqa: F811
-
 import json
 import pickle
 import shutil
@@ -24,15 +22,15 @@ from rl_tracking import (
     warm_start,
 )
 from tests.support.acting_checkpoints import ppo, save
-from tests.support.journals import drain
+from tests.support.journals import drain, send
 from tests.support.leaks import leaks
-from tests.support.projects import project, projects  # noqa: F401
 from tests.support.sweeps import finish, open_tracker, trial
 from tests.support.tune_folders import run_import, scored, write_trial
 
 KEY, ACCOUNT = "xQ9zLm" + "7731madeUp", "ac" + "me"
 SETTINGS = {"api_key": KEY, "account": ACCOUNT, "url": f"https://example.com/{KEY}", "pay": 3}
 VARIABLES = {"RL_TRACKING_SECRET_API_KEY": KEY, "RL_TRACKING_SECRET_ACCOUNT": ACCOUNT}
+OFFLINE = {"offline": True, "journal_dir": "journals", "confirm": False}
 
 
 class Market(gym.Env):
@@ -106,11 +104,13 @@ def test_a_warm_start_gets_them_and_uploads_none(no_cluster, model, store, clien
         warm_start(config, model)
     config.environment(env_config={"api_key": KEY, "account": ACCOUNT})
     algo = warm_start(config, model).build_algo()
-    with start_run(algo, store, model_name="child", confirm=False) as run:
+    with start_run(algo, store, model_name="child", **OFFLINE) as run:
         assert run.log(algo.train())["env_runners"]["episode_return_mean"] == 3
     algo.stop()
+    send(Path("journals"))
     assert in_pickles("mlruns") == {} == leaks([KEY], "mlflow.db")
-    assert client.get_run(run.run_id).data.params["env_config/account"] == "***"
+    run_id = client.get_model_version("child", "1").run_id
+    assert client.get_run(run_id).data.params["env_config/account"] == "***"
 
 
 def test_a_secret_that_only_its_author_recognised_stays_one(no_cluster, store, monkeypatch):
@@ -121,9 +121,12 @@ def test_a_secret_that_only_its_author_recognised_stays_one(no_cluster, store, m
     config = PPOConfig().environment(env_config={"feed": KEY}).env_runners(num_env_runners=0)
     config.training(train_batch_size_per_learner=8, minibatch_size=8, num_epochs=1)
     algo = warm_start(config, "model").build_algo()
-    with start_run(algo, store, model_name="child", confirm=False) as run:
+    with start_run(algo, store, model_name="child", **OFFLINE) as run:
         run.log(algo.train())
     algo.stop()
+    with monkeypatch.context() as as_the_sender:  # It knows only what the journal tells it.
+        as_the_sender.setattr("rl_tracking.utils.secrets._texts._remembered", {})
+        send(Path("journals"))
     assert leaks([KEY], "mlruns", "mlflow.db") == {}
     with pytest.raises(CheckpointError, match=r"SIM_API_KEY \(for env_config/feed"):
         load_checkpoint("models:/child/1", tracking_uri=store)
