@@ -40,7 +40,7 @@ def test_a_sweep_packs_once_also_offline_and_as_the_code_was_when_it_began(
     Path("extra/level.txt").write_text("#..#")
     Path("extra/settings.yaml").write_text("db:\n  password: hunter2\n")
     tracker = start(store, code_paths=["extra"])
-    tracker._tracker._rankings._first._packer._thread.submit(int).result()
+    tracker.recording.packer._thread.submit(int).result()
     project.write(f"{project.name}/network.py", "raise NotImplementedError('the next idea')")
     report(tracker, checkpoint, "abc")
     finish(tracker)
