@@ -14,17 +14,12 @@ from pydantic import Field, StrictBool, StrictStr
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError, CheckpointError, RLTrackingError
-from rl_tracking.evaluation import (
-    STOCK_PACKAGES,
-    EnvChooser,
-    EnvRecipe,
-    Envs,
-    Episode,
-    EvaluationOptions,
-    Playing,
-    SeparateEnvs,
-    play_here,
-)
+from rl_tracking.evaluation._options import EvaluationOptions
+from rl_tracking.evaluation._playing import Playing, play_here
+from rl_tracking.evaluation.episodes._env_choice import EnvChooser
+from rl_tracking.evaluation.episodes._env_groups import STOCK_PACKAGES, Envs, SeparateEnvs
+from rl_tracking.evaluation.episodes._episode import Episode
+from rl_tracking.evaluation.episodes._making import EnvRecipe
 from rl_tracking.packing import Code
 from rl_tracking.policy import Inference, ModuleChoice, load_inference
 from rl_tracking.registry import (
@@ -44,7 +39,7 @@ from rl_tracking.utils.validation import Whole, checked
 if TYPE_CHECKING:
     from ray.tune import Checkpoint
 
-    from rl_tracking.policy.export import Draft
+    from rl_tracking.policy.export import Check, Draft
 
 _Steps = Annotated[Whole, Field(ge=1), "give a number of steps, 1 or more"]
 _Register = Annotated[StrictBool | StrictStr, "give True for NAME-onnx, or a model's name"]
@@ -129,14 +124,7 @@ def export_policy(
         episodes = _CheckEpisodes(
             # The fast path shares its code with the graph, so it would share a fault too.
             inference.through_connectors(),
-            EvaluationOptions(
-                env_config={},
-                deterministic=True,
-                episode_metrics={},
-                max_episode_steps=limit,
-                module=seat.choice,
-                opening_moves=0,
-            ),
+            EvaluationOptions(max_episode_steps=limit, module=seat.choice, opening_moves=0),
             checkpoint,
             code,
             env=None if env is True else env,
@@ -207,7 +195,7 @@ class _CheckEpisodes:
     """The two places in which the original policy can play while the check listens."""
 
     inference: Inference
-    rules: EvaluationOptions
+    options: EvaluationOptions
     checkpoint: Path
     code: Code
     env: Any
@@ -218,13 +206,13 @@ class _CheckEpisodes:
         choice = EnvChooser(self.env, self.env_config).choose(self.checkpoint, self.code)
         return EnvRecipe(choice, self.checkpoint, self.env_config or {})
 
-    def in_the_env(self, seeds: range, check: Any) -> Generator[Episode, None, None]:
+    def in_the_env(self, seeds: range, check: "Check") -> Generator[Episode, None, None]:
         def watch(envs: Envs) -> None:
             envs.listener = check
 
         yield from play_here(self.recipe, self._seat, seeds, watch)
 
-    def on_samples(self, seeds: range, check: Any) -> Generator[Episode, None, None]:
+    def on_samples(self, seeds: range, check: "Check") -> Generator[Episode, None, None]:
         from rl_tracking.policy.export import sampled_env
 
         envs = SeparateEnvs([sampled_env(self.inference)], close=lambda: None)
@@ -232,7 +220,7 @@ class _CheckEpisodes:
         yield from self._seat(envs).play(envs, seeds, slots=1)
 
     def _seat(self, envs: Envs) -> Playing:
-        return Playing(self.inference, envs, self.rules, as_loaded=True)
+        return Playing(self.inference, envs, self.options, as_loaded=True)
 
 
 def _check(
@@ -241,7 +229,7 @@ def _check(
     """The check's result, in the env if that can be played, and else on sampled observations."""
     from rl_tracking.policy.export import NotPlayedError
 
-    limit = episodes.rules.max_episode_steps
+    limit = episodes.options.max_episode_steps
     if plays_env:
         try:
             result = draft.new_check().run(episodes.in_the_env, limit)

@@ -10,7 +10,9 @@ import torch
 from gymnasium import spaces
 
 from rl_tracking import ArgumentError, CheckpointError, load_model
-from rl_tracking.evaluation import EvaluationOptions, Playing, SeparateEnvs
+from rl_tracking.evaluation import EvaluationOptions
+from rl_tracking.evaluation._playing import Playing
+from rl_tracking.evaluation.episodes._env_groups import SeparateEnvs
 from rl_tracking.policy import Policy
 from rl_tracking.runtime import stack
 from tests.support.acting_cases import NOT_HELD, assert_same, taken
