@@ -9,21 +9,16 @@ from typing import Any
 import click
 
 from rl_tracking import __version__
-from rl_tracking.cli import (
-    _evaluate,
-    _export,
-    _import,
-    _list,
-    _play,
-    _playoff,
-    _promote,
-    _prune,
-    _rate,
-    _report,
-    _rollback,
-    _status,
-    _sync,
+from rl_tracking.cli._choosing import (
+    evaluate_command,
+    playoff_command,
+    promote_command,
+    rate_command,
 )
+from rl_tracking.cli._experiments import import_command, report_command
+from rl_tracking.cli._journals import status_command, sync_command
+from rl_tracking.cli._models import list_command, prune_command, rollback_command
+from rl_tracking.cli._policies import export_command, play_command
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import printable
@@ -53,16 +48,16 @@ def main() -> None:
     logging.getLogger("mlflow.store.model_registry.abstract_store").setLevel(logging.WARNING)
 
 
-main.add_command(_import.command, "import")
-main.add_command(_list.command, "list")
-main.add_command(_promote.command, "promote")
-main.add_command(_evaluate.command, "evaluate")
-main.add_command(_rate.command, "rate")
-main.add_command(_play.command, "play")
-main.add_command(_playoff.command, "playoff")
-main.add_command(_export.command, "export")
-main.add_command(_report.command, "report")
-main.add_command(_rollback.command, "rollback")
-main.add_command(_prune.command, "prune")
-main.add_command(_status.command, "status")
-main.add_command(_sync.command, "sync")
+main.add_command(evaluate_command)
+main.add_command(export_command)
+main.add_command(import_command)
+main.add_command(list_command)
+main.add_command(play_command)
+main.add_command(playoff_command)
+main.add_command(promote_command)
+main.add_command(prune_command)
+main.add_command(rate_command)
+main.add_command(report_command)
+main.add_command(rollback_command)
+main.add_command(status_command)
+main.add_command(sync_command)

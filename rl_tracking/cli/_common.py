@@ -1,13 +1,14 @@
 """Options and output that the commands share."""
 
 import json
-from collections.abc import Callable
-from functools import partial, reduce
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import printable
 
 if TYPE_CHECKING:
@@ -19,7 +20,13 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 
 def option_group(*options: Decorator) -> Decorator:
     """One decorator for several options, which `--help` lists in this order."""
-    return lambda command: reduce(lambda inner, add: add(inner), reversed(options), command)
+
+    def add_all(command: Any) -> Any:
+        for add in reversed(options):
+            command = add(command)
+        return command
+
+    return add_all
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
@@ -52,6 +59,16 @@ store_options = option_group(
         "--registry-uri", metavar="URI", help="The model registry, if it is another store."
     ),
 )
+
+
+def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that the user gave, so that Python's defaults hold for the rest."""
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def echo(text: str, *, err: bool = False) -> None:
+    """Print a command's result. The names and errors that it quotes may hold anything."""
+    click.echo(printable(masked(text)), err=err)
 
 
 def _cell(value: Any) -> str:

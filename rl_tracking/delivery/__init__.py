@@ -29,7 +29,7 @@ from rl_tracking.delivery.journal._rejected import (
     warn_of_no_model,
 )
 from rl_tracking.delivery.journal._staging import Staged
-from rl_tracking.delivery.journal._status import status_of
+from rl_tracking.delivery.journal._status import Status, status_of
 from rl_tracking.delivery.sender._connection import environment, request_timeout
 from rl_tracking.delivery.sender._drain import Drain, Outcome
 from rl_tracking.delivery.sender._playoffs import Holding, Rival, RivalRequest
@@ -55,6 +55,7 @@ __all__ = [
     "Session",
     "Staged",
     "Start",
+    "Status",
     "StoredPack",
     "Sweep",
     "Upload",

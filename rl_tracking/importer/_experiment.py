@@ -61,10 +61,9 @@ def import_experiment(
     *,
     timeout: float,
     left_out: LeftOut,
-    show_warning: Callable[[str], None],
 ) -> tuple[bool, str]:
     """Import one folder, and return whether all went well and what to tell the user."""
-    notices = import_notices(options, show_warning)
+    notices = import_notices(options)
     with progress_bar("Checking trials", len(trial_folders)) as advance:
         trials = read_experiment(folder, trial_folders, notices, left_out, advance)
     found, trials = len(trials), not_tracked(client, options.experiment_name or "", trials)

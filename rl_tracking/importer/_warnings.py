@@ -2,13 +2,13 @@
 
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.results import nearest_keys
 from rl_tracking.scores import DEFAULT_MODE
 from rl_tracking.tracking import SweepState, TrackingOptions
-from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.notices import Notices, warn
 from rl_tracking.utils.text import listed
 
 # `explain_scores` has seen all results, and so knows the cause better.
@@ -23,8 +23,8 @@ def elsewhere(options: TrackingOptions) -> str:
     return "import it into another experiment"
 
 
-def import_notices(options: TrackingOptions, show: Callable[[str], None]) -> Notices:
-    """Notices that `show` the tracker's warnings.
+def import_notices(options: TrackingOptions) -> Notices:
+    """Notices for the tracker's warnings.
 
     Of some they keep only the first sentence, which says what happened, and give their own advice.
     """
@@ -34,10 +34,6 @@ def import_notices(options: TrackingOptions, show: Callable[[str], None]) -> Not
         "limit:": "That part is left out.",
         "no scored checkpoint": rescore,
         "opponents changed": "Checkpoints that met later opponents rank first.",
-        "secret in checkpoints": (
-            "It is masked in params, but not in RLlib's checkpoints, which are uploaded. "
-            "--keep-top-k 0 uploads none."
-        ),
         "challenge": (
             "To move the stage, run `rl-tracking promote MODEL STAGE --version N`. To give "
             "this sweep a model of its own, import it again with another --model-name."
@@ -55,7 +51,7 @@ def import_notices(options: TrackingOptions, show: Callable[[str], None]) -> Not
             if cause.startswith(beginning):
                 first_sentence = re.split(r"(?<=[.]) (?=[A-Z])", message)[0]
                 message = f"{first_sentence} {own_advice}"
-        show(message)
+        warn(message)
 
     return Notices(forward)
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -100,6 +101,11 @@ def write_trial(folder, results, config=None, files=("result.json",), every_colu
 def run_import(folder, store, *arguments, experiment="toy", exit_code=0):
     """What the command printed."""
     command = ["import", str(folder), "--experiment", experiment, "--tracking-uri", store]
-    outcome = CliRunner().invoke(main, [*command, *arguments], catch_exceptions=False)
+    logger = logging.getLogger("rl_tracking")
+    logger.addHandler(logging.lastResort)  # Python's way to stderr, which pytest's handlers replace
+    try:
+        outcome = CliRunner().invoke(main, [*command, *arguments], catch_exceptions=False)
+    finally:
+        logger.removeHandler(logging.lastResort)
     assert outcome.exit_code == exit_code, outcome.output
     return outcome.output

@@ -1,20 +1,20 @@
-"""rl-tracking import"""
+"""The commands that take a whole experiment: import and report."""
 
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from rl_tracking.cli._common import mode_option, secret_option, store_options, timeout_option
-from rl_tracking.errors import ArgumentError, FormatError
-from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import printable
-
-
-def _show_warning(message: str) -> None:
-    # A progress bar redirects sys.stderr to print above itself, and click.echo goes around it.
-    print(printable(f"Warning: {masked(message)}"), file=sys.stderr)
+from rl_tracking.cli._common import (
+    FILE,
+    echo,
+    mode_option,
+    secret_option,
+    store_options,
+    timeout_option,
+)
+from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
+from rl_tracking.utils.notices import warn
 
 
 def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int | None:
@@ -23,7 +23,7 @@ def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int 
     return None if text == "all" else int(text)
 
 
-@click.command()
+@click.command("import")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
 @click.option("--experiment", metavar="NAME", required=True, help="The MLflow experiment.")
 @click.option(
@@ -49,7 +49,7 @@ def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int 
 @secret_option
 @timeout_option
 @store_options
-def command(folder: Path, experiment: str, stage: str, timeout: float, **given: Any) -> None:
+def import_command(folder: Path, experiment: str, stage: str, timeout: float, **given: Any) -> None:
     """Bring old Tune experiments into MLflow.
 
     DIR is an experiment's folder, or a folder of them. Importing it again adds only what is new in
@@ -72,7 +72,7 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     @context.call_on_close  # Also when nothing is found, since this then says why.
     def say_what_is_left_out() -> None:
         for message in left_out.warnings():
-            _show_warning(message)
+            warn(message)
 
     experiments = find_experiments(folder.expanduser(), left_out)
     client = connect(given["tracking_uri"], given["registry_uri"], create=True)
@@ -81,18 +81,42 @@ def command(folder: Path, experiment: str, stage: str, timeout: float, **given: 
     for place, (path, trial_folders) in enumerate(experiments.items(), 1):
         try:
             went_well, message = import_experiment(
-                path,
-                trial_folders,
-                client,
-                options,
-                timeout=timeout,
-                left_out=left_out,
-                show_warning=_show_warning,
+                path, trial_folders, client, options, timeout=timeout, left_out=left_out
             )
         except (FormatError, ArgumentError, OSError) as error:
-            went_well, message = False, f"not imported. {masked(str(error))}"
+            went_well, message = False, f"not imported. {error}"
         line = f"[{place}/{len(experiments)}] {path.name}: {message}"
-        click.echo(printable(line), err=not went_well)
+        echo(line, err=not went_well)
         all_well &= went_well
     if not all_well:
         raise SystemExit(1)
+
+
+@click.command("report")
+@click.argument("experiment")
+@click.option(
+    "--output", "-o", type=FILE, default="report.html", show_default=True, help="The page to write."
+)
+@click.option("--sweep", metavar="NAME", help="Only this sweep, by its run's name or id.")
+@click.option("--metric", metavar="KEY", help="Draw and rank by this metric instead of the score.")
+@mode_option(help="Whether high or low is best. [default: as in training; max with --metric]")
+@store_options
+def report_command(
+    experiment: str,
+    output: Path,
+    sweep: str | None,
+    metric: str | None,
+    mode: str | None,
+    tracking_uri: str | None,
+    registry_uri: str | None,
+) -> None:
+    """Write an experiment's curves and rankings as one HTML page."""
+    from rl_tracking.report import render_page
+    from rl_tracking.store import connect
+
+    if not output.parent.is_dir():
+        raise NotFoundError(f"There is no folder {output.parent}. Create it, or change --output.")
+    client = connect(tracking_uri, registry_uri)
+    page = render_page(client, experiment, sweep=sweep, metric=metric, mode=mode)
+    output.write_text(page, "utf-8", "backslashreplace")
+    echo(f"Wrote {output}")

@@ -1,4 +1,4 @@
-"""rl-tracking prune"""
+"""The commands that look after a registered model: list, rollback and prune."""
 
 import sys
 import time
@@ -15,8 +15,75 @@ if TYPE_CHECKING:
 
     from rl_tracking.registry import PruningStep
 
+_ORIGIN = ("training_iteration", "env_steps", "trial_id")
 
-def _table(steps: "list[PruningStep]") -> "pd.DataFrame":
+
+@click.command("list")
+@click.argument("name", required=False)
+@click.option("--history", is_flag=True, help="List the moves of NAME's stages instead.")
+@json_option
+@store_options
+def list_command(
+    name: str | None,
+    history: bool,
+    as_json: bool,
+    tracking_uri: str | None,
+    registry_uri: str | None,
+) -> None:
+    """List a model's versions, best first. Without NAME, list the models."""
+    from rl_tracking.registry import list_models, registered_models, stage_history
+
+    if name is None and history:
+        raise click.UsageError("--history needs the NAME of a model.")
+    if name is None:
+        table = registered_models(tracking_uri, registry_uri)
+    elif history:
+        table = stage_history(name, tracking_uri=tracking_uri, registry_uri=registry_uri)
+        if not as_json:
+            table["time"] = table["time"].dt.strftime("%Y-%m-%d %H:%M:%S UTC")
+            table["evidence"] = table["evidence"].map(lambda given: "see --json" if given else None)
+    else:
+        table = list_models(name, tracking_uri=tracking_uri, registry_uri=registry_uri)
+        if not as_json:
+            table = _for_people(table)
+    print_table(table, as_json)
+
+
+def _for_people(table: "pd.DataFrame") -> "pd.DataFrame":
+    """The columns of `list_models` that say something about this model."""
+    from rl_tracking.scores import Tag
+
+    table.loc[table["provisional"] & (table["stage"] != ""), "stage"] += " (provisional)"
+    shown = ["version", "stage", "headline"]
+    if table["eval_ranks"].any():
+        for end in ("low", "high"):
+            table[f"ci_{end}"] = table[f"eval_ci_{end}"].where(table["eval_ranks"])
+        shown += ["ci_low", "ci_high", "headline_basis", Tag.SCORE]
+    else:
+        shown += ["headline_basis"]
+    shown += _ORIGIN
+    shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
+    return table[shown].rename(
+        columns={"headline_basis": "from", "training_iteration": "iteration"}
+    )
+
+
+@click.command("rollback")
+@click.argument("name")
+@click.argument("stage")
+@store_options
+def rollback_command(
+    name: str, stage: str, tracking_uri: str | None, registry_uri: str | None
+) -> None:
+    """Give a stage back to the version that held it before."""
+    from rl_tracking.registry import rollback
+
+    move = rollback(name, stage, tracking_uri=tracking_uri, registry_uri=registry_uri)
+    line = f"{stage} of {name} went back from version {move.previous} to {move.version}."
+    click.echo(printable_line(line))
+
+
+def _pruning_table(steps: "list[PruningStep]") -> "pd.DataFrame":
     import pandas as pd
 
     rows = [
@@ -34,7 +101,7 @@ def _table(steps: "list[PruningStep]") -> "pd.DataFrame":
     return pd.DataFrame(rows)
 
 
-@click.command()
+@click.command("prune")
 @click.argument("name")
 @click.option(
     "--keep",
@@ -59,7 +126,7 @@ def _table(steps: "list[PruningStep]") -> "pd.DataFrame":
 @click.option("--dry-run", is_flag=True, help="Only show what would be deleted.")
 @json_option
 @store_options
-def command(
+def prune_command(
     name: str,
     keep: int,
     older_than: float,
@@ -83,7 +150,8 @@ def command(
 
     client = connect(tracking_uri, registry_uri)
     steps = plan_pruning(client, name, keep, older_than, outgrown=outgrown)
-    print_table(_table(steps) if as_json else _table(steps).dropna(axis=1, how="all"), as_json)
+    table = _pruning_table(steps)
+    print_table(table if as_json else table.dropna(axis=1, how="all"), as_json)
     doomed = [step.version for step in steps if not step.why_it_stays]
 
     def with_files() -> str:  # A store may only show that it cannot delete when it is asked to.
@@ -91,14 +159,14 @@ def command(
         return "with their files" if can_delete else "whose files stay: this store deletes none"
 
     what = f"{len(doomed)} of the {len(steps)} versions of {name}, {with_files()}"
-    if passing := sum(OUTGROWN in (step.why_it_stays or "") for step in steps):
+    passing = sum(OUTGROWN in (step.why_it_stays or "") for step in steps)
+    if passing:
         say(f"{passing} held a stage only{OUTGROWN}. --outgrown stops sparing them for that.")
     if not doomed:
         say(f"There is nothing to delete in {name}.")
     elif dry_run or not (yes or (sys.stdin.isatty() and _agrees(what))):
-        say(
-            f"Nothing was deleted. With --yes{', and no --dry-run' * dry_run}, this deletes {what}."
-        )
+        flags = "--yes, and no --dry-run" if dry_run else "--yes"
+        say(f"Nothing was deleted. With {flags}, this deletes {what}.")
     else:
         problems = [f"Version {v.number}: {why}." for v, why in prune(client, doomed) if why]
         say(f"Deleted {len(doomed) - len(problems)} version(s) of {name}, {with_files()}.")

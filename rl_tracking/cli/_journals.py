@@ -1,22 +1,71 @@
-"""rl-tracking sync"""
+"""The commands for what has not reached MLflow yet: status and sync."""
 
-from dataclasses import replace
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from rl_tracking.cli._common import store_options, timeout_option
+from rl_tracking.cli._common import echo, json_option, store_options, timeout_option
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
 from rl_tracking.store import check_uri
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import printable
+from rl_tracking.utils.text import printable_line
 
 if TYPE_CHECKING:
-    from rl_tracking.delivery import Destination, Journal, Outcome
-
+    from rl_tracking.delivery import Destination, Journal, Outcome, Status
 
 _FIRST_ANSWER_S = 8
+
+
+@click.command("status")
+@click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
+@json_option
+def status_command(folder: Path | None, as_json: bool) -> None:
+    """Show what has not reached MLflow yet, and why. This changes nothing.
+
+    A sweep's data waits in a local journal until MLflow has it. DIR is a journal or a folder of
+    them; give it if the sweep set journal_dir.
+    """
+    from rl_tracking.delivery import default_root, find_journals, status_of, successors_of
+
+    # A journal's own folder goes when all is sent.
+    if folder and not folder.is_dir() and not re.fullmatch(r"[0-9a-f]{24}\S*", folder.name):
+        raise NotFoundError(f"There is no folder {folder}. Name the sweep's journal_dir.")
+    folder, found = folder or default_root(), []
+    for journal in find_journals(folder) or successors_of(folder):
+        with suppress(FileNotFoundError):  # It has just been sent.
+            found.append(status_of(journal))
+    if as_json:
+        click.echo(json.dumps([asdict(each) for each in found], indent=2))
+        return
+    if not found:
+        click.echo(printable_line(f"Nothing waits: there is no journal in {folder}."))
+    for place, status in enumerate(found):
+        if place:
+            click.echo()
+        for line in _status_lines(status):
+            click.echo(printable_line(line))
+
+
+def _status_lines(status: "Status") -> Iterator[str]:
+    from rich.filesize import decimal
+
+    waiting = "event waits" if status.events == 1 else "events wait"
+    yield (
+        f"{status.sweep or status.experiment or 'A run'} ({status.state}): {status.events:,} "
+        f"{waiting}, {status.checkpoints} of them checkpoints, in {decimal(status.bytes)}"
+    )
+    yield f"  Journal: {status.folder}"
+    if status.destination:
+        yield f"  For: {status.experiment} in {status.destination}"
+    yield f"  Why: {' '.join(status.why.split())}"
+    if status.fix:
+        yield f"  To send it: {status.fix}"
 
 
 def _send(
@@ -33,7 +82,7 @@ def _send(
     total = journal.events_left()
     if not total and has_damaged_lines(journal):
         message = "has only damaged lines and their files. Delete it once you have looked at them."
-        click.echo(printable(f"{journal.folder} {message}"))
+        echo(f"{journal.folder} {message}")
         return Outcome(delivered=True)
     with progress_bar("Sending", total) as advance:
         drain = Drain(
@@ -60,7 +109,7 @@ def _send(
         )
     else:
         message = f"{total} events are in {destination}."
-    click.echo(printable(f"{journal.folder.name}: {message}"))
+    echo(f"{journal.folder.name}: {message}")
     return outcome
 
 
@@ -99,14 +148,14 @@ def _destination(
     return destination
 
 
-@click.command()
+@click.command("sync")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
 @click.option("--experiment", metavar="NAME", help="Send to this experiment instead.")
 @click.option("--model-name", metavar="NAME", help="Register in this model instead.")
 @click.option("--workspace", metavar="NAME", help="Send to this workspace instead; '' for none.")
 @timeout_option
 @store_options
-def command(
+def sync_command(
     folder: Path | None,
     experiment: str | None,
     model_name: str | None,
@@ -132,7 +181,7 @@ def command(
     folder = folder or default_root()
     journals = find_journals(folder) or successors_of(folder)
     if not journals:
-        click.echo(printable(f"Nothing to send: there is no journal in {folder}."))
+        echo(f"Nothing to send: there is no journal in {folder}.")
     source = click.get_current_context().get_parameter_source("timeout")
     first_answer = _FIRST_ANSWER_S if source is click.core.ParameterSource.DEFAULT else timeout
     all_well, silent = True, set()
@@ -142,11 +191,11 @@ def command(
         except FileNotFoundError:  # Another sync has just finished it.
             continue
         except (ArgumentError, FormatError) as error:
-            click.echo(printable(f"Error: {error}"), err=True)
+            echo(f"Error: {error}", err=True)
             all_well = False
             continue
         if str(destination) in silent:
-            click.echo(printable(f"{journal.folder.name}: not tried, and kept."))
+            echo(f"{journal.folder.name}: not tried, and kept.")
             continue
         outcome = _send(journal, destination, model_name, timeout, first_answer)
         all_well &= outcome.in_use or (outcome.delivered and not outcome.rejected)
