@@ -11,20 +11,19 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from rl_tracking import __version__
-from rl_tracking.registry import Version
+from rl_tracking.registry import Version, best_first, read_versions
 from rl_tracking.report import _tables as tables
-from rl_tracking.report._verdict import caveats, counted, opening, verdict
-from rl_tracking.report.data._histograms import read_distributions
-from rl_tracking.report.data._labels import numbered
-from rl_tracking.report.data._ratings import published_ratings, rating_curves
+from rl_tracking.report._verdict import caveats, opening, verdict
+from rl_tracking.report.data._artifacts import published_ratings, read_distributions
+from rl_tracking.report.data._settings import numbered
 from rl_tracking.report.data._studies import Study, read_studies
 from rl_tracking.report.data._trials import Trial, find_experiment, read_trials
-from rl_tracking.report.data._versions import versions_of
 from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures
-from rl_tracking.report.plots._charts import Chart, chart
+from rl_tracking.report.plots._canvas import Chart, chart
 from rl_tracking.scores import direction
-from rl_tracking.store import StoreError
+from rl_tracking.store import StoreError, models_of_runs
+from rl_tracking.utils.text import counted
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -75,12 +74,13 @@ def render_page(
         for heading, study in zip(_headings(studies), studies, strict=True)
     ]
     # Read inside the sections, so that each can say if the registry cannot be read.
-    read_models = cache(lambda: versions_of(client, trials))
-    if closing := [
+    read_models = cache(lambda: _versions_of(client, trials))
+    closing = [
         *_checkpoint_sections(read_models, trials),
         *_rating_sections(client, experiment, read_models),
         *_failure_sections(trials),
-    ]:
+    ]
+    if closing:
         parts.append(Part("All trials" if len(studies) > 1 else "", closing))
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     source = resources.files(__package__).joinpath("page.html").read_text("utf-8")
@@ -115,7 +115,8 @@ def _facts(trials: Sequence[Trial], studies: Sequence[Study]) -> list[str]:
         count = sum(len(study.ranked) + len(study.left_behind) for study in studies)
         facts.append(counted(count, "configuration"))
     facts += [f"{count:,} {status}" for status, count in sorted(statuses.items())]
-    if unscored := len(trials) - sum(len(study.scored) for study in studies):
+    unscored = len(trials) - sum(len(study.scored) for study in studies)
+    if unscored:
         facts.append(f"{unscored:,} without a score")
     return facts
 
@@ -171,14 +172,16 @@ def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Ite
     if groups := details.reward_curves(client, study):
         note = f"{of_best} The learner saw the shaped reward; episode returns are raw."
         yield Section("Raw and shaped reward", note, _panels(groups, unit))
-    if drawn := details.ancestry(study):
+    drawn = details.ancestry(study)
+    if drawn:
+        picture, stretches = drawn
         mutated = _panels(details.mutated_params(client, study), unit)
         yield Section(
             "PBT ancestry",
             "An arrow leads from a donor to the trial that copied it. The table follows the best "
             "trial's weights.",
-            [chart(drawn[0], wide=True, tall=True), *mutated],
-            tables.lineage(drawn[1]),
+            [chart(picture, wide=True, tall=True), *mutated],
+            tables.lineage(stretches),
         )
 
 
@@ -213,6 +216,16 @@ def _action_sections(client: "MlflowClient", trial: Trial) -> Iterator[Section]:
         yield Section("Actions", _unreadable(error))
 
 
+def _versions_of(client: "MlflowClient", trials: Sequence[Trial]) -> dict[str, list[Version]]:
+    """The versions that came from these trials, by model name and best first."""
+    run_ids = [trial.run_id for trial in trials]
+    ours = set(run_ids)
+    return {
+        name: best_first(v for v in read_versions(client, name) if v.run_id in ours)
+        for name in sorted(models_of_runs(client, run_ids))
+    }
+
+
 def _checkpoint_sections(read_models: _ReadModels, trials: Sequence[Trial]) -> Iterator[Section]:
     try:
         models = read_models()
@@ -238,7 +251,7 @@ def _rating_sections(
                 "Rating over training",
                 f"From the matches in the run named {name!r}, with 95% intervals. The mean is "
                 "1500, and a lead of 200 promises three quarters of the points.",
-                [chart(rating_curves(rows), wide=True)],
+                [chart(_pictures.rating_curves(rows), wide=True)],
                 tables.ratings(rows),
             )
     except _UNREADABLE as error:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from rl_tracking.registry import Version
 from rl_tracking.report.data._ancestry import Stretch
-from rl_tracking.report.data._labels import short_names, short_value
 from rl_tracking.report.data._pooling import LEVEL
+from rl_tracking.report.data._settings import short_names, short_value
 from rl_tracking.report.data._studies import Configuration, Study
 from rl_tracking.report.data._trials import History, Trial
 from rl_tracking.results import param_text

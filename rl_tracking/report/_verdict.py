@@ -8,11 +8,9 @@ from rl_tracking.report.data._pooling import LEVEL
 from rl_tracking.report.data._studies import Configuration, Study
 from rl_tracking.report.data._trials import Trial
 from rl_tracking.scores import direction, is_better
-from rl_tracking.utils.text import number_text
+from rl_tracking.utils.text import counted, number_text
 
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+_ENDINGS = {"FAILED": "when it crashed", "RUNNING": "when it last reported"}
 
 
 def _named(configurations: Sequence[Configuration]) -> str:
@@ -37,7 +35,8 @@ def verdict(study: Study) -> str:
     tests = [(each, each.p_value(best)) for each in others]
     close = [each for each, p in tests if p >= LEVEL]
     untested = [each for each, p in tests if math.isnan(p)]
-    lead = f"{best.label} has the {direction(study.mode).removesuffix('r')}st score, {result}"
+    extreme = {"higher": "highest", "lower": "lowest"}[direction(study.mode)]
+    lead = f"{best.label} has the {extreme} score, {result}"
     if seeds == 1:
         return f"{lead}, but one seed cannot be tested, so the order may be luck."
     doubts = [f"cannot be told from {_named(close)}"] if close else []
@@ -47,12 +46,24 @@ def verdict(study: Study) -> str:
     if doubts:
         return f"{lead}, but {', and '.join(doubts)}."
     beaten = others[0].label if len(others) == 1 else f"all {len(others):,} others"
-    beaten += " that got that far" if study.left_behind and len(others) > 1 else ""
+    if study.left_behind and len(others) > 1:
+        beaten += " that got that far"
     if any(best.is_constant and each.is_constant for each in others):
         return (
             f"{lead}, ahead of {beaten}, but equal seeds give Welch's test no spread to judge by."
         )
     return f"{lead}, and beats {beaten} (Welch's test, p < {LEVEL:g})."
+
+
+def _was_ahead(study: Study, ahead: Sequence[Configuration]) -> str:
+    """Names the one that came furthest of the shorter configurations that led at their end."""
+    first = max(ahead, key=lambda each: each.step)
+    ending = _ENDINGS.get(first.trials[0].status, "when it stopped")
+    sentence = f"{first.label} was ahead {ending}, at {study.step_text(first.step)}."
+    if len(ahead) == 1:
+        return sentence
+    verb = "was" if len(ahead) == 2 else "were"
+    return f"{sentence} So {verb} {counted(len(ahead) - 1, 'other')} at the end."
 
 
 def caveats(study: Study) -> str:
@@ -61,10 +72,13 @@ def caveats(study: Study) -> str:
     if short := sum(len(each.trials) for each in study.shorter):
         verb = "is" if short == 1 else "are"
         said.append(f"{counted(short, 'trial')} did not reach that step, and {verb} shown apart.")
-    theirs = ((each.score, study.best_at(each.step)) for each in study.left_behind)
-    if ahead := sum(is_better(own, best, study.mode) for own, best in theirs):
-        verb = "was" if ahead == 1 else "were"
-        said.append(f"{counted(ahead, 'shorter configuration')} {verb} ahead at the time.")
+    ahead = [
+        each
+        for each in study.left_behind
+        if is_better(each.score, study.best_at(each.step), study.mode)
+    ]
+    if ahead:
+        said.append(_was_ahead(study, ahead))
     if unnamed := len(study.varied) - len(study.labels.names):
         said.append(f"The configurations also differ in {counted(unnamed, 'other param')}.")
     statuses = Counter(trial.status for trial in study.trials)

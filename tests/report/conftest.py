@@ -4,12 +4,12 @@ from tests.support.report_data import write_grid, write_population
 
 
 @pytest.fixture(scope="session")
-def known_store(new_store, tmp_path_factory):
+def known_store(new_store, built_once):
     """A store with the experiments `grid` and `population`. Tests only read it."""
-    folder = tmp_path_factory.mktemp("known")
-    store = new_store(folder)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
+
+    def build(folder):
+        store = new_store(folder)
         write_grid(store, folder / "journals")
         write_population(store, folder / "journals")
-    return store
+
+    return f"sqlite:///{built_once('known-sweeps', build) / 'mlflow.db'}"

@@ -9,7 +9,7 @@ import pytest
 from rl_tracking.registry._cards import add_measurements, model_card, update_card
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.report import illustrate
-from rl_tracking.report.data._histograms import read_distributions
+from rl_tracking.report.data._artifacts import read_distributions
 from rl_tracking.report.plots import _run_pictures
 from rl_tracking.scores import Contest, Measurement, Objective
 from rl_tracking.store import connect
@@ -111,6 +111,7 @@ def test_histogram_parts_are_joined_and_a_torn_line_is_skipped(client):
     assert list(pictures(client, client.get_run(run_id))) == ["actions/actions.png"]
 
 
+@pytest.mark.slow
 def test_nothing_heavy_is_imported_before_it_is_needed():
     script = """
 import sys

@@ -64,9 +64,18 @@ def test_what_the_verdict_leaves_out_is_said():
     )
     assert verdict.endswith("is the only configuration to get that far.")
     assert caveats == (
-        "2 trials did not reach that step, and are shown apart. 1 shorter configuration was ahead "
-        "at the time. 1 trial failed. 1 trial is still running, so this may change."
+        "2 trials did not reach that step, and are shown apart. lr=2 was ahead when it last "
+        "reported, at 100 env steps. 1 trial failed. 1 trial is still running, so this may change."
     )
+
+
+def test_a_configuration_that_led_when_it_crashed_is_named():
+    _, caveats = said(
+        scored({"lr": 1}, range(30)),
+        scored({"lr": 2}, [50]),
+        scored({"lr": 0.05}, [50] * 12, status="FAILED"),
+    )
+    assert "lr=0.05 was ahead when it crashed, at 1,200 env steps. So was 1 other at" in caveats
 
 
 def test_several_envs_have_no_overall_winner():

@@ -47,11 +47,11 @@ def _step_on_curve(donor: Trial, exploit: Exploit) -> int:
     own = exploits_of(donor)
     starts = [(0, 0), *((each.step, each.donor_step) for each in own)]
     ends = [*(each.step for each in own), None]
-    places = [
-        place
-        for (start, count), end in zip(starts, ends, strict=True)
-        if start < (place := start + exploit.donor_step - count) and (end is None or place <= end)
-    ]
+    places = []
+    for (start, count), end in zip(starts, ends, strict=True):
+        place = start + exploit.donor_step - count
+        if start < place and (end is None or place <= end):
+            places.append(place)
     return min(places, key=lambda place: abs(place - exploit.step), default=exploit.step)
 
 

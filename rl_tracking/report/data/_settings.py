@@ -1,30 +1,30 @@
-"""What really differs between trials' params."""
+"""What really differs between trials' params, and labels that show it. Pure functions.
+
+Labels are short, and never make two configurations look alike.
+"""
 
 import json
 import re
-import tempfile
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from itertools import takewhile
+from typing import Any
 
-from rl_tracking.report.data._trials import Trial
-from rl_tracking.results import leaves, param_text, safe_key
 from rl_tracking.scores import names_a_run
-from rl_tracking.store import StoreError
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import digest
 
 UNSET = "default"
 # Python writes no number as "007" or "1.10", so those were text.
 _NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.0+|\.\d*[1-9])?([eE][+-]?\d{1,3})?")
-_MOST_FAILED_READS = 3
+_LONG_LABEL = 44
+_LONGEST_VALUE = 28
 
 
 def _whole_or_float(text: str) -> float:
-    return int(number) if (number := float(text)).is_integer() else number
+    number = float(text)
+    return int(number) if number.is_integer() else number
 
 
 def _parsed(text: str) -> Any:
@@ -59,35 +59,93 @@ def differences(
     return found
 
 
-def with_defaults(client: "MlflowClient", trials: Sequence[Trial]) -> list[Trial]:
-    """The trials, each with its own values of the params that only others have logged."""
-    names = {name for trial in trials for name in trial.params}
-    configs: dict[Any, dict[str, str]] = {}
-    failures = 0
-    completed = []
-    for trial in trials:
-        missing = frozenset(names - trial.params.keys())
-        # What a sweep's trials did not log is the same in all, so one config serves them.
-        source = trial.run_id if missing & set(trial.searched) else trial.sweep
-        key = (source, trial.tags.get("algorithm"), missing)
-        if missing and key not in configs and failures < _MOST_FAILED_READS:
-            config = _read_config(client, trial.run_id)
-            # A reader may have access to metrics alone, and each refusal can be slow.
-            failures = failures + 1 if config is None else 0
-            configs[key] = {name: text for name, text in (config or {}).items() if name in missing}
-        completed.append(replace(trial, defaults=configs.get(key, {})))
-    return completed
+def short_value(text: str, digits: int = 4) -> str:
+    """A param's text, with a sampled float's 17 digits cut to a few."""
+    if re.fullmatch(r"-?\d+\.\d{5,}(e[+-]?\d+)?", text):
+        return f"{float(text):.{digits}g}"
+    return text
 
 
-def _read_config(client: "MlflowClient", run_id: str) -> dict[str, str] | None:
-    """A trial's whole config as params, or None if it cannot be read."""
-    try:
-        with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-            file = Path(client.download_artifacts(run_id, "config.json", folder))
-            config = json.loads(file.read_bytes())
-    except (OSError, ImportError, ValueError, StoreError):
-        return None
-    values = dict(leaves(config)) if isinstance(config, dict) else {}
-    # Params lack the underscore under which RLlib stores some settings.
-    bare = {path.removeprefix("_"): value for path, value in values.items()}
-    return {safe_key(path): param_text(value) for path, value in (bare | values).items()}
+def cut_in_the_middle(text: str, limit: int = _LONGEST_VALUE) -> str:
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[:half]}…{text[1 - half :]}"
+
+
+def short_values(values: Iterable[str]) -> dict[str, str]:
+    """For each of a param's values a short text, all of them different."""
+    texts = list(dict.fromkeys(values))
+    for digits in range(4, 18):
+        rounded = [short_value(text, digits) for text in texts]
+        if len(set(rounded)) == len(texts):
+            break
+    rounded = [masked(text) for text in rounded]
+    shown = [cut_in_the_middle(text) for text in rounded]
+    for alike in [text for text, count in Counter(shown).items() if count > 1]:
+        places = [place for place, text in enumerate(shown) if text == alike]
+        # The cut took the difference, so show the text from just before it.
+        letters = zip(*(rounded[place] for place in places), strict=False)
+        start = max(len(list(takewhile(lambda own: len(set(own)) == 1, letters))) - 8, 0)
+        for place in places:
+            rest = cut_in_the_middle(rounded[place][start:])
+            shown[place] = f"…{rest}" if start else rest
+    counts = Counter(shown)
+    return {
+        text: own if counts[own] == 1 else f"{own}~{digest(text)}"
+        for text, own in zip(texts, shown, strict=True)
+    }
+
+
+def short_names(names: Sequence[str]) -> dict[str, str]:
+    """For each param the shortest end of its path that no other has."""
+
+    def end(name: str) -> str:
+        parts = name.split("/")
+        others = [f"/{other}" for other in names if other != name]
+        ends = ("/".join(parts[-count:]) for count in range(1, len(parts)))
+        return next((e for e in ends if not any(o.endswith(f"/{e}") for o in others)), name)
+
+    return {name: end(name) for name in names}
+
+
+class Labels:
+    """The labels of a study's settings. `names` are the params that they show."""
+
+    def __init__(
+        self, varied: Sequence[str], settings: Sequence[Mapping[str, str]], searched: Sequence[str]
+    ) -> None:
+        self.values = {name: short_values(each[name] for each in settings) for name in varied}
+        self.names = {name: name for name in varied}
+
+        def is_long() -> bool:
+            return any(len(self.of(each)) > _LONG_LABEL for each in settings)
+
+        def count(names: Sequence[str]) -> int:
+            return len({tuple(each[name] for name in names) for each in settings})
+
+        if is_long():
+            self.names = short_names(varied)
+        distinct = count(varied)
+        room = {n: len(self.names[n]) + max(map(len, self.values[n].values())) for n in varied}
+        for name in sorted(varied, key=lambda n: (n in searched, -room[n], -varied.index(n))):
+            if is_long() and count([kept for kept in self.names if kept != name]) == distinct:
+                del self.names[name]
+
+    def of(self, settings: Mapping[str, str]) -> str:
+        shown = self.names.items()
+        return ", ".join(f"{short}={self.values[name][settings[name]]}" for name, short in shown)
+
+    def shows(self, name: str) -> bool:
+        """Whether the labels have all of a param's values, apart from a float's last digits."""
+        return name in self.names and all(len(text) <= _LONGEST_VALUE for text in self.values[name])
+
+
+def numbered(labels: Sequence[str]) -> list[str]:
+    """The labels, with a number after each that an earlier one has too."""
+    taken, unique = set(labels), dict[str, None]()
+    for label in labels:
+        own, number = label, 1
+        while own in unique or (number > 1 and own in taken):
+            number += 1
+            own = f"{label} ({number})"
+        unique[own] = None
+    return list(unique)

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from rl_tracking.report.data._ancestry import exploits_of
-from rl_tracking.report.data._common_step import Entry, by_length, common_step
-from rl_tracking.report.data._labels import Labels, numbered
+from rl_tracking.report.data._artifacts import with_defaults
 from rl_tracking.report.data._pooling import (
     Band,
+    Entry,
     are_equal,
+    by_length,
+    common_step,
     final_value,
     has_begun,
     over_seeds,
@@ -22,7 +24,7 @@ from rl_tracking.report.data._pooling import (
     reaches,
     welch,
 )
-from rl_tracking.report.data._settings import canonical, differences, with_defaults
+from rl_tracking.report.data._settings import Labels, canonical, differences, numbered
 from rl_tracking.report.data._trials import History, Trial, other_metric, read_histories
 from rl_tracking.results import CHECKPOINT_SCORE, is_seed
 from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups, merit, top_k
@@ -187,8 +189,20 @@ def studies_of(
             task = str(next(iter(tasks))) if len(tasks) == 1 else envs
             task = task if task.startswith(envs) else f"{envs}, {task}"
             first = objectives[0]
-            compared = _compare(members, scores, first.mode, pool_seeds)
-            studies.append(Study(envs, task, first.metric, first.mode, unit, members, *compared))
+            labels, step, ranked, shorter = _compare(members, scores, first.mode, pool_seeds)
+            study = Study(
+                env=envs,
+                task=task,
+                metric=first.metric,
+                mode=first.mode,
+                step_unit=unit,
+                trials=members,
+                labels=labels,
+                step=step,
+                ranked=ranked,
+                shorter=shorter,
+            )
+            studies.append(study)
     return sorted(studies, key=lambda study: -len(study.scored))
 
 

@@ -53,8 +53,13 @@ class Trial:
         score_metric = (parent.data.tags if parent else tags).get(Tag.METRIC, "")
         name = run.info.run_name or run.info.run_id
         return cls(
-            *(run.info.run_id, name, run.info.status),
-            *(run.data.params, tags, run.data.metrics, score_metric),
+            run_id=run.info.run_id,
+            name=name,
+            status=run.info.status,
+            params=run.data.params,
+            tags=tags,
+            latest=run.data.metrics,
+            score_metric=score_metric,
         )
 
     def as_tune_named(self) -> "Trial":
@@ -107,7 +112,8 @@ class Trial:
 
 def find_experiment(client: "MlflowClient", name: str) -> Any:
     """The experiment with this name, else with this id."""
-    if (experiment := client.get_experiment_by_name(name)) is not None:
+    experiment = client.get_experiment_by_name(name)
+    if experiment is not None:
         if experiment.lifecycle_stage == "active":
             return experiment
         raise NotFoundError(

@@ -1,26 +1,37 @@
-"""The look that all pictures share. No pyplot: pictures are drawn on the sender's threads."""
+"""The look that all pictures share, and their form on the page.
 
+No pyplot: pictures are drawn on the sender's threads. On the page, titles and legends become HTML,
+which wraps on any screen.
+"""
+
+import base64
 import math
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
+import matplotlib
 import numpy as np
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from rl_tracking.report.data._settings import cut_in_the_middle
 from rl_tracking.report.data._trials import Floats
-from rl_tracking.utils.drawing import GREY
+from rl_tracking.utils.drawing import GREY, rendered
 
-_WIDTH = 9.0
+_WIDTH = 9.0  # In inches
+# The page shows a chart at about these sizes, so that its text has the size of the page's.
+_WIDE, _NARROW = 10.5, 3.6
+_NARROW_HEIGHT = 2.7
 
 
 def literal(text: str, limit: int = 60) -> str:
     """Users' text for a picture: printable, cut in the middle, and not read as a formula."""
     text = "".join(letter if letter.isprintable() else " " for letter in text)
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}…{text[-(limit // 2 - 1) :]}"
-    return text.replace("$", r"\$")
+    return cut_in_the_middle(text, limit).replace("$", r"\$")
 
 
 def panels(count: int, height: float = 3.0, columns: int = 3) -> tuple[Figure, list[Any]]:
@@ -78,3 +89,57 @@ def thinned(values: Floats, most: int = 400) -> Floats:
     sizes = np.diff([*starts, len(values)])
     means: Floats = (np.add.reduceat(values, starts).T / sizes).T
     return means
+
+
+class Key(NamedTuple):
+    """An entry of a legend."""
+
+    label: str
+    colour: str
+    style: str  # "solid", "dashed" or "area"
+
+
+class Chart(NamedTuple):
+    """One panel as data URIs. Only a chart across the whole page has a wide variant."""
+
+    title: str
+    keys: list[Key]
+    narrow: str
+    wide: str = ""
+
+
+def _data_uri(picture: Figure, width: float, height: float) -> str:
+    picture.set_size_inches(width, height)
+    # Text stays text, so the browser draws scripts that matplotlib's font lacks.
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "rl_tracking"}):
+        return f"data:image/svg+xml;base64,{base64.b64encode(rendered(picture, 'svg')).decode()}"
+
+
+def _take_legend(picture: Figure) -> list[Key]:
+    shown = picture.axes[0].get_legend()
+    if shown is None:
+        return []
+    shown.remove()
+    keys = []
+    for text, handle in zip(shown.get_texts(), shown.legend_handles, strict=True):
+        if isinstance(handle, Line2D):
+            colour, style = handle.get_color(), "dashed" if handle.is_dashed() else "solid"
+        else:
+            colour, style = cast(Patch, handle).get_facecolor(), "area"
+        keys.append(Key(str(text.get_label()), to_hex(colour), style))
+    return keys
+
+
+def chart(picture: Figure, x_name: str = "", *, wide: bool = False, tall: bool = False) -> Chart:
+    """A picture of one panel, which is used up. A `tall` one keeps its height on a phone.
+
+    `x_name` is the full name of the x axis, which then stands above the chart as its title.
+    """
+    (axes,) = picture.axes
+    if x_name:
+        axes.set_xlabel("")
+    heading = x_name or str(axes.get_label())
+    axes.set_title("", loc="left")
+    keys, height = _take_legend(picture), picture.get_figheight()
+    narrow = _data_uri(picture, _NARROW, height if tall else _NARROW_HEIGHT)
+    return Chart(heading, keys, narrow, _data_uri(picture, _WIDE, height) if wide else "")

@@ -7,25 +7,17 @@ from typing import TYPE_CHECKING
 from matplotlib.figure import Figure
 
 from rl_tracking.report.data._ancestry import Stretch, exploits_of, lineage
-from rl_tracking.report.data._histograms import read_distributions
+from rl_tracking.report.data._artifacts import read_distributions
 from rl_tracking.report.data._pooling import Band, pool
 from rl_tracking.report.data._studies import Study
 from rl_tracking.report.data._trials import Trial, read_histories
 from rl_tracking.report.plots import _pictures as pictures
+from rl_tracking.results import AGENTS, MODULES, RETURN, Metric
 from rl_tracking.utils.drawing import COLOURS
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-# In each row our exact metric comes first, then RLlib's own, which imported trials have.
-_RETURNS = {
-    "agent": ("env_runners/agents/(.+)/return_mean", "env_runners/agent_episode_returns_mean/(.+)"),
-    "module": (
-        "env_runners/modules/(.+)/return_mean",
-        "env_runners/module_episode_returns_mean/(.+)",
-        "(?:env_runners/)?policy_reward_mean/(.+)",
-    ),
-}
 _SHAPING = re.compile(r"(.+/shaping/(?:(.+)/)?)raw_(reward|return)_mean")
 
 Groups = dict[str, dict[str, Band]]  # For each panel, its curves by name
@@ -43,11 +35,14 @@ def _bands(client: "MlflowClient", study: Study, keys: dict[str, str]) -> dict[s
     return bands
 
 
-def _keys_by_name(keys: Iterable[str], patterns: Iterable[str], prefix: str) -> dict[str, str]:
-    for pattern in patterns:
-        if found := {m[1]: key for key in keys if (m := re.fullmatch(prefix + pattern, key))}:
-            return found
-    return {}
+def _return_keys(keys: Iterable[str], namespace: str, phase: str) -> dict[str, str]:
+    """The key of each agent's or module's return. Imported trials have only RLlib's own."""
+    found: dict[str, str] = {}
+    for key in sorted(keys, key=lambda key: (not key.endswith("/return_mean"), key)):  # Ours first
+        metric = Metric.logged(key)
+        if (metric.namespace, metric.name, metric.phase) == (namespace, RETURN, phase):
+            found.setdefault(metric.part, key)
+    return found
 
 
 def _drawn(groups: Groups, study: Study) -> Figure | None:
@@ -66,7 +61,10 @@ def agent_curves(client: "MlflowClient", study: Study) -> Groups:
     latest = {key: value for t in study.ranked[0].trials for key, value in t.latest.items()}
     groups = {}
     for phase, prefix in (("Training", ""), ("Evaluation", "evaluation/")):
-        found = {kind: _keys_by_name(sorted(latest), _RETURNS[kind], prefix) for kind in _RETURNS}
+        found = {
+            "agent": _return_keys(latest, AGENTS, prefix),
+            "module": _return_keys(latest, MODULES, prefix),
+        }
         if len(found["agent"]) > 1 and len(found["module"]) in (1, len(found["agent"])):
             del found["module"]  # It would repeat the agents, or their mean.
         for kind, keys in found.items():
@@ -108,7 +106,8 @@ def population_of(study: Study) -> list[Trial]:
 
 
 def ancestry(study: Study) -> tuple[Figure, list[Stretch]] | None:
-    if not (population := population_of(study)):
+    population = population_of(study)
+    if not population:
         return None
     ends = {run_id: history.steps[-1] for run_id, history in study.ranked[0].scores.items()}
     winner = lineage(population[0], population)

@@ -3,6 +3,8 @@
 import math
 import textwrap
 from collections.abc import Mapping, Sequence
+from itertools import cycle
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
 from rl_tracking.report.data._ancestry import Stretch, exploits_of
-from rl_tracking.report.data._histograms import Distribution
-from rl_tracking.report.data._labels import short_names
+from rl_tracking.report.data._artifacts import Distribution, Rows
 from rl_tracking.report.data._pooling import Band
+from rl_tracking.report.data._settings import short_names
 from rl_tracking.report.data._studies import Study
 from rl_tracking.report.data._trials import Floats, Trial
 from rl_tracking.report.plots._canvas import legend, literal, panels, step_axis, thinned, title
+from rl_tracking.results import Metric
 from rl_tracking.utils.drawing import COLOURS, GREY
 
 MOST_CURVES = 8
@@ -71,7 +74,7 @@ def score_curves(study: Study, heading: str | None = None) -> Figure:
             axes.plot(*np.transpose(dots), ".", color=GREY, zorder=1)
     lines, labels = _draw_bands(axes, [each.curve for each in best]), []
     for rank, (each, line) in enumerate(zip(best, lines, strict=True), 1):
-        notes = [f"{len(each.finals)} seeds"] * (len(each.finals) > 1)
+        notes = [f"{len(each.finals)} seeds"] if len(each.finals) > 1 else []
         if rank > len(study.ranked):
             line.set_linestyle("--")
             notes.append(f"to {study.step_text(each.step)}")
@@ -139,7 +142,8 @@ def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
     short = short_names(study.varied)
     for axes, name in zip(every, names, strict=True):
         texts = [each.settings[name] for _, each, _ in dots]
-        if (places := _numbers(texts)) is None:
+        places = _numbers(texts)
+        if places is None:
             choices = sorted(set(texts))
             places = [choices.index(text) for text in texts]
             ticks = list(range(len(choices)))[:: math.ceil(len(choices) / _MOST_CHOICES)]
@@ -151,7 +155,8 @@ def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
                 axes.xaxis.set_minor_formatter(NullFormatter())
             else:
                 axes.locator_params(axis="x", nbins=4)
-            if len(values := sorted(set(places))) <= 4:
+            values = sorted(set(places))
+            if len(values) <= 4:
                 axes.margins(x=0.2)
                 axes.set_xticks(values, _distinct_texts(values))
             else:  # Plain labels: the default ones are formulas, which are slow to draw.
@@ -189,7 +194,7 @@ def actions_over_time(distributions: Sequence[Distribution], unit: str) -> Figur
                 axes.set_yticks(ticks, [literal(each.labels[tick], 12) for tick in ticks])
         axes.set_xlim(borders[0], borders[-1])
         step_axis(axes, unit)
-        phase = "Evaluation" if each.name.startswith("evaluation/") else "Training"
+        phase = "Evaluation" if Metric.logged(each.name).phase else "Training"
         part = each.name.partition("env_runners/actions")[2].lstrip("/")
         title(axes, f"{phase} actions: {part}" if part else f"{phase} actions", 36)
     return picture
@@ -227,4 +232,25 @@ def ancestry(
     axes.set_ylim(len(population) - 0.5, -0.5)
     axes.grid(False)
     step_axis(axes, unit)
+    return picture
+
+
+def rating_curves(rows: Rows) -> Figure:
+    """A line for each trial, over its iterations or else its checkpoints' names."""
+    picture, (axes,) = panels(1, height=3.8)
+    has_iterations = all(row["iteration"] is not None for row in rows)
+    trials: dict[str, Rows] = {row["trial"]: [] for row in rows}  # The best first
+    in_order = itemgetter("iteration", "checkpoint") if has_iterations else itemgetter("checkpoint")
+    for row in sorted(rows, key=in_order):
+        trials[row["trial"]].append(row)
+    lines = []
+    for own, colour in zip(trials.values(), cycle(COLOURS)):
+        steps = [row["iteration"] if has_iterations else n for n, row in enumerate(own, 1)]
+        rating, low, high = ([row[key] for row in own] for key in ("rating", "ci_low", "ci_high"))
+        lines += axes.plot(steps, rating, color=colour, marker="o", markersize=3.5, linewidth=1.5)
+        axes.vlines(steps, low, high, color=colour, alpha=0.35)
+    if len(trials) > 1:
+        legend(axes, lines[: len(COLOURS)], list(trials)[: len(COLOURS)])
+    step_axis(axes, "iteration" if has_iterations else "checkpoint")
+    axes.set_ylabel("Elo rating", fontsize=9)
     return picture

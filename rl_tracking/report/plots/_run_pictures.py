@@ -11,7 +11,7 @@ from rl_tracking.report.data._trials import Trial, children_of, is_child, read_h
 from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures as pictures
 from rl_tracking.results import CHECKPOINT_SCORE, OUR_PREFIX
-from rl_tracking.scores import BEST_SCORE, Objective, is_better
+from rl_tracking.scores import BEST_SCORE, Objective, direction
 from rl_tracking.store import KIND_TAG, Feature, describe_run, leading_runs, upload_files
 from rl_tracking.utils.drawing import rendered
 
@@ -45,7 +45,7 @@ def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
         children_of(parent.info.run_id),
         lambda run: is_child(run, parent.info.run_id),
         [f"{OUR_PREFIX}{BEST_SCORE}", BEST_SCORE],
-        descending=is_better(1, 0, Objective.from_tags(parent.data.tags).mode),
+        descending=direction(Objective.from_tags(parent.data.tags).mode) == "higher",
         count=_MOST_TRIALS + 1,
     )
 
@@ -62,13 +62,15 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
         return
     study = studies[0]
     heading = [] if whole else ["Best trials"]
-    heading += [study.env] if len(studies) > 1 else []
+    if len(studies) > 1:
+        heading.append(study.env)
     drawn = {
         _CURVES: pictures.score_curves(study, ", ".join(heading)),
         "agents.png": details.agent_returns(client, study),
         "reward_shaping.png": details.shaped_rewards(client, study),
     }
-    if whole and (ancestry := details.ancestry(study)):
+    ancestry = details.ancestry(study) if whole else None
+    if ancestry:
         drawn["pbt_ancestry.png"] = ancestry[0]
     elif whole and study.varied:
         drawn["hyperparameters.png"] = pictures.score_against_params(study)

@@ -1,0 +1,141 @@
+"""What the report reads from runs' artifacts: action histograms, ratings and whole configs."""
+
+import json
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from rl_tracking.registry import Version
+from rl_tracking.report.data._trials import Floats, Trial
+from rl_tracking.results import Metric, leaves, param_text, safe_key
+from rl_tracking.scores import RATING, contest_of
+from rl_tracking.store import (
+    KIND_TAG,
+    RATINGS_FILE,
+    RATINGS_KIND,
+    MissingError,
+    StoreError,
+    runs_tagged,
+)
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+
+_MOST_FAILED_READS = 3
+Rows = list[Mapping[str, Any]]
+_MOST_RATINGS = 3
+
+
+class Distribution(NamedTuple):
+    """One dimension of the actions over time. It has either labels or bin edges."""
+
+    name: str
+    steps: Floats
+    counts: Floats  # A row for each step
+    labels: list[str]
+    edges: list[float]
+
+
+def _read(client: "MlflowClient", run_id: str, path: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
+        return Path(client.download_artifacts(run_id, path, folder)).read_bytes()
+
+
+def read_distributions(client: "MlflowClient", run_id: str) -> list[Distribution]:
+    """A run's action distributions, those of training first."""
+    listed = client.list_artifacts(run_id, "actions")
+    parts = sorted(file.path for file in listed if fnmatch(file.path, "*/histograms-*.jsonl"))
+    series: dict[str, dict[float, Any]] = {}
+    for part in parts:
+        for line in _read(client, run_id, part).splitlines():
+            with suppress(ValueError, KeyError, TypeError, AttributeError):  # A torn line
+                row = json.loads(line)
+                for name, histogram in row["series"].items():
+                    # Of a step that a restore repeated, the metrics keep the first too.
+                    series.setdefault(name, {}).setdefault(float(row["step"]), histogram)
+    distributions = []
+    for name in sorted(series, key=lambda name: bool(Metric.logged(name).phase)):
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            distributions += _distribution(name, series[name])
+    return distributions
+
+
+def _distribution(name: str, by_step: dict[float, Any]) -> list[Distribution]:
+    last = by_step[max(by_step)]
+    labels, edges = last.get("labels", []), last.get("edges", [])
+    steps = [
+        step
+        for step, histogram in sorted(by_step.items())
+        if (histogram.get("labels", []), histogram.get("edges", [])) == (labels, edges)
+        and len(histogram["counts"]) == (len(labels) or len(edges) - 1)
+        and sum(histogram["counts"]) > 0
+    ]
+    counts = np.array([by_step[step]["counts"] for step in steps], float)
+    names = [str(label) for label in labels]
+    return [Distribution(name, np.array(steps), counts, names, edges)] if steps else []
+
+
+def published_ratings(
+    client: "MlflowClient", experiment: Any, versions: Iterable[Version]
+) -> Iterator[tuple[str, Rows]]:
+    """The name and the rows of the latest few: in the experiment, or named by its versions."""
+    found = runs_tagged(client, experiment.experiment_id, KIND_TAG, RATINGS_KIND)
+    runs = {run.info.run_id: run for run in found}
+    played = (each for version in versions for each in version.evidence.played)
+    named = {contest_of(each).run_id for each in played if each.objective.metric == RATING}
+    for run_id in named - {"", *runs}:
+        with suppress(MissingError):  # It may be in another tracking store.
+            runs[run_id] = client.get_run(run_id)
+    usable = [
+        run
+        for run in runs.values()
+        if run.data.tags.get(KIND_TAG) == RATINGS_KIND
+        and (run.info.lifecycle_stage, run.info.status) == ("active", "FINISHED")
+    ]
+    shown: set[str] = set()
+    for run in sorted(usable, key=lambda run: -run.info.start_time)[:_MOST_RATINGS]:
+        stored = json.loads(_read(client, run.info.run_id, RATINGS_FILE))
+        rows = [row for row in stored if not row["error"]]
+        labels = {row["checkpoint"] for row in rows}
+        if labels - shown:  # Else a later one has them all.
+            shown |= labels
+            yield run.info.run_name, rows
+
+
+def with_defaults(client: "MlflowClient", trials: Sequence[Trial]) -> list[Trial]:
+    """The trials, each with its own values of the params that only others have logged."""
+    names = {name for trial in trials for name in trial.params}
+    configs: dict[Any, dict[str, str]] = {}
+    failures = 0
+    completed = []
+    for trial in trials:
+        missing = frozenset(names - trial.params.keys())
+        # What a sweep's trials did not log is the same in all, so one config serves them.
+        source = trial.run_id if missing & set(trial.searched) else trial.sweep
+        key = (source, trial.tags.get("algorithm"), missing)
+        if missing and key not in configs and failures < _MOST_FAILED_READS:
+            config = _read_config(client, trial.run_id)
+            # A reader may have access to metrics alone, and each refusal can be slow.
+            failures = failures + 1 if config is None else 0
+            configs[key] = {name: text for name, text in (config or {}).items() if name in missing}
+        completed.append(replace(trial, defaults=configs.get(key, {})))
+    return completed
+
+
+def _read_config(client: "MlflowClient", run_id: str) -> dict[str, str] | None:
+    """A trial's whole config as params, or None if it cannot be read."""
+    try:
+        config = json.loads(_read(client, run_id, "config.json"))
+    except (OSError, ImportError, ValueError, StoreError):
+        return None
+    values = dict(leaves(config)) if isinstance(config, dict) else {}
+    # Params lack the underscore under which RLlib stores some settings.
+    bare = {path.removeprefix("_"): value for path, value in values.items()}
+    return {safe_key(path): param_text(value) for path, value in (bare | values).items()}
