@@ -118,7 +118,7 @@ def test_prune_spares_a_sweeps_passing_holders_unless_told(store, client):
         send(JOURNALS)
     prune = "prune", "toy", "--keep", 1, "--yes", "--tracking-uri", store
     assert "--outgrown" in cli(*prune).output
-    assert scores(client) == [1, 2, 3, 4, 5]
+    assert scores(client) == [1, 2, 3, 5]  # The second sweep took the stage only at its end.
     cli(*prune, "--outgrown")
     assert scores(client) == [3, 5]
 
