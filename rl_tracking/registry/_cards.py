@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from rl_tracking.flavor import WITHHELD_TAG
 from rl_tracking.registry._folded_tags import folded
@@ -23,10 +22,8 @@ from rl_tracking.scores import (
     direction,
     sample_text,
 )
+from rl_tracking.store import Client
 from rl_tracking.utils.text import markdown_text
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 EXPORT_KIND, EXPORTED_FROM = "export", "exported_from"
 _LOAD_IT = "\n\nLoad it:\n"
@@ -48,7 +45,7 @@ def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> s
     return f"{title}\n{facts}{_LOAD_IT}\n    {variable} = rl_tracking.{function}({uri!r})"
 
 
-def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
+def write_card(client: Client, version: Version, kind: str) -> None:
     """Describe a version. `kind` is its checkpoint's, which decides how it is loaded."""
     card = model_card(
         version.name, version.number, version.tags, acts=kind in ("new-stack", EXPORT_KIND)
@@ -57,7 +54,7 @@ def write_card(client: "MlflowClient", version: Version, kind: str) -> None:
 
 
 def add_measurements(
-    client: "MlflowClient", version: Version, played: Iterable[Measurement], *, ends_wait: bool
+    client: Client, version: Version, played: Iterable[Measurement], *, ends_wait: bool
 ) -> Version:
     """Add to a version's evidence, and have `eval_*` show the strongest. Safe to repeat.
 
@@ -83,7 +80,7 @@ def add_measurements(
     return replace(version, tags=tags)
 
 
-def update_card(client: "MlflowClient", version: Version) -> None:
+def update_card(client: Client, version: Version) -> None:
     """Have a version's description show its evidence. The user may have written the rest."""
     evidence = version.evidence
     card = _TITLE.sub(lambda _: _title_start(evidence), version.description, count=1)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_tracking.registry._cards import EXPORTED_FROM, what_it_is
 from rl_tracking.registry._ranking import best_first
@@ -15,6 +15,7 @@ from rl_tracking.registry._versions import (
 from rl_tracking.scores import Tag
 from rl_tracking.store import (
     PARENT_TAG,
+    Client,
     ForbiddenError,
     MissingError,
     describe_run,
@@ -24,20 +25,15 @@ from rl_tracking.store import (
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import counted, digest, markdown_text
 
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
 LARGE_MODEL = 500  # From this version on, adding one does not describe the model again.
 
 
-def version_link(client: "MlflowClient", version: Version) -> str:
+def version_link(client: Client, version: Version) -> str:
     label = f"{version.name}, version {version.number}"
     return ui_link(client, label, "models", version.name, "versions", version.number)
 
 
-def _best_version(
-    client: "MlflowClient", version: Version | None, label: str = "Best version"
-) -> str:
+def _best_version(client: Client, version: Version | None, label: str = "Best version") -> str:
     if version is None:
         return "**Best version:** none of its checkpoints is still registered."
     iteration = markdown_text(version.tags.get("training_iteration", ""))
@@ -46,7 +42,7 @@ def _best_version(
 
 
 def name_best_version(
-    client: "MlflowClient", name: str, run_id: str, version: Version | None, *, is_news: bool = True
+    client: Client, name: str, run_id: str, version: Version | None, *, is_news: bool = True
 ) -> None:
     """Have a run's description name its best version of a model, or say that it has none.
 
@@ -68,7 +64,7 @@ def best_by_run(versions: Iterable[Version]) -> dict[str, Version]:
     return best
 
 
-def describe_model(client: "MlflowClient", name: str) -> list[Version]:
+def describe_model(client: Client, name: str) -> list[Version]:
     """Describe a model by its best version. This reads all of its versions, and returns them."""
     model = registered_model(client, name)
     versions = best_first(versions_of_model(client, model))
@@ -90,7 +86,7 @@ def describe_model(client: "MlflowClient", name: str) -> list[Version]:
     return versions
 
 
-def describe_or_warn(client: "MlflowClient", name: str, changed: Iterable[Version] = ()) -> None:
+def describe_or_warn(client: Client, name: str, changed: Iterable[Version] = ()) -> None:
     """Show that versions were added, measured or deleted. That stands whether or not this works."""
     changed = list(changed)
     numbers = {version.number for version in changed}
@@ -112,7 +108,7 @@ def describe_or_warn(client: "MlflowClient", name: str, changed: Iterable[Versio
 
 
 def _link_runs_again(
-    client: "MlflowClient", name: str, changed: Iterable[Version], versions: list[Version]
+    client: Client, name: str, changed: Iterable[Version], versions: list[Version]
 ) -> None:
     """Have the trials and the sweeps of some versions name the best that they now have."""
     best, sweeps = best_by_run(versions), {}
@@ -127,7 +123,7 @@ def _link_runs_again(
         name_best_version(client, name, parent, next(own, None), is_news=False)
 
 
-def _active_run(client: "MlflowClient", run_id: str) -> Any:
+def _active_run(client: Client, run_id: str) -> Any:
     try:
         run = client.get_run(run_id)
     except (MissingError, ForbiddenError):
@@ -135,7 +131,7 @@ def _active_run(client: "MlflowClient", run_id: str) -> Any:
     return run if run.info.lifecycle_stage == "active" else None
 
 
-def _origin(client: "MlflowClient", version: Version) -> list[str]:
+def _origin(client: Client, version: Version) -> list[str]:
     """Lines about the run that trained a version, unless that is gone."""
     run = _active_run(client, version.run_id) if version.run_id else None
     if run is None:

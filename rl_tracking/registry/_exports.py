@@ -4,7 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
@@ -12,16 +12,13 @@ from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
 from rl_tracking.registry._descriptions import describe_or_warn
 from rl_tracking.registry._registering import ModelUpload, register_version
 from rl_tracking.registry._versions import Version, search_versions
-from rl_tracking.store import MissingError, end_run, experiment_id
+from rl_tracking.store import Client, MissingError, end_run, experiment_id
 from rl_tracking.utils.text import shortened, storable
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 _ORIGIN_TAGS = ("algorithm", "trial_id", "training_iteration", "env_steps")
 
 
-def require_model_of_exports(client: "MlflowClient", name: str) -> None:
+def require_model_of_exports(client: Client, name: str) -> None:
     """An export among checkpoints could take their stage, and can be neither played nor trained."""
     if any(EXPORTED_FROM not in version.tags for version in search_versions(client, name)):
         raise ArgumentError(
@@ -31,7 +28,7 @@ def require_model_of_exports(client: "MlflowClient", name: str) -> None:
 
 
 def register_export(
-    client: "MlflowClient",
+    client: Client,
     name: str,
     model: Any,
     served: Any,
@@ -59,7 +56,7 @@ def register_export(
     return version
 
 
-def _run_for(client: "MlflowClient", name: str, source: Version | None) -> Any:
+def _run_for(client: Client, name: str, source: Version | None) -> Any:
     """The run that trained it, unless that is gone or deleted. Else a new one."""
     try:
         run = client.get_run(source.run_id) if source and source.run_id else None

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tenacity import Retrying, retry_if_result, stop_after_attempt
 
@@ -21,10 +21,14 @@ from rl_tracking.registry._versions import (
     registered_model,
     version_from,
 )
-from rl_tracking.store import LEGACY_STAGES, Feature, aliased_version, stages_of_model, transition
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.store import (
+    LEGACY_STAGES,
+    Client,
+    Feature,
+    aliased_version,
+    stages_of_model,
+    transition,
+)
 
 MOVE_TAG = "stage_move_"
 _AT_ONCE_MS = 60_000
@@ -45,7 +49,7 @@ def alias_for(stage: str) -> str:
     return alias
 
 
-def holder_of(client: "MlflowClient", name: str, stage: str) -> Version | None:
+def holder_of(client: Client, name: str, stage: str) -> Version | None:
     """The alias's holder; failing that, the version that other tools put in the legacy stage."""
     if found := aliased_version(client, name, stage):
         return version_from(found)
@@ -57,7 +61,7 @@ def holder_of(client: "MlflowClient", name: str, stage: str) -> Version | None:
     return find_version(client, name, numbers[0]) if numbers else None
 
 
-def required_holder(client: "MlflowClient", name: str, stage: str) -> Version:
+def required_holder(client: Client, name: str, stage: str) -> Version:
     if holder := holder_of(client, name, stage):
         return holder
     held = stages_of_model(client, registered_model(client, name))
@@ -68,15 +72,13 @@ def required_holder(client: "MlflowClient", name: str, stage: str) -> Version:
     )
 
 
-def named_version(client: "MlflowClient", name: str, which: int | str) -> Version:
+def named_version(client: Client, name: str, which: int | str) -> Version:
     """The version with this number, or the one that holds this stage."""
     is_stage = isinstance(which, str) and _is_stage(which.lower())
     return (is_stage and holder_of(client, name, str(which))) or numbered(client, name, which)
 
 
-def follow_alias(
-    client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
-) -> None:
+def follow_alias(client: Client, name: str, alias: str, moved: set[int], vacated: str) -> None:
     """Give the alias's holder its legacy stage, and `vacated` to those of `moved` that lost it."""
     has_both = client.supports(Feature.ALIASES) and client.supports(Feature.STAGES)
     if alias not in LEGACY_STAGES or not has_both:
@@ -90,7 +92,7 @@ def follow_alias(
 
 
 def _correct_legacy_stages(
-    client: "MlflowClient", name: str, alias: str, moved: set[int], vacated: str
+    client: Client, name: str, alias: str, moved: set[int], vacated: str
 ) -> bool:
     """Correct the legacy stages, and say whether the holder's had to change.
 
@@ -136,7 +138,7 @@ def offer_tag(alias: str) -> str:
     return f"{MOVE_TAG}sweep_{alias.replace('-', '_')}"
 
 
-def record(client: "MlflowClient", name: str, move: Move) -> None:
+def record(client: Client, name: str, move: Move) -> None:
     tag = offer_tag(move.stage) if move.action == "sweep" else f"{MOVE_TAG}{move.time_ms}"
     client.set_model_version_tag(name, str(move.version), tag, json.dumps(asdict(move)))
 

@@ -22,11 +22,10 @@ from rl_tracking.registry._versions import (
     numbered,
     read_versions,
 )
-from rl_tracking.store import MissingError, connect
+from rl_tracking.store import Client, MissingError, connect
 from rl_tracking.utils.secrets import masked, variables_below
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from ray.tune import Checkpoint
 
     from rl_tracking.policy import ModuleChoice, Policy
@@ -36,7 +35,7 @@ class _DeletedError(NotFoundError):
     """A version went while it was being downloaded."""
 
 
-def resolve(client: "MlflowClient", uri: str) -> Version:
+def resolve(client: Client, uri: str) -> Version:
     """The version behind `models:/NAME/3`, `/Staging`, `/latest` or `@staging`."""
     match = re.fullmatch(r"models:/([^/]+)/([^/]+)/?|models:/([^/]+)@([^/@]+)", uri)
     if not match:
@@ -52,7 +51,7 @@ def resolve(client: "MlflowClient", uri: str) -> Version:
     return required_holder(client, name, which)
 
 
-def download_version(client: "MlflowClient", version: Version, folder: Path) -> Path:
+def download_version(client: Client, version: Version, folder: Path) -> Path:
     """Download a version's model folder into `folder`, whole or not at all."""
     from rl_tracking.store import download_folder, version_location  # These import MLflow.
 
@@ -80,14 +79,14 @@ def download_version(client: "MlflowClient", version: Version, folder: Path) -> 
 
 @retry(retry=retry_if_exception_type(_DeletedError), stop=stop_after_attempt(5), reraise=True)
 def _download_current(
-    client: "MlflowClient", choose: Callable[[], Version], folder: Path
+    client: Client, choose: Callable[[], Version], folder: Path
 ) -> tuple[Path, Version]:
     """Download the chosen version, and choose again if a sweep prunes it meanwhile."""
     version = choose()
     return download_version(client, version, Path(tempfile.mkdtemp(dir=folder))), version
 
 
-def _download_from_run(client: "MlflowClient", uri: str, folder: Path) -> Path:
+def _download_from_run(client: Client, uri: str, folder: Path) -> Path:
     from rl_tracking.store import download_folder
 
     run_id, _, path = uri.removeprefix("runs:/").strip("/").partition("/")
@@ -153,7 +152,7 @@ def load_best_model(
         return flavor.load_model_folder(found, module)
 
 
-def _best(client: "MlflowClient", name: str, stage: str | None) -> Version:
+def _best(client: Client, name: str, stage: str | None) -> Version:
     if stage is not None:
         return required_holder(client, name, stage)
     return leading_best(read_versions(client, name), name)

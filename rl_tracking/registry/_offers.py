@@ -2,16 +2,14 @@
 
 import time
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, moves_of, offer_tag
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._stages import move_alias
 from rl_tracking.registry._versions import Version, newest_with_tag
 from rl_tracking.scores import Basis, Evidence, Measurement, challenge
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.store import Client
 
 # An older offer is no race: someone may have moved the alias off it with other tools.
 _RACE_MS = 600_000
@@ -26,7 +24,7 @@ class Offer(NamedTuple):
 
 
 def offer_stage(
-    client: "MlflowClient",
+    client: Client,
     stage: str,
     best: Version,
     *,
@@ -64,7 +62,7 @@ def _challenge(ours: Evidence, holder: Version) -> Offer:
 
 
 def _take(
-    client: "MlflowClient", alias: str, best: Version, evidence: Evidence, holder: Version | None
+    client: Client, alias: str, best: Version, evidence: Evidence, holder: Version | None
 ) -> None:
     # A person's move overrules the offers before it, and so does one on played evidence.
     is_measured = evidence.placed or (holder and holder.evidence.placed)
@@ -86,7 +84,7 @@ def _take(
 
 
 def _better_offers(
-    client: "MlflowClient", alias: str, name: str, ours: Evidence, since: int
+    client: Client, alias: str, name: str, ours: Evidence, since: int
 ) -> list[Version]:
     """Of each other sweep's latest offer, those that are recent and beat ours, best first."""
     moves = [

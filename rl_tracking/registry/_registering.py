@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from rl_tracking.registry._cards import EXPORTED_FROM, write_card
 from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.scores import Tag
 from rl_tracking.store import (
+    Client,
     StoreError,
     create_model_version,
     ensure_model,
@@ -21,9 +21,6 @@ from rl_tracking.store import (
     open_logged_model,
     upload_model,
 )
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 MOST_MODEL_PARAMS = 100
 _SHOWN_TAGS = (Tag.ENV, Tag.METRIC, Tag.MODE, "algorithm", "trial_id", "training_iteration")
@@ -43,7 +40,7 @@ class ModelUpload:
 
 
 def register_version(
-    client: "MlflowClient",
+    client: Client,
     name: str,
     upload: ModelUpload,
     tags: Mapping[str, str],
@@ -77,7 +74,7 @@ def register_version(
 
 
 def _as_logged_model(
-    client: "MlflowClient",
+    client: Client,
     upload: ModelUpload,
     tags: Mapping[str, str],
     check_upload: Callable[[], None],
@@ -99,7 +96,7 @@ def _step_of(tags: Mapping[str, str]) -> int:
     return int(step) if step.isdecimal() else 0
 
 
-def show_scores(client: "MlflowClient", version: Version) -> None:
+def show_scores(client: Client, version: Version) -> None:
     """Give a version's logged model its scores, for the Models tab. Safe to repeat."""
     evidence, model_id = version.evidence, logged_model_id(version.source)
     # An export has its source's score, and would stand in the ranking a second time.
@@ -120,7 +117,7 @@ def show_scores(client: "MlflowClient", version: Version) -> None:
 
 
 def create_version(
-    client: "MlflowClient", name: str, source: str, run_id: str | None, tags: Mapping[str, str]
+    client: Client, name: str, source: str, run_id: str | None, tags: Mapping[str, str]
 ) -> Version:
     """Make a version of files that MLflow already has."""
     created = version_from(create_model_version(client, name, source, run_id, folded(tags, {})), ())

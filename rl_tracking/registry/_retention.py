@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._descriptions import describe_or_warn
@@ -17,10 +16,7 @@ from rl_tracking.registry._ranking import best_first, groups_of
 from rl_tracking.registry._registering import create_version
 from rl_tracking.registry._versions import KEEP_TAG, Version, find_version, read_versions
 from rl_tracking.scores import Evidence, Tag, sweep_top_k
-from rl_tracking.store import KEY_TAG, MissingError, StoreError, delete_files, versions_near
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.store import KEY_TAG, Client, MissingError, StoreError, delete_files, versions_near
 
 _DELETING_TAG = "rl_tracking_deleting"  # Its value is the time, since a kill leaves it behind.
 _LONGEST_DELETION_S = 300
@@ -49,13 +45,13 @@ def _in_use(version: Version) -> bool:
     return bool(version.aliases or version.stage or KEEP_TAG in version.tags)
 
 
-def pin(client: "MlflowClient", version: Version) -> None:
+def pin(client: Client, version: Version) -> None:
     """Keep a version from being pruned."""
     if KEEP_TAG not in version.tags:
         client.set_model_version_tag(version.name, str(version.number), KEEP_TAG, "true")
 
 
-def pinned(client: "MlflowClient", version: Version) -> Version:
+def pinned(client: Client, version: Version) -> Version:
     """Pin the version. If its deletion is under way, a new version of the same files stands in."""
     name = version.name
     with suppress(MissingError):
@@ -82,7 +78,7 @@ def _is_being_deleted(version: Version) -> bool:
     return since.isdecimal() and time.time() - int(since) < _LONGEST_DELETION_S
 
 
-def delete_version(client: "MlflowClient", name: str, number: int) -> bool:
+def delete_version(client: Client, name: str, number: int) -> bool:
     """Delete a version, but not its files. False if it has come into use, and stays."""
     if (version := find_version(client, name, number)) is None or _in_use(version):
         return version is None
@@ -98,13 +94,13 @@ def delete_version(client: "MlflowClient", name: str, number: int) -> bool:
     return version is None
 
 
-def delete_unshared_files(client: "MlflowClient", deleted: Version) -> None:
+def delete_unshared_files(client: Client, deleted: Version) -> None:
     """Delete a deleted version's logged model and files, unless another version has them."""
     if not files_are_shared(client, deleted):
         delete_files(client, deleted.source)
 
 
-def files_are_shared(client: "MlflowClient", deleted: Version) -> bool:
+def files_are_shared(client: Client, deleted: Version) -> bool:
     """Whether another version, of any model, has the files of this one."""
     inside_run = "/".join(deleted.source.split("/")[-2:])
     for other in versions_near(
@@ -129,7 +125,7 @@ class PruningStep:
 
 
 def plan_pruning(
-    client: "MlflowClient", name: str, keep: int, older_than_days: float, *, outgrown: bool = False
+    client: Client, name: str, keep: int, older_than_days: float, *, outgrown: bool = False
 ) -> list[PruningStep]:
     """What happens to each version, oldest first. This changes nothing."""
     versions = read_versions(client, name)
@@ -175,9 +171,7 @@ def _passing_holders(versions: Sequence[Version]) -> set[int]:
     return {number for number, sweep in sweeps.items() if sweep and number not in lasting}
 
 
-def prune(
-    client: "MlflowClient", doomed: Sequence[Version]
-) -> Iterator[tuple[Version, str | None]]:
+def prune(client: Client, doomed: Sequence[Version]) -> Iterator[tuple[Version, str | None]]:
     """Delete one model's versions with their files. Yields each, with what stays of it, if any."""
     gone: list[Version] = []
     try:
@@ -197,7 +191,7 @@ def prune(
             describe_or_warn(client, gone[0].name, gone)
 
 
-def _delete_files(client: "MlflowClient", version: Version) -> str | None:
+def _delete_files(client: Client, version: Version) -> str | None:
     try:
         delete_unshared_files(client, version)
     except Exception as error:

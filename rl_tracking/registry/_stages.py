@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._holders import (
@@ -24,14 +24,11 @@ from rl_tracking.registry._versions import (
     numbered,
     read_versions,
 )
-from rl_tracking.store import StoreError, connect, set_alias
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.store import Client, StoreError, connect, set_alias
 
 
 def move_stage(
-    client: "MlflowClient",
+    client: Client,
     name: str,
     stage: str,
     number: int,
@@ -57,7 +54,7 @@ def _vacated_by(action: str) -> str:
 
 
 def move_alias(
-    client: "MlflowClient",
+    client: Client,
     alias: str,
     target: Version,
     holder: Version | None,
@@ -87,7 +84,7 @@ def move_alias(
     return move
 
 
-def _holds(client: "MlflowClient", version: Version, alias: str) -> bool:
+def _holds(client: Client, version: Version, alias: str) -> bool:
     holder = holder_of(client, version.name, alias)
     return holder is not None and holder.number == version.number
 

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._folded_tags import unfolded
 from rl_tracking.scores import Evidence, Tag
 from rl_tracking.store import (
     KEY_TAG,
+    Client,
     ForbiddenError,
     MissingError,
     every_page,
@@ -21,9 +22,6 @@ from rl_tracking.store import (
     versions_named,
     versions_tagged,
 )
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 KEEP_TAG = "rl_tracking_keep"
 _NEWEST = 10
@@ -63,7 +61,7 @@ class Version:
         return self.evidence.trained.value if self.evidence.trained else None
 
 
-def registered_model(client: "MlflowClient", name: str) -> Any:
+def registered_model(client: Client, name: str) -> Any:
     """MLflow's record of a model. A SQL store reads all of its versions for this."""
     if problem := client.why_no_model(name):
         raise problem
@@ -97,7 +95,7 @@ def version_from(entity: Any, aliases: Iterable[str] | None = None) -> Version:
 
 
 def search_versions(
-    client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
+    client: Client, name: str, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
     """A model's versions without their aliases, oldest first.
 
@@ -113,14 +111,14 @@ def search_versions(
 
 
 def read_versions(
-    client: "MlflowClient", name: str, tagged: tuple[str, str] | None = None
+    client: Client, name: str, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
     """A model's versions with their aliases, oldest first. A missing model is an error."""
     return versions_of_model(client, registered_model(client, name), tagged)
 
 
 def versions_of_model(
-    client: "MlflowClient", model: Any, tagged: tuple[str, str] | None = None
+    client: Client, model: Any, tagged: tuple[str, str] | None = None
 ) -> list[Version]:
     versions = search_versions(client, model.name, tagged)
     # An alias that a tag stands in for is out of date if the registry names another holder.
@@ -135,12 +133,12 @@ def versions_of_model(
     return [replace(v, aliases=tuple(a for a, n in held if n == v.number)) for v in versions]
 
 
-def newest_with_tag(client: "MlflowClient", name: str, tag: str) -> list[Version]:
+def newest_with_tag(client: Client, name: str, tag: str) -> list[Version]:
     """The few versions with this tag that changed last, without their aliases."""
     return [version_from(each, ()) for each in newest_versions_with(client, name, tag, _NEWEST)]
 
 
-def find_version(client: "MlflowClient", name: str, number: int | str) -> Version | None:
+def find_version(client: Client, name: str, number: int | str) -> Version | None:
     try:
         return version_from(client.get_model_version(name, str(number)))
     except MissingError:
@@ -152,11 +150,11 @@ def find_version(client: "MlflowClient", name: str, number: int | str) -> Versio
         return None
 
 
-def is_deleted(client: "MlflowClient", version: Version) -> bool:
+def is_deleted(client: Client, version: Version) -> bool:
     return find_version(client, version.name, version.number) is None
 
 
-def numbered(client: "MlflowClient", name: str, number: int | str) -> Version:
+def numbered(client: Client, name: str, number: int | str) -> Version:
     digits = str(number).removeprefix("v")
     if re.fullmatch(r"[0-9]{1,9}", digits) and (version := find_version(client, name, digits)):
         return version
