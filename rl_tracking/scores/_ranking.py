@@ -20,6 +20,8 @@ from rl_tracking.scores._measurement import Contest, Measurement, Objective, mer
 
 T = TypeVar("T")
 
+_EPISODES_THAT_SHOW_NO_LUCK = 30
+
 
 def is_better(value: float, other: float | None, mode: str) -> bool:
     """Whether one value of a metric beats another. A tie does not, so the earlier one stays."""
@@ -306,8 +308,15 @@ def challenge(challenger: Evidence, holder: Evidence) -> tuple[bool, Basis]:
         return False, Basis.CONTEST
     if holder.placed:
         ours, theirs = _level(challenger), _level(holder)
-        return bool(ours and theirs and _is_clearly_better(ours, theirs)), Basis.MEASUREMENTS
+        return bool(ours and theirs and _unseats(ours, theirs)), Basis.MEASUREMENTS
     return bool(challenger.trained and beats(challenger.trained, holder.trained)), Basis.TRAINING
+
+
+def _unseats(ours: Measurement, theirs: Measurement) -> bool:
+    """A few equal episodes have no interval, although they may have missed a rare failure."""
+    needed = min(_EPISODES_THAT_SHOW_NO_LUCK, theirs.episodes or 0)
+    is_unproven = math.isnan(ours.low) and (ours.episodes or 0) < needed
+    return _is_clearly_better(ours, theirs) and not is_unproven
 
 
 def playoff_tags(

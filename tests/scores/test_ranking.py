@@ -1,6 +1,7 @@
 """The one ranking, on evidence that is written to tags and read back as a registry would."""
 
 import json
+import math
 from dataclasses import replace
 
 import pytest
@@ -120,6 +121,8 @@ def test_a_holder_keeps_its_stage_against_a_winner_whose_fresh_episodes_are_clea
         (played(2, 1, 72, 60, sweep="b"), False),
         (played(2, 1, 90, 60, sweep="b"), True),
         (played(2, 1, 90, 1, sweep="b"), False),
+        (played(2, 1, 90, 10, math.nan, sweep="b"), False),
+        (played(2, 1, 90, 40, math.nan, sweep="b"), True),
         (played(2, 1, 90, 60, sweep="b", task=CAVE), False),
         (played(2, 1, 90, 60, sweep="b", metric="length"), False),
         (played(2, 1, 90, 60, sweep="b", actions="sampled"), False),
