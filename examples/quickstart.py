@@ -11,13 +11,13 @@ from ray.rllib.algorithms.ppo import PPOConfig
 
 from rl_tracking import MLflowRLCallback, list_models, load_best_model
 
-iterations = 2 if "--quick" in sys.argv else 10
+iterations, batch = (2, 128) if "--quick" in sys.argv else (10, 2000)
 
 config = (
     PPOConfig()
     .environment("CartPole-v1")
     .env_runners(num_env_runners=0, num_envs_per_env_runner=8)
-    .training(lr=tune.grid_search([3e-4, 1e-3]), train_batch_size_per_learner=2000, num_epochs=6)
+    .training(lr=tune.grid_search([3e-4, 1e-3]), train_batch_size_per_learner=batch, num_epochs=6)
     .rl_module(model_config={"fcnet_hiddens": [64, 64]})
     .evaluation(
         evaluation_interval=2,

@@ -19,7 +19,8 @@ from ray.rllib.env.wrappers.pettingzoo_env import PettingZooEnv
 
 from rl_tracking import MLflowRLCallback, evaluate_checkpoints, load_best_model, rate_checkpoints
 
-iterations, batch, snapshot_every = (3, 200, 2) if "--quick" in sys.argv else (40, 2000, 8)
+quick = "--quick" in sys.argv
+iterations, batch, snapshot_every = (3, 200, 2) if quick else (40, 2000, 8)
 
 
 class MaskedPlayer(TorchRLModule, ValueFunctionAPI):
@@ -82,14 +83,15 @@ config = (
     .training(lr=2e-3, train_batch_size_per_learner=batch, minibatch_size=batch // 8, num_epochs=6)
     .training(entropy_coeff=0.03, use_kl_loss=False)
     .evaluation(
-        evaluation_interval=1 if "--quick" in sys.argv else 2,
+        evaluation_interval=1 if quick else 2,
         evaluation_duration=20,
         evaluation_config={"num_envs_per_env_runner": 1},
     )
     .callbacks(SelfPlay)
 )
+tracking = MLflowRLCallback(confirm={"budget": 200} if quick else "auto")
 run_config = tune.RunConfig(
-    stop={"training_iteration": iterations}, callbacks=[MLflowRLCallback()], verbose=0
+    stop={"training_iteration": iterations}, callbacks=[tracking], verbose=0
 )
 tune.Tuner("PPO", param_space=config, run_config=run_config).fit()
 

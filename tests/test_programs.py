@@ -93,6 +93,12 @@ def run(ray_session, store, capsys, caplog, monkeypatch):
     return run_program
 
 
+@pytest.fixture
+def short_playoffs(monkeypatch):
+    """An option would also force a playoff that the program, by default, might not have got."""
+    monkeypatch.setattr("rl_tracking.playoff._plan.DEFAULT_BUDGET", 40)
+
+
 def test_a_program_fails_for_a_warning_an_unsent_journal_or_a_missing_playoff(store):
     journal = write_sweep(store, [1, 2], model_name="cartpole")
     warned, unsent, unconfirmed = troubles("page_playoff.py", store, ["The upload was rejected."])
@@ -102,7 +108,7 @@ def test_a_program_fails_for_a_warning_an_unsent_journal_or_a_missing_playoff(st
 
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES))
-def test_example(run, example):
+def test_example(run, short_playoffs, example):
     assert re.search(OUTCOMES[example], run(ROOT / "examples" / f"{example}.py", "--quick"))
 
 
@@ -113,7 +119,7 @@ def test_the_battery_earns_what_the_closing_line_says(run):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.stem)
-def test_code_in_the_manual(run, page):
+def test_code_in_the_manual(run, short_playoffs, page):
     program = Path(f"page_{page.stem}.py")
     program.write_text(code_of(page))
     run(program)
