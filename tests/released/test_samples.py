@@ -11,7 +11,7 @@ import pytest
 
 from rl_tracking import list_models, load_model, promote, rollback, stage_history
 from rl_tracking.store import connect
-from tests.support.interface import interface
+from tests.support.interface import ONLY_RETURNED, interface
 from tests.support.journals import send
 from tests.support.released import SAMPLES, unpack, upgraded
 from tests.support.sweeps import history, runs, scores, weights, write_sweep
@@ -42,7 +42,8 @@ def changed_defaults(today, released):
 
 
 def released_interface(release):
-    return json.loads((RELEASES[release] / "interface.json").read_text())
+    released = json.loads((RELEASES[release] / "interface.json").read_text())
+    return released | {name: {} for name in ONLY_RETURNED}
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -11,6 +11,8 @@ from rl_tracking.evaluation._promotion import Promotion
 from rl_tracking.registry._holders import Move
 from rl_tracking.registry._logging import LoggedModel
 
+ONLY_RETURNED = "Policy", "Leaderboard", "Ratings"  # No user calls their constructors.
+
 
 def _parameters(function):
     return {
@@ -34,7 +36,7 @@ def interface():
     public = {name: getattr(rl_tracking, name) for name in rl_tracking.__all__}
     for name, value in (public | returned).items():
         is_error = inspect.isclass(value) and issubclass(value, Exception)
-        is_called = name in public and not is_error and name not in ("Policy", "Leaderboard")
+        is_called = name in public and not is_error and name not in ONLY_RETURNED
         found[name] = _parameters(value) if is_called else {}
         if is_error:
             found |= {f"{name} is a {base.__name__}": {} for base in value.__mro__[1:]}
