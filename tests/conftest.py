@@ -1,17 +1,16 @@
 import gc
 import os
-import shutil
-import sqlite3
 import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from sqlalchemy import Engine, event
 
 from scripts.loopback import confine
 
-pytest_plugins = [f"tests.support.{name}" for name in ("local", "once", "tiers", "workers")]
+pytest_plugins = [
+    f"tests.support.{name}" for name in ("local", "once", "stores", "tiers", "workers")
+]
 
 confine()
 # Ray's workers and the tests' subprocesses import envs and trainables from `tests.support`.
@@ -27,47 +26,18 @@ settings.load_profile("seeded")
 gc.set_threshold(50_000)  # Each full collection walks all of torch, Ray and MLflow.
 
 
-@event.listens_for(Engine, "connect")
-def _without_waiting_for_the_disk(connection, _):
-    if isinstance(connection, sqlite3.Connection):
-        connection.execute("PRAGMA synchronous = OFF")
+def pytest_collection_finish():
+    gc.freeze()  # What the imports made is no garbage.
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Else pytest collects ten times more, which takes as many seconds.
 
 
 @pytest.fixture(autouse=True)
 def _own_working_folder(tmp_path, monkeypatch):
     """MLflow puts its default store and artifacts in the working folder."""
     monkeypatch.chdir(tmp_path)
-
-
-@pytest.fixture(scope="session")
-def _empty_database(built_once):
-    """MLflow's migrations take seconds, so they run once and each test gets a copy."""
-
-    def migrate(folder):
-        from mlflow import MlflowClient
-
-        uri = f"sqlite:///{folder / 'empty.db'}"
-        client = MlflowClient(uri, uri)
-        client.search_experiments()
-        client.search_registered_models()
-
-    return built_once("empty-database", migrate) / "empty.db"
-
-
-@pytest.fixture(scope="session")
-def new_store(_empty_database):
-    """A function from a folder to the URI of a new, empty SQLite store in it."""
-
-    def create(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        return f"sqlite:///{shutil.copy(_empty_database, folder / 'mlflow.db')}"
-
-    return create
-
-
-@pytest.fixture
-def store(new_store, tmp_path):
-    return new_store(tmp_path)
 
 
 @pytest.fixture
