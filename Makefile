@@ -1,8 +1,9 @@
 PYTHON ?= python3
 RUN := $(CURDIR)/.venv/bin/python $(CURDIR)/scripts/loopback.py
-PYTEST := pytest -n 2 --dist loadfile --no-loadscope-reorder
+RUN_OLDEST := $(CURDIR)/.venv-oldest/bin/python $(CURDIR)/scripts/loopback.py
+PYTEST := pytest -n 2 --dist worksteal
 
-.PHONY: install demo test test-slow test-services test-oldest lint benchmark
+.PHONY: install install-services demo test test-slow test-services test-oldest lint benchmark
 
 install: .venv/installed
 
@@ -20,6 +21,9 @@ install: .venv/installed
 	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[onnx,video]" pytest pytest-timeout pytest-xdist hypothesis pettingzoo boto3
 	touch $@
 
+install-services: install
+	scripts/install-services
+
 demo: install
 	$(RUN) python examples/quickstart.py
 	@echo "Compare the runs with: .venv/bin/mlflow ui"
@@ -28,15 +32,14 @@ test: install
 	$(RUN) $(PYTEST)
 
 test-slow: install
-	$(RUN) $(PYTEST) --dist worksteal -m slow
+	$(RUN) $(PYTEST) -m slow
 
-test-services: install .venv-oldest/installed
-	scripts/install-services
-	$(RUN) $(PYTEST) --dist worksteal -m services
-	.venv-oldest/bin/python scripts/loopback.py pytest -m services tests/services/test_pruning_on_s3.py
+test-services: install-services .venv-oldest/installed
+	$(RUN) $(PYTEST) -m services tests/services
+	$(RUN_OLDEST) $(PYTEST) -m services tests/services/test_pruning_on_s3.py
 
 test-oldest: .venv-oldest/installed
-	.venv-oldest/bin/python scripts/loopback.py $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='test_*.py')
+	$(RUN_OLDEST) $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='test_*.py')
 
 lint: install
 	.venv/bin/ruff check .
