@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rl_tracking.results import evaluation_env
+from rl_tracking.results import Metric, evaluation_env
 from rl_tracking.rllib._ray_internals import saves_with_msgpack
 
 WARM_START = "warm_start_from"  # A setting, a run's tag, and the mark of the callback that does it
@@ -92,7 +92,7 @@ def config_problems(config: Mapping[str, Any], *, metric: str | None) -> list[st
             "replaced, so training starts from scratch. Call warm_start on this one."
         )
     evaluates = config.get("evaluation_interval") or config.get("offline_evaluation_interval")
-    if metric and metric.startswith("evaluation/") and not evaluates:
+    if metric and Metric.logged(metric).phase and not evaluates:
         problems.append(
             f"The score {metric!r} comes from evaluation, but none is configured. Add "
             "config.evaluation(evaluation_interval=1), or drop 'evaluation/' from the metric."

@@ -26,7 +26,7 @@ _FETCH_TIMEOUT_S = 600
 class WarmStart:
     """Gives an algorithm its parent's state, whenever a trial's actor starts.
 
-    A restore or a PBT copy then replaces all that it did.
+    A restore or a PBT copy then replaces all that it did. A trial cannot know that one will come.
     """
 
     def __init__(self, source: Source, with_optimizer: bool, parent: bytes | None) -> None:

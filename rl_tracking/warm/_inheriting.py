@@ -125,7 +125,10 @@ def _inner_specs(spec: Any) -> list[Any]:
 
 
 def lend_code(config: Any, code: Code) -> None:
-    """Make a model's code and envs available in every process of a config's run."""
+    """Make a model's code and envs available in every process of a config's run.
+
+    They travel in the config, since a running cluster takes no new runtime environment for runners.
+    """
     # The new API stack ignores this setting. It is unpickled before those that may name the code.
     lent = {k: v for k, v in config.extra_python_environs_for_worker.items() if k != _CARRIER}
     envs = [name for name in code.envs if not is_registered_here(name)]

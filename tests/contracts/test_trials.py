@@ -270,6 +270,10 @@ def test_tunes_registry_of_envs(name):
     assert "register" not in vars(tune.registry._global_registry)
 
 
+def test_ray_bundles_nvidias_library():
+    assert callable(internals.bundled_nvml().nvmlInit)
+
+
 def test_a_workers_mode_and_the_free_resources_of_nodes(ray_session):
     def roles():
         return internals.is_driver(), internals.is_worker()
