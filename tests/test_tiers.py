@@ -40,7 +40,7 @@ def test_built(built_once, turn):
 def test_a_quick_test_that_starts_a_process_fails_and_workers_share_what_is_built():
     Path("test_cases.py").write_text(CASES)
     command = [sys.executable, "-m", "pytest", "-n", "2", "-m", "not slow", "--basetemp", "base"]
-    command += ["-p", "tests.support.once", "-p", "tests.support.tiers", "-o", "enforce_tiers=true"]
+    command += ["-p", "tests.support.once", "-p", "tests.support.tiers"]
     printed = subprocess.run(command, capture_output=True, text=True).stdout
     assert "FAILED test_cases.py::test_unmarked" in printed
     assert "Mark it with @pytest.mark.slow" in printed

@@ -67,6 +67,7 @@ def has_versions(client, count):
     return lambda: len(client.search_model_versions()) >= count
 
 
+@in_one_process
 @pytest.mark.oldest
 def test_the_truly_best_is_staged_and_leads_everywhere(sweep, store, client, caplog, capsys):
     def while_training(live):

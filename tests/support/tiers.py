@@ -17,11 +17,6 @@ MAY_START_PROCESSES = {"slow", "services", "main_job"}
 PYTHON_OR_RAY = re.compile(r"python[\d.]*|pip|mlflow|ray|rl-tracking|gcs_server|raylet")
 
 _started = []
-_misplaced = {}
-
-
-def pytest_addoption(parser):
-    parser.addini("enforce_tiers", "fail a quick test that starts a process", type="bool")
 
 
 def pytest_configure(config):
@@ -29,14 +24,14 @@ def pytest_configure(config):
     popen, start = subprocess.Popen.__init__, multiprocessing.process.BaseProcess.start
 
     def noting_popen(self, args, *more, **options):
-        program = args if isinstance(args, str | bytes | os.PathLike) else args[0]
-        name = Path(os.fsdecode(program).split()[0]).name
-        if PYTHON_OR_RAY.fullmatch(name):
-            _started.append(name)
+        parts = [args] if isinstance(args, str | bytes | os.PathLike) else args
+        program, *words = " ".join(map(os.fsdecode, parts)).split()
+        if PYTHON_OR_RAY.fullmatch(Path(program).name):
+            _started.append(" ".join([Path(program).name, *words[:2]]))
         popen(self, args, *more, **options)
 
     def noting_start(self):
-        _started.append("python")
+        _started.append("multiprocessing")
         start(self)
 
     patch = pytest.MonkeyPatch()
@@ -61,24 +56,9 @@ def pytest_runtest_makereport(item):
     started = ", ".join(sorted(set(_started)))
     _started.clear()
     if started and report.passed and _is_quick(item):
-        if item.config.getini("enforce_tiers"):
-            report.outcome = "failed"
-            report.longrepr = (
-                f"This test starts Ray or a new Python process ({started}), so it is not quick. "
-                "Mark it with @pytest.mark.slow, or have it start none."
-            )
-        else:
-            report.started = started
+        report.outcome = "failed"
+        report.longrepr = (
+            f"This test starts Ray or a new Python process ({started}), so it is not quick. "
+            "Mark it with @pytest.mark.slow, or have it start none."
+        )
     return report
-
-
-def pytest_runtest_logreport(report):
-    if hasattr(report, "started"):
-        _misplaced[report.nodeid] = report.started
-
-
-def pytest_terminal_summary(terminalreporter):
-    if _misplaced:
-        terminalreporter.section("these tests start a process, and lack @pytest.mark.slow")
-        for test, started in _misplaced.items():
-            terminalreporter.line(f"{test} ({started})")
