@@ -73,11 +73,14 @@ def evaluate_command(
         raise click.UsageError("--margin, --gate-episodes and --bounds need --promote STAGE.")
     _check_destination(sources, register, stage, terms)
 
-    from rl_tracking.evaluation import evaluate_checkpoints, is_custom, own_ranking, select_best
+    from rl_tracking.evaluation import evaluate_checkpoints, named_metric, own_ranking, select_best
+    from rl_tracking.results import CUSTOM
 
     import_from_working_folder()
     # The winner is chosen by what its gate will measure, and versions know their custom metrics.
-    if (stage and not register) or (_are_versions(sources) and is_custom(options["metric"])):
+    metric = named_metric(options)
+    is_custom = metric is not None and metric.namespace == CUSTOM
+    if (stage and not register) or (_are_versions(sources) and is_custom):
         options |= own_ranking(list(sources), options)
     if budget is None:
         quota = {} if episodes is None else {"episodes": episodes}

@@ -7,6 +7,7 @@ from ._jobs import select_best as select_best
 from ._options import SEED_LIMIT as SEED_LIMIT
 from ._options import EvaluationOptions as EvaluationOptions
 from ._options import GateTerms as GateTerms
+from ._options import named_metric as named_metric
 from ._options import whole as whole
 from ._own_objective import own_options as own_options
 from ._own_objective import own_ranking as own_ranking
@@ -19,8 +20,6 @@ from .episodes._env_choice import Resources as Resources
 from .episodes._env_choice import Runners as Runners
 from .episodes._env_choice import runner_settings as runner_settings
 from .episodes._episode import GameKind as GameKind
-from .episodes._metrics import is_custom as is_custom
-from .episodes._metrics import played_as as played_as
 from .games._comparison import Comparison as Comparison
 from .games._comparison import check_matches as check_matches
 from .games._tournament import Tournament as Tournament
@@ -28,8 +27,8 @@ from .games._tournament import records_of as records_of
 from .tables._leaderboard import Leaderboard as Leaderboard
 from .tables._leaderboard import Row as Row
 from .tables._leaderboard import episode_record as episode_record
-from .tables._publishing import remeasurement as remeasurement
-from .tables._publishing import remeasurement_of as remeasurement_of
+from .tables._publishing import measurement as measurement
+from .tables._publishing import what_was_played as what_was_played
 from .tables._ratings import Ratings as Ratings
 from .workers._pool import Pool as Pool
 from .workers._processes import ChildPool as ChildPool

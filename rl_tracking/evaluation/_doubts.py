@@ -7,9 +7,9 @@ import numpy as np
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
+from rl_tracking.evaluation._own_objective import played_as
 from rl_tracking.evaluation._sources import Registered
 from rl_tracking.evaluation.episodes._episode import PlayedEnv
-from rl_tracking.evaluation.episodes._metrics import played_as
 from rl_tracking.scores import actions_word
 from rl_tracking.selection import Sample, clear_gap
 from rl_tracking.utils.notices import warn

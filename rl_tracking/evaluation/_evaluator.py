@@ -22,9 +22,9 @@ from rl_tracking.evaluation.episodes._episode import (
     Participants,
     PlayedEnv,
     are_competitive,
+    modules_in,
     scores_of,
 )
-from rl_tracking.evaluation.episodes._metrics import PART_METRIC, RETURN, modules_in
 from rl_tracking.evaluation.workers._batch import (
     Batch,
     CheckpointFiles,
@@ -42,8 +42,8 @@ from rl_tracking.evaluation.workers._scheduler import Assignment, Round, Schedul
 from rl_tracking.evaluation.workers._timing import Stopwatch
 from rl_tracking.flavor import checkpoint_in, code_in, require_permission, with_secrets
 from rl_tracking.policy import MODULES, read_settings, read_spaces_only, require_new_stack
-from rl_tracking.results import PlainConfig
-from rl_tracking.scores import RATES, merit
+from rl_tracking.results import AGENTS, CUSTOM, RATES, RETURN, Metric, PlainConfig
+from rl_tracking.scores import merit
 from rl_tracking.selection import EpisodeScores
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.progress import progress_bar
@@ -303,7 +303,7 @@ class Evaluator:
     def _why_it_failed(self, result: Played | Failure | None) -> str | None:
         if not isinstance(result, Played):
             return result.error if result else None
-        metric = self.options.metric or result.participants.metric
+        metric = self.options.metric or Metric.asked_for(result.participants.metric)
         for episode in result.episodes:
             score = episode.score(metric)
             if not math.isfinite(score):
@@ -319,14 +319,14 @@ class Evaluator:
         """What the env that a candidate plays has been seen to do."""
         return self.scheduler.habits_of(self.env_of(self.host_of(index)))
 
-    def metric_of(self, index: int) -> str:
-        return self.options.metric or self.participants[index].metric
+    def metric_of(self, index: int) -> Metric:
+        return self.options.metric or Metric.asked_for(self.participants[index].metric)
 
     @property
     def metric(self) -> str:
         """What ranks the candidates, in words. Each may have its own name for its learner."""
-        names = dict.fromkeys(map(self.metric_of, sorted(self.participants)))
-        return " or ".join(names) or self.options.metric or RETURN
+        names = dict.fromkeys(str(self.metric_of(index)) for index in sorted(self.participants))
+        return " or ".join(names) or str(self.options.metric or RETURN)
 
     def values(self, index: int) -> EpisodeScores:
         """The metric in each of a candidate's episodes so far."""
@@ -341,25 +341,27 @@ class Evaluator:
         """Whom a candidate met. The text is the same only if their weights and seats are too."""
         if self.opponent:
             return self.opponent.name
-        participants, match = self.participants[index], PART_METRIC.fullmatch(self.metric_of(index))
+        participants, metric = self.participants[index], self.metric_of(index)
         own = set(participants.trained)
-        if match and are_competitive(self.episodes[index]):  # Its own other modules oppose it.
-            kind, name, _ = match.groups()
-            seated = {episode.modules.get(name, "") for episode in self.episodes[index]}
-            own = set(modules_in(name)) if kind == "modules" else seated
-            own = set() if kind == "agents" and len(participants.modules) == 1 else own
+        if metric.part and are_competitive(self.episodes[index]):  # Its other modules oppose it.
+            if metric.namespace != AGENTS:
+                own = set(modules_in(metric.part))
+            elif len(participants.modules) == 1:
+                own = set()
+            else:
+                own = {episode.modules.get(metric.part, "") for episode in self.episodes[index]}
         others = {name: mark for name, mark in participants.modules.items() if name not in own}
         return f"{', '.join(others)} ({digest(repr(others))})" if others else ""
 
 
-def _hint(metric: str, episode: Episode) -> str:
-    if metric in RATES and metric not in episode.metrics:
-        return f" It needs an opponent=; without one, name a module: 'modules/ID/{metric}'."
-    if PART_METRIC.fullmatch(metric):
+def _hint(metric: Metric, episode: Episode) -> str:
+    if metric.part:
         return (
             f" Its agents and modules were: {episode.seats or 'one agent'}. Name one that plays in "
             "every episode, or fix the seats with module={AGENT: MODULE}."
         )
+    if metric.name in RATES and metric.namespace != CUSTOM:
+        return f" It needs an opponent=; without one, name a module: 'modules/ID/{metric}'."
     return ""
 
 

@@ -9,8 +9,8 @@ from pydantic import AfterValidator, Field, InstanceOf
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation.episodes._episode import EpisodeMetrics
-from rl_tracking.evaluation.episodes._metrics import LENGTH, RETURN, is_built_in, played_as
 from rl_tracking.policy import check_module
+from rl_tracking.results import AGENTS, CUSTOM, LENGTH, RETURN, Metric
 from rl_tracking.utils.student import CONFIDENCE
 from rl_tracking.utils.validation import Number, Whole, checked, checked_fields, checked_secret_keys
 
@@ -25,6 +25,9 @@ def whole(least: int = 1, most: int | None = None) -> Any:
 
 
 _Count = Annotated[Whole, Field(ge=1), "{name} must be a whole number of at least 1"]
+_MetricName = Annotated[
+    str | InstanceOf[Metric] | None, "give the name of an episode metric, or 'return'"
+]
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class EvaluationOptions:
     episode_metrics: Annotated[
         EpisodeMetrics | None, "give a dict of name: func(episode) -> number"
     ] = None
-    metric: Annotated[str | None, "give the name of an episode metric, or 'return'"] = None
+    metric: Metric | None = None  # Users give its name.
     mode: Annotated[Literal["max", "min"], "give 'max' or 'min'"] = "max"
     max_episode_steps: _Count = 100_000
     step_timeout: Annotated[Number, Field(gt=0, lt=10**8), "give a finite number of seconds"] = 300
@@ -76,28 +79,33 @@ class EvaluationOptions:
         )
 
 
-def _checked_metric(options: EvaluationOptions) -> str | None:
-    """The metric by the name that played episodes have for it."""
-    functions, given = options.episode_metrics or {}, options.metric
-    if RETURN in functions:
-        raise ArgumentError(f"{RETURN!r} is always measured; give that metric another name.")
-    if given is None or given in functions:
-        return given
-    name = played_as(given) or given
-    if name not in functions and not is_built_in(name):
+def named_metric(given: Mapping[str, Any]) -> Metric | None:
+    """What `metric=` means among a caller's keywords. A function of that name comes first."""
+    metric: str | Metric | None = checked("metric", given.get("metric"), _MetricName)
+    if isinstance(metric, str):
+        return Metric.asked_for(metric, given.get("episode_metrics") or ())
+    return metric
+
+
+def _checked_metric(options: EvaluationOptions) -> Metric | None:
+    functions, metric = options.episode_metrics or {}, named_metric(vars(options))
+    if metric is None:
+        return None
+    given = str(options.metric)
+    if metric.namespace == CUSTOM and metric.name not in functions:
         raise ArgumentError(
             f"metric must be one of {[RETURN, *functions]}, {LENGTH!r}, 'agents/ID/return' or "
             f"'modules/ID/return', not {given!r}. episode_metrics adds others. "
             "On the command line, models:/NAME also has those that it was trained with."
         )
     changes_seats = options.opponent is not None and not isinstance(options.module, Mapping)
-    if name.startswith("agents/") and changes_seats:
+    if metric.namespace == AGENTS and changes_seats:
         raise ArgumentError(
             f"The opponent takes each seat in turn, so {given!r} would measure it too. "
             "Keep the checkpoint on one seat with module={AGENT: MODULE} (--module "
             "AGENT=MODULE), or leave out metric=."
         )
-    return name
+    return metric
 
 
 def _in_order(bounds: Any) -> Any:

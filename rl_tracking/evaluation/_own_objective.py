@@ -1,5 +1,6 @@
 """A version's own objective, as the options with which played episodes measure it."""
 
+import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -9,41 +10,55 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._options import EvaluationOptions
+from rl_tracking.evaluation._options import EvaluationOptions, named_metric
 from rl_tracking.evaluation._sources import Finder, Registered
 from rl_tracking.evaluation.episodes._episode import PlayedTask
-from rl_tracking.evaluation.episodes._metrics import (
-    RETURN,
-    is_about_strength,
-    is_built_in,
-    played_as,
-)
 from rl_tracking.flavor import prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
-from rl_tracking.results import OUR_SCORES
+from rl_tracking.results import CUSTOM, OUR_SCORES, RETURN, Metric
 from rl_tracking.rllib import instrument_options
 from rl_tracking.scores import (
     DEFAULT_MODE,
+    MATCH_SCORE,
     RATING,
     TRAINED_TAG,
+    Measurement,
     Objective,
-    Score,
     comparable_groups,
 )
-from rl_tracking.utils.notices import logger
+from rl_tracking.utils.notices import warn
 
 Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with
+_ABOUT_WINNING = re.compile(r"(?<![a-z])(wins?|winrate|won|victor\w+|elo|rating)(?![a-z])")
+
+
+def played_as(key: str) -> Metric:
+    """What a key of training measures, whether in its evaluation or not."""
+    return replace(Metric.logged(key), phase="")
+
+
+def is_about_strength(objective: Objective) -> bool:
+    """Whether, in a game, it asks for the strongest player, and not for some other trait."""
+    metric = Metric.asked_for(RETURN if objective.metric in ("", *OUR_SCORES) else objective.metric)
+    last = metric.name.rpartition("/")[2].lower()
+    if (objective.mode or DEFAULT_MODE) != DEFAULT_MODE:
+        return last == "loss_rate"
+    if last == RETURN:
+        return metric != Metric(CUSTOM, RETURN)
+    return last == MATCH_SCORE or bool(_ABOUT_WINNING.search(last))
 
 
 def gate_options(
     client: Any, versions: list[Version], given: Mapping[str, Any]
 ) -> EvaluationOptions:
     """The options that the caller gave, and else the metric and mode of the first with a score."""
-    if (scored := first_scored(versions)) is None:
+    scored = first_scored(versions)
+    if scored is None:
         return EvaluationOptions.of(**given)
     version, score = scored
-    if options := own_options(score.objective, trained_with(client, version), given):
+    options = own_options(score.objective, trained_with(client, version), given)
+    if options:
         return options
     key = score.objective.metric
     is_ours = bool(score.source) or score.objective.mode not in ("", DEFAULT_MODE)
@@ -52,7 +67,7 @@ def gate_options(
     )
 
 
-def first_scored(versions: Sequence[Version]) -> tuple[Version, Score] | None:
+def first_scored(versions: Sequence[Version]) -> tuple[Version, Measurement] | None:
     """The first with a score, and one that says what it is scored by."""
     for version in versions:
         evidence = version.evidence
@@ -71,24 +86,19 @@ def own_options(
     `trained` is called only if that is needed.
     """
     functions = dict(given.get("episode_metrics") or {})
-    own = own_metric(objective, trained, functions)
-    named = given.get("metric")
-    if named and named not in functions:
-        named = played_as(named) or named
+    own, named = own_metric(objective, trained, functions), named_metric(given)
     metric = named or own
-    # A metric of the user's may be named like one of ours.
-    is_users = "custom_metrics/" in (given.get("metric") or _key_of(objective, trained))
-    if metric and metric not in functions and (is_users or not is_built_in(metric)):
-        function = instrument_options(trained()).function_for(metric)
-        if function and not absent_name(function) and metric != RETURN:
-            functions[metric] = function
-        elif metric == own:
-            return None
     if metric is None:
         return None
+    if metric.namespace == CUSTOM and metric.name not in functions:
+        function = instrument_options(trained()).function_for(metric.name)
+        if function and not absent_name(function):
+            functions[metric.name] = function
+        elif metric == own:
+            return None
     mode = given.get("mode") or (objective.mode if metric == own else None) or DEFAULT_MODE
     # The default is the return too, and leaves out that of any untrained module.
-    is_default = not named and metric == RETURN
+    is_default = not named and metric.is_return
     chosen = {"metric": None if is_default else metric, "mode": mode, "episode_metrics": functions}
     return EvaluationOptions.of(**{**given, **chosen})
 
@@ -97,10 +107,11 @@ def measured_as_scored(
     played: Sequence[Registered], tasks: Mapping[str, PlayedTask], settings: Mapping[str, Any]
 ) -> set[str]:
     """The labels of the versions whose own objective and task an evaluation has measured."""
-
-    is_head_to_head = (
-        settings["metric"] == RATING or "opponent" in settings
-    ) and is_about_strength(Objective(settings["metric"], settings["mode"]))
+    measured = Objective(settings["metric"], settings["mode"])
+    has_a_rival = measured.metric == RATING or "opponent" in settings
+    is_head_to_head = has_a_rival and is_about_strength(measured)
+    metric = Metric.asked_for(measured.metric)
+    functions = [metric.name] if metric.namespace == CUSTOM else []
 
     def has_own_objective(candidate: Registered, objective: Objective) -> bool:
         score = candidate.version.evidence.trained
@@ -109,13 +120,13 @@ def measured_as_scored(
             return False  # It is there to beat those, from its one seat.
         if is_head_to_head and is_about_strength(objective):
             return True
+        if (objective.mode or DEFAULT_MODE) != measured.mode:
+            return False
+        if objective.metric == measured.metric == RETURN:  # As it may be tagged by hand
+            return True
         trained = trained_with(candidate.client, candidate.version)
         with suppress(RLTrackingError):  # It may have been pruned since.
-            metric = own_metric(objective, trained, [settings["metric"]])
-            return (metric, objective.mode or DEFAULT_MODE) == (
-                settings["metric"],
-                settings["mode"],
-            )
+            return own_metric(objective, trained, functions) == metric
         return False
 
     def has_own_task(candidate: Registered, objective: Objective) -> bool:
@@ -137,17 +148,16 @@ def measured_as_scored(
     }
 
 
-def own_metric(objective: Objective, trained: Trained, functions: Collection[str]) -> str | None:
-    """An objective's metric by the name that played episodes have for it, if they have one."""
+def own_metric(objective: Objective, trained: Trained, functions: Collection[str]) -> Metric | None:
+    """An objective's metric, if played episodes can give it."""
     key = _key_of(objective, trained)
     if not key or key in OUR_SCORES:
-        return RETURN
-    if name := played_as(key):
-        return name
+        return Metric.asked_for(RETURN)
+    if played_as(key).namespace:
+        return played_as(key)
     last = key.rpartition("/")[2]  # The user's own callback logged it, under a name of its own.
-    return next(
-        (name for name in (key, last, last.removesuffix("_mean")) if name in functions), None
-    )
+    names = (name for name in (key, last, last.removesuffix("_mean")) if name in functions)
+    return next((Metric(CUSTOM, name) for name in names), None)
 
 
 def _key_of(objective: Objective, trained: Trained) -> str:
@@ -194,5 +204,5 @@ def _fallback_metric(version: Version, key: str, *, is_ours: bool) -> str:
     )
     if is_ours:
         raise ArgumentError(f"{problem}, so nothing moved. {fix}")
-    logger.warning("rl_tracking: %s, so the gate compares returns. %s", problem, fix)
+    warn(f"{problem}, so the gate compares returns. {fix}")
     return RETURN

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.scores import Objective, Score, best_scores, top_k
+from rl_tracking.scores import Measurement, Objective, best_scores, top_k
 
 SHORTLIST_SIZE = 16
 _NEIGHBOURS = 5  # On each side
@@ -27,10 +27,10 @@ class Entry:
     task: str = ""  # That of its score
 
     @property
-    def score(self) -> Score | None:
+    def score(self) -> Measurement | None:
         if self.merit is None:
             return None
-        return Score(self.merit, Objective(""), era=self.era, recency=self.recency)
+        return Measurement(self.merit, Objective(""), era=self.era, recency=self.recency)
 
     @property
     def promise(self) -> float:

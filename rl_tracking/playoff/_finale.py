@@ -18,7 +18,7 @@ from rl_tracking.playoff._outcome import Ending
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import conclude
 from rl_tracking.rllib import pickled_env
-from rl_tracking.scores import Score
+from rl_tracking.scores import Measurement
 from rl_tracking.tracking import Recording, SweepState, TopK, TrackingOptions, TrialInfo
 from rl_tracking.utils.notices import Notices
 
@@ -107,7 +107,7 @@ def finish_playoff(folder: Path, changes: Mapping[str, Any]) -> bool:
         top = TopK(recording, ranking, plan.shortlist_for(notices))
         if top.key in saved["rankings"] and (folder / top.key).is_dir():
             model, tags = saved["rankings"][top.key]
-            top.latest = Score.from_tags(tags or {})
+            top.latest = Measurement.from_tags(tags or {})
             endings.append(Ending(top, model))
     if packer:
         packer.wait()

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rl_tracking.delivery import Holding
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.evaluation import Candidate
+from rl_tracking.evaluation import Candidate, what_was_played
 from rl_tracking.playoff._plan import BY_TRAINING, NAME_THE_ENV, Plan
 from rl_tracking.playoff._shortlist import Shortlist
-from rl_tracking.scores import Evidence, Remeasurement, Tag, sample_text
+from rl_tracking.scores import Evidence, Measurement, Tag, sample_text
 from rl_tracking.tracking import CheckpointRef, TopK, TrackingOptions
 from rl_tracking.utils.text import number_text
 
@@ -57,7 +57,7 @@ def label_of(checkpoint: CheckpointRef) -> str:
 class Verdict:
     """How a playoff ended. Entrants go by their position."""
 
-    scores: dict[int, Remeasurement]  # Best first
+    scores: dict[int, Measurement]  # Best first
     is_fresh: bool  # Whether the winner's score is from seeds that had no part in choosing it
     is_paired: bool  # Whether the env took our seeds
     tied: list[int]  # Those that could not be told from the winner
@@ -65,7 +65,7 @@ class Verdict:
     episodes: int
     was_shortened: bool
     files: dict[str, str]
-    better_sampled: Remeasurement | None = None  # The winner's, if sampling is clearly better
+    better_sampled: Measurement | None = None  # The winner's, if sampling is clearly better
 
 
 @dataclass
@@ -122,7 +122,8 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
         yield f"The best training score is {ending.top.best_score:g}{sample}. It is not sent yet."
     if ending.verdict:
         yield from _about_the_playoff(ending.verdict, ending, holding)
-    if model := holding.model if holding else ending.model:
+    model = holding.model if holding else ending.model
+    if model:
         when = "Load it" if holding else "Once it is sent, load the best"
         yield f"{when}: {_loading_line(model, holding, plan.acts or bool(ending.verdict), options)}"
 
@@ -132,13 +133,19 @@ def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
     origin = "not of this sweep"
     if tags.get(Tag.RANKING) == ranking:
         origin = f"trial {tags.get('trial_id')} at iteration {tags.get('training_iteration')}"
-    line = f"{stage or 'The best'} of {holding.model!r} is version {holding.number} ({origin})."
-    if evidence.measurements:
-        line += f" It scores {evidence.measurements[0]}."
-    if score := evidence.trained:
-        line += f" Its training score was {score.value:g}, from "
-        line += f"{sample_text(score.episodes, score.actions)}."
-    elif not evidence.measurements:
+    place, version = f"{stage or 'The best'} of {holding.model!r}", f"version {holding.number}"
+    trained = evidence.trained
+    in_training = trained and f"{trained.value:g}, from {trained.sample}"
+    if stage and trained and evidence.is_provisional and evidence.ranking == ranking:
+        return (
+            f"{place} keeps {version} ({origin}), which has the best training score: {in_training}."
+        )
+    line = f"{place} is {version} ({origin})."
+    if evidence.placed:
+        line += f" It scores {evidence.headline}."
+    if trained:
+        line += f" Its training score was {in_training}."
+    elif not evidence.placed:
         line += " It has no score, since no episode was played with its weights."
     return line
 
@@ -149,9 +156,7 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     is_holder = held and held.contest and held.contest.place == 1
     who = "It" if is_holder else f"The checkpoint of {ending.labels[winner]}"
     cost = f"{verdict.episodes} episodes in {ending.seconds:.0f} s"
-    line = (
-        f"{who} won a playoff of {len(verdict.scores)} by {score.metric} on {score.env} ({cost})."
-    )
+    line = f"{who} won a playoff of {len(verdict.scores)} by {what_was_played(score)} ({cost})."
     line += "" if is_holder else f" It scores {score}."
     if verdict.was_shortened:
         played, listed_in_all = len(verdict.scores), len(ending.labels)
@@ -168,13 +173,14 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
         yield f"To play it in full, run: {ending.command}"
     # Some left after a few episodes, so each says how many it played.
     others = {
-        index: f"{ending.labels[index]} ({number_text(its.mean)} over {its.episodes:g} episodes)"
+        index: f"{ending.labels[index]} ({number_text(its.value)} over {its.episodes} episodes)"
         for index, its in verdict.scores.items()
         if index != winner
     }
     if others and next(iter(others)) not in verdict.tied:
         yield f"The runner-up was {next(iter(others.values()))}."
-    if ties := [others[index] for index in verdict.tied]:
+    ties = [others[index] for index in verdict.tied]
+    if ties:
         more = len(ties) - _MOST_TIES_NAMED
         listed = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
         yield f"These could not be told from it: {listed}."

@@ -16,12 +16,11 @@ from rl_tracking.evaluation import (
     SEED_LIMIT,
     EvaluationOptions,
     check_matches,
-    is_custom,
-    played_as,
+    named_metric,
     whole,
 )
 from rl_tracking.playoff._shortlist import Shortlist
-from rl_tracking.results import evaluation_env, training_env
+from rl_tracking.results import CUSTOM, evaluation_env, training_env
 from rl_tracking.rllib import instrument_options, is_external, on_new_stack
 from rl_tracking.selection import SMALLEST_BUDGET
 from rl_tracking.tracking import ShortlistFor, TrackingOptions, TrialInfo
@@ -93,10 +92,10 @@ class PlayoffTerms:
     @property
     def borrowed_metric(self) -> str | None:
         """The metric that it names, if only `instrument` can have the function for it."""
-        metric: str | None = self.options.get("metric")
-        name = metric and (played_as(metric) or metric)
-        is_given = name in self.options.get("episode_metrics", ())
-        return name if is_custom(name) and not is_given else None
+        metric = named_metric(self.options)
+        if metric is None or metric.namespace != CUSTOM:
+            return None
+        return None if metric.name in self.options.get("episode_metrics", ()) else metric.name
 
     @property
     def names_the_env(self) -> bool:

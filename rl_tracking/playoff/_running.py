@@ -28,7 +28,7 @@ from rl_tracking.playoff._outcome import (
 )
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
-from rl_tracking.scores import Placing, Score, best_scores
+from rl_tracking.scores import Contest, Measurement, best_scores, playoff_tags
 from rl_tracking.tracking import now_ms
 from rl_tracking.utils.interrupts import interruptible, terminable
 from rl_tracking.utils.notices import Notices, log_traceback, say
@@ -131,7 +131,7 @@ class _Playoff:
 
     def hold(self, workers: "Workers", deadline: float) -> None:
         from rl_tracking.playoff._clock import Clock
-        from rl_tracking.playoff._contest import Contest, Field
+        from rl_tracking.playoff._episodes import Field, PlayoffEpisodes
 
         ending, terms, began = self._ending, self._plan.terms, time.monotonic()
         shortlist = ending.top.shortlist
@@ -143,7 +143,9 @@ class _Playoff:
         if not (newest and best and score):
             raise UnplayableError("no checkpoint with a score could be kept on the local disk")
         era = max((each.score.era for each in own if each.score), default=0)
-        contest = Contest(newest.folder, newest.checkpoint.tags, replace(score, era=era), terms)
+        episodes = PlayoffEpisodes(
+            newest.folder, newest.checkpoint.tags, replace(score, era=era), terms
+        )
         # Once opponents have changed, a checkpoint may not hold those that its score was against.
         references = [] if terms.names_the_env or era else shortlist.references.kept
 
@@ -153,7 +155,7 @@ class _Playoff:
             tags = score.to_tags() | best.checkpoint.tags
             request = RivalRequest(ending.top.other_env, tags, [each.key for each in own], folder)
             answer = self._session.ask_for_rival(request)
-            workers.start(contest.resources, deadline)
+            workers.start(episodes.resources, deadline)
             rival = self._wait_for_the_rival(answer, workers)
             entrants = [Entrant(label_of(each.checkpoint), each.folder) for each in own]
             if rival.folder:  # It goes first, so it wins a tie.
@@ -169,7 +171,7 @@ class _Playoff:
             )
             clock = Clock(workers, deadline)
             try:
-                verdict = contest.hold(field, clock, self._plan.budget, self._notices.secrets)
+                verdict = episodes.hold(field, clock, self._plan.budget, self._notices.secrets)
             except DisagreementError as error:
                 self._note_on_the_runs(own, error.numbers)
                 raise
@@ -200,14 +202,14 @@ class _Playoff:
         for run in {each.checkpoint.run for each in own}:
             self._session.writer.append(Annotate(run, {evaluation.DISAGREEMENT_TAG: numbers}))
 
-    def _record(self, verdict: Verdict, own: list[Shortlisted], rival: Rival, best: Score) -> None:
+    def _record(
+        self, verdict: Verdict, own: list[Shortlisted], rival: Rival, best: Measurement
+    ) -> None:
         top, first = self._ending.top, 1 if rival.folder else 0
         keys = ([rival.key] if rival.folder else []) + [each.key for each in own]
-        contest, time_ms = self._ending.contest, now_ms()
-        standings = {
-            keys[index]: replace(score, placing=Placing(contest, time_ms, place, top.key)).to_tags()
-            for place, (index, score) in enumerate(verdict.scores.items(), 1)
-        }
+        results = {keys[index]: score for index, score in verdict.scores.items()}
+        contest = Contest(self._ending.contest, now_ms(), place=None, playoff_of=top.key)
+        standings = playoff_tags(results, contest, best.objective)
         ours = next((own[index - first] for index in verdict.scores if index >= first), None)
         if ours is None:
             raise RLTrackingError(f"its episodes failed: {next(iter(verdict.errors.values()))}")

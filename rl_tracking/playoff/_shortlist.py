@@ -17,7 +17,7 @@ from pathlib import Path
 from rl_tracking.playoff._entries import SHORTLIST_SIZE, Entries, Entry
 from rl_tracking.policy import kind_of
 from rl_tracking.results import Result, lookup
-from rl_tracking.scores import Score
+from rl_tracking.scores import Measurement
 from rl_tracking.selection import Sample
 from rl_tracking.tracking import CheckpointRef, SaveTime
 from rl_tracking.utils.disk import room_for
@@ -38,7 +38,7 @@ class Reference:
     """A checkpoint, and what RLlib measured of it."""
 
     checkpoint: CheckpointRef
-    score: Score
+    score: Measurement
     sample: Sample
     folder: Path
 
@@ -54,7 +54,7 @@ class References:
         self._ranges: dict[str, tuple[float, float]] = {}  # By lineage, of its last episodes
         with suppress(OSError, ValueError, TypeError):
             for checkpoint, tags, sample, key in json.loads((folder / _INDEX).read_text()):
-                score = Score.from_tags(tags)
+                score = Measurement.from_tags(tags)
                 if score and (folder / key).is_dir():
                     facts = CheckpointRef(**checkpoint), score, Sample(**sample)
                     self.kept.append(Reference(*facts, folder / key))
@@ -62,7 +62,7 @@ class References:
     def note_score(
         self,
         lineage: str,
-        score: Score,
+        score: Measurement,
         earner: CheckpointRef | None,
         result: Result,
         has_time: bool,
@@ -88,7 +88,7 @@ class References:
         wanted = self._wanted.get(checkpoint.lineage)
         return wanted is not None and wanted[0] == checkpoint.iteration
 
-    def put(self, checkpoint: CheckpointRef, score: Score, source: Path) -> None:
+    def put(self, checkpoint: CheckpointRef, score: Measurement, source: Path) -> None:
         _, sample = self._wanted.pop(checkpoint.lineage)
         folder = self._folder / checkpoint.key(score)
         if any(each.folder == folder for each in self.kept):  # A restore has repeated it.
@@ -118,7 +118,7 @@ def _number(result: Result, key: str) -> float:
     return math.nan if value is None else value
 
 
-def _is_exact(score: Score, result: Result) -> bool:
+def _is_exact(score: Measurement, result: Result) -> bool:
     """Whether the score's episodes were all played by one set of weights."""
     if "/episode_" in score.objective.metric:  # RLlib's own is smoothed over earlier weights.
         return False
@@ -134,7 +134,7 @@ class Shortlisted:
     """A checkpoint of a shortlist."""
 
     checkpoint: CheckpointRef
-    score: Score | None
+    score: Measurement | None
     key: str
     folder: Path
 
@@ -174,7 +174,7 @@ class Shortlist:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def note_score(
-        self, lineage: str, score: Score, earner: CheckpointRef | None, result: Result
+        self, lineage: str, score: Measurement, earner: CheckpointRef | None, result: Result
     ) -> None:
         """Note each score, with the weights that earned it if they are known."""
         self._entries.note_score(lineage, score.merit)
@@ -195,7 +195,9 @@ class Shortlist:
         self.references.forget(lineage)
         self._saved.pop(lineage, None)
 
-    def asks_for(self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool) -> bool:
+    def asks_for(
+        self, checkpoint: CheckpointRef, score: Measurement | None, *, is_last: bool
+    ) -> bool:
         """Whether these weights are worth a save. It is told of every result."""
         room = self._room()
         if len(self._entries.kept) > room:
@@ -203,14 +205,14 @@ class Shortlist:
         is_due = checkpoint.iteration >= _GROWTH * self._saved.get(checkpoint.lineage, 0)
         return bool(score or is_last or is_due) and self.takes(checkpoint, score, is_last=is_last)
 
-    def takes(self, checkpoint: CheckpointRef, score: Score | None, *, is_last: bool) -> bool:
+    def takes(self, checkpoint: CheckpointRef, score: Measurement | None, *, is_last: bool) -> bool:
         """Whether weights would get a place, and there is time to fetch them."""
         if self.references.wants(checkpoint):
             return True
         has_time = self._save_time.covers_another(1 if score else 0.5)  # Scored weights come first.
         return (is_last or has_time) and self._admits(self._entry(checkpoint, score))
 
-    def _entry(self, checkpoint: CheckpointRef, score: Score | None) -> Entry:
+    def _entry(self, checkpoint: CheckpointRef, score: Measurement | None) -> Entry:
         key, merit = checkpoint.key(score), score.merit if score else None
         entry = self._entries.new(key, checkpoint.lineage, merit)
         entry.iteration = checkpoint.iteration
@@ -234,7 +236,7 @@ class Shortlist:
         on_disk = room_for(self._folder, size, held=len(self._entries.kept))
         return int(min(SHORTLIST_SIZE, on_disk, max(2, self._most_bytes / size)))
 
-    def put(self, checkpoint: CheckpointRef, score: Score | None, source: Path) -> None:
+    def put(self, checkpoint: CheckpointRef, score: Measurement | None, source: Path) -> None:
         """Keep links to a checkpoint's files if it gets a place, or serves as a reference."""
         with self._notices.guard("keeping a checkpoint for the playoff"):
             self.is_playable = self.is_playable and kind_of(source) == "new-stack"
@@ -276,7 +278,7 @@ class Shortlist:
         by_key = {
             each.key: Shortlisted(
                 CheckpointRef(**each.facts["checkpoint"]),
-                Score.from_tags(each.facts["score"]),
+                Measurement.from_tags(each.facts["score"]),
                 each.key,
                 self._folder / each.key,
             )

@@ -15,7 +15,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from rl_tracking.scores import RATES, outcomes_by_module
+from rl_tracking.results import RATES
+from rl_tracking.scores import outcomes_by_module
 
 MAX_COLUMNS = 32
 MAX_SHARES = 256  # For a whole space. Columns beyond it keep their entropy and histogram.

@@ -3,7 +3,6 @@
 No other package spells a score's tag or decides between two scores.
 """
 
-from rl_tracking.results import RATES  # TEMPORARY
 from rl_tracking.scores._evidence import (
     DETAIL_TAGS,
     EVAL_TAGS,
@@ -52,9 +51,6 @@ from rl_tracking.scores._ranking import (
     top_k,
 )
 from rl_tracking.scores._task import Task, names_a_run
-from rl_tracking.scores._temporary import Placing, Remeasurement
-
-Score = Measurement  # TEMPORARY
 
 __all__ = [
     "BEST_SCORE",
@@ -65,7 +61,6 @@ __all__ = [
     "MATCH_SCORE",
     "PLAYOFF",
     "PUBLISHED",
-    "RATES",
     "RATING",
     "TRAINED_TAG",
     "Basis",
@@ -73,9 +68,6 @@ __all__ = [
     "Evidence",
     "Measurement",
     "Objective",
-    "Placing",
-    "Remeasurement",
-    "Score",
     "Tag",
     "Task",
     "actions_word",

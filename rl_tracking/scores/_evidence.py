@@ -114,10 +114,6 @@ class Evidence:
         own = (each for each in contests if self.ranking and each.playoff_of == self.ranking)
         return max(own, key=lambda contest: (contest.time_ms, contest.id), default=None)
 
-    @property
-    def measurements(self) -> list[Measurement]:  # TEMPORARY: use placed or headline
-        return list(self.placed.values())
-
     def with_more(self, more: Iterable[Measurement]) -> "Evidence":
         by_contest = {contest_of(each).id: each for each in (*self.played, *more)}
         return replace(self, played=frozenset(by_contest.values()))

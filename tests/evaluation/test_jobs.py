@@ -210,6 +210,18 @@ def test_a_finished_evaluation_is_played_again(players, tmp_path, local_worker):
     assert means == [10, -50]
 
 
+@pytest.mark.parametrize("name", ["length", "return", "win_rate"])
+def test_a_function_named_like_a_built_in_metric_ranks_only_if_asked_for(
+    players, tmp_path, local_worker, name
+):
+    source = players.skilled(tmp_path / "perfect", 1.0)
+    options = {"episodes": 2, "episode_metrics": {name: lambda episode: -7}}
+    own = evaluate_checkpoints(source, metric=name, **options)
+    assert (own.best.mean, own.best["return_mean"], own.best.length_mean) == (-7, 10, 10)
+    assert own.settings["metric"] == f"custom_metrics/{name}"
+    assert evaluate_checkpoints(source, **options).best.mean == 10
+
+
 def test_with_no_playable_checkpoint_best_says_why(tmp_path):
     (tmp_path / "checkpoint_000000").mkdir()
     board = evaluate_checkpoints(tmp_path)
@@ -277,7 +289,7 @@ def test_an_env_that_always_hangs_or_takes_its_worker_down_gets_a_row(forked_wor
     for action in ("DIE", "HANG", "HANG_DEAF"):
         players.stubborn(Path("all", action), getattr(acting_envs, action))
     players.skilled(Path("all/perfect"), 1.0)
-    board = evaluate_checkpoints("all", step_timeout=1)
+    board = evaluate_checkpoints("all", step_timeout=0.5)
     errors = {name: row["error"] for name, row in rows(board).items()}
     assert board.best.mean == 10
     assert "The worker died" in errors["DIE"] and "The worker died" in errors["HANG_DEAF"]

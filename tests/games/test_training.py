@@ -1,5 +1,6 @@
 """The score of a game in training, and the version that is staged in the end."""
 
+import math
 import shlex
 from pathlib import Path
 
@@ -337,6 +338,28 @@ class TestPlayoffs:
         command = shlex.split(problems(caplog)[-1].partition("run: rl-tracking ")[2])
         done = CliRunner().invoke(main, command)
         assert (command[0], done.exit_code, staged_level(store)) == ("playoff", 0, 9), done.output
+
+    def test_a_rating_of_a_winner_without_a_training_score_is_never_taken_for_a_return(
+        self, ray_session, store
+    ):
+        def self_play(*levels):
+            config = game(Bids, seated(red="main", blue="main"), None, {"main": 0}, team=True)
+            return learning(config, main=levels)
+
+        train(self_play(2, 7, 8), store, 3, confirm={"budget": 40})
+        winner = list_models("toy", tracking_uri=store).iloc[0]
+        assert math.isnan(winner.score) and winner.eval_mean == 4 * 8  # Its last weights
+
+        flags = ["--games", "8", "--publish", "--tracking-uri", store]
+        done = CliRunner().invoke(main, ["rate", "models:/toy", *flags])
+        assert done.exit_code == 0, done.output
+        rated = list_models("toy", tracking_uri=store).iloc[0]
+        assert rated.version == winner.version and math.isnan(rated.score)
+        means = {each["metric"]: each["mean"] for each in rated.measurements}
+        assert means["return"] == 32 and means["Elo rating"] > 1500
+
+        train(self_play(9, 9), store, 2, confirm={"budget": 40})
+        assert staged_level(store) == 9  # A return of 36 beats 32, whatever the rating was.
 
     def test_with_three_sides_all_meet_the_last_checkpoint(self, ray_session, store):
         agents = ["red", "blue", "green"]

@@ -22,6 +22,7 @@ from tests.support.acting_envs import HANG, RAISE
 from tests.support.journals import drain, send
 from tests.support.playoffs import QUICK, live_sweep, rllib_trial, train
 from tests.support.sweeps import files_under, runs, warnings
+from tests.support.workers import in_this_process
 
 LUCKY = [(88, 0.5), (61, 1.0), (70, 0.3)]
 slow = pytest.mark.slow
@@ -206,6 +207,7 @@ def test_a_holder_of_another_task_neither_plays_nor_moves(sweep, store, caplog):
 
 
 @slow
+@in_one_process
 @pytest.mark.parametrize("ending", ["interrupted", "killed"])
 def test_without_a_playoff_a_provisional_score_challenges_at_last(sweep, store, caplog, ending):
     sweep([(5, 1.0)], confirm=False)
@@ -223,7 +225,6 @@ def test_without_a_playoff_a_provisional_score_challenges_at_last(sweep, store, 
     assert any("training was interrupted" in line for line in warnings(caplog))
 
 
-@slow
 @pytest.mark.parametrize(
     ("script", "options", "reason"),
     [
@@ -231,18 +232,29 @@ def test_without_a_playoff_a_provisional_score_challenges_at_last(sweep, store, 
         ([(88, RAISE), (61, RAISE), (5, 1.0)], {}, "simulator broke"),
         ([(88, HANG), (61, HANG)], {"confirm": QUICK | {"step_timeout": 1}}, "env hung"),
         (LUCKY, {"confirm": {"env": "Nowhere-v0"}}, "No env is known"),
-        (LUCKY, {"confirm": {"timeout": 0.5, "worker_timeout": 0}}, "no worker started"),
         (
             LUCKY,
-            {"confirm": {"timeout": 15, "env_config": {"steps": -1, "delay": 1e-3}}},
+            {"confirm": {"timeout": 2, "env_config": {"steps": -1, "delay": 1e-3}}},
             "'timeout'",
         ),
     ],
 )
 def test_if_it_cannot_finish_the_provisional_choice_stands(
-    sweep, store, caplog, script, options, reason
+    sweep, forked_workers, store, caplog, script, options, reason
 ):
     sweep(script, **options)
+    check_that_training_decided(store, caplog, reason)
+
+
+@slow
+def test_nor_does_it_wait_longer_for_a_worker_than_it_may(sweep, store, caplog, capsys):
+    sweep(LUCKY, confirm={"timeout": 0.5, "worker_timeout": 0}, offline=False)
+    check_that_training_decided(store, caplog, "no worker started")
+    said = capsys.readouterr().err
+    assert "Staging of 'toy' keeps version 1 (trial a at iteration 1), which has the best" in said
+
+
+def check_that_training_decided(store, caplog, reason):
     (line,) = warnings(caplog)
     assert reason in line and "best training score counts as this sweep's best" in line
     assert (staged(store).score, staged(store).provisional) == (88, True)
@@ -252,7 +264,7 @@ def test_if_it_cannot_finish_the_provisional_choice_stands(
 
 
 @slow
-def test_with_no_free_cpu_the_advised_command_finishes_it_later(sweep, store, caplog):
+def test_with_no_free_cpu_the_advised_command_finishes_it_later(ray_session, sweep, store, caplog):
     hog = ray.util.placement_group([{"CPU": ray.cluster_resources()["CPU"]}])
     try:
         ray.get(hog.ready(), timeout=60)
@@ -262,18 +274,20 @@ def test_with_no_free_cpu_the_advised_command_finishes_it_later(sweep, store, ca
     (line,) = warnings(caplog)
     assert "1 free CPU" in line and staged(store).score == 88
     command = shlex.split(line.partition("run: rl-tracking ")[2])
-    done = CliRunner().invoke(main, [*command, "--max-concurrent", "1"])
+    with in_this_process():
+        done = CliRunner().invoke(main, [*command, "--max-concurrent", "1"])
     assert done.exit_code == 0, done.output
     send(Path("journals"))
     assert staged(store).score == table(store).score[0] == 61
 
 
 @slow
+@in_one_process
 def test_a_slow_env_shrinks_the_playoff_and_a_broken_candidate_is_named(
     sweep, store, caplog, capsys
 ):
     script = [(88, 0.3), (70, RAISE), *[(20, 0.1)] * 12, (None, 1.0)]
-    sweep(script, confirm={"timeout": 40, "max_concurrent": 1, "env_config": {"delay": 0.05}})
+    sweep(script, confirm={"timeout": 12, "max_concurrent": 1, "env_config": {"delay": 0.015}})
     assert (staged(store).training_iteration, staged(store).eval_mean) == (15, 10)
     assert 2 <= staged(store).eval_episodes < 30
     assert "shortened to fit" in capsys.readouterr().err
@@ -308,8 +322,7 @@ def test_weights_that_are_not_finite_are_never_registered(sweep, store, caplog, 
     assert "not finite at iteration 2" in line
 
 
-@slow
-def test_ctrl_c_ends_the_playoff_and_nothing_else(sweep, store, caplog, tmp_path):
+def test_ctrl_c_ends_the_playoff_and_nothing_else(sweep, forked_workers, store, caplog, tmp_path):
     def press():
         until((tmp_path / "resets").exists)
         signal.raise_signal(signal.SIGINT)
@@ -330,6 +343,7 @@ def test_a_minimised_score_and_sampled_actions_that_do_better(sweep, store, caps
 
 
 @slow
+@in_one_process
 def test_each_env_has_a_playoff_of_its_own(players, store):
     live = live_sweep(store, confirm=QUICK | {"budget": 60, "env_config": {}}, keep_top_k=1)
     live.start_trial(rllib_trial("b", env="other"))

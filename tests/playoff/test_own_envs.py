@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
-from rl_tracking import MLflowRLCallback, evaluate_checkpoints, list_models, promote
+from rl_tracking import MLflowRLCallback, evaluate_checkpoints, instrument, list_models, promote
 from tests.support.journals import command, send
 from tests.support.known_envs import tiny
 from tests.support.playoffs import (
@@ -67,6 +67,29 @@ def test_a_run_that_collapses_stages_the_weights_that_earned_its_peak(
     assert scores.items() >= {1: -9.5, 2: -25.2, 3: -4.8}.items()
     assert (best.eval_mean == pytest.approx(-4.8, abs=0.01)) == bool(confirm)
     assert not problems(caplog)
+
+
+@in_one_process
+@pytest.mark.parametrize(("name", "built_in"), [("length", 1), ("return", 10), ("win_rate", None)])
+def test_an_own_metric_with_a_built_in_name_ranks_the_playoff_and_the_gate(store, name, built_in):
+    """Arm 2 has the lower return, the same length, and the higher value of the own metric."""
+    arm = {name: lambda episode: 3 * episode.get_actions(0)}
+    config = instrument(pulling([1, 2, 1]), episode_metrics=arm)
+    key = f"evaluation/env_runners/custom_metrics/{name}_mean"
+    table = loop(config, store, 3, metric=key, confirm=QUICK | {"budget": 40})
+    best, other = table.iloc[0], table.iloc[1]
+    assert (staged_arm(store), best.eval_mean, other.eval_mean) == (2, 6, 3)
+    assert best.eval_metric == f"custom_metrics/{name}"
+
+    def gate(**options):
+        promote("Arms", "Production", version=int(other.version), tracking_uri=store)
+        options |= {"version": int(best.version), "episodes": 10, "tracking_uri": store}
+        return promote("Arms", "Production", **options)
+
+    own = gate()
+    assert own and (own.evidence["challenger_mean"], own.evidence["holder_mean"]) == (6, 3)
+    if built_in:
+        assert gate(metric=name).evidence["challenger_mean"] == built_in
 
 
 def held_out_level(algo, group):

@@ -18,7 +18,7 @@ from rl_tracking.delivery.sender._playoffs import Holding, with_standing
 from rl_tracking.delivery.sender._pruner import Pruner
 from rl_tracking.delivery.sender._registrar import Registrar
 from rl_tracking.delivery.sender._retries import Schedule
-from rl_tracking.scores import Score, best_scores
+from rl_tracking.scores import Measurement, best_scores
 from rl_tracking.store import BlockedError, CannotRegisterError, upload_files
 from rl_tracking.utils.disk import room_for
 from rl_tracking.utils.files import bytes_in
@@ -194,13 +194,13 @@ class FileLane(Lane):
         return room_for(self._delivery.journal.folder, _size(entry.staged)) < 1
 
     def _best_checkpoint(self, env: str | None) -> _Entry | None:
-        due: dict[_Entry, Score | None] = {}
+        due: dict[_Entry, Measurement | None] = {}
         for entry in list(self._waiting):
             if isinstance(entry.event, Register) and entry.event.other_env == env:
                 if _has_nothing_to_send(entry):
                     self._finish(entry)
                 elif entry.next_try.is_due():
-                    due[entry] = Score.from_tags(entry.event.tags)
+                    due[entry] = Measurement.from_tags(entry.event.tags)
         best = best_scores(due.items(), 1, lambda pair: pair[1])
         return best[0][0] if best else None
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rl_tracking.evaluation.episodes._metrics import LENGTH, PART_METRIC, RETURN, modules_in
-from rl_tracking.scores import RATES, Task, are_opposed, outcome, outcomes_by_module, two_sides
+from rl_tracking.results import AGENTS, CUSTOM, LENGTH, RATES, RETURN, Metric
+from rl_tracking.scores import Task, are_opposed, outcome, outcomes_by_module, two_sides
 from rl_tracking.selection import EpisodeScores
 
 OPPONENT = "opponent"  # The name of an `opponent=` among the modules
@@ -40,16 +40,18 @@ class Episode(NamedTuple):
     def seats(self) -> str:
         return ", ".join(f"{agent}={module}" for agent, module in self.modules.items())
 
-    def score(self, metric: str) -> float:
-        if metric in self.metrics:
-            return self.metrics[metric]
-        if metric in RATES:
-            return math.nan if self.outcome is None else float(self.outcome == RATES[metric])
-        match = PART_METRIC.fullmatch(metric)
-        if not match:
-            return self.length if metric == LENGTH else self.total_reward
-        kind, name, what = match.groups()
-        if kind == "agents":
+    def score(self, metric: Metric) -> float:
+        if metric.namespace == CUSTOM:
+            return self.metrics[metric.name]
+        if metric.part:
+            return self._of_part(metric)
+        if metric.name in RATES:
+            return math.nan if self.outcome is None else float(self.outcome == RATES[metric.name])
+        return self.length if metric.name == LENGTH else self.total_reward
+
+    def _of_part(self, metric: Metric) -> float:
+        name, what = metric.part, metric.name
+        if metric.namespace == AGENTS:
             return self._of_agent(name, what)
         # Of a sum of modules, some may sit an episode out.
         names = [name] if name in self.modules.values() else modules_in(name)
@@ -73,6 +75,11 @@ class Episode(NamedTuple):
         return results.count(RATES[what]) / len(results) if results else math.nan
 
 
+def modules_in(name: str) -> list[str]:
+    """What a metric's module may stand for: itself, or the parts of a sum such as "a+b"."""
+    return list(dict.fromkeys([name, *name.split("+")]))
+
+
 def are_competitive(episodes: Sequence[Episode]) -> bool:
     """Whether they are games of two sides, in which one's gain is the other's loss."""
     return are_opposed(returns_by_side(episodes))
@@ -85,7 +92,7 @@ def returns_by_side(episodes: Sequence[Episode]) -> Iterator[tuple[float, float]
             yield sides[0][1], sides[1][1]
 
 
-def scores_of(episodes: Sequence[Episode], metric: str) -> EpisodeScores:
+def scores_of(episodes: Sequence[Episode], metric: Metric) -> EpisodeScores:
     return np.array([episode.score(metric) for episode in episodes], dtype=float)
 
 

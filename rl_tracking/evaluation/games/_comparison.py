@@ -7,16 +7,11 @@ from typing import Any
 
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
-from rl_tracking.evaluation.episodes._episode import GameKind
-from rl_tracking.evaluation.episodes._metrics import (
-    PART_METRIC,
-    RETURN,
-    is_about_strength,
-    modules_in,
-)
+from rl_tracking.evaluation._own_objective import is_about_strength
+from rl_tracking.evaluation.episodes._episode import GameKind, modules_in
 from rl_tracking.evaluation.workers._batch import BorrowedOpponents, CheckpointOpponent
-from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import GAME_TAG, Score
+from rl_tracking.results import AGENTS, Metric, is_multi_agent
+from rl_tracking.scores import GAME_TAG, Measurement
 from rl_tracking.utils.notices import say
 
 USE_AN_OPPONENT = (
@@ -32,7 +27,7 @@ class Comparison:
     """Decides that, by what the caller and the score from training ask for."""
 
     given: Mapping[str, Any]  # The caller's keywords
-    score: Score | None
+    score: Measurement | None
     tags: Mapping[str, str]  # Of the checkpoint that has the score
     matches: bool | None = None  # The caller's own choice
 
@@ -50,7 +45,7 @@ class Comparison:
     def is_known_contest(self) -> bool:
         return GAME_TAG in self.tags
 
-    def wants_matches(self, kind: GameKind, metric: str | None) -> bool:
+    def wants_matches(self, kind: GameKind, metric: Metric | None) -> bool:
         if self.matches is not None:
             if self.matches and kind.why_no_matches:
                 raise ArgumentError(
@@ -78,12 +73,10 @@ class Comparison:
         says_nothing = self.score is None or self.score.recency or self.score.value == 0
         sum_is_useless = is_contest or (kind.has_constant_sum and says_nothing)
         if kind.meets_untrained or (is_contest and _is_of_one_side(options.metric, kind)):
-            name, subject = (
-                f"the opponents of {label}",
-                None if kind.meets_untrained else options.metric,
-            )
+            name = f"the opponents of {label}"
+            subject = None if kind.meets_untrained else options.metric
             evaluator.opponent = BorrowedOpponents(name, evaluator.files(host), subject)
-        elif sum_is_useless and options.metric in (None, RETURN):
+        elif sum_is_useless and (options.metric is None or options.metric.is_return):
             evaluator.opponent = CheckpointOpponent(label, evaluator.files(host))
         else:
             return False
@@ -120,9 +113,8 @@ def check_matches(given: Mapping[str, Any], matches: bool | None) -> None:
         raise ArgumentError(f"Matches count wins, so leave out {others[0]}= or matches=True.")
 
 
-def _is_of_one_side(metric: str | None, kind: GameKind) -> bool:
+def _is_of_one_side(metric: Metric | None, kind: GameKind) -> bool:
     """Whether it measures one agent, or some of several trained modules."""
-    match = PART_METRIC.fullmatch(metric or "")
-    if not match:
+    if metric is None or not metric.part:
         return False
-    return match[1] == "agents" or bool(set(kind.trained) - set(modules_in(match[2])))
+    return metric.namespace == AGENTS or bool(set(kind.trained) - set(modules_in(metric.part)))

@@ -14,10 +14,10 @@ from gymnasium import spaces
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation.episodes._env_groups import seed_global_generators
-from rl_tracking.evaluation.episodes._episode import OPPONENT, Participants
-from rl_tracking.evaluation.episodes._metrics import PART_METRIC, RETURN, modules_in
+from rl_tracking.evaluation.episodes._episode import OPPONENT, Participants, modules_in
 from rl_tracking.evaluation.workers._batch import CheckpointOpponent, SimpleOpponent
 from rl_tracking.policy import Inference, Lineup, ModuleChoice, Seating, Step, blank_episode
+from rl_tracking.results import AGENTS, RETURN, Metric
 
 _MASK_NAMES = ("action_mask", "action_masks", "mask", "avail_actions", "legal_actions_mask")
 _MOST_REDRAWS = 100
@@ -229,15 +229,18 @@ class HostsMapping:
     """
 
     def __init__(
-        self, inference: Inference, host: Inference, options: EvaluationOptions, subject: str | None
+        self,
+        inference: Inference,
+        host: Inference,
+        options: EvaluationOptions,
+        subject: Metric | None,
     ) -> None:
         self._own, self._host = inference.seating, host.seating
         self._players = [
             ModulePlayer(each, not options.deterministic) for each in (inference, host)
         ]
         self._mapping = OwnMapping(host, options)
-        match = PART_METRIC.fullmatch(subject or "")
-        self._subject = match.groups()[:2] if match else None
+        self._subject = subject
 
     @property
     def are_all_networks(self) -> bool:
@@ -249,8 +252,9 @@ class HostsMapping:
     def _is_ours(self, agent: Any, module: str) -> bool:
         if self._subject is None:
             return module in self._host.trained
-        kind, name = self._subject
-        return str(agent) == name if kind == "agents" else module in modules_in(name)
+        if self._subject.namespace == AGENTS:
+            return str(agent) == self._subject.part
+        return module in modules_in(self._subject.part)
 
     def sides(self, seed: int, leg: int) -> list[Side]:
         drawn, ours = self._mapping.draw(seed), {}

@@ -17,11 +17,10 @@ from rl_tracking.evaluation.episodes._episode import (
     distinct_games,
     scores_of,
 )
-from rl_tracking.evaluation.episodes._metrics import RETURN
 from rl_tracking.evaluation.tables._publishing import (
     Measured,
+    measurement,
     register_winner,
-    remeasurement_of,
     store_for,
 )
 from rl_tracking.evaluation.tables._table import (
@@ -32,8 +31,8 @@ from rl_tracking.evaluation.tables._table import (
     layout_of,
 )
 from rl_tracking.evaluation.workers._batch import BorrowedOpponents
-from rl_tracking.results import PlainConfig
-from rl_tracking.scores import RATES, actions_word, direction, merit
+from rl_tracking.results import MODULES, RATES, RETURN, Metric, PlainConfig
+from rl_tracking.scores import Measurement, actions_word, direction, merit
 from rl_tracking.selection import (
     Estimate,
     ScoreStandings,
@@ -117,8 +116,13 @@ class Leaderboard(ResultTable[Row]):
         """Make the best checkpoint a version of the model `name`, and return its number."""
         best, uris = self.best, store_for(self._uris, tracking_uri, registry_uri)
         candidate = next(each for each in self._candidates if each.label == best.checkpoint)
-        task = self._tasks[best.checkpoint].task
-        return register_winner(candidate, best, self._settings, task, name, uris, self._secret_keys)
+        source = "select_best" if self._is_selection else "evaluate_checkpoints"
+        score = replace(self._score(best, opponents=""), source=source)
+        return register_winner(candidate, score, name, uris, self._secret_keys)
+
+    def _score(self, row: Row, opponents: str) -> Measurement:
+        task, interval = self._tasks[row.checkpoint].task, (row.mean, row.ci_low, row.ci_high)
+        return measurement(interval, row.episodes, self._settings, task, opponents)
 
     def files(self) -> dict[str, str]:
         """The tables as the text of files, by name."""
@@ -131,10 +135,11 @@ class Leaderboard(ResultTable[Row]):
     def _measured(self, row: Row) -> Measured:
         return Measured(
             row.checkpoint,
-            remeasurement_of(row, self._settings),
+            self._score(row, row.opponents),
             {"mean": row.mean, "ci_low": row.ci_low, "ci_high": row.ci_high, **row.metrics},
             self._tasks[row.checkpoint],
             row.opponents,
+            is_placed_by_order=self._is_selection,
         )
 
     def _layout(self) -> Layout:
@@ -231,18 +236,18 @@ def episode_record(episode: Episode) -> dict[str, Any]:
         "length": episode.length,
         "capped": episode.capped,
         **{f"agents/{agent}/return": value for agent, value in episode.agent_returns.items()},
-        **{name: episode.score(name) for name in _of_modules(episode, RETURN)},
+        **{str(metric): episode.score(metric) for metric in _of_modules(episode, RETURN)},
         **{f"custom_metrics/{name}": value for name, value in episode.metrics.items()},
         **({"seats": episode.seats} if episode.modules else {}),
         **({} if episode.outcome is None else {"outcome": episode.outcome}),
     }
 
 
-def _of_modules(episode: Episode, what: str) -> list[str]:
-    return [f"modules/{module}/{what}" for module in sorted(set(episode.modules.values()))]
+def _of_modules(episode: Episode, what: str) -> list[Metric]:
+    return [Metric(MODULES, what, module) for module in sorted(set(episode.modules.values()))]
 
 
-def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
+def _other_means(episodes: Sequence[Episode], metric: Metric) -> dict[str, float]:
     records = [episode_record(episode) for episode in episodes]
     for episode, record in zip(episodes, records, strict=True):
         for agent, module in episode.modules.items():
@@ -250,13 +255,14 @@ def _other_means(episodes: Sequence[Episode], metric: str) -> dict[str, float]:
             if module == OPPONENT and episode.outcome is not None:
                 record.pop(f"agents/{agent}/return", None)
     names = sorted({name for record in records for name in record if "/" in name})
-    if metric != RETURN:
+    if not metric.is_return:
         names.insert(0, RETURN)
     means = {f"{name}_mean": _mean([record.get(name, NAN) for record in records]) for name in names}
-    rates = list(RATES) if episodes[0].outcome is not None else []
+    rates = [Metric.asked_for(rate) for rate in RATES if episodes[0].outcome is not None]
     if are_competitive(episodes) or (rates and episodes[0].sides):
-        rates += sorted({name for e in episodes for rate in RATES for name in _of_modules(e, rate)})
-    return means | {name: _mean([episode.score(name) for episode in episodes]) for name in rates}
+        of_modules = {each for e in episodes for rate in RATES for each in _of_modules(e, rate)}
+        rates += sorted(of_modules, key=str)
+    return means | {str(rate): _mean([each.score(rate) for each in episodes]) for rate in rates}
 
 
 def _mean(values: list[float]) -> float:
@@ -339,6 +345,7 @@ def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[
     actions = actions_word(sampled=not settings["deterministic"])
     against = f", against {settings['opponent']}" if "opponent" in settings else ""
     paired = [row for row in rows[1:] if row.opponents == rows[0].opponents]
+    ties = sum(not _is_apart(row) for row in paired)
     notes = [
         f"Ranked by {settings['metric']} ({better} is better) on {settings['env']}, "
         f"with {actions} actions{against}.",
@@ -349,7 +356,7 @@ def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[
             f"The winner's score is from {rows[0].episodes} seeds unused in selection, where it "
             f"had {number_text(rows[0].selection_mean)}. Other rows show their selection episodes."
         )
-    elif ties := sum(not _is_apart(row) for row in paired):
+    elif ties:
         notes.append(
             f"{ties} other(s) cannot be told from the first, whose score is partly luck. "
             "select_best() or --budget measures the winner again."
@@ -357,17 +364,20 @@ def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[
     if not settings.get("paired", True):
         notes.append(UNPAIRED)
     varied = [row for row in rows if not _repeats(row)]
-    if repeating := sum(_repeats(row) and not row.distinct_games for row in rows):
+    repeating = sum(_repeats(row) and not row.distinct_games for row in rows)
+    if repeating:
         notes.append(
             f"The seeds had no effect: {repeating} checkpoint(s) played one and the same episode "
             "every time, so their number adds no certainty, and they have no interval."
         )
-    if steady := [row.episodes for row in varied if not row.std > 1e-12 * abs(row.mean)]:
+    steady = [row.episodes for row in varied if not row.std > 1e-12 * abs(row.mean)]
+    if steady:
         notes.append(
             f"{len(steady)} checkpoint(s) scored the same in every episode. That is no certainty: "
             f"{steady[0]} episode(s) {what_is_unseen(steady[0])}."
         )
-    if capped := sum(row.capped for row in rows):
+    capped = sum(row.capped for row in rows)
+    if capped:
         notes.append(f"{capped} episode(s) were cut at {settings['max_episode_steps']} steps.")
     return notes
 
@@ -383,7 +393,8 @@ def _is_apart(row: Row) -> bool:
 
 
 def _about_the_games(rows: Sequence[Row], settings: Mapping[str, Any]) -> Iterator[str]:
-    if strangers := sum(row.opponents != rows[0].opponents for row in rows):
+    strangers = sum(row.opponents != rows[0].opponents for row in rows)
+    if strangers:
         yield (
             f"{strangers} checkpoint(s) met other opponents than the first, so their scores do not "
             "compare with it. opponent= (--opponent) gives all the same."
@@ -394,7 +405,8 @@ def _about_the_games(rows: Sequence[Row], settings: Mapping[str, Any]) -> Iterat
             "or let the checkpoints play each other with rate_checkpoints (rl-tracking rate)."
         )
     games, distinct = (sum(row[name] for row in rows) for name in ("episodes", "distinct_games"))
-    if moves := settings.get("opening_moves"):
+    moves = settings.get("opening_moves")
+    if moves:
         yield f"Each game began with {moves} random move(s); {distinct} of {games} were distinct."
     elif distinct and any(map(_repeats, rows)):
         yield (

@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, Any
 from rl_tracking.evaluation._own_objective import measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
 from rl_tracking.evaluation.episodes._episode import PlayedTask
-from rl_tracking.evaluation.episodes._metrics import PLAYED_PREFIX
-from rl_tracking.evaluation.tables._standings import Row
 from rl_tracking.registry import (
     add_measurements,
     describe_or_warn,
@@ -24,14 +22,13 @@ from rl_tracking.registry import (
     update_card,
     version_link,
 )
-from rl_tracking.results import safe_key
+from rl_tracking.results import PLAYED_PREFIX, safe_key
 from rl_tracking.scores import (
     PUBLISHED,
     Contest,
     Evidence,
     Measurement,
     Objective,
-    Remeasurement,
     Task,
     actions_word,
 )
@@ -59,15 +56,11 @@ class Measured:
     """What is published of a checkpoint that played."""
 
     label: str
-    score: Remeasurement
+    score: Measurement
     metrics: Mapping[str, float]
-    task: PlayedTask | None
+    task: PlayedTask
     opponents: str = ""
-
-    def measurement(self, settings: Mapping[str, Any]) -> Measurement:
-        task, old = self.task.task if self.task else None, self.score
-        estimate = old.mean, old.ci_low, old.ci_high
-        return measurement(estimate, old.episodes, settings, task, self.opponents)
+    is_placed_by_order: bool = False  # In a selection, equal means are of different seeds.
 
 
 def store_for(
@@ -117,8 +110,9 @@ def publish(
         describe_run(client, run_id, {"summary": _description(client, rows, versions, settings)})
         contests = _contests(rows, versions, settings, run_id)
         for row in rows:
-            if candidate := versions.get(row.label):
-                played = row.measurement(settings).placed(
+            if row.label in versions:
+                candidate = versions[row.label]
+                played = row.score.placed(
                     contests[row.label], candidate.version.evidence.objective.task
                 )
                 # In the registry that the version came from, wherever the run goes.
@@ -137,24 +131,17 @@ def publish(
 
 def register_winner(
     candidate: Candidate,
-    row: Row,
-    settings: Mapping[str, Any],
-    task: Task | None,
+    played: Measurement,
     name: str,
     uris: tuple[str | None, str | None],
     secret_keys: Sequence[str],
 ) -> int:
-    """Make a checkpoint a version of `name`, with its row's score, and return its number."""
+    """Make a checkpoint a version of `name`, scored by what it `played`. Returns its number."""
     if isinstance(candidate, Registered) and candidate.version.name == name:
         return candidate.version.number
-    metric = f"{PLAYED_PREFIX}{settings['metric']}_mean"
-    objective = Objective(
-        metric, settings["mode"], task, _text(settings["env"]), _text(settings.get("opponent", ""))
-    )
-    source = "select_best" if "budget" in settings else "evaluate_checkpoints"
-    played = measurement((row.mean, row.ci_low, row.ci_high), row.episodes, settings, task)
-    played = replace(played, source=source, contest=Contest(uuid.uuid4().hex, _now_ms(), place=1))
-    score = Measurement(row.mean, objective, source, row.episodes, played.actions)
+    objective = replace(played.objective, metric=f"{PLAYED_PREFIX}{played.objective.metric}_mean")
+    score = Measurement(played.value, objective, played.source, played.episodes, played.actions)
+    played = replace(played, contest=Contest(uuid.uuid4().hex, _now_ms(), place=1))
     tags = score.to_tags() | Evidence(objective, played=frozenset([played])).played_tags()
     with tempfile.TemporaryDirectory() as scratch:
         logged = log_model(
@@ -186,19 +173,20 @@ def _description(
         return markdown_text(label if len(label) <= 80 else f"…{label[-79:]}")
 
     best = rows[0].score
-    what = markdown_text(f"{best.metric} on {best.env}"[:200])
+    metric = best.objective.metric
+    what = markdown_text(what_was_played(best)[:200])
     lines = [
         f"**Best of {len(rows)}:** {name(rows[0].label)}, by {what}: {best}",
         "",
-        f"| Rank | Checkpoint | {markdown_text(best.metric[:40])} | 95% interval | Played |",
+        f"| Rank | Checkpoint | {markdown_text(metric[:40])} | 95% interval | Played |",
         "|---|---|---|---|---|",
     ]
     for rank, row in enumerate(rows[:_MOST_ROWS_DESCRIBED], 1):
         score = row.score
-        numbers = number_text(score.mean), interval_text(score.ci_low, score.ci_high).strip("[]")
-        cells = rank, name(row.label), numbers[0], numbers[1].replace(",", " to"), score.episodes
+        interval = interval_text(score.low, score.high).strip("[]").replace(",", " to")
+        cells = rank, name(row.label), number_text(score.value), interval, score.episodes
         lines.append(f"| {_CELL_END.join(map(str, cells))} |")
-    more = " The whole table is among the artifacts." * (len(rows) > _MOST_ROWS_DESCRIBED)
+    more = " The whole table is among the artifacts." if len(rows) > _MOST_ROWS_DESCRIBED else ""
     shown = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in settings.items())
     return "\n".join([*lines, "", f"Settings: {markdown_text(shown[:600])}.{more}"])
 
@@ -229,14 +217,13 @@ def _contests(
 ) -> dict[str, Contest]:
     """Each version's part. Only one that played its own task and objective has a place."""
     now = _now_ms()
-    tasks = {row.label: row.task for row in rows if row.task}
+    tasks = {row.label: row.task for row in rows}
     groups: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
     place = 0
     for before, row in zip([None, *rows], rows, strict=False):
-        # In a selection the order counts, since the rows have played different seeds.
-        if "budget" in settings or before is None or before.score.mean != row.score.mean:
+        if row.is_placed_by_order or before is None or before.score.value != row.score.value:
             place += 1
-        if row.label in versions and row.task:
+        if row.label in versions:
             groups.setdefault((row.task.task, row.opponents), []).append(
                 (versions[row.label], place)
             )
@@ -262,9 +249,7 @@ def _say_what_does_not_rank(
         if evidence.headline is None:
             continue
         own = evidence.objective
-        is_own_task = row.task and (
-            own.task.is_played_as(row.task.task) if own.task else row.task.is_own
-        )
+        is_own_task = own.task.is_played_as(row.task.task) if own.task else row.task.is_own
         if not is_own_task:
             how = f"was played on {_text(settings['env'])}, which is not the task of {row.label}"
         elif row.opponents and len({each.opponents for each in rows}) > 1:
@@ -301,18 +286,11 @@ def _now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
-def remeasurement_of(row: Row, settings: Mapping[str, Any]) -> Remeasurement:
-    return remeasurement((row.mean, row.ci_low, row.ci_high), row.episodes, settings)
-
-
-def remeasurement(
-    score: tuple[float, float, float], episodes: int, settings: Mapping[str, Any]
-) -> Remeasurement:
-    """A mean and its interval, with how they were measured."""
-    against = f" against {settings['opponent']}" if "opponent" in settings else ""
-    texts = _text(settings["metric"]), _text(f"{settings['env']}{against}")
-    actions = actions_word(sampled=not settings["deterministic"])
-    return Remeasurement(*score, episodes, *texts, actions=actions)
+def what_was_played(score: Measurement) -> str:
+    """Its metric, env and opponents, in words."""
+    objective = score.objective
+    against = f" against {objective.opponents}" if objective.opponents else ""
+    return f"{objective.metric} on {objective.env}{against}"
 
 
 @contextmanager

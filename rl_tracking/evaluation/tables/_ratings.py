@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from rl_tracking.evaluation.games._tournament import Tournament, records_of
-from rl_tracking.evaluation.tables._publishing import Measured, remeasurement
+from rl_tracking.evaluation.tables._publishing import Measured, measurement
 from rl_tracking.evaluation.tables._table import (
     ROWS_SHOWN,
     UNPAIRED,
@@ -130,9 +130,10 @@ class Ratings(ResultTable[RatedRow]):
         return {"win_matrix.png": _picture(self.win_matrix())}
 
     def _measured(self, row: RatedRow) -> Measured:
+        rating = row.rating, row.ci_low, row.ci_high
         return Measured(
             row.checkpoint,
-            remeasurement((row.rating, row.ci_low, row.ci_high), row.games, self._settings),
+            measurement(rating, row.games, self._settings, self._task.task),
             {"rating": row.rating, "ci_low": row.ci_low, "ci_high": row.ci_high},
             self._task,
         )
@@ -203,7 +204,8 @@ def _about_the_games(
         f"Rated on {games} games of {settings['env']}, {distinct} of them distinct, with {actions} "
         "actions. The mean rating is 1500."
     ]
-    if moves := settings["opening_moves"]:
+    moves = settings["opening_moves"]
+    if moves:
         notes.append(f"Each pair of games began with the same {moves} random move(s).")
     if not settings.get("paired", True):
         notes.append(UNPAIRED)
@@ -212,7 +214,8 @@ def _about_the_games(
             "Each match repeated one pair of games, which counts once. deterministic=False "
             "(--sample) or opening_moves (--opening-moves) varies them."
         )
-    if ties := sum(row.ci_high >= rows[0].ci_low for row in rows[1:]):
+    ties = sum(row.ci_high >= rows[0].ci_low for row in rows[1:])
+    if ties:
         notes.append(f"The first one's interval overlaps {ties} other(s); more games may decide.")
     return notes
 

@@ -15,6 +15,7 @@ from rl_tracking.evaluation.episodes._episode import Episode, GameKind, Particip
 from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL, WITHHELD_FILE, code_in
 from rl_tracking.packing import Code, is_code_file, using, warn_of_differences, with_local_edits
 from rl_tracking.policy import CONSTRUCTOR, MODULES, ModuleChoice, needed_to_act
+from rl_tracking.results import Metric
 from rl_tracking.utils.files import Files, content_hash
 
 STOCK_BATCH_SIZE = 10
@@ -158,7 +159,7 @@ class BorrowedOpponents:
 
     name: str
     checkpoint: CheckpointFiles
-    subject: str | None = None
+    subject: Metric | None = None
 
 
 Opponent = SimpleOpponent | CheckpointOpponent | BorrowedOpponents

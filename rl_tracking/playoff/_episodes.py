@@ -21,10 +21,9 @@ from rl_tracking.evaluation import (
     Row,
     Runners,
     Tournament,
+    measurement,
     own_options,
     records_of,
-    remeasurement,
-    remeasurement_of,
     runner_settings,
 )
 from rl_tracking.playoff._check import disagreement
@@ -40,7 +39,7 @@ from rl_tracking.playoff._plan import NAME_THE_ENV, OWN_EVALUATION, PlayoffTerms
 from rl_tracking.playoff._shortlist import Reference
 from rl_tracking.policy import read_settings
 from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import MATCH_SCORE, Remeasurement, Score, actions_word, merit
+from rl_tracking.scores import MATCH_SCORE, Measurement, merit
 from rl_tracking.selection import (
     Budget,
     EpisodeScores,
@@ -69,15 +68,15 @@ class Field:
     references: Sequence[Reference]  # For the check against RLlib
 
 
-class Contest:
-    """One playoff's episodes. The `newest` checkpoint and the `best` score say what is measured."""
+class PlayoffEpisodes:
+    """The `newest` checkpoint and the `best` score say what is measured."""
 
     _evaluator: Evaluator
     _clock: Clock
     _budget: int
 
     def __init__(
-        self, newest: Path, tags: Mapping[str, str], best: Score, terms: PlayoffTerms
+        self, newest: Path, tags: Mapping[str, str], best: Measurement, terms: PlayoffTerms
     ) -> None:
         settings, self._terms = read_settings(newest), terms
         if settings.get("custom_evaluation_function") and not terms.names_the_env:
@@ -168,13 +167,13 @@ class Contest:
         winner, *others = standings.order
         met = f"the other {len(others)} candidates" if len(others) > 1 else "the other candidate"
         measured = tournament.settings() | {"metric": MATCH_SCORE, "opponent": met}
-        records = records_of(tournament.meetings)
+        records, task = records_of(tournament.meetings), tournament.kind.played.played_task.task
         games = {index: sum(each.games for each in records[index].values()) for index in records}
         games[winner] = standings.final_episodes or games[winner]
         listed = dict.fromkeys(sorted({*standings.order, *errors}), ("", None))
         return Verdict(
             scores={
-                index: remeasurement(score, games[index], measured)
+                index: measurement(score, games[index], measured, task)
                 for index, score in standings.scores.items()
             },
             is_fresh=bool(standings.final_episodes),
@@ -204,12 +203,25 @@ class Contest:
         counts = {"budget": self._budget, "final_episodes": final, "seed": evaluator.seed}
         board = Leaderboard(evaluator, counts, standings)
         placed = list(zip(standings.order, board, strict=False))
-        sampled, better = self._sampled_scores(standings, field.newest), None
-        if len(sampled) and paired_difference(sampled, evaluator.scores(placed[0][0])).low > 0:
-            score = estimate(merit(sampled, evaluator.options.mode))
-            better = Remeasurement(*score, len(sampled), "", "", actions=actions_word(sampled=True))
+        scores = {}
+        for index, row in placed:
+            interval, task = (
+                (row.mean, row.ci_low, row.ci_high),
+                evaluator.places[index].played_task,
+            )
+            scores[index] = measurement(
+                interval, row.episodes, board.settings, task.task, row.opponents
+            )
+        winner, sampled, better = placed[0][0], self._sampled_scores(standings, field.newest), None
+        if len(sampled) and paired_difference(sampled, evaluator.scores(winner)).low > 0:
+            better = measurement(
+                estimate(merit(sampled, evaluator.options.mode)),
+                len(sampled),
+                board.settings | {"deterministic": False},
+                scores[winner].objective.task,
+            )
         return Verdict(
-            scores={index: remeasurement_of(row, board.settings) for index, row in placed},
+            scores=scores,
             is_fresh=bool(final),
             is_paired=evaluator.is_paired,
             tied=[index for index, row in placed[1:] if _is_tied(row, board.best)],
