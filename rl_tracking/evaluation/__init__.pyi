@@ -19,7 +19,6 @@ from ._watching import play as play
 from .episodes._env_choice import Resources as Resources
 from .episodes._env_choice import Runners as Runners
 from .episodes._env_choice import runner_settings as runner_settings
-from .episodes._episode import GameKind as GameKind
 from .games._comparison import Comparison as Comparison
 from .games._comparison import check_matches as check_matches
 from .games._tournament import Tournament as Tournament

@@ -67,7 +67,8 @@ def _is_named(evaluator: Evaluator) -> bool:
 def _found_by_a_playoff(versions: list[Registered]) -> str | None:
     for run_id, candidate in {each.version.run_id: each for each in versions}.items():
         with suppress(Exception):  # The run may be gone, or in another store.
-            if found := candidate.client.get_run(run_id).data.tags.get(DISAGREEMENT_TAG):
+            found = candidate.client.get_run(run_id).data.tags.get(DISAGREEMENT_TAG)
+            if found:
                 return f"when the sweep of {candidate.label} ended, {found}"
     return None
 

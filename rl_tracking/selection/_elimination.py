@@ -320,10 +320,20 @@ class _ByScores(_Elimination):
 
     def _placed(self, order: list[int]) -> list[int]:
         """Move each loser past worse ones that outlasted it, as a defender or for being no twin."""
-        placed, scores = order[:1], self._scores
+        scores, winners = self._scores, self._scores[order[0]]
+        leads = {index: _lead(scores[index], winners) for index in order[1:]}
+
+        def did_better(index: int, other: int) -> bool:
+            """Whether it came closer to the winner, and beat the other or matched the winner."""
+            if leads[index] <= leads[other]:
+                return False
+            own = scores[index]
+            return _lead(own, scores[other]) > 0 or np.array_equal(own, winners[: len(own)])
+
+        placed = order[:1]
         for index in order[1:]:
             at = len(placed)
-            while at > 1 and _did_better(scores[index], scores[placed[at - 1]], scores[order[0]]):
+            while at > 1 and did_better(index, placed[at - 1]):
                 at -= 1
             placed.insert(at, index)
         return placed
@@ -333,9 +343,10 @@ class _ByScores(_Elimination):
         order, (_, wanted, spare) = self._alive + self._dropped, self._episodes_left()
         is_short, fresh = self._is_short_of_time(), np.zeros(0)
         with suppress(OutOfTimeError):
-            while (
-                order and (left := min(wanted - len(fresh), self._budget.total - self._spent)) > 0
-            ):
+            while order:
+                left = min(wanted - len(fresh), self._budget.total - self._spent)
+                if left <= 0:
+                    break
                 # In parts if time is short, so that a timeout leaves the finished ones.
                 count = int(min(left, max(2, self._affordable() / 2)))
                 start = self._reached + len(fresh)
@@ -371,14 +382,8 @@ class _ByScores(_Elimination):
 
 def _lead(scores: EpisodeScores, others: EpisodeScores) -> float:
     """The mean difference over the episodes that both have played."""
-    return float(np.mean(scores[: len(others)] - others[: len(scores)]))
-
-
-def _did_better(scores: EpisodeScores, others: EpisodeScores, winners: EpisodeScores) -> bool:
-    """Whether it came closer to the winner than the other, and beat that or matched the winner."""
-    is_twin = np.array_equal(scores, winners[: len(scores)])
-    is_closer = _lead(scores, winners) > _lead(others, winners)
-    return is_closer and (is_twin or _lead(scores, others) > 0)
+    gaps = scores[: len(others)] - others[: len(scores)]
+    return float(gaps.sum()) / len(gaps)
 
 
 class _ByMatches(_Elimination):

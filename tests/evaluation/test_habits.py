@@ -39,8 +39,7 @@ def registered(factory):
 
 
 def remote(config, runners=2):
-    """Training has one runner of its own, so only the evaluation's indices can pass."""
-    config.env_runners(create_local_env_runner=False, num_env_runners=1)
+    """Training has only the runner of index 0, so only the evaluation's indices can pass."""
     return config.evaluation(evaluation_num_env_runners=runners)
 
 
@@ -50,7 +49,7 @@ def side_by_side(config, envs=3, mode="sync"):
 
 def by_port(make):
     evaluations = {"env_config": {"ports": {1: free_port(), 2: free_port()}}}
-    config = make(habits.PortByRunner, ports={1: free_port()})
+    config = make(habits.PortByRunner, ports={0: free_port()})
     return remote(config).evaluation(evaluation_config=evaluations)
 
 

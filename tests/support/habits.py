@@ -165,7 +165,7 @@ class MapByRunner(Plain):
 class ShardByRunner(Plain):
     def __init__(self, config):
         super().__init__(config)
-        self.shard = [1, 2, 30, 40, 500, 600][config.worker_index - 1 :: config.num_workers]
+        self.shard = [1, 2, 30, 40, 500, 600][config.worker_index - 1 :: config.num_workers or 1]
 
     def begin(self, seed):
         self.price = self.shard[self.episodes % len(self.shard)]

@@ -134,7 +134,8 @@ class EnvRecipe:
     def _by_a_runner(self, maker: Any, index: int, count: int, seed: int) -> Envs:
         settings, has_agents = self._settings, is_multi_agent(self._settings)
         for needed in [settings.get("env_runner_cls"), *_env_functions(settings)]:
-            if name := absent_name(needed):
+            name = absent_name(needed)
+            if name:
                 raise CheckpointError(
                     f"The checkpoint's env is made with {name}, which cannot be imported here. "
                     "Put its code on PYTHONPATH, or pass env= (--env) with a factory."
@@ -199,7 +200,8 @@ def _env_callbacks(settings: Mapping[str, Any]) -> tuple[list[Any], list[str]]:
     known, missing = [], []
     for entry in as_list(settings.get("callbacks_class")):
         inner = getattr(entry, "func", entry)  # A partial stands for its class.
-        if name := absent_name(inner):
+        name = absent_name(inner)
+        if name:
             missing.append(name)
         elif hasattr(entry, OPTIONS_ATTRIBUTE):  # Ours
             continue

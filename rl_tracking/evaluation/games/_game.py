@@ -161,7 +161,8 @@ class Game:
 
     def _conform(self, observation: Mapping[Any, Any]) -> dict[Any, Any]:
         known = self._inference.observation_space.spaces
-        if unknown := observation.keys() - known.keys():
+        unknown = observation.keys() - known.keys()
+        if unknown:
             raise ArgumentError(f"The checkpoint has agents {list(known)}, not {list(unknown)}.")
         return {agent: conform(known[agent], value) for agent, value in observation.items()}
 
