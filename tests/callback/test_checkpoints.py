@@ -13,7 +13,7 @@ from tests.support.journals import send
 from tests.support.proxy import proxy_to
 from tests.support.servers import wait_for
 from tests.support.sweeps import history, runs, scores, tuner, warnings, weights
-from tests.support.trainables import NeverSaves, Scripted, Unsaveable, scripted_function
+from tests.support.trainables import NeverSaves, Scripted, scripted_function
 
 
 def assert_scores_belong_to_their_weights(client, store):
@@ -52,17 +52,9 @@ def test_each_checkpoint_registers_once(callback, fit, client):
     assert [v.tags["training_iteration"] for v in read_versions(client, "toy")] == ["2", "3"]
 
 
-def test_checkpoints_that_tune_deletes_before_their_upload_are_complete(
-    callback, fit, client, store
+def test_checkpoints_that_tune_deletes_before_or_during_their_upload_are_complete(
+    ray_session, server, tmp_path
 ):
-    saving = tune.CheckpointConfig(num_to_keep=1)
-    fit(Scripted, {"scores": [1, 2, 3, 4, 5, 6]}, callback(keep_top_k=6), checkpoint_config=saving)
-    assert len(list(Path("tune").rglob("weights.json"))) == 1
-    assert scores(client) == [1, 2, 3, 4, 5, 6]
-    assert_scores_belong_to_their_weights(client, store)
-
-
-def test_so_they_are_when_tune_deletes_them_during_a_slow_upload(ray_session, server, tmp_path):
     uploading, deleted = tmp_path / "uploading", tmp_path / "deleted"
 
     class Deletion(tune.Callback):
@@ -84,7 +76,8 @@ def test_so_they_are_when_tune_deletes_them_during_a_slow_upload(ray_session, se
         tuner(Scripted, space, slow, also=[Deletion()], checkpoint_config=saving).fit()
     assert len(list(Path("tune").rglob("weights.json"))) == 1
     versions = read_versions(connect(server, server), "slow-uploads")
-    assert sorted(weights(version.uri, server)["score"] for version in versions) == [1, 2, 3]
+    pairs = [(version.score, weights(version.uri, server)["score"]) for version in versions]
+    assert sorted(pairs) == [(1, 1), (2, 2), (3, 3)]
 
 
 def test_a_function_registers_the_checkpoints_that_it_reports(callback, fit, client, store):
@@ -104,12 +97,9 @@ def test_buffered_results_never_lend_a_score(callback, fit, client, store, monke
     assert sum("TUNE_RESULT_BUFFER_LENGTH" in message for message in warnings(caplog)) == 1
 
 
-@pytest.mark.parametrize(
-    "trainable", [pytest.param(Unsaveable, marks=pytest.mark.oldest), NeverSaves]
-)
-def test_asking_for_a_checkpoint_never_fails_a_trial(callback, fit, client, caplog, trainable):
+def test_a_class_that_cannot_save_is_not_asked_to(callback, fit, client, caplog):
     saving = tune.CheckpointConfig(checkpoint_at_end=False)
-    results = fit(trainable, {"scores": [0, 1, 2]}, callback(), checkpoint_config=saving)
+    results = fit(NeverSaves, {}, callback(), checkpoint_config=saving)
     assert not results.errors
     assert history(client, runs(client)[0], "eval/score") == [(1, 0), (2, 1), (3, 2)]
     assert any("nothing is staged" in message for message in warnings(caplog))

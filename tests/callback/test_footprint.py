@@ -93,7 +93,8 @@ def test_a_restore_goes_on_even_if_tunes_state_names_a_checkpoint_that_is_gone(
     assert on_disk() == listed(result) == [2, 5]
 
 
-def test_a_failed_save_leaves_nothing_and_we_ask_again_but_less_often(
+@pytest.mark.oldest
+def test_a_save_that_fails_or_would_do_harm_costs_no_trial_and_leaves_nothing(
     callback, fit, client, tmp_path, caplog
 ):
     cases = {  # Each env is ranked apart.
@@ -104,12 +105,20 @@ def test_a_failed_save_leaves_nothing_and_we_ask_again_but_less_often(
         },
         "best": {"scores": [1, 2, 30, 4], "failing": [3]},
         "storage": {"scores": [9, 2, 3], "blocked_at": 2},
+        "never": {"scores": [0, 1, 2], "failing": [1, 2, 3]},
+        # Saving patches msgpack in the trial's process, and the next result then crashes Tune.
+        "msgpack": {
+            "scores": [1, 2],
+            "_use_msgpack_checkpoints": True,
+            "save_log": tmp_path / "harmful",
+        },
     }
     points = [{"env": env} | case for env, case in cases.items()]
     results = fit(Moody, {}, callback(keep_top_k=3), one_actor_for(points), **saving())
     assert not results.errors
 
     attempts = [int(line) for line in Path("saves").read_text().split()]
+    # We ask again, but less often.
     assert [iteration for iteration in attempts if iteration < 15] == [1, 2, 3, 4, 6, 8, 11, 14]
     assert max(scores(client)) == 20
     (gap,) = (text for text in warnings(caplog) if "has no checkpoint" in text)
@@ -117,6 +126,10 @@ def test_a_failed_save_leaves_nothing_and_we_ask_again_but_less_often(
     left = Path(results[2].path).glob("checkpoint_*/*")
     assert [path.name for path in left] == ["weights.json"] * 2
     assert scores(client, "toy-storage") == [9, 3]
+    assert results[3].metrics["training_iteration"] == 3
+    assert "No checkpoint on never came with a score, so nothing is staged" in caplog.text
+    assert not Path("harmful").exists()
+    assert caplog.text.count("With _use_msgpack_checkpoints") == 1
 
 
 def test_on_a_small_disk_the_users_checkpoints_come_first(callback, fit, caplog, monkeypatch):
@@ -148,23 +161,3 @@ def test_a_class_that_cannot_load_is_retried_from_the_start(callback, fit, store
     results = fit(Forgetful, space, callback(), failure_config=tune.FailureConfig(1), **saving())
     assert not results.errors
     assert weights("models:/toy/Staging", store)["score"] == 9
-
-
-def test_msgpack_checkpoints_are_not_asked_for(callback, fit, caplog):
-    """Saving one patches msgpack in the trial's process, and the next result then crashes Tune."""
-    from ray.rllib.algorithms.ppo import PPO
-
-    from tests.test_main_job import tiny_ppo
-
-    class Watched(PPO):
-        def save_checkpoint(self, folder):
-            marker.touch()
-
-    marker = Path("saved").absolute()
-    config = tiny_ppo().experimental(_use_msgpack_checkpoints=True)
-    results = fit(
-        Watched, config, callback(metric=None), stop={"training_iteration": 2}, **saving()
-    )
-    assert not results.errors
-    assert not marker.exists()
-    assert caplog.text.count("_use_msgpack_checkpoints") == 1
