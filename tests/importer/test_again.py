@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from rl_tracking.cli import main
 from rl_tracking.store import connect
 from tests.support.sweeps import history, runs, scores, weights
-from tests.support.tune_folders import EPOCH, run_import, scored, write_trial
+from tests.support.tune_folders import EPOCH, WARNING, run_import, scored, write_trial
 
 BY_SCORE = ("--metric", "score")
 
@@ -48,10 +48,10 @@ def test_a_file_store_gets_each_point_once(tmp_path, monkeypatch):
     store, folder = (tmp_path / "files").as_uri(), tmp_path / "sweep"
     write_trial(folder / "a", scored([1, 2]))
     write_trial(folder / "b", scored([3, 4], "abcde_00001"))
-    run_import(folder, store, *BY_SCORE, "--exclude", "time_total_s")
+    run_import(folder, store, *BY_SCORE, "--keep-top-k", "0", "--exclude", "time_total_s")
     write_trial(folder / "a", scored([1, 2, 7]))
 
-    run_import(folder, store, *BY_SCORE)
+    run_import(folder, store, *BY_SCORE, "--keep-top-k", "1")
 
     client = connect(store, store)
     (grown, other), (sweep,) = runs(client), runs(client, kind="sweep")
@@ -80,14 +80,24 @@ def test_files_that_turn_up_later_join_the_same_runs(tmp_path, store, client):
     assert (history(client, run, "late"), run.data.params) == ([(2, 5)], {"lr": "0.1"})
 
 
-@pytest.mark.parametrize("mistake", [(), ("--metric", "scroe", "--keep-top-k", "0")])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        ("--keep-top-k", "1"),
+        ("--metric", "scroe", "--keep-top-k", "1"),
+        ("--metric", "scroe", "--keep-top-k", "0"),
+    ],
+)
 def test_the_metric_that_a_warning_advises_scores_the_runs(tmp_path, store, client, mistake):
     trial = write_trial(tmp_path / "sweep" / "a", scored([1, 9]))
     said = run_import(trial, store, *mistake)
+    assert WARNING in said and "nothing is staged" in said
 
-    assert "Warning" not in run_import(trial, store, *advised_metric(said))
+    assert WARNING not in run_import(trial, store, *advised_metric(said), "--keep-top-k", "1")
 
-    assert history(client, runs(client)[0], "checkpoint_score") == [(1, 1), (2, 9)]
+    for key in ("score", "checkpoint_score"):
+        assert history(client, runs(client)[0], key) == [(1, 1), (2, 9)]
+    assert scores(client) == [9]
     assert weights("models:/toy@staging", store)["score"] == 9
 
 
@@ -141,7 +151,7 @@ def test_settings_that_are_ranked_as_one_can_be_imported_apart(tmp_path, store, 
         write_trial(tmp_path / "sweep" / f"t{number}", scored([number], f"id{number}"), config)
     said = run_import(tmp_path / "sweep", store, *BY_SCORE)
     assert "an --experiment of its own" in said and "task=" not in said
-    assert "Warning" not in run_import(tmp_path / "sweep/t0", store, *BY_SCORE, experiment="small")
+    assert WARNING not in run_import(tmp_path / "sweep/t0", store, *BY_SCORE, experiment="small")
     assert scores(client, "small") == [0]
 
 

@@ -97,14 +97,6 @@ def test_an_import_that_broke_off_is_completed(folder, store, client):
     assert snapshot(client, "toy") == whole
 
 
-@pytest.mark.parametrize("mistake", [(), ("--metric", "scroe")])
-def test_a_forgotten_or_misspelt_metric_can_be_put_right(folder, store, client, mistake):
-    assert "nothing is staged" in run_import(folder, store, *mistake, "--keep-top-k", "2")
-    run_import(folder, store, *BY_SCORE, "--keep-top-k", "2")
-    assert scores(client) == [100, 20]
-    assert len(history(client, runs(client)[0], "score")) == 3
-
-
 def test_import_and_report_through_a_server(folder, server):
     run_import(folder, server, *BY_SCORE, experiment="imported")
     assert "imported already" in run_import(folder, server, *BY_SCORE, experiment="imported")

@@ -48,7 +48,7 @@ def test_offline_rl_without_params_is_scored_by_its_evaluation(tmp_path, store, 
     ]
     trial = write_trial(tmp_path / "sweep" / "a", results, files=["progress.csv"])
     (trial / "params.json").unlink()
-    assert "Warning" not in run_import(trial, store)
+    assert WARNING not in run_import(trial, store)
     assert history(client, runs(client)[0], "checkpoint_score") == [(1, 10), (2, 20)]
 
 

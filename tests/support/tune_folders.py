@@ -13,6 +13,7 @@ from ray import tune
 from rl_tracking.cli import main
 
 EPOCH = 1_700_000_000
+WARNING = "rl_tracking: "  # Each begins so.
 
 
 def reporting(config):

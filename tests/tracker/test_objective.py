@@ -27,7 +27,7 @@ def results(*keys, **more):
 
 
 def staged_iteration(store, reported, first=None, **options):
-    tracker = open_tracker(store, first, **options)
+    tracker = open_tracker(store, first, keep_top_k=1, **options)
     for result in reported:
         report(tracker, result)
     finish(tracker)
@@ -64,7 +64,7 @@ def test_rllib_waits_for_its_first_episode_unless_it_learns_offline(store, new_s
 @pytest.mark.parametrize("results_before_saving", [0, 2])
 def test_a_restored_sweep_keeps_its_objective(store, client, caplog, results_before_saving):
     reported = results("loss", "coins")
-    tracker = open_tracker(store, tunes=LOSS)
+    tracker = open_tracker(store, tunes=LOSS, keep_top_k=1)
     states = [copy.deepcopy(tracker.state())]
     for result in reported[:2]:
         report(tracker, result)

@@ -87,7 +87,7 @@ def test_checkpoints_between_evaluations_carry_no_score(store, client):
 
 
 def test_without_evaluation_training_return_ranks(store):
-    replay(store, "ppo_mpe2_spread_shared", {})
+    replay(store, "ppo_mpe2_spread_shared", {}, keep_top_k=1)
     best = list_models("toy", tracking_uri=store).iloc[0]
     assert (best.score_source, best.training_iteration, best.stage) == ("training", 1, "Staging")
 
@@ -191,7 +191,7 @@ def test_a_restore_from_stale_state_repeats_no_point_and_keeps_the_best(
 
 def test_a_function_that_runs_rllib_is_paired_by_rllibs_config(store, client):
     config = {"evaluation_interval": 2, "evaluation_parallel_to_training": True}
-    tracker = open_tracker(store, trial(config=config))
+    tracker = open_tracker(store, trial(config=config), keep_top_k=1)
     for result in real_results("ppo_eval_parallel"):
         report(tracker, result, always_save=True)
     finish(tracker)

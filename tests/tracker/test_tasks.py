@@ -41,7 +41,8 @@ def sweep(store, *configs_and_scores, **options):
 
 
 def over_envs(store, **options):
-    return sweep(store, *(({"env": env}, values) for env, values in ENVS.items()), **options)
+    trials = [({"env": env}, values) for env, values in ENVS.items()]
+    return sweep(store, *trials, keep_top_k=1, **options)
 
 
 def lake(size, evaluation=None, **more):
@@ -63,10 +64,10 @@ def staged(store, name="toy"):
     ],
 )
 def test_each_env_gets_a_model_a_top_k_and_a_stage(store, client, caplog, options, first, second):
-    drain(over_envs(store, keep_top_k=2, **options))
+    drain(over_envs(store, **options))
     assert {model.name for model in client.search_registered_models()} == {first, second}
-    assert (sorted(scores(client, first)), staged(store, first)) == ([-200, -90], -90)
-    assert (sorted(scores(client, second)), staged(store, second)) == ([30, 500], 500)
+    assert (scores(client, first), staged(store, first)) == ([-90], -90)
+    assert (scores(client, second), staged(store, second)) == ([500], 500)
     (parent,) = runs(client, "Acrobot-v1", "sweep")
     assert parent.data.metrics["best_score"] == -90
     assert all(text in parent.data.tags["mlflow.note.content"] for text in ("Pong", "500", "-90"))
@@ -110,7 +111,7 @@ def test_a_named_task_keeps_a_sweeps_envs_apart_and_unites_sweeps(store, caplog)
 
 def test_envs_behind_one_env_and_a_named_task_rank_as_one(store, client, caplog):
     trials = [({"env": "suite", "env_config": {"id": env}}, own) for env, own in ENVS.items()]
-    drain(sweep(store, *trials, task="suite"))
+    drain(sweep(store, *trials, task="suite", keep_top_k=1))
     assert [model.name for model in client.search_registered_models()] == ["toy"]
     assert (staged(store), warnings(caplog)) == (500, [])
 
@@ -125,8 +126,9 @@ def test_no_warning_suggests_uniting_two_envs(store, caplog):
 def test_an_import_says_that_it_maximises_instruments_metric(store):
     results = [result | {"rl_tracking": {"metric": "score"}} for result in scored([1, 2])]
     write_trial(Path("old/train_abcde_00000_0"), results)
-    assert "--mode min" in run_import("old", store)
-    assert "--mode min" not in run_import("old", store, "--mode", "min", experiment="low")
+    one = "--keep-top-k", "1"
+    assert "--mode min" in run_import("old", store, *one)
+    assert "--mode min" not in run_import("old", store, *one, "--mode", "min", experiment="low")
     assert (staged(store), staged(store, "low")) == (2, 1)
 
 
