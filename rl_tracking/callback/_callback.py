@@ -143,31 +143,9 @@ class MLflowRLCallback(Callback):
         offline: bool = False,
         drain_timeout: float | None = None,
     ) -> None:
-        self._options: TrackingOptions = checked_options(
-            tracking_uri=tracking_uri,
-            registry_uri=registry_uri,
-            experiment_name=experiment_name,
-            tags=tags,
-            tracking_token=tracking_token,
-            save_artifact=save_artifact,
-            log_params_on_trial_end=log_params_on_trial_end,
-            metric=metric,
-            mode=mode,
-            task=task,
-            model_name=model_name,
-            keep_top_k=keep_top_k,
-            stage=stage,
-            confirm=confirm,
-            save_code=save_code,
-            code_paths=code_paths,
-            secrets=secrets,
-            include=include,
-            exclude=exclude,
-            instrument=instrument,
-            journal_dir=journal_dir,
-            offline=offline,
-            drain_timeout=drain_timeout,
-        )
+        given = dict(locals())
+        del given["self"]
+        self._options: TrackingOptions = checked_options(**given)
         PlayoffTerms.of(self._options.confirm)
         self._reset()
 

@@ -272,7 +272,8 @@ class Footprint:
 
     def _forget_missing(self, trial: Trial) -> None:
         """Unlist checkpoints that are gone, as when Tune's uploads lagged before a kill."""
-        if not (ours := self._ours.get(trial.trial_id)):
+        ours = self._ours.get(trial.trial_id)
+        if not ours:
             return
 
         def is_there(save: Any) -> bool:

@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from mlflow import MlflowClient
-
 from rl_tracking.delivery import Destination, Drain, Journal
 from rl_tracking.importer._folders import TrialFolder, read_experiment, steady
 from rl_tracking.importer._previous import (
@@ -25,7 +23,7 @@ from rl_tracking.importer._search import LeftOut
 from rl_tracking.importer._survey import is_restart
 from rl_tracking.importer._warnings import elsewhere, explain_scores, import_notices, is_evaluated
 from rl_tracking.results import Metric, as_number
-from rl_tracking.store import KEY_TAG
+from rl_tracking.store import KEY_TAG, Client
 from rl_tracking.tracking import (
     Counters,
     SweepStart,
@@ -56,7 +54,7 @@ def _with_passwords(destination: Destination, options: TrackingOptions) -> Desti
 def import_experiment(
     folder: Path,
     trial_folders: list[Path],
-    client: MlflowClient,
+    client: Client,
     options: TrackingOptions,
     *,
     timeout: float,
@@ -201,7 +199,8 @@ def _replay_trial(
             if isinstance(result.get("config"), dict):
                 info = replace(info, config=steady(result["config"]))
             tracker.start_trial(info)
-            if is_restart(result) and (source := sources.source_of(info.id, result)):
+            source = sources.source_of(info.id, result) if is_restart(result) else None
+            if source:
                 tracker.note_copy(info.id, *source)
         last_iteration = mark.iteration
         # The warnings in a result were advice for the run, which is over.

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_tracking.delivery import Annotate, Best, Event, Log, Start, Sweep, ranking_key
 from rl_tracking.errors import ArgumentError
@@ -15,12 +15,9 @@ from rl_tracking.importer._folders import TrialFolder
 from rl_tracking.importer._warnings import elsewhere
 from rl_tracking.registry import Version, search_versions
 from rl_tracking.scores import BEST_SCORE, DEFAULT_MODE, Measurement, Tag, beats
-from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG, experiment_named, runs_tagged
+from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG, Client, experiment_named, runs_tagged
 from rl_tracking.tracking import TrackingOptions, TrialInfo
 from rl_tracking.utils.text import digest
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 RANKING_TAG = "imported_with"
 LAG_TAG = "rl_tracking_training_lag"
@@ -68,7 +65,7 @@ def _search_order(trial: TrialInfo) -> tuple[bool, str]:
 
 
 def not_tracked(
-    client: "MlflowClient", experiment_name: str, trials: Sequence[TrialFolder]
+    client: Client, experiment_name: str, trials: Sequence[TrialFolder]
 ) -> list[TrialFolder]:
     """The trials that the callback has not sent to an experiment while they ran."""
     experiment = experiment_named(client, experiment_name)
@@ -93,7 +90,7 @@ class PreviousImport:
     """What an earlier import of a folder left. Its parent run is tagged once all has arrived."""
 
     def __init__(
-        self, client: "MlflowClient", options: TrackingOptions, trials: Sequence[TrialFolder]
+        self, client: Client, options: TrackingOptions, trials: Sequence[TrialFolder]
     ) -> None:
         self._client = client
         self._trials = trials

@@ -10,7 +10,7 @@ from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation import Candidate, what_was_played
 from rl_tracking.playoff._plan import BY_TRAINING, NAME_THE_ENV, Plan
 from rl_tracking.playoff._shortlist import Shortlist
-from rl_tracking.scores import Evidence, Measurement, Tag, sample_text
+from rl_tracking.scores import Evidence, Measurement, Tag
 from rl_tracking.tracking import CheckpointRef, TopK, TrackingOptions
 from rl_tracking.utils.text import number_text
 
@@ -116,10 +116,10 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
         yield _about_the_holder(holding, ending.top.key, options.stage)
     elif ending.verdict is None and not ending.top.has_a_best:
         return  # A warning has said why nothing is registered.
-    elif ending.verdict is None and ending.top.best_score is not None:
-        score = ending.top.best  # A restore remembers its value alone.
-        sample = f", from {sample_text(score.episodes, score.actions)}" if score else ""
-        yield f"The best training score is {ending.top.best_score:g}{sample}. It is not sent yet."
+    elif ending.verdict is None and ending.top.best:
+        best = ending.top.best
+        sample = f", from {best.sample}" if best.source else ""  # Release 0.1 saved a bare value.
+        yield f"The best training score is {best.value:g}{sample}. It is not sent yet."
     if ending.verdict:
         yield from _about_the_playoff(ending.verdict, ending, holding)
     model = holding.model if holding else ending.model

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 
@@ -22,11 +22,8 @@ from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures
 from rl_tracking.report.plots._canvas import Chart, chart
 from rl_tracking.scores import direction
-from rl_tracking.store import StoreError, models_of_runs
+from rl_tracking.store import Client, StoreError, models_of_runs
 from rl_tracking.utils.text import counted
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 # An experiment over a whole suite of envs gets curves and a ranking for each, and no more.
 _MOST_DETAILED_STUDIES = 6
@@ -55,7 +52,7 @@ class Part:
 
 
 def render_page(
-    client: "MlflowClient",
+    client: Client,
     experiment_name: str,
     *,
     sweep: str | None = None,
@@ -151,7 +148,7 @@ def _panels(groups: details.Groups, unit: str) -> list[Chart]:
     ]
 
 
-def _study_sections(client: "MlflowClient", study: Study, detailed: bool) -> Iterator[Section]:
+def _study_sections(client: Client, study: Study, detailed: bool) -> Iterator[Section]:
     curves = chart(_pictures.score_curves(study), wide=True)
     yield Section("Learning curves", _curves_note(study), [curves])
     yield Section("Configurations", _ranking_note(study), table=tables.ranking(study))
@@ -203,7 +200,7 @@ def _unreadable(error: Exception) -> str:
     return f"This could not be read. {type(error).__name__}: {tables.brief(str(error))}"
 
 
-def _action_sections(client: "MlflowClient", trial: Trial) -> Iterator[Section]:
+def _action_sections(client: Client, trial: Trial) -> Iterator[Section]:
     try:
         every = read_distributions(client, trial.run_id)
         if shown := every[: _pictures.MOST_PANELS]:
@@ -216,7 +213,7 @@ def _action_sections(client: "MlflowClient", trial: Trial) -> Iterator[Section]:
         yield Section("Actions", _unreadable(error))
 
 
-def _versions_of(client: "MlflowClient", trials: Sequence[Trial]) -> dict[str, list[Version]]:
+def _versions_of(client: Client, trials: Sequence[Trial]) -> dict[str, list[Version]]:
     """The versions that came from these trials, by model name and best first."""
     run_ids = [trial.run_id for trial in trials]
     ours = set(run_ids)
@@ -242,7 +239,7 @@ def _checkpoint_sections(read_models: _ReadModels, trials: Sequence[Trial]) -> I
 
 
 def _rating_sections(
-    client: "MlflowClient", experiment: Any, read_models: _ReadModels
+    client: Client, experiment: Any, read_models: _ReadModels
 ) -> Iterator[Section]:
     try:
         versions = [each for own in read_models().values() for each in own]

@@ -103,7 +103,8 @@ def _against(best: Configuration, other: Configuration) -> str:
         return "best"
     if other.ties(best):
         return "tied"
-    if math.isnan(p := other.p_value(best)):
+    p = other.p_value(best)
+    if math.isnan(p):
         return "untested"
     return "worse" if p < LEVEL else "≈ best"
 

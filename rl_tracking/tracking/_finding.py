@@ -7,6 +7,7 @@ from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.store import (
     FOLDER_TAG,
     KIND_TAG,
+    Client,
     connect,
     every_page,
     experiment_named,
@@ -16,7 +17,6 @@ from rl_tracking.store import (
 from rl_tracking.utils.text import listed
 
 if TYPE_CHECKING:
-    from mlflow import MlflowClient
     from mlflow.entities import Run
     from ray.tune import Result
 
@@ -70,7 +70,7 @@ def _identity(result: Any) -> tuple[str | None, str | None]:
 
 
 def _runs_of(
-    client: "MlflowClient", trial_id: str | None, folder: str | None, experiment_name: str | None
+    client: Client, trial_id: str | None, folder: str | None, experiment_name: str | None
 ) -> list[Any]:
     if experiment_name is None:
         experiments = list(every_page(client.search_experiments))

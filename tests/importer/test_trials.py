@@ -12,7 +12,7 @@ from rl_tracking.importer._warnings import _why_not_evaluated, is_evaluated
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.text import exception_line
 from tests.support.sweeps import history, runs
-from tests.support.tune_folders import run_import, scored, write_trial
+from tests.support.tune_folders import WARNING, run_import, scored, write_trial
 
 RLLIB = {"num_healthy_workers": 0}
 

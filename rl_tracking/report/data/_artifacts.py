@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,14 +19,11 @@ from rl_tracking.store import (
     KIND_TAG,
     RATINGS_FILE,
     RATINGS_KIND,
+    Client,
     MissingError,
     StoreError,
     runs_tagged,
 )
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
-
 
 _MOST_FAILED_READS = 3
 Rows = list[Mapping[str, Any]]
@@ -43,12 +40,12 @@ class Distribution(NamedTuple):
     edges: list[float]
 
 
-def _read(client: "MlflowClient", run_id: str, path: str) -> bytes:
+def _read(client: Client, run_id: str, path: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         return Path(client.download_artifacts(run_id, path, folder)).read_bytes()
 
 
-def read_distributions(client: "MlflowClient", run_id: str) -> list[Distribution]:
+def read_distributions(client: Client, run_id: str) -> list[Distribution]:
     """A run's action distributions, those of training first."""
     listed = client.list_artifacts(run_id, "actions")
     parts = sorted(file.path for file in listed if fnmatch(file.path, "*/histograms-*.jsonl"))
@@ -83,7 +80,7 @@ def _distribution(name: str, by_step: dict[float, Any]) -> list[Distribution]:
 
 
 def published_ratings(
-    client: "MlflowClient", experiment: Any, versions: Iterable[Version]
+    client: Client, experiment: Any, versions: Iterable[Version]
 ) -> Iterator[tuple[str, Rows]]:
     """The name and the rows of the latest few: in the experiment, or named by its versions."""
     found = runs_tagged(client, experiment.experiment_id, KIND_TAG, RATINGS_KIND)
@@ -109,7 +106,7 @@ def published_ratings(
             yield run.info.run_name, rows
 
 
-def with_defaults(client: "MlflowClient", trials: Sequence[Trial]) -> list[Trial]:
+def with_defaults(client: Client, trials: Sequence[Trial]) -> list[Trial]:
     """The trials, each with its own values of the params that only others have logged."""
     names = {name for trial in trials for name in trial.params}
     configs: dict[Any, dict[str, str]] = {}
@@ -129,7 +126,7 @@ def with_defaults(client: "MlflowClient", trials: Sequence[Trial]) -> list[Trial
     return completed
 
 
-def _read_config(client: "MlflowClient", run_id: str) -> dict[str, str] | None:
+def _read_config(client: Client, run_id: str) -> dict[str, str] | None:
     """A trial's whole config as params, or None if it cannot be read."""
     try:
         config = json.loads(_read(client, run_id, "config.json"))

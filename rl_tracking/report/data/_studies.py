@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -28,9 +27,7 @@ from rl_tracking.report.data._settings import Labels, canonical, differences, nu
 from rl_tracking.report.data._trials import History, Trial, other_metric, read_histories
 from rl_tracking.results import CHECKPOINT_SCORE, is_seed
 from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups, merit, top_k
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.store import Client
 
 
 def settings_of(trial: Trial) -> dict[str, str]:
@@ -151,7 +148,7 @@ class Study:
 
 
 def read_studies(
-    client: "MlflowClient",
+    client: Client,
     trials: Sequence[Trial],
     metric: str | None = None,
     mode: str | None = None,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +15,7 @@ from numpy.typing import NDArray
 from rl_tracking.errors import NotFoundError
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, nearest_keys, our_key
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
-from rl_tracking.store import KIND_TAG, PARENT_TAG, every_page, metric_history
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
+from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, every_page, metric_history
 
 Floats = NDArray[np.float64]
 
@@ -110,7 +107,7 @@ class Trial:
         return []
 
 
-def find_experiment(client: "MlflowClient", name: str) -> Any:
+def find_experiment(client: Client, name: str) -> Any:
     """The experiment with this name, else with this id."""
     experiment = client.get_experiment_by_name(name)
     if experiment is not None:
@@ -128,7 +125,7 @@ def find_experiment(client: "MlflowClient", name: str) -> Any:
     raise NotFoundError(f"There is no experiment {name!r}. Experiments: {', '.join(nearest)}.")
 
 
-def read_trials(client: "MlflowClient", experiment: Any, sweep: str | None = None) -> list[Trial]:
+def read_trials(client: Client, experiment: Any, sweep: str | None = None) -> list[Trial]:
     """An experiment's trials, oldest first. `sweep` is the name or the id of a parent run."""
 
     def search(query: str, kind: str) -> list[Any]:
@@ -165,7 +162,7 @@ def children_of(run_id: str) -> str:
 
 
 def read_histories(
-    client: "MlflowClient", trials: Sequence[Trial], key: str, *, as_logged: bool = False
+    client: Client, trials: Sequence[Trial], key: str, *, as_logged: bool = False
 ) -> dict[str, History]:
     """A metric's history by run id, for the trials that have a finite value.
 

@@ -1,33 +1,25 @@
-"""Curves and pictures of a study's best configuration. A picture without data is None."""
+"""Curves and pictures of a study's best configuration."""
 
 import re
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
 from rl_tracking.report.data._ancestry import Stretch, exploits_of, lineage
-from rl_tracking.report.data._artifacts import read_distributions
 from rl_tracking.report.data._pooling import Band, pool
 from rl_tracking.report.data._studies import Study
 from rl_tracking.report.data._trials import Trial, read_histories
 from rl_tracking.report.plots import _pictures as pictures
 from rl_tracking.results import AGENTS, MODULES, RETURN, Metric
+from rl_tracking.store import Client
 from rl_tracking.utils.drawing import COLOURS
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 _SHAPING = re.compile(r"(.+/shaping/(?:(.+)/)?)raw_(reward|return)_mean")
 
 Groups = dict[str, dict[str, Band]]  # For each panel, its curves by name
 
 
-def _best_trial(study: Study) -> Trial:
-    return study.ranked[0].trials[0]
-
-
-def _bands(client: "MlflowClient", study: Study, keys: dict[str, str]) -> dict[str, Band]:
+def _bands(client: Client, study: Study, keys: dict[str, str]) -> dict[str, Band]:
     best, bands = study.ranked[0], {}
     for name, key in keys.items():
         if seeds := best.by_seed(read_histories(client, best.trials, key)):
@@ -45,19 +37,7 @@ def _return_keys(keys: Iterable[str], namespace: str, phase: str) -> dict[str, s
     return found
 
 
-def _drawn(groups: Groups, study: Study) -> Figure | None:
-    return pictures.named_curves(groups, study.step_unit) if groups else None
-
-
-def agent_returns(client: "MlflowClient", study: Study) -> Figure | None:
-    return _drawn(agent_curves(client, study), study)
-
-
-def shaped_rewards(client: "MlflowClient", study: Study) -> Figure | None:
-    return _drawn(reward_curves(client, study), study)
-
-
-def agent_curves(client: "MlflowClient", study: Study) -> Groups:
+def agent_curves(client: Client, study: Study) -> Groups:
     latest = {key: value for t in study.ranked[0].trials for key, value in t.latest.items()}
     groups = {}
     for phase, prefix in (("Training", ""), ("Evaluation", "evaluation/")):
@@ -79,9 +59,9 @@ def agent_curves(client: "MlflowClient", study: Study) -> Groups:
     return groups
 
 
-def reward_curves(client: "MlflowClient", study: Study) -> Groups:
+def reward_curves(client: Client, study: Study) -> Groups:
     groups = {}
-    for key in sorted(_best_trial(study).latest):
+    for key in sorted(study.ranked[0].trials[0].latest):
         if match := _SHAPING.fullmatch(key):
             folder, module, what = match.groups()
             keys = {"raw": key, "shaped": f"{folder}shaped_{what}_mean"}
@@ -89,11 +69,6 @@ def reward_curves(client: "MlflowClient", study: Study) -> Groups:
             if bands := _bands(client, study, keys):
                 groups[f"{heading}: {module}" if module else heading] = bands
     return groups
-
-
-def actions(client: "MlflowClient", trial: Trial) -> Figure | None:
-    distributions = read_distributions(client, trial.run_id)
-    return pictures.actions_over_time(distributions, trial.step_unit) if distributions else None
 
 
 def population_of(study: Study) -> list[Trial]:
@@ -114,7 +89,7 @@ def ancestry(study: Study) -> tuple[Figure, list[Stretch]] | None:
     return pictures.ancestry(population, ends, winner, study.step_unit), winner
 
 
-def mutated_params(client: "MlflowClient", study: Study) -> Groups:
+def mutated_params(client: Client, study: Study) -> Groups:
     """The values that a scheduler gave the best trials over time."""
     trials = [trial for trial in study.scored if exploits_of(trial)][: pictures.MOST_CURVES]
     keys = sorted({key for trial in trials for key in trial.latest if key.startswith("config/")})

@@ -2,43 +2,43 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib.figure import Figure
 
+from rl_tracking.report.data._artifacts import read_distributions
 from rl_tracking.report.data._studies import studies_of
 from rl_tracking.report.data._trials import Trial, children_of, is_child, read_histories
 from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures as pictures
 from rl_tracking.results import CHECKPOINT_SCORE, OUR_PREFIX
 from rl_tracking.scores import BEST_SCORE, Objective, direction
-from rl_tracking.store import KIND_TAG, Feature, describe_run, leading_runs, upload_files
+from rl_tracking.store import KIND_TAG, Client, Feature, describe_run, leading_runs, upload_files
 from rl_tracking.utils.drawing import rendered
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 _MOST_TRIALS = 40
 _CURVES = "learning_curves.png"
 
 
-def _log(client: "MlflowClient", run_id: str, drawn: dict[str, Figure | None]) -> None:
+def _log(client: Client, run_id: str, drawn: dict[str, Figure]) -> None:
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
         for name, picture in drawn.items():
-            if picture is not None:
-                path = Path(folder, name)
-                path.parent.mkdir(exist_ok=True)
-                # A wider picture in a description pushes the run's sidebar off the screen.
-                path.write_bytes(rendered(picture, "png", 80 if name == _CURVES else 110))
+            path = Path(folder, name)
+            path.parent.mkdir(exist_ok=True)
+            # A wider picture in a description pushes the run's sidebar off the screen.
+            path.write_bytes(rendered(picture, "png", 80 if name == _CURVES else 110))
         upload_files(client, run_id, Path(folder))
 
 
-def log_actions(client: "MlflowClient", run_id: str) -> None:
-    if picture := details.actions(client, Trial.of(client.get_run(run_id))):
+def log_actions(client: Client, run_id: str) -> None:
+    distributions = read_distributions(client, run_id)
+    if distributions:
+        unit = Trial.of(client.get_run(run_id)).step_unit
+        picture = pictures.actions_over_time(distributions, unit)
         _log(client, run_id, {"actions/actions.png": picture})
 
 
-def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
+def _best_children(client: Client, parent: Any) -> list[Any]:
     return leading_runs(
         client,
         parent.info.experiment_id,
@@ -50,7 +50,7 @@ def _best_children(client: "MlflowClient", parent: Any) -> list[Any]:
     )
 
 
-def log_sweep(client: "MlflowClient", run_id: str) -> None:
+def log_sweep(client: Client, run_id: str) -> None:
     """Draw the pictures of a sweep's parent, or of the one run of a plain loop."""
     run = client.get_run(run_id)
     runs = _best_children(client, run) if run.data.tags.get(KIND_TAG) == "sweep" else [run]
@@ -64,11 +64,13 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
     heading = [] if whole else ["Best trials"]
     if len(studies) > 1:
         heading.append(study.env)
-    drawn = {
-        _CURVES: pictures.score_curves(study, ", ".join(heading)),
-        "agents.png": details.agent_returns(client, study),
-        "reward_shaping.png": details.shaped_rewards(client, study),
-    }
+    drawn = {_CURVES: pictures.score_curves(study, ", ".join(heading))}
+    for name, groups in (
+        ("agents.png", details.agent_curves(client, study)),
+        ("reward_shaping.png", details.reward_curves(client, study)),
+    ):
+        if groups:
+            drawn[name] = pictures.named_curves(groups, study.step_unit)
     ancestry = details.ancestry(study) if whole else None
     if ancestry:
         drawn["pbt_ancestry.png"] = ancestry[0]
@@ -78,13 +80,13 @@ def log_sweep(client: "MlflowClient", run_id: str) -> None:
     _show_in_description(client, run)
 
 
-def _show_in_description(client: "MlflowClient", run: Any) -> None:
+def _show_in_description(client: Client, run: Any) -> None:
     image = f"![Learning curves](get-artifact?path={_CURVES}&run_uuid={run.info.run_id})"
     if client.supports(Feature.OWN_UI):
         describe_run(client, run.info.run_id, {"picture": image})
 
 
-def illustrate(client: "MlflowClient", run_id: str, subject: str) -> None:
+def illustrate(client: Client, run_id: str, subject: str) -> None:
     """Draw a run's pictures from what it holds, and log them on it."""
     if client.supports(Feature.METRIC_HISTORY) and client.supports(Feature.FOLDERS):
         {"actions": log_actions, "sweep": log_sweep}[subject](client, run_id)

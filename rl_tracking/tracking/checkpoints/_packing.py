@@ -46,14 +46,16 @@ class SweepPacker:
             with self._notices.guard("packing the code that models need"):
                 pickles = flavor.pickles_in(staged.folder) if self._options.save_code else Pickles()
                 if pickles.config or self._options.code_paths:
-                    (stored := StoredPack(staged.journal)).reserve()
+                    stored = StoredPack(staged.journal)
+                    stored.reserve()
                     self._later(partial(self._pack, pickles, stored))
                     self._names[key] = stored.name
         return self._names.get(key)
 
     def _pack(self, pickles: Pickles, stored: StoredPack) -> None:
         with stored.writing():
-            stored.write(pack := self._packer.pack(pickles))
+            pack = self._packer.pack(pickles)
+            stored.write(pack)
         for warning in pack.warnings:
             self._notices.warn(warning)
         if pack.announcement and not self._has_announced:

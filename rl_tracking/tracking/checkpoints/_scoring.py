@@ -1,6 +1,8 @@
 """A sweep's score: whose metric and mode it has, reading it, and saying why there is none.
 
-Two kinds of score cannot rank by their value: a constant one, and one against new opponents.
+The first result settles the objective for good: only a result shows `instrument`'s metric, or that
+there is no return. Two kinds of score cannot rank by their value: a constant one, and one against
+new opponents.
 """
 
 import math
@@ -103,20 +105,7 @@ class Scorer:
                     f"{name}={kept!r} stays. Start a new sweep to change it."
                 )
 
-    @property
-    def has_scored(self) -> bool:
-        return self._scored_metric is not None
-
-    @property
-    def _metric(self) -> str | None:
-        return self._state.metric
-
-    @property
-    def _evaluates(self) -> bool:
-        return bool(self._state.evaluates)
-
     def settle(self, trial: TrialInfo, first_result: Result) -> None:
-        """Fix the objective. Only a result shows `instrument`'s metric, or has no return."""
         state = self._state
         state.is_settled = state.ranks_learners = True
         state.metric = _choose_metric(self._options, self._tunes, trial, first_result)
@@ -128,9 +117,9 @@ class Scorer:
 
     @property
     def _is_of_training(self) -> bool:
-        if self._metric in (None, *OUR_SCORES):
-            return not self._evaluates
-        metric = Metric.logged(self._metric or "")
+        if self._state.metric in (None, *OUR_SCORES):
+            return not self._state.evaluates
+        metric = Metric.logged(self._state.metric or "")
         return metric.is_of_episodes and not metric.phase
 
     def is_of_earlier_weights(self, result: Result, trial: TrialInfo, new_steps: int) -> bool:
@@ -143,19 +132,19 @@ class Scorer:
 
     def read(self, result: Result, run: TrialRun, is_fresh: bool | None) -> Measurement | None:
         """The score in one of a trial's results. `is_fresh` is as for `read_score`."""
-        trial = run.info
+        state, trial = self._state, run.info
         if is_fresh is None:
             is_fresh = evaluated(result)
-        config = trial.config_at(result) if self._state.ranks_learners else None
-        reading = read_score(result, self._metric, self._evaluates, is_fresh, config)
-        if not self._evaluates and "evaluation" in result and is_rllib_result(result):
+        config = trial.config_at(result) if state.ranks_learners else None
+        reading = read_score(result, state.metric, bool(state.evaluates), is_fresh, config)
+        if not state.evaluates and "evaluation" in result and is_rllib_result(result):
             self._note_unexpected_evaluation(result, is_fresh)
         if reading is None:
-            if not (self.has_scored or self._key_exists):
+            if not (self._scored_metric or self._key_exists):
                 self._note_miss(result, is_fresh)
             return None
         self._scored_metric = reading.metric
-        objective = Objective(reading.metric, self._state.mode, run.task)
+        objective = Objective(reading.metric, state.mode, run.task)
         is_of_episodes = (
             Metric.logged(reading.metric).is_of_episodes or reading.metric in OUR_SCORES
         )
@@ -169,23 +158,24 @@ class Scorer:
             modules=", ".join(reading.modules),
         )
         score = _against_opponents(score, result, trial, run.state, self._notices)
-        if self._state.task:  # The user has said what compares.
+        if state.task:  # The user has said what compares.
             score = replace(score, objective=objective)
         return _unless_constant(score, result, run.pairing.top.ranking, self._notices)
 
     @property
     def is_from_evaluation(self) -> bool:
-        return self._evaluates if self._metric is None else bool(Metric.logged(self._metric).phase)
+        metric = self._state.metric
+        return bool(Metric.logged(metric).phase if metric else self._state.evaluates)
 
     @property
     def has_nothing_to_rank_by(self) -> bool:
         """Whether this is a plain trainable with no metric, and no return among its results."""
-        return self._metric is None and not (self.has_scored or self._from_rllib)
+        return self._state.metric is None and not (self._scored_metric or self._from_rllib)
 
     def _note_unexpected_evaluation(self, result: Result, is_fresh: bool) -> None:
         if is_fresh:
             self._saw_evaluation = True
-            if self._metric is None:
+            if self._state.metric is None:
                 self._notices.warn(
                     "The results have an evaluation that the first trial's config does not show, "
                     "so checkpoints are ranked by training return. To rank by evaluation, pass "
@@ -202,13 +192,13 @@ class Scorer:
 
     def _note_miss(self, result: Result, is_fresh: bool) -> None:
         self._from_rllib = is_rllib_result(result)
-        if self._metric is None or self._misses >= _MOST_MISSES:
+        if self._state.metric is None or self._misses >= _MOST_MISSES:
             return
         keys = flatten(result).keys()
-        self._key_exists = self._metric in keys
+        self._key_exists = self._state.metric in keys
         if len(self._keys) < _MOST_KEYS:
             self._keys |= keys
-        prefix = Metric.logged(self._metric).phase
+        prefix = Metric.logged(self._state.metric).phase
         episodes = lookup(result, f"{prefix}env_runners/num_episodes")
         if self._from_rllib and ((prefix and not is_fresh) or episodes == 0):
             return
@@ -217,7 +207,7 @@ class Scorer:
             self._warn_missing()
 
     def _warn_missing(self) -> None:
-        metric = self._metric or ""
+        metric = self._state.metric or ""
         nearest = nearest_keys(metric, self._keys, cutoff=0.3) or sorted(self._keys)[:5]
         self._notices.warn(
             f"No result so far has the metric {metric!r}, so no checkpoint has a score and nothing "
@@ -233,16 +223,17 @@ class Scorer:
 
     def explain_no_score(self) -> None:
         """Say why nothing was scored, at the end of the sweep."""
-        if self._metric is not None and self._keys and not self._key_exists:
+        metric = self._state.metric
+        if metric is not None and self._keys and not self._key_exists:
             self._warn_missing()
-        elif self._metric is not None:
+        elif metric is not None:
             self._notices.warn(
-                f"{self._metric!r} was never a finite number, so no checkpoint has a score and "
+                f"{metric!r} was never a finite number, so no checkpoint has a score and "
                 "nothing is staged.",
                 "no score",
             )
         elif self._from_rllib:
-            stage = "evaluation" if self._evaluates else "training"
+            stage = "evaluation" if self._state.evaluates else "training"
             self._notices.warn(
                 f"No {stage} episode ended with a finite return, so no checkpoint has a score and "
                 "nothing is staged. Train for longer, or pass metric=...",

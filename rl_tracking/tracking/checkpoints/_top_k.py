@@ -92,10 +92,6 @@ class TopK:
         return next((kept.score for kept in self._best_with()), None)
 
     @property
-    def best_score(self) -> float | None:
-        return self.best.value if self.best else None
-
-    @property
     def has_a_best(self) -> bool:
         return self.best is not None or self.ranking.has_unmeasured
 
@@ -148,8 +144,9 @@ class TopK:
         staged = self._recording.writer.stage(lambda target: link_tree(folder, target))
         event = self._event(checkpoint, score, staged, self._stage)
         event.tags = objective.to_tags() | event.tags | standings[event.key]
+        best = self.best.value if self.best else None
         self._recording.append(
-            Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=self.best_score)
+            Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=best)
         )
 
     def describe_playoff(self, summary: str, tables: Mapping[str, str]) -> None:

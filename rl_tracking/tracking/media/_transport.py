@@ -1,6 +1,7 @@
 """The way from any process of a Ray job to its driver: Ray's own key-value store.
 
-It needs no credential and no further process, and an item outlives the process that posted it.
+A result would put items into Tune's logs, an object of Ray dies with its trial, and an actor would
+cost every sweep a process. The store needs no credential. Its private names are only here.
 The keys lie among the job's exported code, which Ray deletes when the job ends, however it ends.
 
 index/listener/ID/ADDRESS    someone takes what is posted from this address
