@@ -45,7 +45,7 @@ CONFIRMED = {
 # By program, the only warnings that it may give
 WARNINGS = {
     "battery.py": ("only sources are packed",),
-    "tic_tac_toe.py": ("only sources are packed", "so earlier scores do not compare"),
+    "tic_tac_toe.py": ("so earlier scores do not compare",),
     "page_games.py": ("this may be no contest",),
     "page_secrets.py": ("Secrets are left out",),
 }

@@ -139,7 +139,8 @@ def _cells(column: Any, leaf: Any) -> list[Any]:
 
 def _observation(space: Any, record: Mapping[Any, Any], start: Route = ()) -> Any:
     names = [tensor_name(route) for route, _ in leaves(space, start)]
-    if missing := [name for name in names if name not in record]:
+    missing = [name for name in names if name not in record]
+    if missing:
         raise ArgumentError(f"Give every input of an observation. These are missing: {missing}.")
     return assemble(space, (record[name] for name in names))
 

@@ -295,10 +295,10 @@ def _data_files(needs: _Needs, needed: Mapping[str, Path], beside: Collection[st
 
 
 def _is_data_file(text: str, folder: Path) -> bool:
+    """Whether a text names a file that is neither code nor part of an installed package."""
     with suppress(OSError, ValueError):
-        return (
-            len(text) < 250 and Path(text).suffix not in ("", ".py") and (folder / text).is_file()
-        )
+        if len(text) < 250 and Path(text).suffix not in ("", ".py", ".pyc"):
+            return (folder / text).is_file() and is_users(str((folder / text).resolve()))
     return False
 
 

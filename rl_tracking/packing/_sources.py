@@ -127,9 +127,11 @@ class Reach:
             package = module.partition(".")[0]
             if package in _PROVIDED or package in sys.stdlib_module_names:
                 self.found.add(module)
-            elif located := file_of(module, self.places(package)):
-                self.found.add(module)
-                waiting += self._visit(module, *located)
+            else:
+                located = file_of(module, self.places(package))
+                if located:
+                    self.found.add(module)
+                    waiting += self._visit(module, *located)
             waiting.append(module.rpartition(".")[0])
 
     def _visit(self, module: str, path: str, file: Path) -> Iterator[str]:

@@ -90,17 +90,17 @@ def read_settings(
     return dict(config if isinstance(config, dict) else vars(config))
 
 
-def env_spaces(checkpoint: Path) -> tuple[Any, Any]:
-    """The env's observation and action space. No code of the checkpoint's runs."""
+def env_spaces(checkpoint: Path, read: Callable[[Path], Any] = read_spaces_only) -> tuple[Any, Any]:
+    """The env's observation and action space. By default, no code of the checkpoint's runs."""
     parent = pipeline_parent(checkpoint)
     if parent is not None:
-        stored = read_spaces_only(parent / ENV_TO_MODULE / CONSTRUCTOR)
+        stored = read(parent / ENV_TO_MODULE / CONSTRUCTOR)
         (observations, actions), _ = stored["ctor_args_and_kwargs"]
         return observations, actions
     # An offline algorithm has no pipelines.
-    stored = read_spaces_only(checkpoint / MODULES / "default_policy" / CONSTRUCTOR)
+    stored = read(checkpoint / MODULES / "default_policy" / CONSTRUCTOR)
     _, module = stored["ctor_args_and_kwargs"]
-    settings = read_settings(checkpoint, read_spaces_only)
+    settings = read_settings(checkpoint, read)
     return (
         settings.get("observation_space") or module["observation_space"],
         settings.get("action_space") or module["action_space"],

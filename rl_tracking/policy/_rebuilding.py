@@ -25,11 +25,18 @@ from rl_tracking.policy._checkpoint import (
     MODULE_TO_ENV,
     MODULES,
     PIPELINES,
+    env_spaces,
     pipeline_parent,
     read_settings,
 )
 from rl_tracking.policy._seating import Seating
-from rl_tracking.policy._unpickling import absent_name, read, read_spaces_only, read_state
+from rl_tracking.policy._unpickling import (
+    absent_name,
+    read,
+    read_spaces_only,
+    read_state,
+    read_tolerantly,
+)
 from rl_tracking.results import evaluation_overrides, trained_modules
 from rl_tracking.rllib import bare_inference_of, freeze_filter
 
@@ -145,9 +152,8 @@ def load_pipelines(checkpoint: Path) -> tuple[Any, Any]:
     parent = pipeline_parent(checkpoint)
     if parent is None:
         return _for_offline_algorithm(checkpoint)
-    return _load_pipeline(checkpoint, parent / ENV_TO_MODULE), _load_pipeline(
-        checkpoint, parent / MODULE_TO_ENV
-    )
+    to_module, to_env = (_load_pipeline(checkpoint, parent / name) for name in PIPELINES)
+    return to_module, to_env
 
 
 def recipe_of_pipelines(checkpoint: Path) -> bytes:
@@ -253,10 +259,5 @@ def _for_offline_algorithm(checkpoint: Path) -> tuple[Any, Any]:
         raise CheckpointError(
             f"The checkpoint is incomplete: {checkpoint / 'env_runner' / ENV_TO_MODULE} is missing."
         )
-    stored = read(checkpoint / MODULES / DEFAULT_MODULE_ID / CONSTRUCTOR)
-    _, module = stored["ctor_args_and_kwargs"]
-    spaces = (
-        config.observation_space or module["observation_space"],
-        config.action_space or module["action_space"],
-    )
+    spaces = env_spaces(checkpoint, read_tolerantly)
     return _from_config(config, ENV_TO_MODULE, spaces), _from_config(config, MODULE_TO_ENV, spaces)

@@ -156,7 +156,10 @@ def test_the_author_is_warned_of_what_would_not_load_elsewhere(project, caplog):
     project.write(f"{name}/results/old.txt", "")
     project.write(f"{name}/habit.py", "BIAS, KEY = [0, 1, 0], 'results'")
     Path("prices.csv").write_text("1")
-    checkpoint = project.checkpoint(project.config().environment(env_config={"at": "prices.csv"}))
+    Path("cached.pyc").touch()  # A module that is pickled by value names its own.
+    installed = str(Path(pytest.__file__).with_name("py.typed"))
+    files = {"at": "prices.csv", "cached": "cached.pyc", "installed": installed}
+    checkpoint = project.checkpoint(project.config().environment(env_config=files))
     save_model(checkpoint, "model")
     assert f"names {name}/levels, prices.csv, and only sources" in "".join(warnings(caplog))
 
