@@ -110,6 +110,7 @@ _NETWORK_ERRORS = {
 }
 _NETWORK_ERRNOS = {errno.EHOSTUNREACH, errno.ENETDOWN, errno.ENETUNREACH, errno.ESTALE}
 _NO_CONNECTION = re.compile(r"Failed to establish a new connection: \[\w+ -?\d+\] ([\w ]+)")
+_QUOTED_STATUS = re.compile(r"API request to endpoint \S+ failed with error code (\d+)")
 _BUSY_CODES = ("REQUEST_LIMIT_EXCEEDED", "TEMPORARILY_UNAVAILABLE")
 # MLflow reports most of its database's troubles as BAD_REQUEST, these passing ones among them.
 _BUSY_DATABASE = re.compile(
@@ -255,7 +256,8 @@ def _status(error: BaseException) -> int:
         status = getattr(response, "status_code", None)
         if isinstance(status, int):
             return status
-    return _reply.status
+    quoted = _QUOTED_STATUS.search(str(error))
+    return _reply.status or (int(quoted[1]) if quoted else 0)
 
 
 def _quota_cause(error: BaseException) -> BaseException | None:
