@@ -97,7 +97,8 @@ class Session:
         if offline:
             note_why_it_waits(self.writer.journal, OFFLINE)
         else:
-            _stores.pop(uri := _whole_uri(destination, secrets), None)
+            uri = _whole_uri(destination, secrets)
+            _stores.pop(uri, None)  # It becomes the newest.
             _stores[uri] = dict(secrets)
             with notices.guard("starting the sender"):
                 self._supervisor = Supervisor(

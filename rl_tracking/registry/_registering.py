@@ -13,12 +13,9 @@ from rl_tracking.store import (
     StoreError,
     create_model_version,
     ensure_model,
-    finish_logged_model,
-    is_in_served_file_store,
     link_logged_model,
     log_model_metrics,
-    logged_model_id,
-    open_logged_model,
+    upload_logged_model,
     upload_model,
 )
 
@@ -57,7 +54,17 @@ def register_version(
     """
     if not model_exists:
         ensure_model(client, name)
-    source = _as_logged_model(client, upload, tags, check_upload)
+    source = upload_logged_model(
+        client,
+        upload.folder,
+        experiment_id=upload.experiment_id,
+        run_id=upload.run_id,
+        path=upload.path,
+        params=upload.params,
+        tags={tag: tags[tag] for tag in _SHOWN_TAGS if tag in tags},
+        step=_step_of(tags),
+        check_upload=check_upload,
+    )
     if source is None:
         path = upload_model(client, upload.run_id, upload.folder, upload.path)
         check_upload()
@@ -73,24 +80,6 @@ def register_version(
     return version
 
 
-def _as_logged_model(
-    client: Client,
-    upload: ModelUpload,
-    tags: Mapping[str, str],
-    check_upload: Callable[[], None],
-) -> str | None:
-    """Upload a logged model, and return where its files are. None if the store has none."""
-    shown = {tag: tags[tag] for tag in _SHOWN_TAGS if tag in tags}
-    place = upload.experiment_id, upload.run_id, upload.path
-    if (model := open_logged_model(client, *place, upload.params, shown)) is None:
-        return None
-    if model.status != "READY":
-        client.log_model_artifacts(model.model_id, str(upload.folder))
-        check_upload()
-        finish_logged_model(client, model, _step_of(tags))
-    return str(model.artifact_location)
-
-
 def _step_of(tags: Mapping[str, str]) -> int:
     step = tags.get("env_steps") or tags.get("training_iteration", "")
     return int(step) if step.isdecimal() else 0
@@ -98,22 +87,17 @@ def _step_of(tags: Mapping[str, str]) -> int:
 
 def show_scores(client: Client, version: Version) -> None:
     """Give a version's logged model its scores, for the Models tab. Safe to repeat."""
-    evidence, model_id = version.evidence, logged_model_id(version.source)
+    evidence, step, points = version.evidence, _step_of(version.tags), {}
     # An export has its source's score, and would stand in the ranking a second time.
-    if not (evidence.headline and model_id and version.run_id) or EXPORTED_FROM in version.tags:
+    if not (evidence.headline and version.run_id) or EXPORTED_FROM in version.tags:
         return
-    # Every server insists on the model's id for a local source.
-    if version.source.startswith(("/", "file:")) and is_in_served_file_store(client, model_id):
-        return
-    step = _step_of(version.tags)
     if evidence.trained:
-        point = evidence.trained.value, version.created_ms
-        log_model_metrics(client, model_id, version.run_id, {Tag.SCORE: point}, step)
+        points[Tag.SCORE] = evidence.trained.value, version.created_ms, step
     if contest := evidence.headline.contest:
         # The tab shows the first point of the last step, so a new headline needs a later one.
-        step += len(evidence.placed) - 1
-        point = evidence.headline.value, contest.time_ms
-        log_model_metrics(client, model_id, version.run_id, {"eval_mean": point}, step)
+        last_step = step + len(evidence.placed) - 1
+        points["eval_mean"] = evidence.headline.value, contest.time_ms, last_step
+    log_model_metrics(client, version.source, version.run_id, points)
 
 
 def create_version(

@@ -13,6 +13,7 @@ from ._client import Client as Client
 from ._client import every_page as every_page
 from ._connecting import connect as connect
 from ._description_parts import PART_PREFIX as PART_PREFIX
+from ._description_parts import comparison_links as comparison_links
 from ._description_parts import describe_run as describe_run
 from ._description_parts import parts_in as parts_in
 from ._description_parts import ui_link as ui_link
@@ -31,11 +32,8 @@ from ._experiments import FOLDER_TAG as FOLDER_TAG
 from ._experiments import KEY_TAG as KEY_TAG
 from ._experiments import KIND_TAG as KIND_TAG
 from ._experiments import PARENT_TAG as PARENT_TAG
-from ._experiments import POOLED_VIEW as POOLED_VIEW
 from ._experiments import RATINGS_FILE as RATINGS_FILE
 from ._experiments import RATINGS_KIND as RATINGS_KIND
-from ._experiments import UNFOLDED as UNFOLDED
-from ._experiments import VIEW_TAG as VIEW_TAG
 from ._experiments import end_run as end_run
 from ._experiments import experiment_for_a_new_run as experiment_for_a_new_run
 from ._experiments import experiment_id as experiment_id
@@ -50,13 +48,10 @@ from ._hosts import Host as Host
 from ._hosts import host_for as host_for
 from ._logged_models import MODEL_METRICS as MODEL_METRICS
 from ._logged_models import find_logged_model as find_logged_model
-from ._logged_models import finish_logged_model as finish_logged_model
-from ._logged_models import is_in_served_file_store as is_in_served_file_store
 from ._logged_models import link_logged_model as link_logged_model
 from ._logged_models import log_model_metrics as log_model_metrics
 from ._logged_models import logged_model_id as logged_model_id
-from ._logged_models import logged_paths as logged_paths
-from ._logged_models import open_logged_model as open_logged_model
+from ._logged_models import upload_logged_model as upload_logged_model
 from ._mlflow_internals import any_thread_has_a_run as any_thread_has_a_run
 from ._model_versions import create_model_version as create_model_version
 from ._model_versions import ensure_model as ensure_model

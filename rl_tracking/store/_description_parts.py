@@ -11,7 +11,13 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from rl_tracking.store._client import Client
-from rl_tracking.store._experiments import DESCRIPTION_TAG
+from rl_tracking.store._experiments import (
+    DESCRIPTION_TAG,
+    PARENT_TAG,
+    POOLED_VIEW,
+    UNFOLDED,
+    VIEW_TAG,
+)
 from rl_tracking.store._hosts import Feature
 from rl_tracking.utils.text import digest, markdown_text
 
@@ -110,3 +116,18 @@ def ui_link(client: Client, label: str, *path: Any, **query: Any) -> str:
     # A link opens a new tab, which would else show the sidebar for GenAI.
     settings["workflowType"] = "machine_learning"
     return f"[{markdown_text(label)}](#/{route}?{urlencode(settings, quote_via=quote)})"
+
+
+def comparison_links(client: Client, experiment: Any, parent_id: str | None) -> list[str]:
+    """Links to the charts of a sweep's trials, or without a parent to those of all runs."""
+    runs = "experiments", experiment.experiment_id, "runs"
+    charts: dict[str, Any] = {"compareRunsMode": "CHART"}
+    if parent_id is None:
+        links = [ui_link(client, "Compare runs", *runs, **charts)]
+    else:
+        trials = {"searchFilter": f"tags.`{PARENT_TAG}` = '{parent_id}'"} | charts | UNFOLDED
+        links = [ui_link(client, "Compare the trials", *runs, **trials)]
+    if VIEW_TAG + POOLED_VIEW in experiment.tags:
+        pooled = {"viewStateShareKey": POOLED_VIEW} | charts
+        links.append(ui_link(client, "Pool the seeds", *runs, **pooled))
+    return links

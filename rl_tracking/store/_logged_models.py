@@ -1,9 +1,14 @@
-"""MLflow 3's logged models. Their files belong to the experiment, so they outlive their run."""
+"""MLflow 3's logged models. Their files belong to the experiment, so they outlive their run.
+
+A version's source is its logged model's location: for `models:/m-...`, a SQL registry would ask the
+process's global store.
+"""
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from rl_tracking.store import _mlflow_internals as internals
@@ -39,46 +44,41 @@ def find_logged_model(client: Client, experiment_id: str, run_id: str, path: str
     return None
 
 
-def logged_paths(client: Client, experiment_id: str, run_id: str) -> list[str]:
-    """The folders of a run that logged models stand for."""
-    if not client.supports(Feature.LOGGED_MODELS):
-        return []
-    with client.attempting(Feature.LOGGED_MODELS):
-        query = f"source_run_id = '{run_id}'"
-        models = every_page(client.search_logged_models, [experiment_id], query)
-        ours = (each for each in models if each.source_run_id == run_id and _PATH_TAG in each.tags)
-        return sorted(each.tags[_PATH_TAG] for each in ours)
-    return []
-
-
-def open_logged_model(
+def upload_logged_model(
     client: Client,
+    folder: Path,
+    *,
     experiment_id: str,
     run_id: str,
     path: str,
     params: Mapping[str, str],
     tags: Mapping[str, str],
-) -> Any:
-    """Find or create the model for a folder of a run. None where the files must go on the run."""
-    with suppress(CredentialsError):  # A gateway may admit only the routes that it knows.
-        if model := find_logged_model(client, experiment_id, run_id, path):
-            return model
-        if client.supports(Feature.LOGGED_MODELS):
-            with client.attempting(Feature.LOGGED_MODELS):
-                tags = {**tags, _PATH_TAG: path}
-                return client.create_logged_model(
-                    experiment_id, _name_for(path), run_id, tags, dict(params)
-                )
-    return None
+    step: int,
+    check_upload: Callable[[], None],
+) -> str | None:
+    """Upload the model for a folder of a run, and return where its files are. Safe to repeat.
 
-
-def finish_logged_model(client: Client, model: Any, step: int) -> None:
-    """Mark a model's files as whole, and list it on its run's page."""
+    None where the store has no logged models. `check_upload` may raise to keep it from being ready.
+    """
     from mlflow.entities import LoggedModelOutput
 
-    with _unless_the_run_is_gone(), client.attempting(Feature.RUN_OUTPUTS):
-        client.log_outputs(model.source_run_id, [LoggedModelOutput(model.model_id, step)])
-    client.finalize_logged_model(model.model_id, "READY")
+    model = None
+    # A gateway may admit only the routes that it knows.
+    with suppress(CredentialsError), client.attempting(Feature.LOGGED_MODELS):
+        model = find_logged_model(client, experiment_id, run_id, path)
+        if model is None and client.supports(Feature.LOGGED_MODELS):
+            model = client.create_logged_model(
+                experiment_id, _name_for(path), run_id, {**tags, _PATH_TAG: path}, dict(params)
+            )
+    if model is None:
+        return None
+    if model.status != "READY":
+        client.log_model_artifacts(model.model_id, str(folder))
+        check_upload()
+        with _unless_the_run_is_gone(), client.attempting(Feature.RUN_OUTPUTS):
+            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
+        client.finalize_logged_model(model.model_id, "READY")
+    return str(model.artifact_location)
 
 
 def link_logged_model(client: Client, name: str, number: int, source: str) -> None:
@@ -89,32 +89,32 @@ def link_logged_model(client: Client, name: str, number: int, source: str) -> No
         client.set_logged_model_tags(model_id, {"mlflow.modelVersions": listed})
 
 
-def is_in_served_file_store(client: Client, model_id: str) -> bool:
+def _may_be_in_a_served_file_store(client: Client, model: Any) -> bool:
     """No server says what its store is. A database counts its experiments; files get random ids."""
-    if not client.tracking_uri.startswith("http"):
-        return False
-    experiment = client.get_logged_model(model_id).experiment_id
-    return bool(experiment == "0" or len(experiment) > 9)  # Any store may have the default one.
+    is_ambiguous = model.experiment_id == "0"  # Any store may have the default experiment.
+    return client.tracking_uri.startswith("http") and (is_ambiguous or len(model.experiment_id) > 9)
 
 
 def log_model_metrics(
-    client: Client,
-    model_id: str,
-    run_id: str,
-    points: Mapping[str, tuple[float, int]],
-    step: int,
+    client: Client, source: str, run_id: str, points: Mapping[str, tuple[float, int, int]]
 ) -> None:
-    """Give a model metrics, each a value with its time."""
+    """Give a version's logged model, if any, metrics: each a value with its time and step."""
     from mlflow.entities import Metric
 
+    model_id = logged_model_id(source)
+    if model_id is None:
+        return
     with _unless_the_run_is_gone():
-        # A file store would keep a repeated point twice.
         model = client.get_logged_model(model_id)
+        # Every server insists on the model's id for a local source; see `create_model_version`.
+        if source.startswith(("/", "file:")) and _may_be_in_a_served_file_store(client, model):
+            return
+        # A file store would keep a repeated point twice.
         known = {(each.key, each.value, each.timestamp) for each in model.metrics or ()}
         metrics = [
-            Metric(MODEL_METRICS + name, *point, step, model_id=model_id)
-            for name, point in points.items()
-            if (MODEL_METRICS + name, *point) not in known
+            Metric(MODEL_METRICS + name, value, time_ms, step, model_id=model_id)
+            for name, (value, time_ms, step) in points.items()
+            if (MODEL_METRICS + name, value, time_ms) not in known
         ]
         if metrics:
             with internals.lending_experiment(model.experiment_id):

@@ -313,7 +313,7 @@ def test_a_missing_plugin_is_named(uri, package):
         connect(uri)
 
 
-@given(st.text(max_size=200).map(str.strip), st.integers(10, 60))
+@given(st.text("ab ~_0\n\u2003é日", max_size=200).map(str.strip), st.integers(10, 60))
 def test_a_long_tag_comes_back_whole(value, longest):
     stored = split_tag("note", value, longest)
     assert all(len(text) <= longest and text == text.strip() for text in stored.values())

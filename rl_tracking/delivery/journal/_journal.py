@@ -1,5 +1,9 @@
 """A sweep's journal on disk, and reading it.
 
+It is JSON lines that are only appended to: SQLite is unsafe on the network filesystems of clusters,
+and MLflow's async logging keeps its queue in memory. Writes are not synced, so a power cut can cost
+the last seconds.
+
 journal.json          the format version, the destination and the sweep
 runs-000001.jsonl     events, one a line, in segments; the same for the lane `files`
 runs.cursor           how far a lane is delivered, and what its sender must remember

@@ -47,8 +47,9 @@ class StoredPack:
 
     def write(self, pack: Pack) -> None:
         key = pack.code.key[:16]
-        if not (folder := self._root / key).exists():
-            (draft := self._root / f"{self.name}.files").mkdir()
+        folder, draft = self._root / key, self._root / f"{self.name}.files"
+        if not folder.exists():
+            draft.mkdir()
             write_files(pack.code.files, draft)
             draft.rename(folder)
         size = sum(map(len, pack.code.files.values()))

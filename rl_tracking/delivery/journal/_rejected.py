@@ -114,7 +114,8 @@ class Rejected:
         if isinstance(error, CannotRegisterError):
             # An experiment's id, or the run to nest under, means nothing in another store.
             named = ("--experiment", experiment) if "--tracking-uri" in error.sync_flags else ()
-            write_atomically(self.journal.folder / SYNC_FLAGS, flags := [*error.sync_flags, *named])
+            flags = [*error.sync_flags, *named]
+            write_atomically(self.journal.folder / SYNC_FLAGS, flags)
             command = sync_command(self.journal.folder, *flags)
             self._notices.warn(f"The best checkpoints are kept. To register them, run: {command}")
             return

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from filelock import BaseFileLock
-from tenacity import Retrying, retry_if_result, stop_after_delay, wait_fixed
 
 from rl_tracking.delivery.journal._events import (
     LANES,
@@ -31,7 +30,7 @@ _MAX_UNWRITTEN_BYTES = 64 * 2**20
 _RETRY_FILES_S = 5
 
 
-class _Lane:
+class _Appender:
     """Appends to one lane's files.
 
     Each writer starts a new segment, so a line that the last one tore stays on its own.
@@ -77,7 +76,7 @@ class JournalWriter:
         self._header = header
         self._lock: BaseFileLock | None = None
         self._notices = notices
-        self._lanes = {name: _Lane(journal, name) for name in LANES}
+        self._lanes = {name: _Appender(journal, name) for name in LANES}
         self._postponed: dict[str, Callable[[], object]] = {}
         self._retry_at = 0.0
         self._stand_in: JournalWriter | None = None
@@ -90,16 +89,13 @@ class JournalWriter:
             journal.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             return journal.try_lock("writer")
 
-        def after_a_killed_removal(_: object) -> BaseFileLock | None:
-            journal.remove_if_emptied()
-            return try_lock()
-
-        lock = Retrying(
-            retry=retry_if_result(lambda lock: lock is None),
-            stop=stop_after_delay(timeout),
-            wait=wait_fixed(0.05),
-            retry_error_callback=after_a_killed_removal,
-        )(try_lock)
+        deadline, lock = time.monotonic() + timeout, try_lock()
+        while lock is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+            lock = try_lock()
+        if lock is None:
+            journal.remove_if_emptied()  # A sender may have been killed while it removed it.
+            lock = try_lock()
         if lock is None:
             raise BlockingIOError("another process is writing to it")
         try:

@@ -65,7 +65,7 @@ class Batches:
         return False
 
     def _refusal(self, run: str, **entries: list[Any]) -> Exception | None:
-        run_id = self._runs.get(run).id
+        run_id = self._runs.get(run).run_id
         errors: list[Exception] = []
         with on_failure(errors.append):
             self._store.client.log_batch(run_id, synchronous=True, **entries)

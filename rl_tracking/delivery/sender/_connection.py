@@ -8,7 +8,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -197,14 +196,6 @@ def _active_experiment(client: Client, number: str) -> Any:
     return experiment
 
 
-@dataclass(frozen=True)
-class RunAddress:
-    """What MLflow calls a run, and where its artifacts go."""
-
-    id: str
-    artifact_uri: str
-
-
 class Runs:
     """Finds or creates the MLflow run for each of our keys."""
 
@@ -215,7 +206,7 @@ class Runs:
         self._sweep = sweep
         self._notices = notices
         self._begun = set(journal.cursor("runs").memory)  # An earlier sender made these.
-        self._known: dict[str, RunAddress] = {}
+        self._known: dict[str, Any] = {}
         self._maybe_twice: set[str] = set()
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._reading = threading.Lock()
@@ -228,10 +219,11 @@ class Runs:
         # Of twins, the one that was written to leads.
         return sorted(runs, key=lambda run: (run.info.lifecycle_stage, -len(run.data.tags)))
 
-    def known(self, key: str | None) -> RunAddress | None:
+    def known(self, key: str | None) -> Any:
         return self._known.get(key or "")
 
-    def get(self, key: str, start: Start | None = None) -> RunAddress:
+    def get(self, key: str, start: Start | None = None) -> Any:
+        """MLflow's `RunInfo` of a run, which is created if need be."""
         if key not in self._known:
             with self._reading:
                 lock = self._locks[key]
@@ -239,8 +231,8 @@ class Runs:
                     self._starts.setdefault(key, start)
             with lock:
                 if key not in self._known:
-                    info = self._store.retries.call(partial(self._find_or_create, key)).info
-                    self._known[key] = RunAddress(info.run_id, info.artifact_uri)
+                    run = self._store.retries.call(partial(self._find_or_create, key))
+                    self._known[key] = run.info
         return self._known[key]
 
     def _find_or_create(self, key: str) -> Any:
@@ -255,7 +247,7 @@ class Runs:
             )
         start, tags = self._start_of(key), {KEY_TAG: key}
         if start.parent:
-            tags[PARENT_TAG] = self.get(start.parent).id
+            tags[PARENT_TAG] = self.get(start.parent).run_id
         elif self._store.outer_run:
             tags[PARENT_TAG] = self._store.outer_run
         experiment = self._store.experiment.experiment_id
@@ -286,5 +278,8 @@ class Runs:
         """Delete a run's twins. A request that we gave up on may have been stored after all."""
         if key in self._maybe_twice:
             for twin in self._search(key):
-                if twin.info.run_id != self.get(key).id and twin.info.lifecycle_stage == "active":
+                if (
+                    twin.info.run_id != self.get(key).run_id
+                    and twin.info.lifecycle_stage == "active"
+                ):
                     self._store.client.delete_run(twin.info.run_id)

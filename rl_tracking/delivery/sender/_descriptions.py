@@ -5,7 +5,6 @@ A failure here holds nothing up.
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.errors import NotFoundError, RLTrackingError
@@ -17,49 +16,28 @@ from rl_tracking.registry import (
     name_best_version,
     show_scores,
 )
-from rl_tracking.store import (
-    PARENT_TAG,
-    POOLED_VIEW,
-    UNFOLDED,
-    VIEW_TAG,
-    Feature,
-    describe_run,
-    ui_link,
-)
+from rl_tracking.store import Feature, comparison_links, describe_run, ui_link
 
 _SMALL_MODEL = 30  # Up to this version, each move of the stage describes the model again.
 
 
 def describe(delivery: Delivery, key: str, parts: dict[str, str]) -> None:
     """Put the driver's parts into a run's description. The settings bring the links with them."""
-    client, run_id = delivery.store.client, delivery.runs.get(key).id
-    if "settings" in parts:
-        parts = parts | _links(delivery, key)
+    client, run_id = delivery.store.client, delivery.runs.get(key).run_id
+    if "settings" in parts and client.supports(Feature.OWN_UI):
+        parts = parts | {"links": " · ".join(_links(delivery, key))}
     with _or_warn(delivery):
         describe_run(client, run_id, parts)
 
 
-def _links(delivery: Delivery, key: str) -> dict[str, str]:
+def _links(delivery: Delivery, key: str) -> list[str]:
     client, sweep, experiment = delivery.store.client, delivery.sweep, delivery.store.experiment
-    if not client.supports(Feature.OWN_UI):
-        return {}
-    runs = "experiments", experiment.experiment_id, "runs"
-    charts: dict[str, Any] = {"compareRunsMode": "CHART"}
-    if sweep.name is None or sweep.key is None:
-        links = [ui_link(client, "Compare runs", *runs, **charts)]
-    else:
-        parent = delivery.runs.get(sweep.key).id
-        own = f"tags.`{PARENT_TAG}` = '{parent}'"
-        links = [
-            ui_link(client, "Compare the trials", *runs, searchFilter=own, **charts | UNFOLDED)
-        ]
-        if key != sweep.key:
-            links.append(ui_link(client, f"Sweep {sweep.name}", *runs, parent))
-    if VIEW_TAG + POOLED_VIEW in experiment.tags:
-        links.insert(
-            1, ui_link(client, "Pool the seeds", *runs, viewStateShareKey=POOLED_VIEW, **charts)
-        )
-    return {"links": " · ".join(links)}
+    parent = delivery.runs.get(sweep.key).run_id if sweep.name is not None and sweep.key else None
+    links = comparison_links(client, experiment, parent)
+    if parent and key != sweep.key:
+        page = "experiments", experiment.experiment_id, "runs", parent
+        links.append(ui_link(client, f"Sweep {sweep.name}", *page))
+    return links
 
 
 @contextmanager
@@ -77,21 +55,35 @@ class VersionPages:
         self._is_on_sweep = is_on_sweep  # Its description has room for only a few envs.
         self._named: dict[str, int | None] = {}  # By run id
         self._emptied: set[str] = set()  # Runs that have lost a version
+        self._scored: set[tuple[str, int]] = set()  # Sources, with their number of measurements
 
-    def note_deleted(self, gone: list[Version]) -> None:
+    def show_progress(
+        self, new: Version, ours: list[Version], gone: list[Version], holder: Version | None
+    ) -> None:
+        """Show a new version, and a stage's new `holder`. The end makes up for what fails now."""
         self._emptied |= {version.run_id for version in gone if version.run_id}
-
-    def show_the_move(self, ours: list[Version], holder: Version) -> None:
-        """What fails now is made up for at the end."""
-        if not self._delivery.store.retries.training_done.is_set():
+        if self._delivery.store.retries.training_done.is_set():
+            return
+        with suppress(RLTrackingError):
+            self._show_scores([new])
+        if holder:
+            deleted = {version.number for version in gone}
+            left = [version for version in ours if version.number not in deleted]
             with suppress(RLTrackingError):
-                self._link(ours, with_model=holder.number <= _SMALL_MODEL)
+                self._link(left, with_model=holder.number <= _SMALL_MODEL)
 
-    def show_at_last(self, ours: list[Version]) -> None:
+    def show_at_last(self, ours: list[Version], gone: list[Version]) -> None:
+        self._emptied |= {version.run_id for version in gone if version.run_id}
         with _or_warn(self._delivery):
-            for version in ours:
-                show_scores(self._delivery.store.client, version)
+            self._show_scores(ours)
             self._link(ours, with_model=all(each.number < LARGE_MODEL for each in ours))
+
+    def _show_scores(self, versions: list[Version]) -> None:
+        for version in versions:
+            scores = version.source, len(version.evidence.played)
+            if scores not in self._scored:
+                show_scores(self._delivery.store.client, version)
+                self._scored.add(scores)
 
     def _link(self, ours: list[Version], *, with_model: bool) -> None:
         if not ours:
@@ -100,7 +92,7 @@ class VersionPages:
         best = best_by_run(ours)
         wanted: dict[str, Version | None] = {**dict.fromkeys(self._emptied), **best}
         if best and self._is_on_sweep and sweep.name is not None and sweep.key:
-            wanted[self._delivery.runs.get(sweep.key).id] = next(iter(best.values()))
+            wanted[self._delivery.runs.get(sweep.key).run_id] = next(iter(best.values()))
         for run_id, version in wanted.items():
             number = version.number if version else None
             if run_id not in self._named or self._named[run_id] != number:

@@ -11,7 +11,6 @@ from rl_tracking.delivery.journal._journal import Cursor
 from rl_tracking.delivery.journal._rejected import event_text, warn_of_no_model
 from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.delivery.journal._status import note_why_it_waits
-from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery, Lane, read_lines
 from rl_tracking.delivery.sender._pictures import PictureRequest
 from rl_tracking.delivery.sender._playoffs import Holding, with_standing
@@ -25,42 +24,6 @@ from rl_tracking.utils.files import bytes_in
 from rl_tracking.utils.secrets import mask_files
 
 _MOST_ENVS_DESCRIBED = 5
-
-
-class ArtifactSender:
-    """Sends the events of the lane `files`."""
-
-    def __init__(self, delivery: Delivery) -> None:
-        self._delivery = delivery
-        self._pruner = Pruner(delivery)
-        self._registrars: dict[str | None, Registrar] = {}
-        for env in (None, *delivery.sweep.other_envs):
-            self._registrar(env)
-
-    def _registrar(self, other_env: str | None) -> Registrar:
-        if other_env not in self._registrars:
-            has_room = len(self._registrars) < _MOST_ENVS_DESCRIBED
-            pages = VersionPages(self._delivery, is_on_sweep=has_room)
-            self._registrars[other_env] = Registrar(self._delivery, self._pruner, other_env, pages)
-        return self._registrars[other_env]
-
-    def send(self, event: Upload | Register) -> bool:
-        """Send one event, and say whether it made a new version."""
-        if isinstance(event, Register):
-            return self._registrar(event.other_env).register(event)
-        client, run = self._delivery.store.client, self._delivery.runs.get(event.run)
-        folder = Staged(self._delivery.journal, event.staged).existing_folder()
-        mask_files(folder)  # The driver masks only what it knows, since a search takes long.
-        upload_files(client, run.id, folder)
-        return False
-
-    def watch(self, *, has_checkpoints_waiting: bool) -> None:
-        if not has_checkpoints_waiting:
-            for registrar in self._registrars.values():
-                registrar.watch()
-
-    def tidy(self) -> list[Holding]:
-        return list(filter(None, (registrar.tidy() for registrar in self._registrars.values())))
 
 
 # While training runs, the first few checkpoints go at once, and then ever less often. Most of
@@ -110,7 +73,10 @@ class FileLane(Lane):
         super().__init__(delivery)
         self.cursor = self._read_to = delivery.journal.cursor("files")
         self.holdings: list[Holding] = []
-        self._sender = ArtifactSender(delivery)
+        self._pruner = Pruner(delivery)
+        self._registrars: dict[str | None, Registrar] = {}  # By env
+        for env in (None, *delivery.sweep.other_envs):
+            self._registrar(env)
         self._best_first = best_first
         self._paces: dict[str | None, _Pace] = {}  # By env
         # The lines after the cursor
@@ -118,6 +84,13 @@ class FileLane(Lane):
         self._waiting: list[_Entry] = []
         self._requests: list[PictureRequest] = []
         self._final_refusals: set[str] | None = None  # A set from the last round on
+
+    def _registrar(self, env: str | None) -> Registrar:
+        if env not in self._registrars:
+            has_room = len(self._registrars) < _MOST_ENVS_DESCRIBED
+            registrar = Registrar(self._delivery, self._pruner, env, is_on_sweep=has_room)
+            self._registrars[env] = registrar
+        return self._registrars[env]
 
     def _step(self, is_complete: bool) -> bool:
         self._read()
@@ -129,11 +102,12 @@ class FileLane(Lane):
             self.is_idle = False
             self._attempt(entry)
         elif is_complete and not self._waiting:
-            self.holdings = self._sender.tidy()
+            holdings = [registrar.tidy() for registrar in self._registrars.values()]
+            self.holdings = [holding for holding in holdings if holding]
             self.is_delivered = True
-        else:
-            is_waiting = any(isinstance(waiting.event, Register) for waiting in self._waiting)
-            self._sender.watch(has_checkpoints_waiting=is_waiting)
+        elif not any(isinstance(waiting.event, Register) for waiting in self._waiting):
+            for registrar in self._registrars.values():
+                registrar.watch()
         self.commit()
         return entry is not None
 
@@ -146,8 +120,8 @@ class FileLane(Lane):
 
     def _queue(self, event: Event) -> _Entry | PictureRequest:
         if isinstance(event, Illustrate):
-            self._requests.append(request := PictureRequest(event, self._delivery))
-            return request
+            self._requests.append(PictureRequest(event, self._delivery))
+            return self._requests[-1]
         assert isinstance(event, Upload | Register)
         if isinstance(event, Register):
             self._paces.setdefault(event.other_env, _Pace(self._best_first))
@@ -155,8 +129,8 @@ class FileLane(Lane):
             for earlier in self._waiting:
                 if type(earlier.event) is Register and earlier.event.sweep == event.sweep:
                     earlier.event = with_standing(earlier.event, event)
-        self._waiting.append(entry := _Entry(event, Staged(self._delivery.journal, event.staged)))
-        return entry
+        self._waiting.append(_Entry(event, Staged(self._delivery.journal, event.staged)))
+        return self._waiting[-1]
 
     def picture_requests(self) -> list[PictureRequest]:
         """The open requests whose run has no upload left to wait for. Any thread may ask."""
@@ -213,15 +187,24 @@ class FileLane(Lane):
             self._delivery.store.connect()  # No event is to blame if this fails.
             self.allowance_s = _size(entry.staged) / _SLOWEST_BYTES_PER_S
             try:
-                is_new_version = self._sender.send(entry.event)
+                self._send(entry)
             except Exception as error:
                 self._note_error(entry, error)
             else:
                 self._finish(entry)
-                if is_new_version and (pace := self._pace_of(entry)):
-                    pace.count_upload()
             finally:
                 self.allowance_s = 0
+
+    def _send(self, entry: _Entry) -> None:
+        event, delivery = entry.event, self._delivery
+        if isinstance(event, Register):
+            is_new, pace = self._registrar(event.other_env).register(event), self._pace_of(entry)
+            if is_new and pace:
+                pace.count_upload()
+        else:
+            folder = entry.staged.existing_folder()
+            mask_files(folder)  # The driver masks only what it knows, since a search takes long.
+            upload_files(delivery.store.client, delivery.runs.get(event.run).run_id, folder)
 
     def _note_error(self, entry: _Entry, error: Exception) -> None:
         if cause_of(error, BlockedError):

@@ -1,4 +1,8 @@
-"""What both lanes share: a loop that sends step by step, waits out faults and knows its state."""
+"""What both lanes share: a loop that sends step by step, waits out faults and knows its state.
+
+Each lane has a cursor and a thread, so uploads hold up no metric. Runs go in their order, and files
+by their urgency.
+"""
 
 import threading
 import time

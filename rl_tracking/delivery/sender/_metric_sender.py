@@ -119,7 +119,7 @@ class MetricSender:
         self._flush(key, pending, memory.get(key, {}), reject)
 
     def _start(self, event: Start) -> dict[str, Any]:
-        run_id = self._runs.get(event.run, event).id
+        run_id = self._runs.get(event.run, event).run_id
         if not event.resumed:
             return {}
         run = self._store.client.get_run(run_id)
@@ -139,7 +139,7 @@ class MetricSender:
         }
 
     def _end(self, event: End, reject: Reject) -> None:
-        client, run_id = self._store.client, self._runs.get(event.run).id
+        client, run_id = self._store.client, self._runs.get(event.run).run_id
         with on_failure(lambda error: reject(event, error)):
             run = client.get_run(run_id)
             if not _has_ended_since(run, event.time_ms):
@@ -151,7 +151,7 @@ class MetricSender:
 
         if not (pending.metrics or pending.params or pending.tags):
             return
-        run_id, params, tags = self._runs.get(key).id, pending.params, pending.tags
+        run_id, params, tags = self._runs.get(key).run_id, pending.params, pending.tags
         is_restored = bool(before.get("has_params") and (params or tags))
         if is_restored or can_be_outdated(tags):
             stored = self._store.client.get_run(run_id).data

@@ -55,7 +55,7 @@ class PictureRequest:
     def _draw(self, draw: Draw, drawing: Future[None]) -> None:
         delivery, event = self._delivery, self.event
         try:
-            draw(delivery.store.client, delivery.runs.get(event.run).id, event.subject)
+            draw(delivery.store.client, delivery.runs.get(event.run).run_id, event.subject)
         except Exception as error:
             drawing.set_exception(error)
         else:

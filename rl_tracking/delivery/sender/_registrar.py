@@ -14,13 +14,12 @@ from rl_tracking.delivery.journal._events import Confirm, Register
 from rl_tracking.delivery.journal._journal import ranking_key
 from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery.journal._staging import Staged
-from rl_tracking.delivery.sender._connection import RunAddress
 from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.delivery.sender._playoffs import Holding, record_verdict
 from rl_tracking.delivery.sender._pruner import Pruner
 from rl_tracking.delivery.sender._stage_offers import offer
-from rl_tracking.errors import NotFoundError, RLTrackingError
+from rl_tracking.errors import NotFoundError
 from rl_tracking.registry import (
     ModelUpload,
     Version,
@@ -30,7 +29,6 @@ from rl_tracking.registry import (
     offer_tag,
     register_version,
     search_versions,
-    show_scores,
     would_stay,
     write_card,
 )
@@ -54,16 +52,16 @@ class Registrar:
     """Keeps the model of one of a sweep's envs: its versions, its top k and its stage."""
 
     def __init__(
-        self, delivery: Delivery, pruner: Pruner, other_env: str | None, pages: VersionPages
+        self, delivery: Delivery, pruner: Pruner, other_env: str | None, *, is_on_sweep: bool
     ) -> None:
-        self._pages = pages
+        self._pages = VersionPages(delivery, is_on_sweep=is_on_sweep)
         self._delivery = delivery
         self._pruner = pruner
         self._other_env = other_env
         sweep = delivery.sweep
         self._sweep = replace(sweep, key=sweep.key and ranking_key(sweep.key, other_env))
         # Without a top k the sweep's versions are many, so the best is kept in mind instead.
-        self._leading: list[Version] = []
+        self._leading: Version | None = None
         self._watched_at = 0.0
 
     @property
@@ -82,10 +80,11 @@ class Registrar:
             self._sweep, key=event.sweep, model=model, keep=event.keep, stage=stage
         )
         client, name = self._delivery.store.client, self._name
-        leading, self._leading = self._leading, []
+        leading, self._leading = self._leading, None
         if event.keep is None and leading and not isinstance(event, Confirm):
             ours = search_versions(client, name, (KEY_TAG, event.key))
-            ours += [known for known in leading if known.tags.get(KEY_TAG) != event.key]
+            if leading.tags.get(KEY_TAG) != event.key:
+                ours.append(leading)
         else:
             ours = self._ours()
             if leading and not ours:
@@ -108,15 +107,9 @@ class Registrar:
                 self._write_card_again(event, next(v for v in ours if v.number == version.number))
         finally:
             self._pruner.prune(ours, event.keep)
-        self._leading = [best or version]
+        self._leading = best or version
         gone = self._pruner.take_deleted(name)
-        self._pages.note_deleted(gone)
-        if not self._delivery.store.retries.training_done.is_set():
-            with suppress(RLTrackingError):  # The end makes up for it.
-                show_scores(client, version)
-        if moved:
-            numbers = {each.number for each in gone}
-            self._pages.show_the_move([v for v in ours if v.number not in numbers], best or version)
+        self._pages.show_progress(version, ours, gone, self._leading if moved else None)
         return is_new
 
     def _offer(self, event: Register, version: Version, best: Version | None) -> bool:
@@ -151,14 +144,21 @@ class Registrar:
         has_begun = staged.outbox.exists()
         is_wanted = not event.keep or would_stay(tags, ours, event.keep)
         with ExitStack() as cleanup, suppress(_RewrittenError):
-            if is_wanted and (model := self._assemble(event, staged, run, cleanup)):
+            model = self._assemble(event, staged, run.run_id, cleanup) if is_wanted else None
+            if model:
                 has_begun, kind = True, event.description["kind"]
                 tags |= flavor.Withheld.of(model / flavor.CHECKPOINT_FOLDER).tags
                 return register_version(
                     store.client,
                     self._name,
                     ModelUpload(
-                        model, kind, experiment, run.id, run.artifact_uri, event.path, event.params
+                        model,
+                        kind,
+                        experiment,
+                        run.run_id,
+                        run.artifact_uri,
+                        event.path,
+                        event.params,
                     ),
                     tags,
                     model_exists=bool(ours),
@@ -166,13 +166,13 @@ class Registrar:
                     on_card_error=on_card_error,
                 )
         if has_begun:
-            logged = find_logged_model(store.client, experiment, run.id, event.path)
+            logged = find_logged_model(store.client, experiment, run.run_id, event.path)
             source = logged.artifact_location if logged else f"{run.artifact_uri}/{event.path}"
-            self._pruner.abandon(self._name, source, run.id)
+            self._pruner.abandon(self._name, source, run.run_id)
         return None
 
     def _assemble(
-        self, event: Register, staged: Staged, run: RunAddress, cleanup: ExitStack
+        self, event: Register, staged: Staged, run_id: str, cleanup: ExitStack
     ) -> Path | None:
         """The model folder to upload, with links of our own, since the driver may discard its."""
 
@@ -191,7 +191,7 @@ class Registrar:
                     f"its files in {staged.folder} have {size:,} bytes instead of {event.size:,}. "
                     "If the journal was copied, copy it again"
                 )
-            flavor.write_metadata(model, self._add_code(event, model), run_id=run.id)
+            flavor.write_metadata(model, self._add_code(event, model), run_id=run_id)
             withheld = flavor.withhold_secrets(model, Clues(**event.clues))
             if withheld.places:
                 self._delivery.notices.warn(withheld.notice)
@@ -246,15 +246,14 @@ class Registrar:
         if self._delivery.store.client.why_no_model(self._name):
             return None
         self._fill_the_stage()
-        holder = next(iter(self._leading), None)
+        holder = self._leading
         if stage := self._sweep.stage:
             holder = None
             with self._minding_the_stage():
                 holder = self._final_holder(stage)
         self._pruner.prune_at_last(self._ours, self._sweep.keep)
-        self._pages.note_deleted(self._pruner.take_deleted(self._name))
         with self._minding_the_stage():
-            self._pages.show_at_last(self._ours())
+            self._pages.show_at_last(self._ours(), self._pruner.take_deleted(self._name))
         if holder is None:
             return None
         return Holding(self._other_env, holder.name, holder.number, dict(holder.tags))
@@ -278,13 +277,14 @@ class Registrar:
         with self._minding_the_stage():
             if not stage or holder_of(self._delivery.store.client, self._name, stage):
                 return
-            ours, leading = self._ours(), [version.number for version in self._leading]
+            ours, leading = self._ours(), self._leading
             best = _best(ours)
             if leading and not ours:
                 self._warn_that_none_is_left()
             # If our best still exists and has lost the stage, someone took it away on purpose.
-            if best and not (best.number in leading and offer_tag(alias_for(stage)) in best.tags):
-                self._leading = [best]
+            is_the_same = best and leading and best.number == leading.number
+            if best and not (is_the_same and offer_tag(alias_for(stage)) in best.tags):
+                self._leading = best
                 offer(self._delivery, stage, best)
                 notices.warn(
                     f"No version of {best.name!r} held {stage}, as after a deletion, so the best "

@@ -37,8 +37,9 @@ class RunLane(Lane):
                 journal.commit("runs", cursor)
                 self.cursor = cursor
             self._note_progress(len(window))
-            if self._on_run and (run := self._delivery.runs.known(self._delivery.sweep.key)):
-                self._on_run(run.id)
+            run = self._delivery.runs.known(self._delivery.sweep.key)
+            if self._on_run and run:
+                self._on_run(run.run_id)
                 self._on_run = None
         is_last = is_complete and not window
         if is_last or (self._next_try.is_due() and not is_complete):
@@ -88,7 +89,8 @@ def _window(journal: Journal, cursor: Cursor, before: float = float("inf")) -> l
         if _stands_alone(line):
             return window or [line]
         window.append(line)
-        if (size := size + line.size) >= _WINDOW_BYTES:
+        size += line.size
+        if size >= _WINDOW_BYTES:
             break
     return window
 

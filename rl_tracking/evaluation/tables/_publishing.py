@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from rl_tracking.evaluation._own_objective import measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
@@ -34,6 +34,7 @@ from rl_tracking.scores import (
 )
 from rl_tracking.store import (
     KIND_TAG,
+    Client,
     describe_run,
     end_run,
     experiment_for_a_new_run,
@@ -42,9 +43,6 @@ from rl_tracking.store import (
 )
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import interval_text, markdown_text, number_text, shortened, storable
-
-if TYPE_CHECKING:
-    from mlflow import MlflowClient
 
 _BATCH = 100
 _CELL_END = "\N{EM SPACE} | "  # MLflow gives the cells of a table no padding.
@@ -71,7 +69,7 @@ def store_for(
 
 
 def publish(
-    client: "MlflowClient",
+    client: Client,
     kind: str,
     rows: Sequence[Measured],
     candidates: Sequence[Candidate],
@@ -157,7 +155,7 @@ def register_winner(
 
 
 def _description(
-    client: "MlflowClient",
+    client: Client,
     rows: Sequence[Measured],
     versions: Mapping[str, Registered],
     settings: Mapping[str, Any],
