@@ -18,9 +18,7 @@ from tests.support.sweeps import history, runs, warnings, weights, write_sweep
 pytestmark = pytest.mark.services
 
 WITH_REGISTRY = ["UnityCatalog", "WorkspaceRegistry", "AzureML", "SageMaker", "basic auth"]
-EXPECTED = (
-    r"Waiting up to|has not beaten so far|has no aliases, and 'champion'|takes 500 char|View "
-)
+EXPECTED = r"Waiting up to|has not beaten|has no aliases, and 'champion'|takes 500 char|View "
 SWEEP = """
 import json, sys
 import ray
