@@ -129,6 +129,17 @@ def test_a_secret_behind_a_replay_buffer_is_found(folder, protocol):
     assert loads(folder / "bare.pkl") == [buffer, "*" * len(KEY)]
 
 
+def test_a_config_that_comes_again_is_searched_for_the_keys_of_each_call(tmp_path):
+    config = {"notes": [f"note {number}" for number in range(1000)], "login": {"who": ["acme"]}}
+    for number, keys in enumerate([[], ["login"], ["login"], []]):
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / "config.pkl").write_bytes(pickle.dumps(config))
+        withhold(folder, Clues(keys))
+        stored = pickle.loads((folder / "config.pkl").read_bytes())
+        assert stored["notes"] == config["notes"]
+        assert stored["login"]["who"][0].startswith("<withheld:" if keys else "acme")
+
+
 def test_a_password_that_is_also_a_setting_leaves_that_setting(folder):
     word = "relu"  # One object, so the pickle has it once.
     for order in (1, -1):

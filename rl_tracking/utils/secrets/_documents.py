@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from rl_tracking.utils.secrets._opcodes import Value, literal, read_pickle
@@ -30,6 +31,10 @@ _NOT_THAT_FORMAT = (
 )
 _IN_A_NAME = re.compile(r"\(withheld=(\w+)\)")  # A placeholder that any file system takes
 _BASE64_PICKLE = re.compile(r'(?<=")(gA[SW]V[A-Za-z0-9+/]{12,}={0,2})(?=")')
+
+# A trial's pickled configs are the same in all its checkpoints, and take the longest to read.
+_CONFIG_SIZES = range(2**13, 2**15)
+_read_pickle_again = lru_cache(maxsize=32)(read_pickle)
 
 
 @dataclass(slots=True, eq=False)
@@ -171,7 +176,10 @@ class Reader:
 
     def _pickle(self, data: Buffer) -> Document:
         view = memoryview(data)
-        read = read_pickle(view, self._is_of_interest)
+        if len(view) in _CONFIG_SIZES:
+            read = _read_pickle_again(memoryview(bytes(view)), self._is_of_interest)
+        else:
+            read = read_pickle(view, self._is_of_interest)
         if read is None:
             return _opaque(bytes(data) if isinstance(data, memoryview) else data)
         values, frames, end = read

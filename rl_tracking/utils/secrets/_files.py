@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
@@ -45,18 +45,21 @@ _ENV_CONFIG = "env_config"
 _StandIn = Callable[[Part, Found], str]
 
 
+@lru_cache(maxsize=16)  # The same function, so that a pickle which was read with it is recognised
+def _interest_in(keys: frozenset[str]) -> Callable[[str], bool]:
+    return lambda key: key == _ENV_CONFIG or rank_of(key) is not None or is_among(key, keys)
+
+
 class _Replacer:
     """`keys` are more names that hold a secret."""
 
     def __init__(self, keys: Collection[str] = (), fingerprints: Iterable[str] = ()) -> None:
         self._keys, self._fingerprints = keys, list(fingerprints)
+        self.is_of_interest = _interest_in(frozenset(keys))
         self.variables = dict(environment_secrets(keys))  # By secret
         self.secrets = set(self.variables)
         self._named: list[tuple[Part, str]] = []  # The values that are secret as a whole
         self._given_away: dict[Part, list[Found]] = {}
-
-    def is_of_interest(self, key: str) -> bool:
-        return key == _ENV_CONFIG or rank_of(key) is not None or is_among(key, self._keys)
 
     def detect(self, parts: list[Part]) -> None:
         searched: dict[tuple[str, Kind], list[Found]] = {}  # A pickle repeats its texts.

@@ -1,4 +1,8 @@
-"""Finding secrets in text, and masking them."""
+"""Finding secrets in text, and masking them.
+
+The shapes of keys are our own list. detect-secrets 1.5 has none for Hugging Face, Google or
+Databricks, and some of its patterns would match ordinary settings.
+"""
 
 import hashlib
 import json
