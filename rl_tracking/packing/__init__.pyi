@@ -22,5 +22,4 @@ from ._packer import checked_code_paths as checked_code_paths
 from ._packer import read_code_paths as read_code_paths
 from ._references import Pickles as Pickles
 from ._references import references_of as references_of
-from ._sources import imported_file as imported_file
 from ._sources import is_users as is_users

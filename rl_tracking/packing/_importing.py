@@ -2,6 +2,9 @@
 
 Of the models whose code has a top-level name in common, one is active. The modules of the others
 wait outside `sys.modules`, and are swapped in while their model acts.
+
+Packed code has a finder of its own, since even the end of the path would beat an editable install.
+It has a folder of its own too, since MLflow and older releases put `code/` first on the path.
 """
 
 import atexit

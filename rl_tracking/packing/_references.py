@@ -1,4 +1,8 @@
-"""The modules and the texts that a checkpoint's pickles name, found without running them."""
+"""The modules and the texts that a checkpoint's pickles name, found without running them.
+
+Unpickling would rewrite the script's own classes in the driver. Only some settings count, or every
+callback's imports would be packed.
+"""
 
 import dis
 import io

@@ -1,7 +1,10 @@
 """A module and its connectors as one function, from raw observations to the env's actions.
 
 Connectors move data about episode by episode, which takes longer than the network and a small env
-together. On this fast path the same steps run on the whole batch, to the same result.
+together. On this fast path the same steps run on the whole batch, to the very same bits.
+
+The export is traced from this too, with float32 in place of the filter's float64. So an export is
+checked against the connectors themselves, and never against this code.
 """
 
 from collections.abc import Mapping, Sequence
