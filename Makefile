@@ -36,7 +36,7 @@ test-slow: install
 
 test-services: install-services .venv-oldest/installed
 	$(RUN) $(PYTEST) -m services tests/services
-	$(RUN_OLDEST) $(PYTEST) -m services tests/services/test_pruning_on_s3.py
+	$(RUN_OLDEST) pytest -m services tests/services/test_pruning_on_s3.py
 
 test-oldest: .venv-oldest/installed
 	$(RUN_OLDEST) $(PYTEST) -m oldest $$(grep -rl mark.oldest tests --include='test_*.py')

@@ -44,7 +44,11 @@ def install(tmp_path, monkeypatch):
 
 
 def test_a_package_installed_from_a_wheel_runs_the_quickstart(install):
-    output(sys.executable, "-m", "pip", "wheel", *ALONE, ROOT)
+    # From a copy, since setuptools leaves a build folder, and packs its stale files the next time.
+    shutil.copytree(ROOT / "rl_tracking", "source/rl_tracking")
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, "source")
+    output(sys.executable, "-m", "pip", "wheel", *ALONE, "./source")
     assert (install(next(Path().glob("*.whl"))) / "py.typed").exists()
     printed = output(PYTHON, ROOT / "examples/quickstart.py", "--quick")
     assert re.search(r"Staging[\s\S]+The staged policy scored \d+", printed)

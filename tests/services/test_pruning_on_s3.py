@@ -23,16 +23,22 @@ from tests.support.sweeps import (
 pytestmark = pytest.mark.services
 
 
-@pytest.fixture(params=["direct", "through a server"])
-def uri(request, s3, store, name, tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def url(s3, new_store, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pruning")
+    arguments = "--artifacts-destination", "s3://bucket"
+    with mlflow_server(folder, new_store(folder), *arguments, env=s3.environment) as url:
+        yield url
+
+
+@pytest.fixture(params=["s3://bucket", "mlflow-artifacts:"], ids=["direct", "through a server"])
+def uri(request, url, s3, name, monkeypatch):
     """A store whose experiment `name` keeps its files in the bucket's folder `name`."""
     for variable, value in s3.environment.items():
         monkeypatch.setenv(variable, value)
-    place, is_direct = f"s3://bucket/{name}", request.param == "direct"
-    server = mlflow_server(tmp_path, store, "--artifacts-destination", place)
-    with server as url, proxy_to(url) as proxy:
+    connect(url).create_experiment(name, f"{request.param}/{name}")
+    with proxy_to(url) as proxy:
         proxy.rule = without_logged_models
-        connect(url).create_experiment(name, place if is_direct else None)
         yield proxy.url
 
 
@@ -47,12 +53,12 @@ def test_only_a_versions_own_files_go(uri, s3, name):
     Path("checkpoint").mkdir()
     for folder in ("model", "model_final"):
         Path("checkpoint/weights.json").write_text(f'"{folder}"')
-        log_model("checkpoint", folder, run_id=run_id, registered_model_name="m", tracking_uri=uri)
+        log_model("checkpoint", folder, run_id=run_id, registered_model_name=name, tracking_uri=uri)
     client.log_artifact(run_id, str(Path("checkpoint/weights.json").rename("model.txt")))
 
-    command_here("prune", "m", "--keep", "1", "--yes", "--tracking-uri", uri)
+    command_here("prune", name, "--keep", "1", "--yes", "--tracking-uri", uri)
 
-    assert weights("models:/m/2", uri) == "model_final"
+    assert weights(f"models:/{name}/2", uri) == "model_final"
     left = {path.split("/")[0] for path in files_under(client, client.get_run(run_id))}
     assert left == {"model_final", "model.txt"}
 
