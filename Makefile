@@ -7,18 +7,22 @@ PYTEST := pytest -n 2 --dist worksteal
 
 install: .venv/installed
 
-# torch goes first, so that no other package picks a release for it. Most modules are never
-# imported, so none is compiled ahead.
+# Most modules are never imported, so only these are compiled ahead, with what they import.
+COMPILE := python -c "import matplotlib.figure, mlflow.store.tracking.sqlalchemy_store, ray.rllib.algorithms, scipy.stats, torch._dynamo"
+
+# torch goes first, so that no other package picks a release for it.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q --no-compile -c constraints.txt torch
 	.venv/bin/pip install -q --no-compile -c constraints.txt -e ".[dev]"
+	$(RUN) $(COMPILE)
 	touch $@
 
 # conda-forge has the oldest Python, and a torch for it without CUDA's several GB.
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt
 	micromamba create -q -y -p $(CURDIR)/.venv-oldest -c conda-forge python=3.10 pip pytorch-cpu
 	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[onnx,video]" pytest pytest-timeout pytest-xdist hypothesis pettingzoo boto3
+	$(RUN_OLDEST) $(COMPILE)
 	touch $@
 
 install-services: install
