@@ -99,7 +99,9 @@ def test_one_line_then_the_best_policy_by_stage(own_ray, caplog):
     assert json.loads(done.stdout.splitlines()[-1]) == [expected] * 3
 
 
-def test_a_plain_loop_registers_resumes_and_records_its_crash(ray_session, store, client):
+def test_a_plain_loop_registers_resumes_and_records_its_crash(
+    no_cluster, local_worker, store, client
+):
     algo = tiny_ppo().build_algo()
     options = {"experiment_name": "toy", "offline": True, "journal_dir": "journals"}
     with pytest.raises(ZeroDivisionError), start_run(algo, store, keep_top_k=1, **options) as run:

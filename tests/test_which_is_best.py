@@ -90,7 +90,6 @@ def test_an_easier_config_and_a_smoke_test_take_nothing(store, caplog):
     assert "Version 1, the best of the first group" in warnings(caplog)[-1]
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize("trainable", [Scripted, scripted_function])
 def test_tunes_metric_and_mode_rank_results_without_a_return(store, caplog, trainable):
     space = {"scores": tune.grid_search([[5, 1, 4], [9, 8, 7]])}
@@ -119,7 +118,6 @@ def set_up_late():
     return wrapped
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize(
     ("searcher", "scheduler", "metric", "staged"),
     [

@@ -83,13 +83,11 @@ def test_a_released_store_loads_and_takes_new_sweeps_and_moves():
     assert list(moves.version) == [1, 3, 1, 5, 1]
 
 
-def test_a_released_sweep_that_was_killed_restores_and_continues(ray_session):
-    import ray
-
+def test_a_released_sweep_that_was_killed_restores_and_continues(ray_address):
     store = upgraded(unpack("sweep"))
-    address, folder = ray.get_runtime_context().gcs_address, Path("tune/sweep").absolute()
+    folder = Path("tune/sweep").absolute()
     variables = os.environ | {"RL_TRACKING_JOURNAL_DIR": "journals"}
-    subprocess.run([sys.executable, "-c", RESTORE, address, folder], env=variables, check=True)
+    subprocess.run([sys.executable, "-c", RESTORE, ray_address, folder], env=variables, check=True)
     client = connect(store, store)
     (run,), (parent,) = runs(client), runs(client, kind="sweep")
     assert history(client, run, "eval/score") == list(enumerate([1, 5, 2, 7, 3, 9], 1))
@@ -99,7 +97,7 @@ def test_a_released_sweep_that_was_killed_restores_and_continues(ray_session):
     assert not list(Path("journals").iterdir())
 
 
-def test_a_released_checkpoint_acts_and_trains_on_with_its_metrics_and_shaping(ray_session):
+def test_a_released_checkpoint_acts_and_trains_on_with_its_metrics_and_shaping(no_cluster):
     from ray.rllib.algorithms.algorithm import Algorithm
 
     unpack("checkpoint")

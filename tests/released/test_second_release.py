@@ -69,15 +69,13 @@ def test_an_export_acts_as_a_file_and_as_a_version():
 
 
 @pytest.mark.slow
-def test_a_killed_sweep_restores_with_its_shortlist_and_plays_off(ray_session):
-    import ray
-
+def test_a_killed_sweep_restores_with_its_shortlist_and_plays_off(ray_address):
     store = upgraded(unpack("c0fba49/sweep"))
-    address, folder = ray.get_runtime_context().gcs_address, Path("tune/sweep").absolute()
+    folder = Path("tune/sweep").absolute()
     variables = os.environ | {"RL_TRACKING_JOURNAL_DIR": "journals"}
     Path("restore.py").write_text(RESTORE)
     done = subprocess.run(
-        [sys.executable, "restore.py", address, folder],
+        [sys.executable, "restore.py", ray_address, folder],
         env=variables,
         capture_output=True,
         text=True,

@@ -201,9 +201,11 @@ def test_a_plain_loop_logs_actions_and_ranks_by_raw_reward(build, store, client)
     config = tiny("PPO", Bandit, batch=64, fragment=64).training(lr=0.01, num_epochs=4)
     algo = build(shape_rewards(config, lambda episode: 5.0 * episode.get_actions()))
 
-    with start_run(algo, store, experiment_name="sweep", keep_top_k=1, confirm=False) as run:
+    options = {"journal_dir": "journals", "offline": True, "confirm": False}
+    with start_run(algo, store, experiment_name="sweep", keep_top_k=1, **options) as run:
         for _ in range(4):
             run.log(algo.train())
+    send(Path("journals"), draw=True)
 
     [run_id] = trial_runs(client)
     raw = history(client, run_id, RETURN)

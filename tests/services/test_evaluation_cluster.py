@@ -56,7 +56,7 @@ finally:
 """
 
 
-def test_removing_a_node_midway_changes_no_result(players):  # noqa: F811
+def test_removing_a_node_midway_changes_no_result(players, local_worker):  # noqa: F811
     for accuracy in (0.5, 0.6, 0.7, 0.8, 0.9):
         players.skilled(Path(f"sweep/{accuracy}"), accuracy)
     subprocess.run([sys.executable, "-c", TWO_NODES], check=True, timeout=300)
@@ -70,7 +70,7 @@ def test_removing_a_node_midway_changes_no_result(players):  # noqa: F811
     assert rows == json.loads(undisturbed.to_json())
 
 
-def test_an_experiment_on_s3(players, s3, store, monkeypatch):  # noqa: F811
+def test_an_experiment_on_s3(ray_session, players, s3, store, monkeypatch):  # noqa: F811
     for name, value in s3.environment.items():
         monkeypatch.setenv(name, value)
     for name, accuracy in [("a/checkpoint_000000", 0.6), ("b/checkpoint_000000", 1.0), ("c", 0.1)]:

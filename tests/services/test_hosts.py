@@ -26,8 +26,9 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from rl_tracking import MLflowRLCallback, find_run
 from rl_tracking.store import connect
 from tests.support.sweeps import tuner
+from tests.support.workers import in_this_process
 
-ray.init(num_cpus=1, include_dashboard=False, object_store_memory=100_000_000)
+ray.init(sys.argv[3])
 config = (
     PPOConfig()
     .environment(sys.argv[1])
@@ -37,7 +38,8 @@ config = (
 )
 options = {"confirm": {"budget": 20, "timeout": 120}} | json.loads(sys.argv[2])
 callback = MLflowRLCallback(journal_dir="journals", **options)
-results = tuner("PPO", config, callback, stop={"training_iteration": 2}).fit()
+with in_this_process():
+    results = tuner("PPO", config, callback, stop={"training_iteration": 2}).fit()
 assert not results.errors
 run = find_run(results[0])
 client = connect(options["tracking_uri"])
@@ -113,9 +115,9 @@ def test_stages_history_pruning_and_reports(host, name):
     ],
     indirect=["host"],
 )
-def test_a_sweep_arrives_and_its_best_loads_by_stage(host, env, model):
+def test_a_sweep_arrives_and_its_best_loads_by_stage(ray_address, host, env, model):
     options = host.stores | ({"model_name": model} if model else {})
-    said = python(host, "-c", SWEEP, env, json.dumps(options))
+    said = python(host, "-c", SWEEP, env, json.dumps(options), ray_address)
     opening, *lines, loading = re.findall("rl_tracking: (.*)", said)
     assert opening.startswith("Runs go to")
     lines = [line for line in lines if not re.search("cannot delete|lose their middle", line)]
@@ -131,11 +133,10 @@ def test_a_sweep_arrives_and_its_best_loads_by_stage(host, env, model):
 
 
 @pytest.mark.parametrize("host", ["GitLab"], indirect=True)
-def test_a_sweep_s_metrics_arrive_on_gitlab(host, remote, name):
+def test_a_sweep_s_metrics_arrive_on_gitlab(ray_address, host, remote, name):
     options = host.stores | {"experiment_name": name}
-    said = python(
-        host, "-c", SWEEP.partition("run = find_run")[0], "CartPole-v1", json.dumps(options)
-    )
+    sweep = SWEEP.partition("run = find_run")[0]
+    said = python(host, "-c", sweep, "CartPole-v1", json.dumps(options), ray_address)
     assert said.count("GitLab has no model registry") == 1 and "load_best_model" not in said
     assert "won a playoff" in said and said.count("To register them, run") == 1
     trials = runs(remote, name)

@@ -37,6 +37,14 @@ def ray_session():
 
 
 @pytest.fixture
+def ray_address(ray_session):
+    """Where a program in another process finds that Ray, so that it need not start its own."""
+    import ray
+
+    return ray.get_runtime_context().gcs_address
+
+
+@pytest.fixture
 def no_cluster():
     """In place of `ray_session`, for a test whose algorithms have no remote runners."""
     import ray
