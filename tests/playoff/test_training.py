@@ -65,7 +65,6 @@ class DiesOnce(tune.Callback):
 
 
 @in_one_process
-@pytest.mark.oldest
 def test_the_shortlist_lasts_through_a_restore(store, caplog):
     config = pulling([2, 1, 2, 2, 2, 2], level=1).evaluation(evaluation_config={"env_config": {}})
     confirm = QUICK | {"env_config": {"level": 9}}
@@ -109,7 +108,6 @@ assert not [p for p in everyone if p["ppid"] == os.getpid() and "import serve" i
 
 
 @slow
-@pytest.mark.oldest
 @pytest.mark.parametrize("runners", ["0", "1"])
 def test_without_ray_or_with_its_cpus_in_own_runners_a_plain_loop_uses_a_child(store, runners):
     Path("train.py").write_text(WITHOUT_RAY)
