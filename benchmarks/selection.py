@@ -24,6 +24,7 @@ import pandas as pd
 
 from rl_tracking.playoff._entries import SHORTLIST_SIZE, Entries
 from rl_tracking.playoff._plan import DEFAULT_BUDGET, LARGEST_DEFAULT_BUDGET
+from rl_tracking.scores import Measurement, Objective
 from rl_tracking.selection import Budget, Estimate, eliminate
 from rl_tracking.tracking import TrackingOptions
 
@@ -62,7 +63,8 @@ def confirmed(
     candidates = Entries(SHORTLIST_SIZE, TrackingOptions().keep_top_k)
     for row, (trial, score) in enumerate(zip(trials, scores, strict=True)):
         candidates.note_score(trial, score)
-        candidates.trim(SHORTLIST_SIZE, candidates.new(str(row), trial, score))
+        entry = candidates.new(str(row), trial, Measurement(score, Objective("return")))
+        candidates.trim(SHORTLIST_SIZE, entry)
     field = candidates.by_promise()
     rows = [int(candidate.key) for candidate in field]
 
@@ -115,13 +117,13 @@ def resample(trials: list[str], returns: np.ndarray, budget: int, seed: int) -> 
     ]
 
 
-def report(trials: list[str], returns: np.ndarray, budget: int) -> None:
+def report(trials: list[str], returns: np.ndarray, budget: int, resamplings: int) -> None:
     with ProcessPoolExecutor() as pool:
         one = partial(resample, trials, returns, budget)
-        results = np.array(list(pool.map(one, range(RESAMPLINGS), chunksize=100)))
-    means, errors = results.mean(axis=0), results.std(axis=0, ddof=1) / RESAMPLINGS**0.5
+        results = np.array(list(pool.map(one, range(resamplings), chunksize=100)))
+    means, errors = results.mean(axis=0), results.std(axis=0, ddof=1) / resamplings**0.5
     cells = [f"{mean:.2f} +- {error:.2f}" for mean, error in zip(means, errors, strict=True)]
-    print(f"A budget of {budget} episodes; {RESAMPLINGS} resamplings, with standard errors")
+    print(f"A budget of {budget} episodes; {resamplings} resamplings, with standard errors")
     print(f"{'':26}{'Shortfall':>18}{'Score too high by':>20}")
     for place, rule in enumerate(RULES):
         print(f"{rule:26}{cells[2 * place]:>18}{cells[2 * place + 1]:>20}")
@@ -140,6 +142,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("table")
     parser.add_argument("--budget", type=int)
+    parser.add_argument("--resamplings", type=int, default=RESAMPLINGS)
     arguments = parser.parse_args()
     if arguments.budget is not None and arguments.budget < 100:
         parser.error("--budget must be at least 100, for the halving to have its rounds")
@@ -147,4 +150,4 @@ if __name__ == "__main__":
     for budget in (
         [arguments.budget] if arguments.budget else [LARGEST_DEFAULT_BUDGET, DEFAULT_BUDGET]
     ):
-        report(*table, budget)
+        report(*table, budget, arguments.resamplings)

@@ -233,7 +233,7 @@ def _check(
     if plays_env:
         try:
             result = draft.new_check().run(episodes.in_the_env, limit)
-            return {"env": episodes.recipe.place.played_task.task.env} | result
+            return {"env": episodes.recipe.place.task.env} | result
         except NotPlayedError as error:
             reason = printable_line(masked(str(error)))
             if needs_env:

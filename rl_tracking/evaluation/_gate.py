@@ -32,12 +32,13 @@ from rl_tracking.selection import (
     judge,
     paired_difference,
 )
+from rl_tracking.store import Client
 from rl_tracking.utils.student import unseen_rate
 from rl_tracking.utils.text import shortened
 
 
 def hold_gate(
-    client: Any,
+    client: Client,
     versions: list[Version],
     env: Any,
     given: Mapping[str, Any],
@@ -47,8 +48,10 @@ def hold_gate(
     """Play the challenger and any holder, and return the verdict with its evidence."""
     # Above every seed that evaluation and selection can use, so the challenger gains no luck.
     seed = secrets.randbelow(SEED_LIMIT - terms.episodes) if terms.seed is None else int(terms.seed)
-    version, score = first_scored(versions) or (versions[0], None)
-    comparison = Comparison(given, score, version.tags, matches)
+    version = first_scored(versions) or versions[0]
+    known = version.evidence
+    score = known.trained or known.headline
+    comparison = Comparison(given, known.objective, score, version.tags, matches)
     refusal: ArgumentError | None = None
     advantage: Estimate | None
     try:
@@ -92,7 +95,7 @@ def _require_one_task(evaluator: Evaluator, places: Collection[PlayedEnv]) -> No
     for index, error in sorted(evaluator.errors.items()):
         label = evaluator.candidates[index].label
         raise CheckpointError(f"{label} could not play, so nothing moved. {error}")
-    if len({place.played_task.task for place in places}) > 1:
+    if len({place.task for place in places}) > 1:
         challenger, holder = places
         raise ArgumentError(
             f"The challenger plays {challenger.env} and the holder {holder.env}, so nothing "

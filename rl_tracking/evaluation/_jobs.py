@@ -224,7 +224,7 @@ def _warn_of_the_board(evaluator: Evaluator, board: Leaderboard) -> None:
     if evaluator.errors:
         failed = f"{len(evaluator.errors)} of {len(evaluator.candidates)}"
         warn(f"{failed} checkpoints failed; the leaderboard's error column says why")
-    if len({place.played_task.task for place in evaluator.places.values()}) > 1:
+    if len({place.task for place in evaluator.places.values()}) > 1:
         warn(
             "these checkpoints were trained on different envs or env configs, and each played its "
             "own. Pass env and env_config to compare them on one."

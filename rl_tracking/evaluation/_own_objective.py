@@ -12,7 +12,7 @@ from typing import Any
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._options import EvaluationOptions, named_metric
 from rl_tracking.evaluation._sources import Finder, Registered
-from rl_tracking.evaluation.episodes._episode import PlayedTask
+from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.flavor import prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
 from rl_tracking.registry import Version, best_first, download_version
@@ -23,10 +23,10 @@ from rl_tracking.scores import (
     MATCH_SCORE,
     RATING,
     TRAINED_TAG,
-    Measurement,
     Objective,
     comparable_groups,
 )
+from rl_tracking.store import Client
 from rl_tracking.utils.notices import warn
 
 Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with
@@ -50,32 +50,24 @@ def is_about_strength(objective: Objective) -> bool:
 
 
 def gate_options(
-    client: Any, versions: list[Version], given: Mapping[str, Any]
+    client: Client, versions: list[Version], given: Mapping[str, Any]
 ) -> EvaluationOptions:
-    """The options that the caller gave, and else the metric and mode of the first with a score."""
-    scored = first_scored(versions)
-    if scored is None:
+    """The options that the caller gave, and else the metric and mode of the first that has them."""
+    version = first_scored(versions)
+    if version is None:
         return EvaluationOptions.of(**given)
-    version, score = scored
-    options = own_options(score.objective, trained_with(client, version), given)
-    if options:
-        return options
-    key = score.objective.metric
-    is_ours = bool(score.source) or score.objective.mode not in ("", DEFAULT_MODE)
-    return EvaluationOptions.of(
-        **{**given, "metric": _fallback_metric(version, key, is_ours=is_ours)}
-    )
+    evidence = version.evidence
+    options = own_options(evidence.objective, trained_with(client, version), given)
+    return options or EvaluationOptions.of(**{**given, "metric": _fallback_metric(version)})
 
 
-def first_scored(versions: Sequence[Version]) -> tuple[Version, Measurement] | None:
-    """The first with a score, and one that says what it is scored by."""
-    for version in versions:
-        evidence = version.evidence
-        if evidence.headline:  # Last weights may have no score from training.
-            return version, evidence.trained or replace(
-                evidence.headline, objective=evidence.objective
-            )
-    return None
+def is_scored(version: Version) -> bool:
+    """Whether it has a score, or says what it is to be scored by, as a sweep's last weights do."""
+    return bool(version.evidence.headline or version.evidence.objective.metric)
+
+
+def first_scored(versions: Sequence[Version]) -> Version | None:
+    return next(filter(is_scored, versions), None)
 
 
 def own_options(
@@ -104,7 +96,7 @@ def own_options(
 
 
 def measured_as_scored(
-    played: Sequence[Registered], tasks: Mapping[str, PlayedTask], settings: Mapping[str, Any]
+    played: Sequence[Registered], tasks: Mapping[str, PlayedEnv], settings: Mapping[str, Any]
 ) -> set[str]:
     """The labels of the versions whose own objective and task an evaluation has measured."""
     measured = Objective(settings["metric"], settings["mode"])
@@ -129,12 +121,7 @@ def measured_as_scored(
             return own_metric(objective, trained, functions) == metric
         return False
 
-    def has_own_task(candidate: Registered, objective: Objective) -> bool:
-        task, is_in_checkpoint = tasks[candidate.label]
-        is_own = objective.task.is_played_as(task) if objective.task else None
-        return is_in_checkpoint if is_own is None else is_own
-
-    scored = [(each, each.version.evidence) for each in played if each.version.evidence.headline]
+    scored = [(each, each.version.evidence) for each in played if is_scored(each.version)]
     # Versions that compare have one task, even if their configs differ.
     groups = comparable_groups(
         scored, lambda pair: pair[1].objective, lambda pair: pair[1].ranking or pair[0].label
@@ -142,7 +129,7 @@ def measured_as_scored(
     return {
         candidate.label
         for group in groups
-        if any(has_own_task(candidate, score.objective) for candidate, score in group)
+        if any(tasks[candidate.label].is_task_of(score.objective) for candidate, score in group)
         for candidate, score in group
         if has_own_objective(candidate, score.objective)
     }
@@ -174,7 +161,7 @@ def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     versions = best_first(candidate.version for candidate in registered)
     options = {name: value for name, value in given.items() if name != "env"}
     scored = None if given.get("metric") else first_scored(versions)
-    if scored and TRAINED_TAG in scored[0].tags and is_about_strength(scored[1].objective):
+    if scored and TRAINED_TAG in scored.tags and is_about_strength(scored.evidence.objective):
         return {}  # Naming a metric would keep the gate from holding matches.
     chosen = gate_options(registered[0].client, versions, options)
     if chosen.metric is None and chosen.mode == DEFAULT_MODE:
@@ -182,7 +169,7 @@ def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     return {"metric": chosen.metric, "mode": chosen.mode, "episode_metrics": chosen.episode_metrics}
 
 
-def trained_with(client: Any, version: Version) -> Trained:
+def trained_with(client: Client, version: Version) -> Trained:
     """A function that downloads a version, once, and gives its training config."""
 
     @cache
@@ -195,14 +182,17 @@ def trained_with(client: Any, version: Version) -> Trained:
     return read
 
 
-def _fallback_metric(version: Version, key: str, *, is_ours: bool) -> str:
+def _fallback_metric(version: Version) -> str:
     """The return, in place of a score that was tagged by hand. For one of ours, it raises."""
+    evidence = version.evidence
+    key, mode = evidence.objective.metric, evidence.objective.mode
+    is_ours = evidence.trained.source if evidence.trained else evidence.ranking
     problem = f"{version.uri} is scored by {key!r}, which its episodes do not measure"
     fix = (
         "Pass episode_metrics={NAME: func} and metric=NAME to measure it, or metric='return' "
         "(--metric return) to compare returns."
     )
-    if is_ours:
+    if is_ours or mode not in ("", DEFAULT_MODE):
         raise ArgumentError(f"{problem}, so nothing moved. {fix}")
     warn(f"{problem}, so the gate compares returns. {fix}")
     return RETURN

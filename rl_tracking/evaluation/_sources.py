@@ -17,7 +17,7 @@ from rl_tracking.evaluation.workers._batch import files_under, is_needed
 from rl_tracking.flavor import MLMODEL
 from rl_tracking.policy import MARKER
 from rl_tracking.registry import Version, download_version, fetch, read_versions, resolve
-from rl_tracking.store import connect
+from rl_tracking.store import Client, connect
 from rl_tracking.utils.secrets import masked
 
 _TUNE_CHECKPOINT = re.compile(r"checkpoint_\d+")
@@ -64,7 +64,7 @@ class Remote(Candidate):
 class Registered(Candidate):
     """A version in the registry."""
 
-    client: Any
+    client: Client
     version: Version
 
     def fetch(self, scratch: Path) -> Path:
@@ -88,7 +88,7 @@ class Finder:
         self._uris = tracking_uri, registry_uri
 
     @cached_property
-    def _client(self) -> Any:
+    def _client(self) -> Client:
         return connect(*self._uris)
 
     def find(self, source: Any) -> list[Candidate]:

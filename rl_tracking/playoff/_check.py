@@ -1,4 +1,7 @@
-"""Before a playoff overrules RLlib: do our episodes give what RLlib's gave for the same weights?"""
+"""Before a playoff overrules RLlib: do our episodes give what RLlib's gave for the same weights?
+
+A schedule picks the checkpoints. A top score is partly luck, and would disagree with any replay.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

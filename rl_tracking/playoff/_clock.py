@@ -1,4 +1,7 @@
-"""A playoff's workers and its time: how many more episodes fit, and whether more workers help."""
+"""A playoff's workers and its time: how many more episodes fit, and whether more workers help.
+
+The time leaves out waiting for a worker, its first env or a CPU, so a busy machine decides alike.
+"""
 
 import math
 import time

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from typing import Any
 
-from rl_tracking.scores import Measurement, Objective, best_scores, top_k
+from rl_tracking.scores import Measurement, best_scores, top_k
 
 SHORTLIST_SIZE = 16
 _NEIGHBOURS = 5  # On each side
@@ -13,36 +13,34 @@ _NEIGHBOURS = 5  # On each side
 
 @dataclass(eq=False)
 class Entry:
-    """A checkpoint, with the scores that its trial had around it. Higher is better in all."""
+    """A checkpoint, with the merits of the scores that its trial had around it."""
 
     key: str
     lineage: str  # Its trial, since PBT last replaced the weights
-    merit: float | None
+    score: Measurement | None
     nearby: list[float]
     awaited: int = _NEIGHBOURS  # How many later scores are still to be added
     facts: dict[str, Any] = field(default_factory=dict)
     iteration: int = 0
-    era: int = 0  # As in its score
-    recency: int = 0
-    task: str = ""  # That of its score
 
     @property
-    def score(self) -> Measurement | None:
-        if self.merit is None:
-            return None
-        return Measurement(self.merit, Objective(""), era=self.era, recency=self.recency)
+    def task(self) -> str:
+        task = self.score and self.score.objective.task
+        return task.name if task else ""
 
     @property
     def promise(self) -> float:
         """Half its own score, which shows a collapse, and half the trend, which has less luck."""
         trend = sum(self.nearby) / len(self.nearby) if self.nearby else -math.inf
-        return trend if self.merit is None else (self.merit + trend) / 2
+        return (self.score.merit + trend) / 2 if self.score else trend
 
 
 def _is_unranked(entries: list[Entry]) -> bool:
     """Whether their scores say little, being constant or against changing opponents."""
-    merits = {each.merit for each in entries} - {None}
-    return any(each.era or (each.recency and len(merits) == 1) for each in entries)
+    scores = [each.score for each in entries if each.score]
+    if any(score.era for score in scores):
+        return True
+    return any(score.recency for score in scores) and len({score.merit for score in scores}) == 1
 
 
 def _spread(entries: list[Entry]) -> list[Entry]:
@@ -78,8 +76,8 @@ class Entries:
     def forget(self, lineage: str) -> None:
         self._recent.pop(lineage, None)
 
-    def new(self, key: str, lineage: str, merit: float | None) -> Entry:
-        return Entry(key, lineage, merit, list(self._recent.get(lineage, ())))
+    def new(self, key: str, lineage: str, score: Measurement | None, iteration: int = 0) -> Entry:
+        return Entry(key, lineage, score, list(self._recent.get(lineage, ())), iteration=iteration)
 
     def by_promise(self, *newer: Entry) -> list[Entry]:
         """The most promising first, and of equals the later."""
@@ -91,7 +89,7 @@ class Entries:
     def by_need(self, *newer: Entry) -> list[Entry]:
         """In the order in which they get a place, if there is no room for all."""
         every, promising = [*self.kept, *newer], self.by_promise(*newer)
-        scored = (entry for entry in every if entry.merit is not None)
+        scored = (entry for entry in every if entry.score)
         top = best_scores(scored, self._top, lambda entry: entry.score)
         # With few trials, their next-to-last weights follow: a curriculum makes late scores low.
         seen: Counter[str] = Counter()

@@ -82,7 +82,9 @@ class PlayoffEpisodes:
         if settings.get("custom_evaluation_function") and not terms.names_the_env:
             raise UnplayableError(OWN_EVALUATION, NAME_THE_ENV)
         self.resources = Runners.of(runner_settings(settings)).resources
-        comparison = self._comparison = Comparison(terms.options, best, tags, terms.matches)
+        comparison = self._comparison = Comparison(
+            terms.options, best.objective, best, tags, terms.matches
+        )
         self._metric = terms.options.get("metric", best.objective.metric)
         options = own_options(best.objective, lambda: settings, terms.options)
         self._needs_a_game = options is None  # There, winning may stand in for the score.
@@ -167,7 +169,7 @@ class PlayoffEpisodes:
         winner, *others = standings.order
         met = f"the other {len(others)} candidates" if len(others) > 1 else "the other candidate"
         measured = tournament.settings() | {"metric": MATCH_SCORE, "opponent": met}
-        records, task = records_of(tournament.meetings), tournament.kind.played.played_task.task
+        records, task = records_of(tournament.meetings), tournament.kind.played.task
         games = {index: sum(each.games for each in records[index].values()) for index in records}
         games[winner] = standings.final_episodes or games[winner]
         listed = dict.fromkeys(sorted({*standings.order, *errors}), ("", None))
@@ -205,13 +207,8 @@ class PlayoffEpisodes:
         placed = list(zip(standings.order, board, strict=False))
         scores = {}
         for index, row in placed:
-            interval, task = (
-                (row.mean, row.ci_low, row.ci_high),
-                evaluator.places[index].played_task,
-            )
-            scores[index] = measurement(
-                interval, row.episodes, board.settings, task.task, row.opponents
-            )
+            interval, task = (row.mean, row.ci_low, row.ci_high), evaluator.places[index].task
+            scores[index] = measurement(interval, row.episodes, board.settings, task, row.opponents)
         winner, sampled, better = placed[0][0], self._sampled_scores(standings, field.newest), None
         if len(sampled) and paired_difference(sampled, evaluator.scores(winner)).low > 0:
             better = measurement(

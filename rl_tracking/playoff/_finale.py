@@ -22,7 +22,7 @@ from rl_tracking.scores import Measurement
 from rl_tracking.tracking import Recording, SweepState, TopK, TrackingOptions, TrialInfo
 from rl_tracking.utils.notices import Notices
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 1  # Raise it if an older release would misread the file.
 _FILE = "playoff.pkl"
 
 

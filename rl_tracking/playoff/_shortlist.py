@@ -25,6 +25,7 @@ from rl_tracking.utils.files import bytes_in, link_tree, write_atomically
 from rl_tracking.utils.notices import Notices
 
 _INDEX = "index.json"
+_STORED = ("key", "lineage", "nearby", "awaited", "facts", "iteration")  # Of an entry
 _REFERENCES_KEPT = 2
 _REFERENCE_GROWTH = 1.25  # The next is due once the sweep has this many times the scores.
 _FEWEST_OF_ONE_POLICY = 10  # Fewer training episodes may well have begun under earlier weights.
@@ -163,8 +164,9 @@ class Shortlist:
 
     def _read(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
-            stored = [Entry(**each) for each in json.loads((self._folder / _INDEX).read_bytes())]
-            for entry in stored:
+            for stored in json.loads((self._folder / _INDEX).read_bytes()):
+                fields = {name: stored[name] for name in _STORED if name in stored}
+                entry = Entry(score=Measurement.from_tags(stored["facts"]["score"]), **fields)
                 self._checkpoint_bytes = bytes_in(self._folder / entry.key)
                 if self._checkpoint_bytes == entry.facts["bytes"]:
                     self._entries.kept.append(entry)
@@ -213,13 +215,8 @@ class Shortlist:
         return (is_last or has_time) and self._admits(self._entry(checkpoint, score))
 
     def _entry(self, checkpoint: CheckpointRef, score: Measurement | None) -> Entry:
-        key, merit = checkpoint.key(score), score.merit if score else None
-        entry = self._entries.new(key, checkpoint.lineage, merit)
-        entry.iteration = checkpoint.iteration
-        if score:
-            entry.era, entry.recency = score.era, score.recency
-            entry.task = score.objective.task.name if score.objective.task else ""
-        return entry
+        key = checkpoint.key(score)
+        return self._entries.new(key, checkpoint.lineage, score, checkpoint.iteration)
 
     def _admits(self, entry: Entry) -> bool:
         is_new = all(kept.key != entry.key for kept in self._entries.kept)
@@ -271,14 +268,15 @@ class Shortlist:
         if room < len(self.references.kept):
             self.references.trim(room)
         with suppress(OSError):  # On a full disk, only a restore misses the newest.
-            write_atomically(self._folder / _INDEX, list(map(vars, self._entries.kept)))
+            index = [{name: getattr(each, name) for name in _STORED} for each in self._entries.kept]
+            write_atomically(self._folder / _INDEX, index)
 
     def entrants(self) -> tuple[list[Shortlisted], list[int], Shortlisted | None]:
         """The most promising first; their positions in the order of their need; and the newest."""
         by_key = {
             each.key: Shortlisted(
                 CheckpointRef(**each.facts["checkpoint"]),
-                Measurement.from_tags(each.facts["score"]),
+                each.score,
                 each.key,
                 self._folder / each.key,
             )

@@ -1,4 +1,7 @@
-"""Ratings on the Elo scale from the results of matches, and who must play whom for them."""
+"""Ratings on the Elo scale from the results of matches, and who must play whom for them.
+
+The Bradley-Terry model is a logistic regression, and MLflow installs scikit-learn's anyway.
+"""
 
 import math
 import warnings

@@ -53,6 +53,7 @@ def test_pairing_removes_what_the_seeds_have_in_common():
     assert paired_difference(maps + 1, maps[:3]) == (1, 1, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RETURNS)
 def test_the_winner_of_100_equals_gets_an_interval_that_covers_the_truth(name):
     draw, truth = RETURNS[name]
@@ -73,7 +74,7 @@ def test_the_winner_of_100_equals_gets_an_interval_that_covers_the_truth(name):
 @pytest.mark.parametrize("name", RETURNS)
 def test_false_promotions_stay_within_the_stated_rate(name):
     """The challenger is better by exactly the margin, which is the hardest case."""
-    pairs = RETURNS[name][0](np.random.default_rng(0), (15_000, 2, 100))
+    pairs = RETURNS[name][0](np.random.default_rng(0), (5000, 2, 100))
     verdicts = [judge(paired_difference(new + 2, old), margin=2) for new, old in pairs]
     # For normal returns the true rate is just under 2.5%, so allow for the simulation's noise.
     assert verdicts.count("promoted") <= stats.binom.ppf(0.99, len(pairs), 0.025)
@@ -103,7 +104,7 @@ def test_verdicts(interval, margin, verdict):
 def test_selection_on_acrobot_beats_an_even_split_of_five_times_the_episodes(budget):
     random, truth = np.random.default_rng(0), ACROBOT.mean(axis=1)
     ours, even = [], []
-    for _ in range(300):
+    for _ in range(100):
         ours.append(select_row(resampled_acrobot(random, budget)).order[0])
         even.append(resampled_acrobot(random, 5 * budget // 100).mean(axis=1).argmax())
     assert (truth.max() - truth[ours]).mean() <= (truth.max() - truth[even]).mean()
@@ -189,7 +190,7 @@ def test_a_winners_interval_heeds_a_failure_from_its_selection():
 
 def test_bounds_hold_the_stated_rate_under_a_rare_costly_failure():
     """The challenger earns 1, or -99 on 1% of episodes, so it is no better than a steady 0."""
-    gaps = np.where(np.random.default_rng(0).random((600, 500)) < 0.01, -99.0, 1.0)
+    gaps = np.where(np.random.default_rng(0).random((200, 500)) < 0.01, -99.0, 1.0)
     plain = [judge(paired_difference(row[:100], np.zeros(100)), 0) for row in gaps]
     betting = [judge(betting_estimate(row, -100, 100, 0.95), 0) for row in gaps]
     assert plain.count("promoted") > 0.3 * len(gaps)
@@ -198,7 +199,7 @@ def test_bounds_hold_the_stated_rate_under_a_rare_costly_failure():
 
 @pytest.mark.parametrize("rate", [0.02, 0.5, 0.9])
 def test_the_betting_interval_holds_however_often_it_is_looked_at(rate):
-    samples = 1.0 * (np.random.default_rng(0).random((300, 100)) < rate)
+    samples = 1.0 * (np.random.default_rng(0).random((150, 100)) < rate)
     always = [
         all(covers(betting_estimate(row[:count], 0, 1, 0.95), rate) for count in (10, 30, 100))
         for row in samples

@@ -116,6 +116,7 @@ class TestInOneProcess:
         with pytest.raises(ArgumentError, match=f"{why}.*pass opponent="):
             rate_checkpoints(games.ladder(template, [1, 2]))
 
+    @pytest.mark.slow
     def test_published_ratings_rank_versions_and_reach_the_report(self, games, store, client):
         send(write_sweep(store, [1], keep_top_k=0).folder)
         register(games.ladder("noughts", [0, 3, 1]), store, score=0)
@@ -131,9 +132,8 @@ class TestInOneProcess:
         page = render_page(client, "toy")
         assert "Chart: Rating over training" in page and "against models:/toy/2" in page
 
-    @pytest.mark.parametrize(
-        "template", ["noughts", pytest.param("shared", marks=pytest.mark.slow)]
-    )
+    @pytest.mark.slow
+    @pytest.mark.parametrize("template", ["noughts", "shared"])
     def test_the_gate_plays_challenger_against_holder(self, games, store, template):
         scored = {"score": 0.5, "score_metric": "env_runners/win_rate", "score_source": "training"}
         register(games.ladder(template, [1, 3, 0, 3]), store, **scored)

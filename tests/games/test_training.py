@@ -16,7 +16,7 @@ from rl_tracking.cli import main
 from rl_tracking.playoff._entries import Entries
 from rl_tracking.registry._versions import read_versions
 from rl_tracking.results import read_score
-from rl_tracking.scores import are_opposed
+from rl_tracking.scores import Measurement, Objective, are_opposed
 from rl_tracking.selection import Pair, eliminate_by_matches
 from tests.support.acting_checkpoints import ppo
 from tests.support.games import Bids, Noughts, OnlyWinsPay, drawn_against, game, learning, seated
@@ -155,9 +155,8 @@ def test_sweeps_against_other_opponents_do_not_compare(store):
 def test_a_shortlist_without_useful_scores_spans_training():
     candidates = Entries(16, 5)
     for iteration in range(1, 201):
-        new = candidates.new(str(iteration), "a", 0.0)
-        new.iteration = new.recency = iteration
-        candidates.trim(16, new)
+        constant = Measurement(0.0, Objective("return"), recency=iteration)
+        candidates.trim(16, candidates.new(str(iteration), "a", constant, iteration))
     kept = [candidate.iteration for candidate in candidates.kept]
     assert kept[-5:] == [196, 197, 198, 199, 200]
     assert max(after - before for before, after in zip([0, *kept], kept, strict=False)) <= 40

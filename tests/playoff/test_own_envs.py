@@ -92,6 +92,23 @@ def test_an_own_metric_with_a_built_in_name_ranks_the_playoff_and_the_gate(store
         assert gate(metric=name).evidence["challenger_mean"] == built_in
 
 
+@in_one_process
+@pytest.mark.parametrize(("mode", "worse", "better"), [("max", 2, 1), ("min", 1, 2)])
+def test_weights_without_a_score_are_ranked_by_their_sweeps_objective(store, mode, worse, better):
+    """Arm 1 pays 70 and arm 2 pays 10. No episode is played with the weights of one iteration."""
+    for arm in (worse, better, worse):
+        config = pulling([]).evaluation(evaluation_interval=None)
+        config.algo_class = type("Pulling", (Pulling,), {"arms": [arm]})
+        table = loop(config, store, 1, confirm=False, mode=mode)
+    assert table.score.isna().all()
+    promote("Arms", "Gated", version=1, tracking_uri=store)
+    assert promote("Arms", "Gated", version=2, episodes=10, tracking_uri=store)
+
+    evaluate_checkpoints("models:/Arms", mode=mode, tracking_uri=store).publish()
+    assert list_models("Arms", tracking_uri=store).version[0] == 2
+    assert promote("Arms", "Production", tracking_uri=store).version == 2
+
+
 def held_out_level(algo, group):
     group.local_env_runner.env.unwrapped.envs[0].unwrapped.config = {"level": 1}
     episodes = group.local_env_runner.sample(num_episodes=4, explore=False)

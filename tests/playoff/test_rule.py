@@ -171,18 +171,21 @@ def test_one_that_fails_is_out_even_as_the_winner():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("table", "budget", "target"),
+    ("table", "budget", "target", "resamplings"),
     [
-        ("acrobot_ppo", 400, 1.8),
-        ("acrobot_ppo", 4000, 0.45),
-        ("pendulum_ppo", 400, 3.6),
-        ("cartpole_dqn", 400, 0.5),
-        ("cartpole_ppo", 400, 0.5),
+        ("acrobot_ppo", 400, 1.8, 500),
+        ("acrobot_ppo", 4000, 0.45, 300),
+        ("pendulum_ppo", 400, 3.6, 2000),  # Halving is close behind.
+        ("cartpole_dqn", 400, 0.5, 200),
+        ("cartpole_ppo", 400, 0.5, 200),
     ],
 )
-def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(table, budget, target):
+def test_recorded_sweeps_end_near_their_best_with_an_honest_interval(
+    table, budget, target, resamplings
+):
     command = [sys.executable, BENCHMARKS / "selection.py", BENCHMARKS / f"sweeps/{table}.csv"]
-    figures = json.loads(subprocess.check_output([*command, f"--budget={budget}"]).splitlines()[-1])
+    command += [f"--budget={budget}", f"--resamplings={resamplings}"]
+    figures = json.loads(subprocess.check_output(command).splitlines()[-1])
     assert figures["shortfall"] <= min(target, *map(figures.get, ["released", "last", "halving"]))
     assert figures["coverage"] >= 0.93
 

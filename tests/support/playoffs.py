@@ -118,9 +118,11 @@ class Cliff(Arms):
 class Pulling(PPO):
     """After iteration i it pulls `env_config["arms"][i - 1]`, and may raise the level."""
 
+    arms = None  # In place of the env config's, which would make another task of it
+
     def training_step(self):
         script, weights = self.config.env_config, self.learner_group.get_weights()
-        arm = script["arms"][self.iteration]
+        arm = (self.arms or script["arms"])[self.iteration]
         for name, value in weights["default_policy"].items():
             if name.startswith("pi.") and "log_std" not in name:
                 value[...] = 50 * np.eye(len(value))[arm] if name.endswith("bias") else 0

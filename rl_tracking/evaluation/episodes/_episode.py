@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rl_tracking.results import AGENTS, CUSTOM, LENGTH, RATES, RETURN, Metric
-from rl_tracking.scores import Task, are_opposed, outcome, outcomes_by_module, two_sides
+from rl_tracking.scores import Objective, Task, are_opposed, outcome, outcomes_by_module, two_sides
 from rl_tracking.selection import EpisodeScores
 
 OPPONENT = "opponent"  # The name of an `opponent=` among the modules
@@ -124,20 +124,18 @@ class PlayedEnv(NamedTuple):
     """The env that was played."""
 
     env: str  # In words, with its config
-    task: str  # As a tag
+    task_tag: str
     is_own_task: bool  # Whether the checkpoint's config has this task too
     unknown_callbacks: Sequence[str] = ()  # They cannot be imported, and may have prepared it.
 
     @property
-    def played_task(self) -> "PlayedTask":
-        return PlayedTask(Task.from_tag(self.task), self.is_own_task)
+    def task(self) -> Task:
+        return Task.from_tag(self.task_tag)
 
-
-class PlayedTask(NamedTuple):
-    """What a checkpoint played, and whether its own config says the same."""
-
-    task: Task
-    is_own: bool
+    def is_task_of(self, objective: Objective) -> bool:
+        """Whether it is a version's task. If the tags cannot tell, the checkpoint's config does."""
+        is_own = objective.task.is_played_as(self.task) if objective.task else None
+        return self.is_own_task if is_own is None else is_own
 
 
 class GameKind(NamedTuple):

@@ -1,4 +1,7 @@
-"""Making envs: a checkpoint's own with its runner's `make_env`, and any other by calling it."""
+"""Making envs: a checkpoint's own with its runner's `make_env`, and any other by calling it.
+
+So vector modes, callbacks and custom runners need no copy here.
+"""
 
 import inspect
 import json
@@ -84,7 +87,7 @@ class EnvRecipe:
         words = json.dumps(secrets.plain(self._config).data, sort_keys=True)
         self.place = PlayedEnv(
             env=f"{name} {words}" if self._config else name,
-            task=task.to_tag(),
+            task_tag=task.to_tag(),
             is_own_task=choice.is_own and own_task == task,
             unknown_callbacks=unknown,
         )

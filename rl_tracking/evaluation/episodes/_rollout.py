@@ -1,4 +1,7 @@
-"""The one loop that plays episodes: side by side, with one forward pass for a step of them all."""
+"""The one loop that plays episodes: side by side, with one forward pass for a step of them all.
+
+RLlib's own stepping is several times slower, and drops episodes that are still running.
+"""
 
 import math
 from collections.abc import Callable, Mapping

@@ -11,7 +11,7 @@ from rl_tracking.evaluation._own_objective import is_about_strength
 from rl_tracking.evaluation.episodes._episode import GameKind, modules_in
 from rl_tracking.evaluation.workers._batch import BorrowedOpponents, CheckpointOpponent
 from rl_tracking.results import AGENTS, Metric, is_multi_agent
-from rl_tracking.scores import GAME_TAG, Measurement
+from rl_tracking.scores import GAME_TAG, Measurement, Objective
 from rl_tracking.utils.notices import say
 
 USE_AN_OPPONENT = (
@@ -27,6 +27,7 @@ class Comparison:
     """Decides that, by what the caller and the score from training ask for."""
 
     given: Mapping[str, Any]  # The caller's keywords
+    objective: Objective
     score: Measurement | None
     tags: Mapping[str, str]  # Of the checkpoint that has the score
     matches: bool | None = None  # The caller's own choice
@@ -36,7 +37,7 @@ class Comparison:
 
     @property
     def is_about_strength(self) -> bool:
-        is_scored_so = self.score is None or is_about_strength(self.score.objective)
+        is_scored_so = is_about_strength(self.objective)
         return bool(
             self.matches or (is_scored_so and _other_measures(self.given) in ([], ["opponent"]))
         )
@@ -52,9 +53,9 @@ class Comparison:
                     f"There can be no matches: {kind.why_no_matches}. {USE_AN_OPPONENT}"
                 )
             return self.matches
-        score, is_contest = self.score, kind.is_competitive or self.is_known_contest
+        is_contest = kind.is_competitive or self.is_known_contest
         # Such a learner is there to beat those opponents, and has never had the other seat.
-        has_one_job = score and score.has_fixed_opponents
+        has_one_job = self.objective.opponents and not (self.score and self.score.era)
         return (
             is_contest
             and self.is_about_strength
@@ -99,7 +100,7 @@ def share_task_and_opponents(evaluator: Evaluator) -> None:
     has_untrained = is_multi_agent(settings) and settings.get("policies_to_train") is not None
     kind = evaluator.find_game_kind(last) if has_untrained and len(tasks) > 1 else None
     if kind and kind.meets_untrained:
-        Comparison({}, None, {}).share_opponents(evaluator, last, kind)
+        Comparison({}, Objective(""), None, {}).share_opponents(evaluator, last, kind)
 
 
 def _other_measures(given: Mapping[str, Any]) -> list[str]:

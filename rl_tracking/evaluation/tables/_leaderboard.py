@@ -102,7 +102,7 @@ class Leaderboard(ResultTable[Row]):
         super().__init__(evaluator, rows, settings)
         self._is_selection, self._secret_keys = selection is not None, evaluator.options.secrets
         labels = [candidate.label for candidate in evaluator.candidates]
-        self._tasks = {labels[index]: each.played_task for index, each in evaluator.places.items()}
+        self._envs = {labels[index]: each for index, each in evaluator.places.items()}
 
     def episodes_to_pandas(self) -> "pd.DataFrame":
         """One row for each episode."""
@@ -121,7 +121,7 @@ class Leaderboard(ResultTable[Row]):
         return register_winner(candidate, score, name, uris, self._secret_keys)
 
     def _score(self, row: Row, opponents: str) -> Measurement:
-        task, interval = self._tasks[row.checkpoint].task, (row.mean, row.ci_low, row.ci_high)
+        task, interval = self._envs[row.checkpoint].task, (row.mean, row.ci_low, row.ci_high)
         return measurement(interval, row.episodes, self._settings, task, opponents)
 
     def files(self) -> dict[str, str]:
@@ -137,7 +137,7 @@ class Leaderboard(ResultTable[Row]):
             row.checkpoint,
             self._score(row, row.opponents),
             {"mean": row.mean, "ci_low": row.ci_low, "ci_high": row.ci_high, **row.metrics},
-            self._tasks[row.checkpoint],
+            self._envs[row.checkpoint],
             row.opponents,
             is_placed_by_order=self._is_selection,
         )
@@ -212,8 +212,7 @@ def _row(evaluator: Evaluator, index: int, reported: Sequence[Episode], score: E
 def _difference(evaluator: Evaluator, index: int, winner: int, final: int) -> Estimate:
     """A candidate's scores less the winner's, on the seeds before the winner's `final` ones."""
     own, best = (
-        (evaluator.opponents_of(each), evaluator.places[each].played_task.task)
-        for each in (index, winner)
+        (evaluator.opponents_of(each), evaluator.places[each].task) for each in (index, winner)
     )
     if own != best:  # The same seed is no help.
         return Estimate(NAN, NAN, NAN)
@@ -276,7 +275,7 @@ def settings_of(evaluator: Evaluator) -> dict[str, Any]:
     options = evaluator.options
     # Configs that differ only in a seed or a port are one task, which the first describes.
     places = [evaluator.places[index] for index in sorted(evaluator.places, reverse=True)]
-    envs = list({place.played_task.task: place.env for place in places}.values())
+    envs = list({place.task: place.env for place in places}.values())
     return {
         "env": envs[0] if len(envs) == 1 else f"{len(envs)} different envs",
         "env_config": PlainConfig(

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rl_tracking.evaluation._own_objective import measured_as_scored
+from rl_tracking.evaluation._own_objective import is_scored, measured_as_scored
 from rl_tracking.evaluation._sources import Candidate, Registered
-from rl_tracking.evaluation.episodes._episode import PlayedTask
+from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.registry import (
     add_measurements,
     describe_or_warn,
@@ -56,7 +56,7 @@ class Measured:
     label: str
     score: Measurement
     metrics: Mapping[str, float]
-    task: PlayedTask
+    env: PlayedEnv
     opponents: str = ""
     is_placed_by_order: bool = False  # In a selection, equal means are of different seeds.
 
@@ -215,14 +215,14 @@ def _contests(
 ) -> dict[str, Contest]:
     """Each version's part. Only one that played its own task and objective has a place."""
     now = _now_ms()
-    tasks = {row.label: row.task for row in rows}
+    tasks = {row.label: row.env for row in rows}
     groups: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
     place = 0
     for before, row in zip([None, *rows], rows, strict=False):
         if row.is_placed_by_order or before is None or before.score.value != row.score.value:
             place += 1
         if row.label in versions:
-            groups.setdefault((row.task.task, row.opponents), []).append(
+            groups.setdefault((row.env.task, row.opponents), []).append(
                 (versions[row.label], place)
             )
     contests = dict.fromkeys(versions, Contest(run_id, now, place=None, run_id=run_id))
@@ -243,12 +243,11 @@ def _say_what_does_not_rank(
     settings: Mapping[str, Any],
 ) -> None:
     for row in (row for row in rows if row.label in versions and not contests[row.label].place):
-        evidence = versions[row.label].version.evidence
-        if evidence.headline is None:
+        version = versions[row.label].version
+        if not is_scored(version):
             continue
-        own = evidence.objective
-        is_own_task = own.task.is_played_as(row.task.task) if own.task else row.task.is_own
-        if not is_own_task:
+        own = version.evidence.objective
+        if not row.env.is_task_of(own):
             how = f"was played on {_text(settings['env'])}, which is not the task of {row.label}"
         elif row.opponents and len({each.opponents for each in rows}) > 1:
             how = "gave the versions different opponents"

@@ -68,7 +68,7 @@ class Ratings(ResultTable[RatedRow]):
         """The candidates in `origins` get a row, with the trial and the iteration given there."""
         rows, settings = _rows_of(tournament, origins), tournament.settings() | dict(more_settings)
         super().__init__(tournament.evaluator, rows, settings)
-        self._task = tournament.kind.played.played_task
+        self._env = tournament.kind.played
         self._meetings, self._only_repeats = tournament.counted_meetings(), tournament.only_repeats
         self._labels = [candidate.label for candidate in self._candidates]
 
@@ -133,9 +133,9 @@ class Ratings(ResultTable[RatedRow]):
         rating = row.rating, row.ci_low, row.ci_high
         return Measured(
             row.checkpoint,
-            measurement(rating, row.games, self._settings, self._task.task),
+            measurement(rating, row.games, self._settings, self._env.task),
             {"rating": row.rating, "ci_low": row.ci_low, "ci_high": row.ci_high},
-            self._task,
+            self._env,
         )
 
     def _layout(self) -> Layout:

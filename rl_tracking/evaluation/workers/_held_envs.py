@@ -1,4 +1,7 @@
-"""A worker's envs, and finding their habits. They stay unless a player needs new ones."""
+"""A worker's envs, and finding their habits. They stay unless a player needs new ones.
+
+No config says whether an env respects seeds or has a memory, so a noted episode is replayed.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress

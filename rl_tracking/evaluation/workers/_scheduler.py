@@ -1,4 +1,8 @@
-"""Deals episodes out to the workers as the env's habits allow, and keeps them for resuming."""
+"""Deals episodes out to the workers as the env's habits allow, and keeps them for resuming.
+
+If a batch shows a new habit, the round is dealt out again. No fingerprint can see a data file or a
+simulator, so nothing is cached across evaluations, and kept episodes are proved by playing a few.
+"""
 
 import json
 import math
