@@ -155,7 +155,7 @@ def _score_facts(evidence: Evidence) -> list[tuple[str, str]]:
     facts, shown, score = [], evidence.shown, evidence.trained
     if shown and evidence.placed:
         kind = "a playoff" if shown.source == PLAYOFF else "a published evaluation"
-        facts.append(("Evaluated again", _result(shown)))
+        facts.append(("Evaluated again", _result(shown, ranks=True)))
         facts.append(("Ranked by", f"place {contest_of(shown).place} in {kind}"))
     if score is None:
         facts.append(("Evidence", "No score was measured for these weights in training"))
@@ -170,16 +170,17 @@ def _score_facts(evidence: Evidence) -> list[tuple[str, str]]:
     if evidence.is_provisional:
         facts.append(("Provisional", "ranked by its score from training, which is partly luck"))
     others = [each for each in evidence.strongest_first if each is not evidence.headline]
-    facts += [("Also measured", _result(each)) for each in others[:_MOST_MEASUREMENTS_LISTED]]
+    for each in others[:_MOST_MEASUREMENTS_LISTED]:
+        facts.append(("Also measured", _result(each, ranks=each not in evidence.unranked)))
     return facts
 
 
-def _result(played: Measurement) -> str:
+def _result(played: Measurement, *, ranks: bool) -> str:
     objective = played.objective
     what = f"{objective.metric} on {objective.env}" if objective.env else objective.metric
     if objective.opponents:
         what += f" against {objective.opponents}"
-    notes = [markdown_text(what[:200]), "" if contest_of(played).place else "it does not rank"]
+    notes = [markdown_text(what[:200]), "" if ranks else "it does not rank"]
     said = "; ".join(filter(None, notes))
     result = replace(played, actions=markdown_text(played.actions))
     return f"{result} ({said})" if said else str(result)

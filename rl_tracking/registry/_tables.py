@@ -31,7 +31,7 @@ def _row(version: Version) -> dict[str, Any]:
         "version": version.number,
         "stage": _stages(version),
         "headline": headline.value if headline else None,
-        "headline_basis": _basis(headline) if headline else None,
+        "headline_basis": _basis(headline, evidence.other_env) if headline else None,
         Tag.SCORE: version.score,
         "aliases": list(version.aliases),
         "run_id": version.run_id,
@@ -42,14 +42,15 @@ def _row(version: Version) -> dict[str, Any]:
     }
 
 
-def _basis(headline: Measurement) -> str:
+def _basis(headline: Measurement, other_env: str) -> str:
     """Where a number is from, such as "playoff: return over 60 episodes with greedy actions"."""
     what = (
         f"{headline.objective.metric} over "
         if headline.contest and headline.objective.metric
         else ""
     )
-    return f"{headline.source or 'tag'}: {what}{headline.sample}"
+    where = f" on {other_env}" if other_env else ""
+    return f"{headline.source or 'tag'}: {what}{headline.sample}{where}"
 
 
 def list_models(

@@ -13,7 +13,7 @@ from rl_tracking.report.data._settings import short_names, short_value
 from rl_tracking.report.data._studies import Configuration, Study
 from rl_tracking.report.data._trials import History, Trial
 from rl_tracking.results import param_text
-from rl_tracking.scores import MATCH_SCORE, RATING, Evidence, contest_of, merit
+from rl_tracking.scores import MATCH_SCORE, RATING, Evidence, merit
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.student import what_is_unseen
 from rl_tracking.utils.text import exception_line, number_text
@@ -214,9 +214,11 @@ def _note(evidence: Evidence) -> str:
     notes, headline = ["provisional"] if evidence.is_provisional else [], evidence.headline
     if headline and headline.objective.metric in (MATCH_SCORE, RATING):
         notes.append(f"by {headline.objective.metric}")
+    if evidence.other_env:
+        notes.append(brief(f"measured on {evidence.other_env}", 80))
     if headline and headline.is_constant:
         notes.append(f"equal scores {what_is_unseen(headline.episodes or 0)}")
-    for each in [each for each in evidence.strongest_first if not contest_of(each).place][:2]:
+    for each in evidence.unranked[:2]:
         what = brief(f"{each.objective.metric} on {each.objective.env}", 80)
         notes.append(f"{what} is {_number(each.value)}, and does not rank")
     return "; ".join(notes)

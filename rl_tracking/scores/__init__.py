@@ -49,6 +49,7 @@ from rl_tracking.scores._ranking import (
     ranked_groups,
     sweep_top_k,
     top_k,
+    why_not_alike,
 )
 from rl_tracking.scores._task import Task, names_a_run
 
@@ -94,4 +95,5 @@ __all__ = [
     "sweep_top_k",
     "top_k",
     "two_sides",
+    "why_not_alike",
 ]

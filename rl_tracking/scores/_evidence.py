@@ -80,8 +80,45 @@ class Evidence:
     @cached_property
     def placed(self) -> dict[str, Measurement]:
         """The measurements that rank it, by their contest and with the strongest first."""
-        ranking = (each for each in self.strongest_first if contest_of(each).place)
-        return {contest_of(each).id: each for each in ranking}
+        with_a_place = [each for each in self.strongest_first if contest_of(each).place]
+        counting = [each for each in with_a_place if not self._is_weaker_than_training(each)]
+        absolute = [each for each in counting if not is_relative(each)]
+        # Another sweep chooses what its playoff measures. That must not undo a confirmation.
+        challenges = [e for e in absolute if contest_of(e).playoff_of not in ("", self.ranking)]
+        challenges.sort(key=lambda each: (contest_of(each).time_ms, contest_of(each).id))
+        confirming = [each for each in absolute if each not in challenges] or challenges[:1]
+        return {
+            contest_of(each).id: each
+            for each in counting
+            if each not in challenges or any(self._repeats(each, other) for other in confirming)
+        }
+
+    def _is_weaker_than_training(self, played: Measurement) -> bool:
+        """Whether it was published, and training evaluated the same weights for more episodes."""
+        trained = self.trained
+        if not trained or trained.source != "evaluation" or contest_of(played).playoff_of:
+            return False
+        acts_as_well = trained.actions in ("greedy", played.actions)
+        is_longer = (trained.episodes or 0) > (played.episodes or 0)
+        return acts_as_well and is_longer and not is_relative(played)
+
+    def _repeats(self, played: Measurement, other: Measurement) -> bool:
+        """Whether it has the other's metric, and either its task or the version's own."""
+        on_own_task = replace(other.objective, task=self.objective.task or other.objective.task)
+        return not all(
+            each.why_incomparable(played.objective) for each in (other.objective, on_own_task)
+        )
+
+    @property
+    def unranked(self) -> list[Measurement]:
+        """The measurements that are kept beside those that rank."""
+        return [each for each in self.strongest_first if contest_of(each).id not in self.placed]
+
+    @property
+    def other_env(self) -> str:
+        """Where its headline was measured, if its sweep's playoff was not on its own task."""
+        own, played = self.objective, self.headline.objective if self.headline else self.objective
+        return played.env if own.task and played.task and own.task != played.task else ""
 
     @property
     def headline(self) -> Measurement | None:

@@ -108,6 +108,8 @@ def _with_winners_first(order: Sequence[int], evidence: Sequence[Evidence]) -> l
 
 
 def _by_play(order: Sequence[int], evidence: Sequence[Evidence]) -> list[int]:
+    # What was measured otherwise than a holder has not shown itself to be better.
+    order = sorted(order, key=lambda index: not evidence[index].holds_stage)
     levels = {index: level for index in order if (level := _level(evidence[index]))}
     for alike in _groups(levels, lambda a, b: _measure_the_same(levels[a], levels[b])):
         order = _reordered(order, top_k(alike, None, lambda index: levels[index].merit))
@@ -310,6 +312,18 @@ def challenge(challenger: Evidence, holder: Evidence) -> tuple[bool, Basis]:
         ours, theirs = _level(challenger), _level(holder)
         return bool(ours and theirs and _unseats(ours, theirs)), Basis.MEASUREMENTS
     return bool(challenger.trained and beats(challenger.trained, holder.trained)), Basis.TRAINING
+
+
+def why_not_alike(challenger: Evidence, holder: Evidence) -> str | None:
+    """Why the measurements that decide a challenge cannot be compared, if both have one."""
+    ours, theirs = _level(challenger), _level(holder)
+    if not (ours and theirs):
+        return None
+    if ours.actions != theirs.actions:
+        return f"their actions differ ({theirs.actions} and {ours.actions})"
+    if ours.objective.task != theirs.objective.task and ours.objective.env != theirs.objective.env:
+        return f"they were measured on {theirs.objective.env} and on {ours.objective.env}"
+    return theirs.objective.why_incomparable(ours.objective)
 
 
 def _unseats(ours: Measurement, theirs: Measurement) -> bool:

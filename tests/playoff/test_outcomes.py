@@ -18,6 +18,7 @@ from click.testing import CliRunner
 from rl_tracking import evaluate_checkpoints, list_models, load_best_model, load_model, promote
 from rl_tracking.cli import main
 from rl_tracking.report._page import render_page
+from rl_tracking.store import logged_model_id
 from tests.support.acting_envs import HANG, RAISE
 from tests.support.journals import drain, send
 from tests.support.playoffs import QUICK, live_sweep, rllib_trial, train
@@ -156,6 +157,8 @@ def test_an_unconfirmed_holder_plays_for_its_stage_against_a_lucky_score(sweep, 
 
     sweep([(500, 0.3), (400, 0.1)], offline=False, meanwhile=while_training)
     assert (staged(store).version, staged(store).eval_mean, table(store).version[0]) == (1, 10, 1)
+    logged = client.get_logged_model(logged_model_id(client.get_model_version("toy", "1").source))
+    assert [each.value for each in logged.metrics if each.key == "registered/eval_mean"] == [10]
 
 
 @slow

@@ -162,6 +162,25 @@ def test_an_evaluation_on_another_config_is_kept_beside(sweep, store, client, ca
     assert load_best_model("toy", tracking_uri=store)
 
 
+def test_episodes_that_were_cut_short_are_kept_beside(sweep, store, caplog):
+    sweep([(8, 1.0)], confirm=False)
+    publish(store, episodes=5, max_episode_steps=3)
+    (row,) = table(store).itertuples()
+    assert (row.headline, row.eval_metric, row.measurements[0]["mean"]) == (8, None, 3)
+    assert "cut at 3 steps, which is not the task" in warnings(caplog)[-1]
+    publish(store, episodes=4, max_episode_steps=50)
+    assert table(store).headline[0] == 10
+
+
+def test_a_playoff_on_another_config_says_so_and_takes_no_confirmed_stage(sweep, store, caplog):
+    sweep([(7, 0.7)])
+    sweep([(100, 0.45)], confirm=PLAYOFF | {"env_config": {"pay": 3}})
+    holder, other = table(store).itertuples()
+    assert (holder.version, holder.stage) == (1, "Staging") and other.headline > holder.headline
+    assert "pay" in other.headline_basis and "pay" not in holder.headline_basis
+    assert re.search("to be better, since they were measured on .*pay", warnings(caplog)[-1])
+
+
 @pytest.mark.parametrize("pace", ["at once", "live", "restored"])
 def test_the_best_score_is_against_the_latest_opponents(store, client, pace):
     config = {"policies": ["main", "old"], "policies_to_train": ["main"]}

@@ -135,6 +135,44 @@ def test_a_confirmed_holder_loses_only_to_one_that_is_measured_to_be_better(meas
     assert challenge(challenger, holder)[0] is moves
 
 
+@pytest.mark.parametrize(
+    ("confirmed", "contest", "moves"),
+    [
+        ({}, {}, True),
+        ({}, {"task": CAVE}, False),
+        ({}, {"metric": "cost"}, False),
+        ({}, {"mode": "min"}, False),
+        ({"task": CAVE}, {"task": CAVE}, True),
+        ({"task": CAVE}, {}, True),
+    ],
+)
+@pytest.mark.parametrize("confirmed_by", ["a", "c"])
+def test_a_playoff_by_other_rules_does_not_undo_a_confirmation(
+    confirmed, contest, moves, confirmed_by
+):
+    confirmation = played(1, 1, 70, 60, sweep=confirmed_by, **confirmed)
+    holder = version(70, confirmation, played(2, 2, 70, 90, sweep="b", **contest), staged=True)
+    winner = version(100, played(2, 1, 72, 90, sweep="b", **contest), sweep="b")
+    assert challenge(winner, holder)[0] is moves
+    assert order(holder, winner) == ([1, 0] if moves else [0, 1])
+    assert moves or holder.headline == confirmation
+
+
+@pytest.mark.parametrize(
+    ("episodes", "actions", "ranks"),
+    [(2, "greedy", False), (200, "greedy", True), (2, "sampled", True)],
+)
+def test_a_short_evaluation_does_not_overrule_a_long_one_from_training(episodes, actions, ranks):
+    def evaluated(score, place, mean):
+        trained = Measurement(score, OWN, "evaluation", 200, actions)
+        return Evidence.from_tags(
+            tags_of(None, [played(1, place, mean, episodes)]) | trained.to_tags()
+        )
+
+    good, poor = evaluated(66, 2, -36), evaluated(15, 1, 152)
+    assert (order(good, poor), good.headline.value) == (([1, 0], -36) if ranks else ([0, 1], 66))
+
+
 def test_a_rating_orders_those_that_were_rated_and_is_no_return():
     rated = [
         version(None, played(1, 1, 10, 60, 1, "a"), played(2, 1, 1612, 96, metric=RATING)),

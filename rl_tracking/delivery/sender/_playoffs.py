@@ -14,6 +14,7 @@ from rl_tracking.registry import (
     download_version,
     find_version,
     holder_of,
+    show_scores,
     update_card,
 )
 from rl_tracking.scores import Evidence, Measurement, Tag, beats
@@ -101,7 +102,9 @@ def record_verdict(delivery: Delivery, verdict: Confirm, ours: list[Version]) ->
         if rival.number in standings:
             standings[rival.number] = tags
         else:
-            _record(delivery, rival, tags)
+            rival = _record(delivery, rival, tags)
+            with delivery.or_warn(f"The Models tab lacks the new score of {rival.uri}", "standing"):
+                show_scores(client, rival)
     return [
         _record(delivery, each, standings[each.number])
         if standings[each.number] or each.evidence.awaits_playoff

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry import Offer, Version, offer_stage
-from rl_tracking.scores import Basis
+from rl_tracking.scores import Basis, why_not_alike
 from rl_tracking.store import RejectedError, UnavailableError
 from rl_tracking.utils.text import shell_command
 
@@ -49,9 +49,11 @@ def _explanation(
             return None
         theirs = f"is confirmed at {holder.evidence.headline_text}"
         own = f"has {ours.headline_text}" if ours.placed else "has only a score from training"
+        reason = why_not_alike(ours, holder.evidence)
+        because = f", since {reason}" if reason else ""
         return (
             f"{stays}, which {theirs}. This sweep's best, version {best.number}, {own}, which "
-            f"does not show it to be better. {fix}"
+            f"does not show it to be better{because}. {fix}"
         )
     if not (ours.placed or ours.is_provisional):  # No playoff was asked for.
         beaten = f"{stays}, whose score of {holder.score:g} this sweep has not beaten."

@@ -132,6 +132,13 @@ class PlayedEnv(NamedTuple):
     def task(self) -> Task:
         return Task.from_tag(self.task_tag)
 
+    def cut_at(self, steps: int) -> "PlayedEnv":
+        """The other task that it is if its episodes are cut short."""
+        task = self.task
+        settings = {**(task.settings or {}), "max_episode_steps": str(steps)}
+        cut = Task(f"{task.name}-{steps}-steps", task.env, settings)
+        return PlayedEnv(f"{self.env} cut at {steps} steps", cut.to_tag(), is_own_task=False)
+
     def is_task_of(self, objective: Objective) -> bool:
         """Whether it is a version's task. If the tags cannot tell, the checkpoint's config does."""
         is_own = objective.task.is_played_as(self.task) if objective.task else None

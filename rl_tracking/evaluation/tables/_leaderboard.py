@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from rl_tracking.evaluation._evaluator import Evaluator
+from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation.episodes._episode import (
     OPPONENT,
     Episode,
@@ -103,6 +104,11 @@ class Leaderboard(ResultTable[Row]):
         self._is_selection, self._secret_keys = selection is not None, evaluator.options.secrets
         labels = [candidate.label for candidate in evaluator.candidates]
         self._envs = {labels[index]: each for index, each in evaluator.places.items()}
+        self._played_on = settings["env"]
+        steps = evaluator.options.max_episode_steps
+        if steps < EvaluationOptions.max_episode_steps and any(row.capped for row in rows):
+            self._envs = {label: each.cut_at(steps) for label, each in self._envs.items()}
+            self._played_on = f"{settings['env']} cut at {steps} steps"
 
     def episodes_to_pandas(self) -> "pd.DataFrame":
         """One row for each episode."""
@@ -122,7 +128,8 @@ class Leaderboard(ResultTable[Row]):
 
     def _score(self, row: Row, opponents: str) -> Measurement:
         task, interval = self._envs[row.checkpoint].task, (row.mean, row.ci_low, row.ci_high)
-        return measurement(interval, row.episodes, self._settings, task, opponents)
+        settings = {**self._settings, "env": self._played_on}
+        return measurement(interval, row.episodes, settings, task, opponents)
 
     def files(self) -> dict[str, str]:
         """The tables as the text of files, by name."""

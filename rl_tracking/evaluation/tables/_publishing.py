@@ -107,6 +107,7 @@ def publish(
             upload_files(client, run_id, Path(folder))
         describe_run(client, run_id, {"summary": _description(client, rows, versions, settings)})
         contests = _contests(rows, versions, settings, run_id)
+        unranked = []
         for row in rows:
             if row.label in versions:
                 candidate = versions[row.label]
@@ -116,11 +117,16 @@ def publish(
                 # In the registry that the version came from, wherever the run goes.
                 with _unless_deleted(candidate):
                     owner, version = candidate.client, candidate.version
-                    update_card(owner, add_measurements(owner, version, [played], ends_wait=False))
+                    version = add_measurements(owner, version, [played], ends_wait=False)
+                    update_card(owner, version)
+                    if is_scored(version) and contests[row.label].id not in version.evidence.placed:
+                        unranked.append((row, version.evidence))
         for name, owner in {v.version.name: v.client for v in versions.values()}.items():
             changed = (each.version for each in versions.values() if each.version.name == name)
             describe_or_warn(owner, name, changed)
-        _say_what_does_not_rank(rows, versions, contests, settings)
+        if unranked:
+            row, evidence = unranked[0]
+            warn(_why_it_does_not_rank(row, evidence, contests[row.label], rows))
         status = "FINISHED"
     finally:
         end_run(client, run, status)
@@ -236,27 +242,23 @@ def _contests(
     return contests
 
 
-def _say_what_does_not_rank(
-    rows: Sequence[Measured],
-    versions: Mapping[str, Registered],
-    contests: Mapping[str, Contest],
-    settings: Mapping[str, Any],
-) -> None:
-    for row in (row for row in rows if row.label in versions and not contests[row.label].place):
-        version = versions[row.label].version
-        if not is_scored(version):
-            continue
-        own = version.evidence.objective
-        if not row.env.is_task_of(own):
-            how = f"was played on {_text(settings['env'])}, which is not the task of {row.label}"
-        elif row.opponents and len({each.opponents for each in rows}) > 1:
-            how = "gave the versions different opponents"
-        else:
-            played = Objective(settings["metric"], settings["mode"])
-            scored = Objective(own.metric, own.mode)
-            how = f"measured {played}, while {row.label} is scored by {scored}"
-        warn(f"This evaluation {how}. So it does not change which version is best.")
-        return
+def _why_it_does_not_rank(
+    row: Measured, evidence: Evidence, contest: Contest, rows: Sequence[Measured]
+) -> str:
+    own, played = evidence.objective, row.score.objective
+    if contest.place and evidence.trained:
+        return (
+            f"This evaluation has {row.score.sample}, while the score of {row.label} from training "
+            f"has {evidence.trained.sample}. So it does not rank that version."
+        )
+    if not row.env.is_task_of(own):
+        how = f"was played on {played.env}, which is not the task of {row.label}"
+    elif row.opponents and len({each.opponents for each in rows}) > 1:
+        how = "gave the versions different opponents"
+    else:
+        measured, scored = (Objective(each.metric, each.mode) for each in (played, own))
+        how = f"measured {measured}, while {row.label} is scored by {scored}"
+    return f"This evaluation {how}. So it does not change which version is best."
 
 
 def measurement(
