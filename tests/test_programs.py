@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import rl_tracking
+from rl_tracking.evaluation import RayPool, using_pool
 from rl_tracking.store import connect
 from tests.support.journals import send
 from tests.support.sweeps import warnings, write_sweep
@@ -109,7 +110,10 @@ def test_a_program_fails_for_a_warning_an_unsent_journal_or_a_missing_playoff(st
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES))
 def test_example(run, short_playoffs, example):
-    assert re.search(OUTCOMES[example], run(ROOT / "examples" / f"{example}.py", "--quick"))
+    # The tests' Ray has six CPUs, and each further worker takes longer to start than to play.
+    with using_pool(lambda _, stopwatch: RayPool(1, stopwatch, may_queue=False)):
+        printed = run(ROOT / "examples" / f"{example}.py", "--quick")
+    assert re.search(OUTCOMES[example], printed)
 
 
 def test_the_battery_earns_what_the_closing_line_says(run):

@@ -100,6 +100,7 @@ def test_verdicts(interval, margin, verdict):
     assert judge(Estimate(sum(interval) / 2, *interval), margin) == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("budget", [500, 1000, 2000])
 def test_selection_on_acrobot_beats_an_even_split_of_five_times_the_episodes(budget):
     random, truth = np.random.default_rng(0), ACROBOT.mean(axis=1)
@@ -188,6 +189,7 @@ def test_a_winners_interval_heeds_a_failure_from_its_selection():
     assert estimate_again(wins(9), wins(2), 0) == estimate(wins(9))
 
 
+@pytest.mark.slow
 def test_bounds_hold_the_stated_rate_under_a_rare_costly_failure():
     """The challenger earns 1, or -99 on 1% of episodes, so it is no better than a steady 0."""
     gaps = np.where(np.random.default_rng(0).random((200, 500)) < 0.01, -99.0, 1.0)
