@@ -22,6 +22,21 @@ if TYPE_CHECKING:
 _FIRST_ANSWER_S = 8
 
 
+def _checked_folder(folder: Path | None) -> Path:
+    """DIR, or the default one. A missing DIR is a typo, unless it is a journal that was sent."""
+    from rl_tracking.delivery import default_root
+
+    if folder is None:
+        return default_root()
+    is_a_journal = re.fullmatch(r"[0-9a-f]{24}\S*", folder.name) and folder.parent.is_dir()
+    if not folder.is_dir() and not is_a_journal:
+        raise NotFoundError(
+            f"There is no folder {folder}. Name the sweep's journal_dir, or leave it out for the "
+            f"default one, {default_root()}."
+        )
+    return folder
+
+
 @click.command("status")
 @click.argument("folder", metavar="[DIR]", required=False, type=click.Path(path_type=Path))
 @json_option
@@ -31,12 +46,9 @@ def status_command(folder: Path | None, as_json: bool) -> None:
     A sweep's data waits in a local journal until MLflow has it. DIR is a journal or a folder of
     them; give it if the sweep set journal_dir.
     """
-    from rl_tracking.delivery import default_root, find_journals, status_of, successors_of
+    from rl_tracking.delivery import find_journals, status_of, successors_of
 
-    # A journal's own folder goes when all is sent.
-    if folder and not folder.is_dir() and not re.fullmatch(r"[0-9a-f]{24}\S*", folder.name):
-        raise NotFoundError(f"There is no folder {folder}. Name the sweep's journal_dir.")
-    folder, found = folder or default_root(), []
+    folder, found = _checked_folder(folder), []
     for journal in find_journals(folder) or successors_of(folder):
         with suppress(FileNotFoundError):  # It has just been sent.
             found.append(status_of(journal))
@@ -169,16 +181,14 @@ def sync_command(
     DIR is a journal or a folder of them, by default the default journal_dir. Each goes to the
     store that its sweep named, unless --tracking-uri names another.
     """
-    from rl_tracking.delivery import default_root, find_journals, successors_of
+    from rl_tracking.delivery import find_journals, successors_of
     from rl_tracking.registry import check_model_name
 
     if model_name is not None:
         check_model_name(model_name)
     check_uri(tracking_uri)
     check_uri(registry_uri)
-    if folder and not folder.is_dir() and not folder.parent.is_dir():
-        raise NotFoundError(f"There is no folder {folder}. Name the sweep's journal_dir.")
-    folder = folder or default_root()
+    folder = _checked_folder(folder)
     journals = find_journals(folder) or successors_of(folder)
     if not journals:
         echo(f"Nothing to send: there is no journal in {folder}.")

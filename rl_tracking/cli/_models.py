@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rl_tracking.registry import PruningStep
 
 _ORIGIN = ("training_iteration", "env_steps", "trial_id")
+_PLAYED = ["eval_mean", "eval_metric"]  # It need not be what ranks a version, so only JSON has it.
 
 
 @click.command("list")
@@ -86,13 +87,16 @@ def rollback_command(
 def _pruning_table(steps: "list[PruningStep]") -> "pd.DataFrame":
     import pandas as pd
 
+    from rl_tracking.registry import headline_basis
+
     rows = [
         {
             "version": step.version.number,
             "created": time.strftime("%Y-%m-%d", time.localtime(step.version.created_ms / 1000)),
             "headline": step.version.evidence.headline and step.version.evidence.headline.value,
+            "headline_basis": headline_basis(step.version.evidence),
             "score": step.version.score,
-            "eval_mean": step.version.evidence.columns()["eval_mean"],
+            **{name: step.version.evidence.columns()[name] for name in _PLAYED},
             "action": "keep" if step.why_it_stays else "delete",
             "why": step.why_it_stays,
         }
@@ -151,7 +155,10 @@ def prune_command(
     client = connect(tracking_uri, registry_uri)
     steps = plan_pruning(client, name, keep, older_than, outgrown=outgrown)
     table = _pruning_table(steps)
-    print_table(table if as_json else table.dropna(axis=1, how="all"), as_json)
+    if not as_json:
+        table = table.drop(columns=_PLAYED, errors="ignore").dropna(axis=1, how="all")
+        table = table.rename(columns={"headline_basis": "from"})
+    print_table(table, as_json)
     doomed = [step.version for step in steps if not step.why_it_stays]
 
     def with_files() -> str:  # A store may only show that it cannot delete when it is asked to.

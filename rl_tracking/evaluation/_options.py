@@ -93,10 +93,11 @@ def _checked_metric(options: EvaluationOptions) -> Metric | None:
         return None
     given = str(options.metric)
     if metric.namespace == CUSTOM and metric.name not in functions:
+        known = [RETURN, LENGTH, *functions, "agents/ID/return", "modules/ID/return"]
         raise ArgumentError(
-            f"metric must be one of {[RETURN, *functions]}, {LENGTH!r}, 'agents/ID/return' or "
-            f"'modules/ID/return', not {given!r}. episode_metrics adds others. "
-            "On the command line, models:/NAME also has those that it was trained with."
+            f"The metric {given!r} needs its function: pass "
+            f"episode_metrics={{{metric.name!r}: func}}, or choose one of {known}. "
+            "`rl-tracking evaluate models:/NAME` takes the function from the checkpoint."
         )
     changes_seats = options.opponent is not None and not isinstance(options.module, Mapping)
     if metric.namespace == AGENTS and changes_seats:

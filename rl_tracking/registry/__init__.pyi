@@ -43,6 +43,7 @@ from ._retention import surplus as surplus
 from ._retention import would_stay as would_stay
 from ._stages import move_stage as move_stage
 from ._stages import rollback as rollback
+from ._tables import headline_basis as headline_basis
 from ._tables import list_models as list_models
 from ._tables import registered_models as registered_models
 from ._tables import stage_history as stage_history

@@ -9,7 +9,7 @@ from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._holders import Move, moves_of
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._versions import Version, read_versions
-from rl_tracking.scores import EVAL_TAGS, Measurement, Tag
+from rl_tracking.scores import EVAL_TAGS, Evidence, Tag
 from rl_tracking.store import Feature, connect, every_page, stages_of_model
 
 _COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
@@ -31,7 +31,7 @@ def _row(version: Version) -> dict[str, Any]:
         "version": version.number,
         "stage": _stages(version),
         "headline": headline.value if headline else None,
-        "headline_basis": _basis(headline, evidence.other_env) if headline else None,
+        "headline_basis": headline_basis(evidence),
         Tag.SCORE: version.score,
         "aliases": list(version.aliases),
         "run_id": version.run_id,
@@ -42,14 +42,17 @@ def _row(version: Version) -> dict[str, Any]:
     }
 
 
-def _basis(headline: Measurement, other_env: str) -> str:
+def headline_basis(evidence: Evidence) -> str | None:
     """Where a number is from, such as "playoff: return over 60 episodes with greedy actions"."""
+    headline = evidence.headline
+    if headline is None:
+        return None
     what = (
         f"{headline.objective.metric} over "
         if headline.contest and headline.objective.metric
         else ""
     )
-    where = f" on {other_env}" if other_env else ""
+    where = f" on {evidence.other_env}" if evidence.other_env else ""
     return f"{headline.source or 'tag'}: {what}{headline.sample}{where}"
 
 

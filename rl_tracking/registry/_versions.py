@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from rl_tracking.errors import NotFoundError
+from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.registry._folded_tags import unfolded
 from rl_tracking.scores import Evidence, Tag
 from rl_tracking.store import (
@@ -63,6 +63,8 @@ class Version:
 
 def registered_model(client: Client, name: str) -> Any:
     """MLflow's record of a model. A SQL store reads all of its versions for this."""
+    if not name:
+        raise ArgumentError("Give the name of a model. `rl-tracking list` shows them.")
     if problem := client.why_no_model(name):
         raise problem
     try:

@@ -18,7 +18,7 @@ from rl_tracking.store._errors import (
     typed_errors,
 )
 from rl_tracking.store._hosts import FILTERS, CannotRegisterError, Feature, host_for, no_registry
-from rl_tracking.store._user_settings import is_file_store
+from rl_tracking.store._user_settings import absolute_uri, is_file_store
 from rl_tracking.utils.notices import Notices
 
 T = TypeVar("T")
@@ -51,7 +51,9 @@ class Client:
     """
 
     def __init__(self, tracking_uri: str, registry_uri: str | None, notices: Notices) -> None:
-        with typed_errors():
+        uris = {absolute_uri(str(uri)) for uri in (tracking_uri, registry_uri)}
+        self._databases = sorted(uri for uri in uris if uri.startswith("sqlite"))
+        with typed_errors(databases=self._databases):
             client, self.registry_uri = internals.new_client(tracking_uri, registry_uri)
         self.tracking_uri = tracking_uri
         self.host = host_for(tracking_uri, self.registry_uri)
@@ -75,7 +77,7 @@ class Client:
         def once() -> T:
             lending = internals.lending_uris(self.tracking_uri, self.registry_uri)
             with (
-                typed_errors(is_lookup=name.startswith("get_")),
+                typed_errors(is_lookup=name.startswith("get_"), databases=self._databases),
                 lending if self.host.reads_global_uri else nullcontext(),
             ):
                 return function(*args, **kwargs)

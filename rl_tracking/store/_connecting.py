@@ -30,7 +30,7 @@ from rl_tracking.store._errors import (
 )
 from rl_tracking.store._hosted_client import HostedClient
 from rl_tracking.store._hosts import host_for
-from rl_tracking.store._user_settings import check_uri, sqlite_file
+from rl_tracking.store._user_settings import check_uri, sqlite_file, store_folder
 from rl_tracking.utils.notices import Notices
 
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
@@ -49,7 +49,7 @@ def connect(
 ) -> Client:
     """A client of a store that has just answered. The process's own MLflow settings stay.
 
-    Without `create`, a missing SQLite file is an error: MLflow would make an empty one.
+    Without `create`, a missing SQLite file or folder is an error: MLflow would make an empty one.
     """
     import mlflow
 
@@ -57,16 +57,15 @@ def connect(
     file = sqlite_file(tracking_uri)
     if file and not file.exists():
         if not create:
-            raise NotFoundError(
-                f"There is no MLflow store at {file.absolute()}. Run this in the folder where you "
-                "trained, or name the store with tracking_uri, --tracking-uri or "
-                "MLFLOW_TRACKING_URI."
-            )
+            raise _no_store(file)
         with typed_errors():
             _create_sqlite_store(file)
     named_registry = str(registry_uri or os.environ.get("MLFLOW_REGISTRY_URI") or "")
     for uri in {tracking_uri, named_registry}:
         check_uri(uri)
+        folder = store_folder(uri)
+        if folder and not create and not folder.exists():
+            raise _no_store(folder)
         if probe_servers and uri.startswith(("http://", "https://")):
             _probe_server(uri)
         file = sqlite_file(uri)
@@ -78,6 +77,13 @@ def connect(
         raise ArgumentError(fix)
     kind = Client if host.is_plain else HostedClient
     return kind(tracking_uri, registry_uri, notices or Notices())
+
+
+def _no_store(path: Path) -> NotFoundError:
+    return NotFoundError(
+        f"There is no MLflow store at {path.absolute()}. Run this in the folder where you "
+        "trained, or name the store with tracking_uri, --tracking-uri or MLFLOW_TRACKING_URI."
+    )
 
 
 def _create_sqlite_store(file: Path) -> None:

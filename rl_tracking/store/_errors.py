@@ -5,11 +5,12 @@ that is not the store's, such as a KeyError or a full local disk, stays as it is
 """
 
 import errno
+import logging
 import re
 import sys
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from functools import cache
@@ -176,14 +177,31 @@ def _also_mlflows(kind: Any) -> type[StoreError]:
 
 
 @contextmanager
-def typed_errors(*, is_lookup: bool = False) -> Iterator[None]:
+def _without_logged_tracebacks() -> Iterator[None]:
+    """MLflow logs a database's error with its traceback and SQL, and then raises it as well."""
+    logger, thread = logging.getLogger("mlflow.store.db.utils"), threading.get_ident()
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.thread != thread or not record.exc_info
+
+    logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_shown)
+
+
+@contextmanager
+def typed_errors(*, is_lookup: bool = False, databases: Collection[str] = ()) -> Iterator[None]:
     """Raise the store's errors of a block as typed ones.
 
     If it `is_lookup`, an invalid value is a missing thing: MLflow says that of an unused alias.
+    `databases` are the URIs to name if SQLite cannot write, since it does not say where.
     """
     vars(_reply).clear()
     try:
-        yield
+        with _without_logged_tracebacks():
+            yield
     except RLTrackingError:
         raise
     except Exception as error:
@@ -192,7 +210,7 @@ def typed_errors(*, is_lookup: bool = False) -> Iterator[None]:
             raise
         if is_lookup and kind is RejectedError and _code(error) == INVALID:
             kind = MissingError
-        typed = store_error(kind, _message(error, kind))
+        typed = store_error(kind, _message(error, kind, databases))
         typed.error_code = _code(error) or typed.error_code
         typed.retry_after = _seconds_in(_reply.retry_after)
         raise typed from error
@@ -273,11 +291,18 @@ def _quota_cause(error: BaseException) -> BaseException | None:
     return None
 
 
-def _message(error: Exception, kind: type[StoreError]) -> str:
+def _message(error: Exception, kind: type[StoreError], databases: Collection[str]) -> str:
     """The error's own message as a sentence, and the fix where the message names none."""
     text = masked(str(_quota_cause(error) or error).strip() or repr(error))
     if found := _NO_CONNECTION.search(text):
         text = f"No connection: {found[1]}"
+    if "OperationalError" in text:  # The statement is not to blame.
+        text = text.partition("\n[SQL: ")[0]
+    if "readonly database" in text and databases:
+        return (
+            f"The database {' or '.join(databases)} is read-only. Make the file and its folder "
+            "writable, or run this as a user who may write to them."
+        )
     fixes = [fix for sign, fix in _FIXES.items() if sign in text and _status(error) < 400]
     if issubclass(kind, CredentialsError):
         fixes.append(ALLOW_THE_HOST if UNKNOWN_HOST in text else CREDENTIALS)

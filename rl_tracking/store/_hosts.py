@@ -69,7 +69,7 @@ class Registry:
     name: str = "MLflow"
     lacks: frozenset[Feature] = frozenset()
     name_pattern: str = ".+"
-    name_rule: str = ""
+    name_rule: str = "is one line of text"
     name_example: str = "{}"
     other_registry: str = ""  # Advice for those who meant another
     ignores_case: bool = False

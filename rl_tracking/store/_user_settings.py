@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlparse
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.store import _mlflow_internals as internals
@@ -39,6 +39,14 @@ def check_uri(uri: str | None) -> None:
 
 def is_file_store(uri: str) -> bool:
     return uri.startswith("file:") or not re.match(r"[\w+.-]{2,}:|databricks", uri)
+
+
+def store_folder(uri: str) -> Path | None:
+    from urllib.request import url2pathname
+
+    if not uri or not is_file_store(uri):
+        return None
+    return Path(url2pathname(urlparse(uri).path) if uri.startswith("file:") else uri)
 
 
 def sqlite_file(uri: str) -> Path | None:

@@ -14,10 +14,10 @@ from tests.support.sweeps import history, runs, scores, write_sweep
 
 @pytest.fixture
 def cli(store):
-    def run(*arguments, code=0):
+    def run(command, *arguments, code=0):
         variables = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
         result = CliRunner(env=variables).invoke(
-            main, [*arguments, "--tracking-uri", store], catch_exceptions=False
+            main, [command, "--tracking-uri", store, *arguments], catch_exceptions=False
         )
         assert result.exit_code == code, result.output
         return result.output
@@ -59,10 +59,22 @@ def test_sync_sends_a_copied_folder_and_can_be_repeated(cli, client):
     write_sweep("sqlite:////on/another/machine.db", [1, 2])
     shutil.copytree("journals", "copied/deeper")
     shutil.rmtree("journals")
+    (journal,) = Path("copied/deeper").iterdir()
+    for typo in ("copid", f"copid/{journal.name}"):
+        assert "Name the sweep's journal_dir" in cli("sync", typo, code=1)
     assert "events are in sqlite" in cli("sync", "copied")
+    assert not journal.exists() and "Nothing to send" in cli("sync", str(journal))
+    assert "Nothing to send" in cli("sync")
     assert "Nothing to send" in cli("sync", "copied")
     assert scores(client) == [2, 1]  # The best goes first.
-    assert "There is no folder" in cli("sync", "no/such/folder", code=1)
+
+
+def test_an_empty_name_and_a_missing_folder_are_called_that(cli):
+    assert "Give the name of a model" in cli("list", "", code=1)
+    for uri in ("nowhere", Path("nowhere").absolute().as_uri()):
+        for flag in ("--tracking-uri", "--registry-uri"):
+            assert "There is no MLflow store at" in cli("list", "toy", flag, uri, code=1)
+    assert not Path("nowhere").exists()
 
 
 @pytest.mark.slow

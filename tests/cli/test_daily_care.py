@@ -1,6 +1,7 @@
 """rl-tracking status and prune"""
 
 import json
+import logging
 from pathlib import Path
 
 from click.testing import CliRunner
@@ -78,7 +79,9 @@ def test_prune_shows_first_and_spares_what_was_staged_copied_or_not_ours(store, 
     prune = "prune", "toy", "--keep", 1, "--tracking-uri", store
     before = read_versions(client, "toy")
 
-    assert "Nothing was deleted" in cli(*prune).output
+    shown = cli(*prune).output
+    assert "Nothing was deleted" in shown
+    assert shown.split()[:7] == ["version", "created", "headline", "from", "score", "action", "why"]
     assert "nothing to delete" in cli(*prune, "--older-than", 1, "--yes").output
     plan = json.loads(cli(*prune, "--yes", "--dry-run", "--json").stdout)
     assert {row["version"]: row["why"] for row in plan if row["why"]} == {
@@ -121,6 +124,17 @@ def test_prune_spares_a_sweeps_passing_holders_unless_told(store, client):
     assert scores(client) == [1, 2, 3, 5]  # The second sweep took the stage only at its end.
     cli(*prune, "--outgrown")
     assert scores(client) == [3, 5]
+
+
+def test_a_read_only_store_is_named_without_a_traceback(store, caplog, monkeypatch):
+    send(write_sweep(store, [1, 2, 3], stage=None).folder)
+    file = store.removeprefix("sqlite:///")
+    read_only = f"sqlite:///file:{file}?mode=ro&uri=true"  # File modes do not stop root.
+    monkeypatch.setattr(logging.getLogger("mlflow"), "propagate", True)
+    for arguments in (("promote", "toy", "Production"), ("prune", "toy", "--keep", 1, "--yes")):
+        said = cli(*arguments, "--tracking-uri", read_only, code=1).stderr
+        assert f"{read_only} is read-only. Make the file" in said and "[SQL" not in said
+    assert "Traceback" not in caplog.text
 
 
 def test_a_name_cannot_steer_the_terminal(store, client):

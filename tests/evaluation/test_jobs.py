@@ -219,6 +219,7 @@ def test_a_function_named_like_a_built_in_metric_ranks_only_if_asked_for(
     own = evaluate_checkpoints(source, metric=name, **options)
     assert (own.best.mean, own.best["return_mean"], own.best.length_mean) == (-7, 10, 10)
     assert own.settings["metric"] == f"custom_metrics/{name}"
+    assert own._layout()[0][-2:] == ["return_mean", f"custom_metrics/{name}_mean"]
     assert evaluate_checkpoints(source, **options).best.mean == 10
 
 
@@ -235,7 +236,8 @@ def test_with_no_playable_checkpoint_best_says_why(tmp_path):
     [
         ({"episodes": 0}, "episodes must be a whole number of at least 1"),
         ({"seed": -1}, "seed must be"),
-        ({"metric": "coins"}, r"one of \['return'\]"),
+        ({"metric": "coins"}, r"one of \['return', 'length', 'agents"),
+        ({"metric": "custom_metrics/length"}, "pass episode_metrics={'length': func}"),
         ({"mode": "best"}, "'max' or 'min'"),
         ({"episode_metrics": [len]}, "dict of name"),
         ({"max_concurrent": 0}, "max_concurrent"),

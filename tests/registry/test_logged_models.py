@@ -141,7 +141,7 @@ def test_a_file_store_that_is_also_the_global_one_moves_stages(caplog, monkeypat
 @pytest.mark.parametrize("scheme", ["", "file://"])
 def test_no_thread_reads_what_another_has_half_written_to_a_file_store(monkeypatch, scheme):
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    client = connect(f"{scheme}{Path('mlruns').absolute()}")
+    client = connect(f"{scheme}{Path('mlruns').absolute()}", create=True)
     run_id = client.create_run(client.create_experiment("toy"), tags={"note": "whole"}).info.run_id
     client.create_registered_model("toy", {"note": "whole"})
 

@@ -32,7 +32,7 @@ from rl_tracking.evaluation.tables._table import (
     layout_of,
 )
 from rl_tracking.evaluation.workers._batch import BorrowedOpponents
-from rl_tracking.results import MODULES, RATES, RETURN, Metric, PlainConfig
+from rl_tracking.results import CUSTOM, MODULES, RATES, RETURN, Metric, PlainConfig
 from rl_tracking.scores import Measurement, actions_word, direction, merit
 from rl_tracking.selection import (
     Estimate,
@@ -333,9 +333,19 @@ def _layout(rows: Sequence[Row], settings: Mapping[str, Any]) -> Layout:
         ]
         for row in shown
     ]
-    short = [re.sub("^(custom_metrics|agents|modules)/", "", name) for name in others]
     notes = _about_the_scores(played, settings) if played else []
-    return layout_of(rows, header + short, cells, notes)
+    return layout_of(rows, header + _headings(others), cells, notes)
+
+
+def _headings(names: Sequence[str]) -> list[str]:
+    """The names without their namespaces, unless one could then be taken for another metric."""
+    short = [re.sub("^(custom_metrics|agents|modules)/", "", name) for name in names]
+    headings = []
+    for name, brief in zip(names, short, strict=True):
+        metric = Metric.logged(name)
+        looks_built_in = metric.namespace == CUSTOM and str(metric) != metric.name
+        headings.append(name if looks_built_in or short.count(brief) > 1 else brief)
+    return headings
 
 
 def _other_columns(rows: Sequence[Row]) -> list[str]:
