@@ -33,7 +33,7 @@ _IN_A_NAME = re.compile(r"\(withheld=(\w+)\)")  # A placeholder that any file sy
 _BASE64_PICKLE = re.compile(r'(?<=")(gA[SW]V[A-Za-z0-9+/]{12,}={0,2})(?=")')
 
 # A trial's pickled configs are the same in all its checkpoints, and take the longest to read.
-_CONFIG_SIZES = range(2**13, 2**15)
+_CONFIG_SIZES = range(2**13, 2**17)
 _read_pickle_again = lru_cache(maxsize=32)(read_pickle)
 
 

@@ -131,7 +131,10 @@ def _spells_one_of(text: str, secrets: set[str]) -> bool:
 
 def _config_path(part: Part) -> tuple[str, ...]:
     """Where in an `env_config` a value stands, if it does."""
-    return next((path[1:] for path in part.paths if path[0] == _ENV_CONFIG), ())
+    for path in part.paths:
+        if path[0] == _ENV_CONFIG:
+            return path[1:]
+    return ()
 
 
 def _kind_of(part: Part) -> Kind:

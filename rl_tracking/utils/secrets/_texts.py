@@ -24,6 +24,7 @@ from rl_tracking.utils.secrets._keys import (
 )
 
 MASK = "***"
+_SHORT = 1000
 _ALLOWANCE = "pragma: allowlist secret"
 VARIABLE_PREFIX = "RL_TRACKING_SECRET_"
 PLACEHOLDER_START = "<withheld:"
@@ -106,7 +107,8 @@ def _secrets_among(variables: tuple[tuple[str, str], ...], keys: tuple[str, ...]
 
 def find(text: str, kind: Kind = "message", keys: Collection[str] = ()) -> Iterator[Found]:
     """The secrets that a text itself gives away, by their shape or by what stands before them."""
-    for found in (*_by_shape(text), *_by_name(text, kind, tuple(keys))):
+    search = _candidates_again if len(text) <= _SHORT else _candidates
+    for found in search(text, kind, tuple(keys)):
         if MASK in found.secret or PLACEHOLDER_START in found.secret:
             continue
         if kind == "python" and len(found.secret) < 6:
@@ -116,6 +118,14 @@ def find(text: str, kind: Kind = "message", keys: Collection[str] = ()) -> Itera
             if _ALLOWANCE in rest_of_line or _AN_EXAMPLE.fullmatch(found.secret):
                 continue
         yield found
+
+
+def _candidates(text: str, kind: Kind, keys: tuple[str, ...]) -> tuple[Found, ...]:
+    return *_by_shape(text), *_by_name(text, kind, keys)
+
+
+# A sweep's configs and checkpoints repeat the same thousand short texts.
+_candidates_again = lru_cache(maxsize=4096)(_candidates)
 
 
 def _by_shape(text: str) -> Iterator[Found]:
