@@ -14,9 +14,14 @@ GREY = "#B8BEC6"
 
 def rendered(picture: Any, kind: str, dpi: int = 110) -> bytes:
     """A Matplotlib figure as PNG or SVG. The same picture gives the same bytes."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        metadata = {"Date": None, "Creator": None} if kind == "svg" else {"Software": None}
-        picture.savefig(file, format=kind, dpi=dpi, metadata=metadata)
+        if kind == "svg":
+            picture.savefig(file, format=kind, dpi=dpi, metadata={"Date": None, "Creator": None})
+        else:  # `savefig` would draw it twice, the first time only for the layout.
+            picture.set_dpi(dpi)
+            FigureCanvasAgg(picture).print_png(file, metadata={"Software": None})
     return file.getvalue()
