@@ -78,12 +78,13 @@ def mlflow_settings(destination: Destination, stall_timeout: float) -> Iterator[
         settings["MLFLOW_WORKSPACE"] = destination.workspace
     # Importing MLflow and building its batches make objects by the million, and few are garbage.
     thresholds = gc.get_threshold()
-    gc.set_threshold(100_000, *thresholds[1:])
+    gc.set_threshold(0)
     try:
         with environment(settings), watching_replies():
             import mlflow  # noqa: F401  (Imported from two threads at once, it fails.)
 
             gc.freeze()  # Going through its modules once takes a third of a second.
+            gc.set_threshold(100_000)
             yield
     finally:
         gc.unfreeze()
