@@ -62,10 +62,10 @@ def upload_logged_model(
     """
     from mlflow.entities import LoggedModelOutput
 
-    model = None
+    model = found = None
     # A gateway may admit only the routes that it knows.
     with suppress(CredentialsError), client.attempting(Feature.LOGGED_MODELS):
-        model = find_logged_model(client, experiment_id, run_id, path)
+        model = found = find_logged_model(client, experiment_id, run_id, path)
         if model is None and client.supports(Feature.LOGGED_MODELS):
             model = client.create_logged_model(
                 experiment_id, _name_for(path), run_id, {**tags, _PATH_TAG: path}, dict(params)
@@ -76,9 +76,16 @@ def upload_logged_model(
         client.log_model_artifacts(model.model_id, str(folder))
         check_upload()
         with _unless_the_run_is_gone(), client.attempting(Feature.RUN_OUTPUTS):
-            client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
+            if not (found and _is_an_output(client, run_id, model.model_id)):
+                client.log_outputs(run_id, [LoggedModelOutput(model.model_id, step)])
         client.finalize_logged_model(model.model_id, "READY")
     return str(model.artifact_location)
+
+
+def _is_an_output(client: Client, run_id: str, model_id: str) -> bool:
+    """Whether the run's page lists the model. A database refuses to be told so twice."""
+    outputs = client.get_run(run_id).outputs
+    return bool(outputs) and any(each.model_id == model_id for each in outputs.model_outputs)
 
 
 def link_logged_model(client: Client, name: str, number: int, source: str) -> None:

@@ -54,6 +54,13 @@ def test_lost_replies_double_nothing(journal, proxy, server, name):
     check(server, name)
 
 
+def test_a_model_is_listed_on_its_run_once_if_that_reply_is_lost(journal, proxy, server, name):
+    lost = iter([LOSE_REPLY])
+    proxy.rule = lambda request: next(lost, None) if request.path.endswith("outputs") else None
+    assert send_to(journal, proxy.url, name).delivered and next(lost, None) is None
+    check(server, name)
+
+
 def test_a_verdict_that_was_rejected_takes_effect_when_it_is_sent_later(
     journal, proxy, server, name, caplog
 ):

@@ -191,4 +191,5 @@ def test_a_sum_that_is_the_score_is_what_the_playoff_and_the_gate_measure(
     table = list_models("Tolls", tracking_uri=store)
     assert set(table.score) == {7.25} and table.eval_mean[0] == 7.25
     gate = promote("Tolls", "a", episodes=10, max_concurrent=1, tracking_uri=store).evidence
-    assert (gate["metric"], gate["mode"], gate["challenger_mean"]) == (name, "min", 7.25)
+    asked_for = "custom_metrics/length" if name == "length" else name
+    assert (gate["metric"], gate["mode"], gate["challenger_mean"]) == (asked_for, "min", 7.25)

@@ -40,6 +40,7 @@ _NOT_REPEATABLE = {
     "create_logged_model",
     "create_model_version",
     "delete_model_version",
+    "log_outputs",
 }
 # MLflow's own retries would block for minutes and repeat a create; the lanes retry instead.
 _FORCED = {
