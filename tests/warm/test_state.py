@@ -26,6 +26,8 @@ from tests.support.acting_checkpoints import ppo, save, small, team
 from tests.support.acting_envs import STEPS, VECTOR, Diary
 from tests.support.sweeps import warnings
 
+pytestmark = pytest.mark.slow  # Each builds and trains several algorithms.
+
 FAR = {"observations": spaces.Box(995, 1005, (3,), np.float32), "actions": VECTOR}
 
 
@@ -110,7 +112,6 @@ def test_ppo_with_a_filter_acts_as_its_parent_and_learns_at_its_own_rate(parent,
     assert warnings(caplog) == []
 
 
-@pytest.mark.slow
 def test_remote_runners_and_learners_start_from_it_and_count_its_filter_once(parent, build):
     def seen(state):
         return state["MeanStdFilter"][None]["running_stats"][0]["num_pushes"]
