@@ -21,6 +21,7 @@ from .registry import load_checkpoint as load_checkpoint
 from .registry import log_model as log_model
 from .registry import rollback as rollback
 from .registry import stage_history as stage_history
+from .report import diagnose as diagnose
 from .report import learning_curves as learning_curves
 from .rllib import RLlibMetricsCallback as RLlibMetricsCallback
 from .rllib import instrument as instrument

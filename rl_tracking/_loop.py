@@ -31,7 +31,7 @@ from rl_tracking.tracking import (
     checked_options,
     open_sweep,
 )
-from rl_tracking.tracking.media import Inbox
+from rl_tracking.tracking.media import ALARM, Inbox
 from rl_tracking.utils.notices import Notices
 
 _COLLECT_S = 0.5
@@ -53,7 +53,7 @@ class Run:
             for problem in config_problems(algo.config.to_dict(), metric=options.metric):
                 self._notices.warn(problem)
             if options.instrument:
-                attach_to_algorithm(algo, metric=options.metric, notices=self._notices)
+                attach_to_algorithm(algo, metric=options.metric, notices=self._notices, alarm=ALARM)
         with self._notices.guard("starting a run"):
             algorithm = type(algo).__name__
             info = TrialInfo(
@@ -69,7 +69,7 @@ class Run:
             self._find_id = tracker.recording.session.run_id
             tracker.start_trial(info)
             wants_load = bool(tracker.media and tracker.media.wants_load)
-            self._inbox.serve_this_process(self._id, samples_load=wants_load)
+            self._inbox.serve_this_process(self._id, algo, samples_load=wants_load)
             # If Python exits with the run open, the tracker closes itself without the thread.
             atexit.register(self._tracking.acquire)
             threading.Thread(target=self._collect, name="rl_tracking_loop", daemon=True).start()

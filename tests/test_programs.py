@@ -26,6 +26,7 @@ OUTCOMES = {
     "per_agent_rewards": r"all agents, summed +-?\d+\.\d",
     "report": r"ci_high +seeds\n.*\d",
     "reward_shaping": r"shaped return\n +-\d+\.\d +-?\d",
+    "sick_sweep": r"For the chat: .*1 of 1 trial is sick[\s\S]+observation_scale at step \d",
     "tic_tac_toe": r"of them distinct[\s\S]+against random[\s\S]+opens on square \d",
 }
 # By program, the models whose staged version a playoff must have confirmed
@@ -46,6 +47,7 @@ CONFIRMED = {
 # By program, the only warnings that it may give
 WARNINGS = {
     "battery.py": ("only sources are packed",),
+    "sick_sweep.py": ("observation_scale in",),
     "tic_tac_toe.py": ("so earlier scores do not compare",),
     "page_games.py": ("this may be no contest",),
     "page_secrets.py": ("Secrets are left out",),

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -46,7 +46,7 @@ from rl_tracking.tracking import (
     launch_for_the_cluster,
     open_sweep,
 )
-from rl_tracking.tracking.media import Inbox
+from rl_tracking.tracking.media import ALARM, Inbox
 from rl_tracking.utils.notices import Notices
 
 _COLLECT_S = 0.5
@@ -107,6 +107,8 @@ class MLflowRLCallback(Callback):
         secrets: More config keys whose values are secret, such as ["account"]. Like the keys
             that look secret, their values are kept out of MLflow, also within checkpoints.
             "!token" says that a key holds none.
+        notify: A webhook's URL, or a function that takes a dict with a "text". It gets findings,
+            failed trials and the sweep's outcome, from a thread of its own.
         include: Glob patterns. If given, only the metrics that match are logged.
         exclude: Glob patterns of metrics to leave out.
         instrument: Add exact episode, agent and action metrics to RLlib trials.
@@ -136,6 +138,7 @@ class MLflowRLCallback(Callback):
         save_code: bool | Literal["needed"] = "needed",
         code_paths: Sequence[str | os.PathLike[str]] | None = None,
         secrets: Sequence[str] | None = None,
+        notify: str | Callable[[dict[str, Any]], object] | None = None,
         include: Sequence[str] | None = None,
         exclude: Sequence[str] | None = None,
         instrument: bool = True,
@@ -226,7 +229,7 @@ class MLflowRLCallback(Callback):
             if is_rllib_trial(trial):
                 metric = self._options.metric
                 if self._options.instrument:
-                    attach_to_trial(trial, metric=metric, notices=self._notices)
+                    attach_to_trial(trial, metric=metric, notices=self._notices, alarm=ALARM)
                 for problem in config_problems(trial.config, metric=metric):
                     self._notices.warn(problem)
         with self._notices.guard("preparing for checkpoints"):

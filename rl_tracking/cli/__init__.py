@@ -15,7 +15,7 @@ from rl_tracking.cli._choosing import (
     promote_command,
     rate_command,
 )
-from rl_tracking.cli._experiments import import_command, report_command
+from rl_tracking.cli._experiments import diagnose_command, import_command, report_command
 from rl_tracking.cli._journals import status_command, sync_command
 from rl_tracking.cli._models import list_command, prune_command, rollback_command
 from rl_tracking.cli._policies import export_command, play_command
@@ -48,6 +48,7 @@ def main() -> None:
     logging.getLogger("mlflow.store.model_registry.abstract_store").setLevel(logging.WARNING)
 
 
+main.add_command(diagnose_command)
 main.add_command(evaluate_command)
 main.add_command(export_command)
 main.add_command(import_command)

@@ -1,4 +1,4 @@
-"""The commands that take a whole experiment: import and report."""
+"""The commands that take a whole experiment: import, report and diagnose."""
 
 from pathlib import Path
 from typing import Any
@@ -8,13 +8,16 @@ import click
 from rl_tracking.cli._common import (
     FILE,
     echo,
+    json_option,
     mode_option,
+    print_table,
     secret_option,
     store_options,
     timeout_option,
 )
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
 from rl_tracking.utils.notices import warn
+from rl_tracking.utils.text import counted, printable_line
 
 
 def _keep(context: click.Context, parameter: click.Parameter, text: str) -> int | None:
@@ -120,3 +123,43 @@ def report_command(
     page = render_page(client, experiment, sweep=sweep, metric=metric, mode=mode)
     output.write_text(page, "utf-8", "backslashreplace")
     echo(f"Wrote {output}")
+
+
+@click.command("diagnose")
+@click.argument("experiment")
+@click.option("--sweep", metavar="NAME", help="Only this sweep, by its run's name or id.")
+@json_option
+@store_options
+def diagnose_command(
+    experiment: str,
+    sweep: str | None,
+    as_json: bool,
+    tracking_uri: str | None,
+    registry_uri: str | None,
+) -> None:
+    """Say why an experiment's runs do not learn, or why they died.
+
+    It exits with 3 if there is a finding.
+    """
+    from rl_tracking.report import diagnosis
+    from rl_tracking.store import connect
+
+    table, trials = diagnosis(connect(tracking_uri, registry_uri), experiment, sweep)
+    if as_json:
+        print_table(table, as_json)
+    else:
+        for row in table.itertuples():
+            _echo_entry(f"{row.trial}: {row.kind} at step {row.step:,}", str(row.message))
+        failed = [trial for trial in trials if trial.status == "FAILED"]
+        for trial in failed:
+            _echo_entry(f"{trial.name}: failed", trial.cause or "Its error was not logged.")
+        sick = f"Findings in {table['run_id'].nunique()} of" if len(table) else "No finding in"
+        echo(
+            f"{sick} {counted(len(trials), 'trial')}{f'; {len(failed)} failed' if failed else ''}."
+        )
+    if len(table):
+        raise SystemExit(3)
+
+
+def _echo_entry(heading: str, text: str) -> None:
+    echo(f"{printable_line(heading)}\n  {printable_line(text)}\n")

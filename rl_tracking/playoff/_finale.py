@@ -40,14 +40,14 @@ class Finale:
         )
         self.shortlist_for = self._plan.shortlist_for(recording.notices)
 
-    def conclude(self, rankings: list[TopK], status: str, *, quiet: bool) -> None:
+    def conclude(self, rankings: list[TopK], status: str, *, quiet: bool) -> list[str]:
         recording, plan, notices = self._recording, self._plan, self._recording.notices
         endings = []
         with notices.guard("preparing the playoff"):
             endings = [Ending(top, recording.model_name(top.other_env)) for top in rankings]
             plan.allow_for(recording.elapsed())
             _save_for_later(plan, endings, recording.state, recording.sweep, notices.secrets)
-        conclude(endings, status, plan, recording.session, notices, quiet=quiet)
+        return conclude(endings, status, plan, recording.session, notices, quiet=quiet)
 
 
 def _save_for_later(

@@ -51,8 +51,8 @@ def conclude(
     notices: Notices,
     *,
     quiet: bool = False,
-) -> None:
-    """Hold any playoffs, close the session, and say how each ranking ended."""
+) -> list[str]:
+    """Hold any playoffs, close the session, and say how each ranking ended, in these lines."""
     with terminable() as terminated:
         try:
             with notices.guard("holding the playoff"):
@@ -65,13 +65,16 @@ def conclude(
             seconds = _SENDING_AFTER_SIGTERM_S if terminated.is_set() else math.inf
             with notices.guard("delivering to MLflow"):
                 session.close(quiet=quiet, most_seconds=seconds)
+    lines = []
     with notices.guard("summing up"):
         holdings = {holding.other_env: holding for holding in session.holdings}
         for ending in endings:
             if session.destination.host.registry.problem_with(ending.model or "NAME"):
                 ending.model = None  # A warning has said where its checkpoints can go.
             for line in closing_lines(ending, holdings.get(ending.top.other_env), plan):
-                say(masked(line, notices.secrets))
+                lines.append(masked(line, notices.secrets))
+                say(lines[-1])
+    return lines
 
 
 def _settle_the_shortlists(

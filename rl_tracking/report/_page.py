@@ -15,6 +15,7 @@ from rl_tracking.registry import Version, best_first, read_versions
 from rl_tracking.report import _tables as tables
 from rl_tracking.report._verdict import caveats, opening, verdict
 from rl_tracking.report.data._artifacts import published_ratings, read_distributions
+from rl_tracking.report.data._findings import read_findings
 from rl_tracking.report.data._settings import numbered
 from rl_tracking.report.data._studies import Study, read_studies
 from rl_tracking.report.data._trials import Trial, find_experiment, read_trials
@@ -75,6 +76,7 @@ def render_page(
     closing = [
         *_checkpoint_sections(read_models, trials),
         *_rating_sections(client, experiment, read_models),
+        *_finding_sections(client, trials),
         *_failure_sections(trials),
     ]
     if closing:
@@ -253,6 +255,16 @@ def _rating_sections(
             )
     except _UNREADABLE as error:
         yield Section("Rating over training", _unreadable(error))
+
+
+def _finding_sections(client: Client, trials: Sequence[Trial]) -> Iterator[Section]:
+    try:
+        if found := list(read_findings(client, trials)):
+            sick = len({trial.run_id for trial, _ in found})
+            note = f"What is wrong with {sick} of {counted(len(trials), 'trial')}, and what to try."
+            yield Section("Findings", note, table=tables.findings(found))
+    except _UNREADABLE as error:
+        yield Section("Findings", _unreadable(error))
 
 
 def _failure_sections(trials: Sequence[Trial]) -> Iterator[Section]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from rl_tracking.health import Finding
 from rl_tracking.registry import Version
 from rl_tracking.report.data._ancestry import Stretch
 from rl_tracking.report.data._pooling import LEVEL
@@ -16,7 +17,7 @@ from rl_tracking.results import param_text
 from rl_tracking.scores import MATCH_SCORE, RATING, Evidence, merit
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.student import what_is_unseen
-from rl_tracking.utils.text import exception_line, number_text
+from rl_tracking.utils.text import number_text
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 2
@@ -259,9 +260,17 @@ def lineage(stretches: Sequence[Stretch]) -> Table:
     )
 
 
+def findings(found: Sequence[tuple[Trial, Finding]]) -> Table:
+    return Table(
+        Column("Trial", [trial.name for trial, _ in found]),
+        Column("Kind", [each.kind for _, each in found]),
+        Column("Step", [_number(each.step) for _, each in found], True),
+        Column("Finding", [brief(each.message, 600) for _, each in found]),
+    )
+
+
 def failures(trials: Sequence[Trial]) -> Table:
-    errors = [exception_line(trial.tags.get("error", "")) for trial in trials]
     return Table(
         Column("Trial", [trial.name for trial in trials]),
-        Column("Error", [brief(error) for error in errors]),
+        Column("Error", [brief(trial.cause) for trial in trials]),
     )

@@ -17,6 +17,9 @@ STEP_KEYS = ("num_env_steps_sampled_lifetime", "timesteps_total")
 # MLflow's charts come in sections, sorted by name, so this one leads.
 GRID_SCORE = "1. Learning curves/score"
 SYSTEM_METRICS = "system/"
+# Among those: what a process has in memory, the part that it does not share, and its node's rest
+MEMORY, PRIVATE_MEMORY = "memory_usage_megabytes", "memory_private_megabytes"
+FREE_MEMORY = "memory_free_megabytes"
 OUR_PREFIX = "rl_tracking_"  # A metric of ours gets it if the user has one of that name.
 PAYLOAD = "rl_tracking"  # The key under which it sends histograms and warnings to the driver
 OFFLINE_BRANCH = "offline_eval_runners"

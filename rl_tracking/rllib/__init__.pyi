@@ -20,10 +20,12 @@ from ._options import instrument_options as instrument_options
 from ._ray_internals import actor_ids as actor_ids
 from ._ray_internals import bare_inference_of as bare_inference_of
 from ._ray_internals import bundled_nvml as bundled_nvml
+from ._ray_internals import call_in_actor as call_in_actor
 from ._ray_internals import call_in_trial as call_in_trial
 from ._ray_internals import ended_jobs as ended_jobs
 from ._ray_internals import flattening_of as flattening_of
 from ._ray_internals import follow_trainable as follow_trainable
+from ._ray_internals import free_memory as free_memory
 from ._ray_internals import free_resources_by_node as free_resources_by_node
 from ._ray_internals import freeze_filter as freeze_filter
 from ._ray_internals import has_lost_its_learners as has_lost_its_learners
@@ -34,6 +36,7 @@ from ._ray_internals import maker_of_group as maker_of_group
 from ._ray_internals import pickled_env as pickled_env
 from ._ray_internals import pipelines_of as pipelines_of
 from ._ray_internals import registered_env as registered_env
+from ._ray_internals import remote_workers as remote_workers
 from ._ray_internals import worker_logs as worker_logs
 from ._ray_internals import works_by_agent as works_by_agent
 from ._remote import attach_to_algorithm as attach_to_algorithm

@@ -17,7 +17,7 @@ from rl_tracking.rllib._config import (
 )
 from rl_tracking.rllib._options import EpisodeMetrics, InfoKeys, MetricOptions
 from rl_tracking.rllib._ray_internals import callbacks_of
-from rl_tracking.rllib._recorder import Recorder, recorder_of
+from rl_tracking.rllib._recorder import Alarm, Recorder, recorder_of
 from rl_tracking.rllib._reporter import Reporter, reporter_of
 from rl_tracking.utils.notices import Notices, warn
 
@@ -105,7 +105,7 @@ class RLlibMetricsCallback(RLlibCallback):
             self._recorder.start(episode, env_index)
 
     def on_episode_step(self, *, episode: Any, env_index: int, **kwargs: Any) -> None:
-        if self._recorder:
+        if self._recorder and self._recorder.shares_observations:
             self._recorder.step(episode, env_index)
 
     def on_episode_end(self, *, episode: Any, env_index: int, **kwargs: Any) -> None:
@@ -113,7 +113,9 @@ class RLlibMetricsCallback(RLlibCallback):
             self._recorder.end(episode, env_index)
 
 
-def attach(algorithm: Any, metric: str | None, log: Notices | None = None) -> str | None:
+def attach(
+    algorithm: Any, metric: str | None, alarm: Alarm | None = None, log: Notices | None = None
+) -> str | None:
     """Add the callback to a built algorithm and its runners, unless they have it.
 
     Returns a warning if this algorithm cannot take it.
@@ -125,16 +127,19 @@ def attach(algorithm: Any, metric: str | None, log: Notices | None = None) -> st
         callback = RLlibMetricsCallback()
         callback._reporter = reporter = Reporter(algorithm, callback._options)
         algorithm.callbacks.insert(0, callback)
-    reporter.log = log
+    reporter.log, reporter.runners.alarm = log, alarm
     if metric and metric not in OUR_SCORES:  # Those stand for the metric that it has.
         reporter.metric = metric
     reporter.runners.equip(algorithm.env_runner_group)
     return None
 
 
-def equip(runner: Any, options: dict[str, Any]) -> None:
+def equip(runner: Any, options: dict[str, Any], alarm: Alarm | None) -> None:
     """Add the callback to a built runner, unless it has it."""
     if recorder_of(runner) is None:
         callback = RLlibMetricsCallback(**options)
         callbacks_of(runner).insert(0, callback)
         callback.on_environment_created(env_runner=runner)
+    recorder = recorder_of(runner)
+    if recorder and alarm:
+        recorder.alarm = alarm

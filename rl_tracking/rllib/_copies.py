@@ -14,7 +14,7 @@ import numpy as np
 import tree
 
 _LARGE_BYTES = 1024
-_PLAIN = (int, float, bool, str, type(None))
+_PLAIN = {int, float, bool, str, type(None), np.int32, np.int64, np.float32, np.float64}
 
 
 def copied(value: Any) -> Any:

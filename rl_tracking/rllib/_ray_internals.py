@@ -13,12 +13,21 @@ from typing import Any
 
 # PPO, APPO and IMPALA append a step to each chunk to bootstrap from, and then set this flag.
 PHANTOM_STEP_FLAG = "_added_loss_mask_for_valid_episode_ts"
+_WORKER_GROUPS = {
+    "env_runners": "env_runner_group",
+    "evaluation_runners": "eval_env_runner_group",
+    "learners": "learner_group",
+}
+
+
+def call_in_actor(actor: Any, function: Callable[[Any], Any]) -> "Future[Any]":
+    future: Future[Any] = actor.__ray_call__.remote(function).future()
+    return future
 
 
 def call_in_trial(trial: Any, function: Callable[[Any], Any]) -> "Future[Any]":
     """Queue `function(algorithm)` on a trial's actor, ahead of whatever Tune asks of it next."""
-    future: Future[Any] = trial.temporary_state.ray_actor.__ray_call__.remote(function).future()
-    return future
+    return call_in_actor(trial.temporary_state.ray_actor, function)
 
 
 def follow_trainable(trainable: Any, function: Callable[[], None]) -> None:
@@ -49,11 +58,23 @@ def worker_logs() -> dict[str, str]:
     return {"stdout": worker.get_out_file_path(), "stderr": worker.get_err_file_path()}
 
 
+def remote_workers(algorithm: Any) -> dict[str, dict[str, Any]]:
+    """An algorithm's remote runners and learners, by their role and their id."""
+    found = {}
+    for role, group in _WORKER_GROUPS.items():
+        manager = getattr(getattr(algorithm, group, None), "_worker_manager", None)
+        if manager and manager.actors():
+            found[role] = {actor._actor_id.hex(): actor for actor in [*manager.actors().values()]}
+    return found
+
+
 def actor_ids(algorithm: Any) -> list[str]:
-    """The ids of an algorithm's remote runners and learners."""
-    names = "env_runner_group", "eval_env_runner_group", "learner_group"
-    managers = (getattr(getattr(algorithm, name, None), "_worker_manager", None) for name in names)
-    return [actor._actor_id.hex() for each in managers if each for actor in each.actors().values()]
+    return [actor_id for workers in remote_workers(algorithm).values() for actor_id in workers]
+
+
+def free_memory() -> int:
+    """The bytes that this node has left, within its container's limit, as Ray counts them."""
+    return int(import_module("ray._private.utils").estimate_available_memory())
 
 
 def free_resources_by_node() -> list[dict[str, float]]:

@@ -7,9 +7,12 @@ earn out of turn.
 
 import math
 import pickle
+import traceback
 from abc import ABC, abstractmethod
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from copy import deepcopy
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -20,12 +23,14 @@ from ray.rllib.utils.spaces.space_utils import unbatch
 from rl_tracking.rllib._copies import ObservationLog, ObservationsChangedError, copied
 from rl_tracking.rllib._options import InfoTotals, MetricOptions, as_number
 from rl_tracking.rllib._ray_internals import watch_infos
-from rl_tracking.rllib._tally import ActionLayout, Path, Tally
+from rl_tracking.rllib._tally import ActionLayout, Tally
 from rl_tracking.rllib._videos import Camera, Frames
+from rl_tracking.rllib._vitals import ACTION, OBSERVATION, Path, VitalsMeter
 from rl_tracking.scores import two_sides
 from rl_tracking.utils.notices import Notices
-from rl_tracking.utils.text import listed
+from rl_tracking.utils.text import listed, root_cause
 
+Alarm = Callable[[dict[str, str]], object]  # Tells the driver what no result may live to carry
 SOLE_AGENT = None
 # The actions of an episode that does not end are counted at this interval, not kept for ever.
 LONG_EPISODE = 10_000
@@ -42,22 +47,23 @@ class Trace(ABC):
         self.returns: dict[Any, float] = defaultdict(float)
         self.turns: dict[Any, int] = defaultdict(int)
         self.actions: dict[Any, list[Any]] = defaultdict(list)
-        self.infos = InfoTotals(options.reductions)
         self._row = row
         self._options = options
         self._steps: list[Any] = []
-        self._observations = ObservationLog()
+        if options.info_keys:
+            self.infos = InfoTotals(options.reductions)
         if options.episode_metrics:
+            self._observations = ObservationLog()
             self._observations.append(self._by_agent(reset[0]))
             self._first_info = self._info(reset[-1])
 
     @staticmethod
     @abstractmethod
-    def snapshot(actions: Any) -> Any:
+    def snapshot(actions: Any, options: MetricOptions) -> Any:
         """A copy of the actions by row, since an env may change what it is given."""
 
     @abstractmethod
-    def add(self, actions: Any, stepped: Any) -> None: ...
+    def add(self, actions: Any, rewards: Any, stepped: Any) -> None: ...
 
     @abstractmethod
     def whole_episode(self, last_chunk: Any) -> Any: ...
@@ -84,13 +90,16 @@ class SingleAgentTrace(Trace):
     """The trace of an env with one agent."""
 
     @staticmethod
-    def snapshot(actions: Any) -> Any:
-        return actions.copy() if isinstance(actions, np.ndarray) else unbatch(deepcopy(actions))
+    def snapshot(actions: Any, options: MetricOptions) -> Any:
+        if not isinstance(actions, np.ndarray):
+            return unbatch(deepcopy(actions))
+        # Python's own numbers are quicker to pick out, but an episode has NumPy's.
+        return actions.copy() if actions.ndim > 1 or options.episode_metrics else actions.tolist()
 
-    def add(self, actions: Any, stepped: Any) -> None:
+    def add(self, actions: Any, rewards: Any, stepped: Any) -> None:
         row, options = self._row, self._options
         self.length += 1
-        self.returns[SOLE_AGENT] += float(stepped[1][row])
+        self.returns[SOLE_AGENT] += rewards[row]
         if options.actions:
             self.actions[SOLE_AGENT].append(actions[row])
         if options.info_keys:
@@ -123,13 +132,13 @@ class MultiAgentTrace(Trace):
     """The trace of an env whose values are dicts by agent."""
 
     @staticmethod
-    def snapshot(actions: Any) -> Any:
+    def snapshot(actions: Any, options: MetricOptions) -> Any:
         return [{agent: copied(action) for agent, action in row.items()} for row in actions]
 
-    def add(self, actions: Any, stepped: Any) -> None:
+    def add(self, actions: Any, rewards: Any, stepped: Any) -> None:
         row, options = self._row, self._options
         self.length += 1
-        for agent, reward in stepped[1][row].items():
+        for agent, reward in rewards[row].items():
             if reward:  # Some envs pay 0 to agents that are not in the episode.
                 self.returns[agent] += float(reward)
         for agent, action in actions[row].items():
@@ -167,11 +176,12 @@ class Recorder:
 
     def __init__(self, runner: Any, options: MetricOptions) -> None:
         self.camera: Camera | None = None
+        self.alarm: Alarm = lambda clues: None
         self.notices = Notices(forward=self._send_notice)
         self._options = options
         self._multi_agent = bool(runner.config.is_multi_agent)
         self._trace_type = MultiAgentTrace if self._multi_agent else SingleAgentTrace
-        self._shares_observations = bool(options.episode_metrics)
+        self.shares_observations = bool(options.episode_metrics)
         self._traces: dict[int, Trace] = {}
         self._latest: Any = None  # What the env returned last, from a reset or a step.
         self._tally = Tally()
@@ -179,37 +189,47 @@ class Recorder:
         self._uncounted: dict[tuple[Path, ActionLayout], list[Any]] = defaultdict(list)
         self._unseen_keys = set(options.reductions)
         self._info_names: set[Any] = set()
+        self._meter = VitalsMeter(by_agent=self._multi_agent)
+        self._watch_sampling(runner)
         self._send_tallies_with_metrics(runner)
         setattr(runner, _ATTRIBUTE, self)
 
     def listen_to(self, env: Any) -> None:
         self.forget_open_episodes()
-        step, reset = env.step, env.reset
+        step, reset, meter = env.step, env.reset, self._meter
         # A vector env casts each info value to the type of its first env's: after a 0, 0.7 is 0.
         own_infos: dict[int, Any] = {}
         if self._options.info_keys or self._options.episode_metrics:
             watch_infos(env, own_infos.__setitem__)
 
         def recorded_reset(*args: Any, **kwargs: Any) -> Any:
+            began = perf_counter()
             self._latest = reset(*args, **kwargs)
+            meter.vitals.env_s += perf_counter() - began
+            meter.check(OBSERVATION, self._latest[0])
             return self._latest
 
         def recorded_step(actions: Any) -> Any:
             try:
-                sent = self._trace_type.snapshot(actions)
+                sent = self._trace_type.snapshot(actions, self._options)
             except Exception as error:
                 self._give_up_episodes(error)
                 sent = None
+            meter.check(ACTION, actions)
             own_infos.clear()
+            began = perf_counter()
             self._latest = stepped = step(actions)
             try:
+                seconds = perf_counter() - began
+                rewards = stepped[1] if self._multi_agent else list(map(float, stepped[1]))
+                meter.stepped(stepped[0], rewards, self._traces, seconds)
                 seen = stepped
                 if own_infos:
                     infos = [info | own_infos.get(row, {}) for row, info in enumerate(stepped[4])]
                     seen = (*stepped[:4], infos)
                 # A row without a trace is between episodes: this step only resets it.
                 for trace in self._traces.values():
-                    trace.add(sent, seen)
+                    trace.add(sent, rewards, seen)
                     if trace.length % LONG_EPISODE == 0:
                         self._queue_actions(trace, trace.first_chunk)
             except Exception as error:
@@ -224,17 +244,19 @@ class Recorder:
         self._traces = {}
 
     def start(self, episode: Any, row: int) -> None:
-        with self.notices.guard("Recording an episode"):
+        try:  # A guard would cost as much as the work.
             self._traces[row] = self._trace_type(episode, row, self._options, self._latest)
+        except Exception as error:
+            self._failed("Recording an episode", error)
         if self.camera and row == 0:
             self.camera.start()
 
     def step(self, episode: Any, row: int) -> None:
-        if self._shares_observations and row in self._traces:
+        if row in self._traces:
             try:
                 self._traces[row].share_observations(episode)
             except Exception:  # The trace still has its copies.
-                self._shares_observations = False
+                self.shares_observations = False
 
     def end(self, episode: Any, row: int) -> None:
         if self.camera and row == 0:
@@ -243,7 +265,7 @@ class Recorder:
         trace = self._traces.pop(row, None)
         if trace is None:
             return
-        with self.notices.guard("Recording an episode"):
+        try:
             self._tally.episodes.append((sum(trace.returns.values(), 0.0), trace.length))
             if self._multi_agent:
                 self._add_agents(trace, episode)
@@ -252,12 +274,14 @@ class Recorder:
                 self._add_infos(trace.infos)
             if self._options.episode_metrics:
                 self._add_episode_metrics(trace, episode)
+        except Exception as error:
+            self._failed("Recording an episode", error)
 
     def _add_episode_metrics(self, trace: Trace, episode: Any) -> None:
         try:
             whole = trace.whole_episode(episode)
         except ObservationsChangedError:
-            self._shares_observations = False
+            self.shares_observations = False
             raise
         for name, function in self._options.episode_metrics.items():
             with self.notices.guard(f"The episode metric {name!r}"):
@@ -306,7 +330,7 @@ class Recorder:
             self.notices.warn(problem)
         return layout
 
-    def _take_tally(self) -> Tally:
+    def _take_tally(self) -> Tally | None:
         uncounted, self._uncounted = self._uncounted, defaultdict(list)
         for (path, layout), actions in uncounted.items():
             with self.notices.guard("Counting actions"):
@@ -319,8 +343,39 @@ class Recorder:
                 message = f"info_keys has {key!r}, but the env's infos so far hold {names}."
                 self.notices.warn(message, f"info key {key}")
             self._unseen_keys.clear()
+        if not (self._tally or self._meter.is_due):
+            return None
         tally, self._tally = self._tally, Tally()
+        tally.vitals = self._meter.take()
         return tally
+
+    def _watch_sampling(self, runner: Any) -> None:
+        sample, meter = runner.sample, self._meter
+        phase = "evaluation/" if runner.config.in_evaluation else ""
+
+        def watched_sample(*args: Any, **kwargs: Any) -> Any:
+            known, began = meter.first_not_finite, perf_counter()
+            clues = {}
+            try:
+                episodes = sample(*args, **kwargs)
+            except Exception:
+                meter.settle()
+                if runner.worker_index:  # A local runner's error is the trial's own.
+                    clues["runner_error"] = root_cause(traceback.format_exc())
+                raise
+            else:
+                try:
+                    meter.sampled(episodes, perf_counter() - began)
+                except Exception as error:
+                    self._failed("Measuring observations", error)
+                return episodes
+            finally:
+                if meter.first_not_finite and not known:
+                    clues["not_finite"] = "/".join(meter.first_not_finite)
+                if clues:
+                    self.alarm(clues | {"phase": phase})
+
+        runner.sample = watched_sample
 
     def _send_tallies_with_metrics(self, runner: Any) -> None:
         """Attach tallies to RLlib's own round trips. Its logger would average and save them."""
@@ -329,10 +384,12 @@ class Recorder:
         def get_metrics_and_tally(*args: Any, **kwargs: Any) -> Any:
             metrics = get_metrics(*args, **kwargs)
             tally = self._take_tally()
-            if tally:
-                # Bytes in an attribute of a standard class: other readers see the same dict.
+            if tally is not None:
+                # In an attribute of a standard class, other readers see the same dict. As bytes,
+                # it also passes through a process that lacks this package.
                 metrics = OrderedDict(metrics)
-                setattr(metrics, _TALLY_ATTRIBUTE, pickle.dumps(tally))
+                sent = pickle.dumps(tally) if runner.worker_index else tally
+                setattr(metrics, _TALLY_ATTRIBUTE, sent)
             return metrics
 
         runner.get_metrics = get_metrics_and_tally
@@ -355,8 +412,8 @@ def recorder_of(runner: Any) -> Recorder | None:
 
 def tally_in(metrics: Any) -> Tally | None:
     """The tally that travelled with one result of `runner.get_metrics()`."""
-    pickled = getattr(metrics, _TALLY_ATTRIBUTE, None)
-    return None if pickled is None else pickle.loads(pickled)
+    sent: Tally | bytes | None = getattr(metrics, _TALLY_ATTRIBUTE, None)
+    return pickle.loads(sent) if isinstance(sent, bytes) else sent
 
 
 def mount_camera(runner: Any) -> None:

@@ -57,8 +57,11 @@ def is_rllib_trial(trial: Any) -> bool:
     )
 
 
-def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices) -> None:
-    """Add the callback to a starting trial. It returns at once, and acts before training."""
+def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices, alarm: Any = None) -> None:
+    """Add the callback to a starting trial. It returns at once, and acts before training.
+
+    `alarm` is a portable function, which a runner calls with the clues to its trouble.
+    """
 
     def report(reply: "Future[Reply]") -> None:
         # If the actor died, Tune reports why.
@@ -66,13 +69,16 @@ def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices) -> None
             warn_unless_attached(reply.result(), notices)
 
     try:
-        call_in_trial(trial, portable("_callback", "attach", metric)).add_done_callback(report)
+        attach = portable("_callback", "attach", metric, alarm)
+        call_in_trial(trial, attach).add_done_callback(report)
     except Exception as error:  # It rests on private names of Tune.
         warn_unless_attached((None, error_text(error)), notices)
 
 
-def attach_to_algorithm(algo: Any, *, metric: str | None, notices: Notices) -> None:
-    warn_unless_attached(portable("_callback", "attach", metric, notices)(algo), notices)
+def attach_to_algorithm(
+    algo: Any, *, metric: str | None, notices: Notices, alarm: Any = None
+) -> None:
+    warn_unless_attached(portable("_callback", "attach", metric, alarm, notices)(algo), notices)
 
 
 def warn_unless_attached(reply: Reply, notices: Notices) -> None:

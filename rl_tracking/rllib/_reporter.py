@@ -18,8 +18,9 @@ from rl_tracking.rllib._config import LATE_SCORE
 from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
-from rl_tracking.rllib._tally import AgentKey, Path, Tally
+from rl_tracking.rllib._tally import AgentKey, Tally
 from rl_tracking.rllib._videos import Filming, Frames
+from rl_tracking.rllib._vitals import Path
 from rl_tracking.scores import are_opposed
 from rl_tracking.utils.notices import Notices
 from rl_tracking.utils.text import digest
@@ -165,6 +166,12 @@ class Reporter:
         if "env_runners" not in result:  # Offline training samples nothing.
             return tally
         section = result["env_runners"]
+        config = self._algorithm.config
+        runners = (
+            config.num_env_runners if series == TRAINING else config.evaluation_num_env_runners
+        )
+        for path, values in tally.vitals.metrics(runners or 1).items():
+            self._insert(section, path, values)
         if section.get("num_episodes", 0) > tally.ended:
             self.runners.repair()
             if not tally.ended:
@@ -239,9 +246,10 @@ class Reporter:
     def _pool(self, stats_dicts: Sequence[Any], key: Any) -> None:
         series = "/".join(map(str, key)) if isinstance(key, tuple) else key
         if series in self._tallies:
-            for tally in filter(None, map(tally_in, stats_dicts)):
-                self._tallies[series].merge(tally)
-                self._games.extend((a, b) for (_, a), (_, b) in tally.games)
+            for tally in map(tally_in, stats_dicts):
+                if tally is not None:
+                    self._tallies[series].merge(tally)
+                    self._games.extend((a, b) for (_, a), (_, b) in tally.games)
 
     def _finish_after_all_callbacks(self, algorithm: Any) -> None:
         """Have `_finish` run last. Our callback goes first, so that the user's see its metrics."""

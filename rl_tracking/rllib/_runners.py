@@ -11,7 +11,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._ray_internals import env_to_module_of, freeze_filter, syncs_runners_itself
-from rl_tracking.rllib._recorder import recorder_of
+from rl_tracking.rllib._recorder import Alarm, recorder_of
 from rl_tracking.rllib._remote import call_in_runners, portable, warn_unless_attached
 from rl_tracking.utils.notices import Notices
 
@@ -23,13 +23,15 @@ class Runners:
 
     def __init__(self, algorithm: Any, options: MetricOptions, notices: Notices) -> None:
         self._algorithm = algorithm
-        self._equip = portable("_callback", "equip", vars(options))
+        self.alarm: Alarm | None = None
+        self._options = vars(options)
         self._notices = notices
         self._all_equipped = True
 
     def equip(self, group: Any, remote_ids: list[int] | None = None) -> None:
         """Give the metrics callback to the runners that lack it."""
-        for _, problem in call_in_runners(group, self._equip, remote_ids) if group else ():
+        equip = portable("_callback", "equip", self._options, self.alarm)
+        for _, problem in call_in_runners(group, equip, remote_ids) if group else ():
             if problem:
                 self._all_equipped = False
                 warn_unless_attached((None, problem), self._notices)

@@ -16,6 +16,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from rl_tracking.results import RATES
+from rl_tracking.rllib._vitals import Path, Vitals
 from rl_tracking.scores import outcomes_by_module
 
 MAX_COLUMNS = 32
@@ -25,7 +26,6 @@ BINS = 20
 UNBOUNDED_SPAN = 10.0
 _HUGE = 1e30  # Envs write "no bound" as the largest float.
 
-Path = tuple[str, ...]
 Outcome = tuple[float, int]  # The return and the length of an episode.
 AgentKey = tuple[str, bool]  # An id's text, and whether the id is a string: 1 is not "1".
 
@@ -217,6 +217,7 @@ class Tally:
     action_counts: Counter[Path] = field(default_factory=Counter)
     actions: dict[Path, ColumnTally] = field(default_factory=dict)
     notices: list[tuple[str, str]] = field(default_factory=list)  # Message and cause
+    vitals: Vitals = field(default_factory=Vitals)
 
     def __bool__(self) -> bool:
         return bool(self.ended or self.action_counts or self.notices)
@@ -227,6 +228,7 @@ class Tally:
         self.games += other.games
         self.notices += other.notices
         self.reports |= other.reports
+        self.vitals.merge(other.vitals)
         self.action_counts.update(other.action_counts)
         self.add_actions(other.actions)
         for agent, outcomes in other.agents.items():

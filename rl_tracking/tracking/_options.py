@@ -1,11 +1,14 @@
 """The options that the callback, `start_run` and `import` share, checked when they are given."""
 
+import inspect
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field, StrictStr
 
@@ -15,12 +18,14 @@ from rl_tracking.registry import alias_for, check_model_name
 from rl_tracking.results import PlainConfig, key_text, param_text, safe_key
 from rl_tracking.scores import DEFAULT_MODE
 from rl_tracking.store import check_uri
-from rl_tracking.utils.secrets import MASK, masked_uri
+from rl_tracking.utils.secrets import MASK, masked_uri, remember
 from rl_tracking.utils.validation import Number, Whole, checked, checked_fields, checked_secret_keys
 
 # Tune pickles callbacks to disk, so options hold only a handle to their secrets. A copy in this
 # process finds them here; a restore in another process reads MLflow's environment variables.
 _SECRETS: dict[str, dict[str, str]] = {}
+_NOTIFY: dict[str, str | Callable[..., object]] = {}  # A function may hold a webhook's URL too.
+NOTIFY_VARIABLE = "RL_TRACKING_SECRET_NOTIFY"
 
 
 def _as_folder(given: Any) -> str | None:
@@ -86,6 +91,7 @@ class TrackingOptions:
     save_code: SaveCode = "needed"
     code_paths: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
+    notify_handle: str | None = None
 
     @classmethod
     def from_pickle(cls, stored: dict[str, Any]) -> "TrackingOptions":
@@ -97,6 +103,19 @@ class TrackingOptions:
     def logins(self) -> dict[str, str]:
         """Environment variables with which the sender logs in to MLflow."""
         return _SECRETS.get(self.secrets_handle or "", {})
+
+    @property
+    def notify(self) -> str | Callable[..., object] | None:
+        if self.notify_handle is None:
+            return None
+        return _NOTIFY.get(self.notify_handle) or os.environ.get(NOTIFY_VARIABLE)
+
+    @property
+    def own_secrets(self) -> dict[str, str]:
+        """The logins and the webhook, as environment variables."""
+        return self.logins | (
+            {NOTIFY_VARIABLE: self.notify} if isinstance(self.notify, str) else {}
+        )
 
     @property
     def plain_uris(self) -> dict[str, str]:
@@ -111,10 +130,17 @@ class TrackingOptions:
 
 
 def checked_options(
-    *, tracking_token: Any = None, tags: Any = None, code_paths: Any = None, **given: Any
+    *,
+    tracking_token: Any = None,
+    tags: Any = None,
+    code_paths: Any = None,
+    notify: Any = None,
+    **given: Any,
 ) -> TrackingOptions:
     """The options that a user gave. A wrong one raises an error that names the fix."""
-    values = vars(TrackingOptions()) | checked_fields(TrackingOptions, given, ["tracking_token"])
+    others = ["tracking_token", "notify"]
+    values = vars(TrackingOptions()) | checked_fields(TrackingOptions, given, others)
+    values["notify_handle"] = None if notify is None else _put_notify_away(notify)
     check_uri(values["tracking_uri"])
     check_uri(values["registry_uri"])
     if values["model_name"] is not None:
@@ -128,6 +154,34 @@ def checked_options(
     values["code_paths"] = checked_code_paths(code_paths)
     values["secrets_handle"] = _put_secrets_away(values, tracking_token)
     return TrackingOptions(**values)
+
+
+def _is_webhook(text: str) -> bool:
+    with suppress(ValueError):
+        parts = urlsplit(text)
+        is_plain = text.isascii() and text.isprintable() and " " not in text
+        return (
+            is_plain
+            and parts.scheme in ("http", "https")
+            and bool(parts.hostname)
+            and parts.port != 0
+        )
+    return False
+
+
+def _put_notify_away(notify: Any) -> str:
+    if isinstance(notify, str):
+        notify = notify.strip()  # As it is read from a file
+        remember({notify: NOTIFY_VARIABLE})
+    is_valid = _is_webhook(notify) if isinstance(notify, str) else callable(notify)
+    if not is_valid or inspect.iscoroutinefunction(notify):
+        raise ArgumentError(
+            "notify is not valid: give a webhook's URL that begins with https:// or http://, or a "
+            "plain function that takes one notice."
+        )
+    handle = uuid.uuid4().hex
+    _NOTIFY[handle] = notify
+    return handle
 
 
 def _put_secrets_away(values: dict[str, Any], token: Any) -> str | None:

@@ -57,7 +57,7 @@ class Recording:
             folder or _journal_folder(options, state),
             self.destination,
             sweep,
-            secrets=options.logins,
+            secrets=options.own_secrets,
             offline=options.offline,
             drain_timeout=options.drain_timeout,
             notices=notices,

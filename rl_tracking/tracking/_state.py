@@ -11,6 +11,7 @@ from pydantic import PlainSerializer, PlainValidator, TypeAdapter
 
 from rl_tracking.delivery import Destination
 from rl_tracking.errors import FormatError
+from rl_tracking.health import Finding, History
 from rl_tracking.scores import DEFAULT_MODE, Measurement, Objective, Tag, merit
 from rl_tracking.tracking._options import TrackingOptions
 from rl_tracking.tracking._trial import Counters
@@ -57,6 +58,9 @@ class TrialState:
     configuration: str = ""
     last_score: tuple[int, float] | None = None  # With its step
     samples: int = 0  # Of its process's load
+    health: History | None = None  # Until it has finished
+    findings: list[Finding] = field(default_factory=list)
+    failed_with: str = ""  # The root cause, if it has failed for good
 
     def own_step(self, counters: Counters) -> int:
         """The step by the weights' own counters."""

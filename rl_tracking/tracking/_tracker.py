@@ -2,7 +2,6 @@
 
 import atexit
 import json
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
@@ -27,11 +26,12 @@ from rl_tracking.scores import BEST_SCORE, Measurement, Tag
 from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG
 from rl_tracking.tracking._recording import SMALL_FILES, Fill, Recording
 from rl_tracking.tracking._state import KeptCheckpoint, SweepState, TrialState
-from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo
+from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo, now_ms
 from rl_tracking.tracking.checkpoints._pairing import Pairing
 from rl_tracking.tracking.checkpoints._scoring import Scorer, TuneObjective
 from rl_tracking.tracking.checkpoints._top_k import Rankings, ShortlistFor, TopK
 from rl_tracking.tracking.media import Inbox
+from rl_tracking.tracking.runs._health import HealthLog
 from rl_tracking.tracking.runs._media import MediaLog
 from rl_tracking.tracking.runs._provenance import Provenance
 from rl_tracking.tracking.runs._run import TrialRun
@@ -48,10 +48,6 @@ from rl_tracking.utils.secrets import masked, recognised, remember
 from rl_tracking.utils.text import digest, storable
 
 _OUR_METRICS = (BEST_SCORE, CHECKPOINT_SCORE, GRID_SCORE)
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def recall_secrets(state: SweepState, info: TrialInfo) -> None:
@@ -77,8 +73,8 @@ class Finale(Protocol):
 
     shortlist_for: ShortlistFor | None
 
-    def conclude(self, rankings: list[TopK], status: str, *, quiet: bool) -> None:
-        """Hold any playoffs, close the session, and say how each ranking ended."""
+    def conclude(self, rankings: list[TopK], status: str, *, quiet: bool) -> list[str]:
+        """Hold any playoffs, close the session, and say how each ranking ended, in these lines."""
 
 
 class Tracker:
@@ -113,7 +109,10 @@ class Tracker:
         self._saw_result = False
         self._runs: dict[str, TrialRun] = {}
         self._flatten = Flattener(options.include, options.exclude, notices.warn)
-        self.media = MediaLog(inbox, recording, self._flatten) if inbox else None
+        # The rules read what `include` and `exclude` keep out of MLflow, too.
+        self._flatten_all = Flattener() if options.include is not None or options.exclude else None
+        self._health = HealthLog(recording)
+        self.media = MediaLog(inbox, recording, self._flatten, self._health) if inbox else None
         if state.evaluates is None:
             state.evaluates = start.first.evaluates
         self._scorer = Scorer(recording, start.tunes)
@@ -175,6 +174,7 @@ class Tracker:
         self._notices.secrets |= run.secrets
         self._state.fingerprints = sorted({*self._state.fingerprints, *run.fingerprints})
         self._aim(run)
+        self._health.start(info.id, run)
         if self.media:
             self.media.start(info.id)
 
@@ -244,6 +244,7 @@ class Tracker:
         donor = self._state.trials.get(donor_id)
         if donor and donor_id != trial_id:
             self._runs[trial_id].copied(donor, donor_id, counters)
+            self._health.note_copy(trial_id)
 
     def log_result(
         self,
@@ -276,6 +277,11 @@ class Tracker:
             run.pairing.is_scored_by_training = run.pairing.top.has_gaps = True
         else:
             run.pairing.is_scored_by_training = False
+        if not run.is_repeating:
+            with self._notices.guard("checking a trial's health"):
+                if self._flatten_all:
+                    metrics = fresh_metrics(result, self._flatten_all, is_fresh)
+                self._health.read_result(trial_id, metrics)
         shown = self._flatten.take_media()
         if self.media and not run.is_repeating:
             self.media.on_result(trial_id, run.state.step, shown)
@@ -369,6 +375,8 @@ class Tracker:
             if self.media:
                 with self._notices.guard("saving a trial's artifacts"):
                     self.media.end(trial_id)
+            with self._notices.guard("checking a trial's health"):
+                self._health.end(trial_id, status)
             if self._options.log_params_on_trial_end:
                 run.log_params()
             run.end(status, time_ms or now_ms())
@@ -390,11 +398,16 @@ class Tracker:
             recording.session.save_postponed()
             if not recording.writer.postponed:
                 self._explain_the_registry(quiet)
-        if self._finale:
-            self._finale.conclude(self.scored_rankings(), status, quiet=quiet)
-            return
-        with self._notices.guard("delivering to MLflow"):
-            recording.session.close(quiet=quiet)
+        lines = []
+        try:
+            if self._finale:
+                lines = self._finale.conclude(self.scored_rankings(), status, quiet=quiet)
+            else:
+                with self._notices.guard("delivering to MLflow"):
+                    recording.session.close(quiet=quiet)
+        finally:
+            with self._notices.guard("summing up the sweep's health"):
+                self._health.close(status, lines)
 
     def _end_sweep(self, status: str, error: str | None, time_ms: int | None) -> None:
         """End the parent run. Trials that are still open were killed."""
@@ -410,6 +423,7 @@ class Tracker:
             tags = best_score_tags(best) if best else {}
             self.recording.append(Annotate(key, tags | {SUMMARY: summary}))
         if self._has_parent:
+            self._health.describe_sweep()
             if error:
                 tags = {"error": masked(storable(error), self._notices.secrets)[-LONGEST_TAG:]}
                 self.recording.append(Annotate(key, tags))

@@ -12,6 +12,8 @@ from collections.abc import Sequence
 _NEXT_EXCEPTION = re.compile(
     r"(?m)^(?:Failure # \d+|The above exception was|During handling of the above).*"
 )
+_NEW_FAILURE = re.compile(r"(?m)^(?:Failure # \d+|During handling of the above).*")
+_DIRECT_CAUSE = re.compile(r"(?m)^The above exception was.*")
 # A class's name and its message, at the start or after a stack's indented lines
 _RAISED = re.compile(
     r"(?m)(?:\A|^ +\S.*\n\s*^)(?!Traceback)"
@@ -66,6 +68,18 @@ def exception_line(traceback: str) -> str:
     # A worker that was killed leaves a message and no stack.
     lines = lines or _NAMED_ERROR.findall(last)[::-1] or last.strip().splitlines() or [""]
     return " ".join(lines[0].split())
+
+
+def root_cause(traceback: str) -> str:
+    """The first line of the exception that set off the last failure in a traceback.
+
+    RLlib raises a bare `RuntimeError` from an env's error. One that merely came while another was
+    handled is a cause of its own.
+    """
+    failure = _NEW_FAILURE.split(traceback)[-1]
+    first, last = exception_line(_DIRECT_CAUSE.split(failure)[0]), exception_line(failure)
+    says_more = last.partition(": ")[2] not in first and not _RAY_WRAPPER.match(last)
+    return f"{first} (raised as {last})" if says_more else first
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
+import psutil
 import pytest
 import ray
 import torch
@@ -268,6 +269,10 @@ def test_tunes_registry_of_envs(name):
     tune.register_env(name, Team)
     assert cloudpickle.loads(internals.pickled_env(name)) is Team
     assert "register" not in vars(tune.registry._global_registry)
+
+
+def test_ray_counts_the_free_memory():
+    assert 0 < internals.free_memory() < psutil.virtual_memory().total
 
 
 def test_ray_bundles_nvidias_library():

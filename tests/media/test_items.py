@@ -18,8 +18,8 @@ from rl_tracking.rllib import bundled_nvml
 from rl_tracking.tracking._options import checked_options
 from rl_tracking.tracking.media import _encoding, _in_trial, _transport
 from rl_tracking.tracking.media._encoding import encode
-from rl_tracking.tracking.media._in_trial import gpu_load
 from rl_tracking.tracking.media._items import Kind, item_of
+from rl_tracking.tracking.media._load import gpu_load
 from rl_tracking.utils.notices import Notices
 from tests.support.journals import send
 from tests.support.sweeps import Recorded, files_under, finish, runs, trial, warnings
@@ -219,13 +219,20 @@ class TwoCards:
         return bundled_nvml().c_nvmlUtilization_t(gpu=30 + card)
 
 
-@pytest.mark.parametrize(("visible", "index"), [(None, 1), ("1", 0), ("GPU-b", 0)])
-def test_only_the_gpus_of_this_process_are_measured(monkeypatch, visible, index):
+@pytest.mark.parametrize(
+    ("visible", "given", "cards"),
+    [
+        (None, None, ["1"]),
+        ("0,1", None, ["1"]),
+        ("0,1", [], []),  # A worker sees the cards of its node without having been given one.
+        ("1", [1], ["1"]),
+        ("GPU-b", ["GPU-b"], ["GPU-b"]),
+    ],
+)
+def test_only_the_gpus_of_this_process_are_measured(monkeypatch, visible, given, cards):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert all(hasattr(bundled_nvml(), name) for name in vars(TwoCards) if name.startswith("nvml"))
-    assert gpu_load(TwoCards()) == {
-        f"gpu_{index}_memory_usage_megabytes": 1000,
-        f"gpu_{index}_utilization_percentage": 31,
-    }
+    load = {"memory_usage_megabytes": 1000, "utilization_percentage": 31}
+    assert gpu_load(TwoCards(), given) == dict.fromkeys(cards, load)

@@ -65,13 +65,13 @@ class Recorded:
         return getattr(self._tracker, name)
 
 
-def open_tracker(store, first=None, state=None, tunes=(), **options):
+def open_tracker(store, first=None, state=None, tunes=(), is_live=False, **options):
     """A tracker with one started trial, offline unless told otherwise."""
     defaults = {"experiment_name": "toy", "journal_dir": "journals", "offline": True}
     options = checked_options(tracking_uri=store, **defaults | options)
     first = first or trial()
     tunes = TuneObjective(tunes[0], [tunes]) if tunes else TuneObjective()
-    tracker = Recorded(options, first, "sweep", state, tags={}, tunes=tunes)
+    tracker = Recorded(options, first, "sweep", state, is_live, tags={}, tunes=tunes)
     tracker.start_trial(first)
     return tracker
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from rl_tracking.health import FINDINGS_TAG, HEALTH_TAG, REVISION_TAG
 from rl_tracking.scores import BEST_SCORE, Measurement, Tag, beats
 from rl_tracking.store import DESCRIPTION_TAG, PART_PREFIX
 
@@ -18,9 +19,18 @@ _CHANGING = {
     ),
     "failures": ("error", f"{PART_PREFIX}error"),
     "pbt_exploits": ("pbt_donor",),
+    REVISION_TAG: (
+        HEALTH_TAG,
+        FINDINGS_TAG,
+        "sick_trials",
+        "failed_trials",
+        f"{PART_PREFIX}health",
+        f"{PART_PREFIX}time",
+    ),
 }
 _CHANGES_AT_A_RESTORE = re.compile(
     r"(?:rl_tracking|score|best|pbt|git)_|mlflow\.source\.|\w+_version$|(?:command|error|failures)$"
+    r"|(?:health|sick_trials|failed_trials)$"
 )
 
 

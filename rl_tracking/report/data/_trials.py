@@ -16,6 +16,7 @@ from rl_tracking.errors import NotFoundError
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, nearest_keys, our_key
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, every_page, metric_history
+from rl_tracking.utils.text import root_cause
 
 Floats = NDArray[np.float64]
 
@@ -90,6 +91,11 @@ class Trial:
         return our_key(CHECKPOINT_SCORE, self.latest)
 
     @property
+    def cause(self) -> str:
+        """The root cause of its last failure."""
+        return root_cause(self.tags.get("error", ""))
+
+    @property
     def iterations(self) -> float:
         return self.latest.get("training_iteration", 0)
 
@@ -125,10 +131,15 @@ def find_experiment(client: Client, name: str) -> Any:
     raise NotFoundError(f"There is no experiment {name!r}. Experiments: {', '.join(nearest)}.")
 
 
-def read_trials(client: Client, experiment: Any, sweep: str | None = None) -> list[Trial]:
-    """An experiment's trials, oldest first. `sweep` is the name or the id of a parent run."""
+def read_trials(
+    client: Client, experiment: Any, sweep: str | None = None, *, with_others: bool = False
+) -> list[Trial]:
+    """An experiment's trials, oldest first. `sweep` is the name or the id of a parent run.
 
-    def search(query: str, kind: str) -> list[Any]:
+    `with_others` takes the runs of other loggers for trials too.
+    """
+
+    def search(query: str, kind: str | None) -> list[Any]:
         found = every_page(client.search_runs, [experiment.experiment_id], query, max_results=500)
         runs = (run for run in found if run.data.tags.get(KIND_TAG) == kind)
         return sorted(runs, key=lambda run: (run.info.start_time or 0, run.info.run_name or ""))
@@ -136,6 +147,7 @@ def read_trials(client: Client, experiment: Any, sweep: str | None = None) -> li
     parents = {run.info.run_id: run for run in search(f"tags.{KIND_TAG} = 'sweep'", "sweep")}
     if sweep is None:
         runs = search(IS_TRIAL, "trial")
+        runs += [run for run in search("", None) if run.data.metrics] if with_others else []
     elif named := [id for id, run in parents.items() if sweep in (id, run.info.run_name)]:
         runs = [
             run for id in named for run in search(children_of(id), "trial") if is_child(run, id)
@@ -161,6 +173,11 @@ def children_of(run_id: str) -> str:
     return f"{IS_TRIAL} AND tags.`{PARENT_TAG}` = '{run_id}'"
 
 
+def reading_threads(client: Client) -> int:
+    """Threads hide a server's latency. On a local store they would only fight over the GIL."""
+    return 1 if client.tracking_uri.startswith("sqlite") else 6
+
+
 def read_histories(
     client: Client, trials: Sequence[Trial], key: str, *, as_logged: bool = False
 ) -> dict[str, History]:
@@ -178,8 +195,7 @@ def read_histories(
         return History(np.array(list(by_step), float), np.array(list(by_step.values()), float))
 
     run_ids = [trial.run_id for trial in trials if keys[trial.run_id] in trial.latest]
-    # Threads hide a server's latency. On a local store they would only fight over the GIL.
-    with ThreadPoolExecutor(1 if client.tracking_uri.startswith("sqlite") else 6) as pool:
+    with ThreadPoolExecutor(reading_threads(client)) as pool:
         histories = zip(run_ids, pool.map(read, run_ids), strict=True)
         return {run_id: history for run_id, history in histories if len(history.steps)}
 

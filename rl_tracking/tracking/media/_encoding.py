@@ -33,6 +33,7 @@ class Encoded:
     staged: str = ""  # The folder in the journal that has the files instead
     has_image_series: bool = False
     load: dict[str, float] = field(default_factory=dict)
+    clues: dict[str, str] = field(default_factory=dict)
     time: float = 0
     warnings: dict[str, str] = field(default_factory=dict)  # By their cause
 
@@ -193,5 +194,7 @@ def _encode(item: Item, step: int, number: int) -> Encoded:
             return Encoded(item.value)
         case Kind.LOAD:
             return Encoded(load=item.value, time=item.time)
+        case Kind.CLUES:
+            return Encoded(clues=item.value)
         case Kind.NOTICE:
             return Encoded(warnings={item.name: item.value})

@@ -12,8 +12,9 @@ from typing import Any
 
 from rl_tracking.tracking.media import _transport as transport
 from rl_tracking.tracking.media._encoding import Encoded, encode
-from rl_tracking.tracking.media._in_trial import LoadSampler, open_loops
+from rl_tracking.tracking.media._in_trial import open_loops
 from rl_tracking.tracking.media._items import Item, Kind
+from rl_tracking.tracking.media._load import LoadSampler
 from rl_tracking.tracking.media._transport import PendingItem
 from rl_tracking.utils.notices import Notices
 
@@ -25,6 +26,7 @@ _MOST_HELD = 100
 _RESULT_WAIT_S = 3  # How long an image waits for the result whose step it would get
 _UNCLAIMED_S = 10  # How long another trial has to take over an actor, and what it has posted
 _LAST_WAIT_S = 300
+_NO_ARTIFACTS = (Kind.LOAD, Kind.NOTICE, Kind.CLUES)
 
 
 class Inbox:
@@ -82,13 +84,13 @@ class Inbox:
                 is_on_time = since <= pending.time <= now
                 self._unclaimed.append(pending if is_on_time else replace(pending, time=since))
 
-    def serve_this_process(self, trial_id: str, *, samples_load: bool) -> None:
+    def serve_this_process(self, trial_id: str, algorithm: Any, *, samples_load: bool) -> None:
         """Take what this process logs, and its load, as a plain loop's."""
         put = partial(self.put, trial_id)
         open_loops.append(put)
         self._cleanups.append(partial(open_loops.remove, put))
         if samples_load:
-            sampler = LoadSampler(put)
+            sampler = LoadSampler(put, algorithm)
             self._cleanups += [sampler.stop, sampler.sample]
 
     def claim(self, trial_id: str, addresses: Iterable[str]) -> None:
@@ -134,7 +136,13 @@ class Inbox:
         self._jobs.append((trial_id, pending, future))
 
     def _start(self, trial_id: str, pending: PendingItem, step: int) -> None:
-        self.run(trial_id, partial(self._encode, trial_id, pending, step), pending)
+        job = partial(self._encode, trial_id, pending, step)
+        if pending.kind is Kind.CLUES:  # They are small, and must be known as the trial ends.
+            done: Future[Encoded] = Future()
+            done.set_result(job())
+            self._jobs.appendleft((trial_id, pending, done))
+        else:
+            self.run(trial_id, job, pending)
 
     def _encode(self, trial_id: str, pending: PendingItem, step: int) -> Encoded:
         item = pending.take()
@@ -208,7 +216,7 @@ class Inbox:
     def _delete_what_is_left(self) -> None:
         is_heard, left = transport.look()
         for pending in () if is_heard else left:
-            if transport.discard(pending.key) and pending.kind not in (Kind.LOAD, Kind.NOTICE):
+            if transport.discard(pending.key) and pending.kind not in _NO_ARTIFACTS:
                 self._notices.warn(
                     "Some artifacts are lost, since they came from a process that is no part of a "
                     "trial, or from a trial that failed as it started. Call log_artifact in the "

@@ -36,6 +36,7 @@ class Kind(str, Enum):
     FILES = "files"
     LOAD = "load"  # Metrics of a process
     NOTICE = "notice"
+    CLUES = "clues"  # To a runner's trouble
 
     @property
     def has_step(self) -> bool:

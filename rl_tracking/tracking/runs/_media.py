@@ -13,6 +13,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.results import Flattener
 from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking.media import LOAD_METRICS, Encoded, Inbox, items_in_result
+from rl_tracking.tracking.runs._health import HealthLog
 from rl_tracking.utils.files import write_files
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import shortened, storable
@@ -38,13 +39,16 @@ class _Recent:
 class MediaLog:
     """Passes a result's media to the inbox, and what that has encoded to the journal."""
 
-    def __init__(self, inbox: Inbox, recording: Recording, flatten: Flattener) -> None:
+    def __init__(
+        self, inbox: Inbox, recording: Recording, flatten: Flattener, health: HealthLog
+    ) -> None:
         self.wants_load = any(map(flatten.wants, LOAD_METRICS))
         self._inbox = inbox
         inbox.finish = self._prepare
         self._trials = recording.state.trials
         self._recording = recording
         self._flatten = flatten
+        self._health = health
         self._notices = recording.notices
         self._open: dict[str, _Recent] = {}
         self._with_images: set[str] = set()
@@ -146,6 +150,11 @@ class MediaLog:
         if state is None:  # A notice may be of no trial.
             return
         load = {name: x for name, x in encoded.load.items() if self._flatten.wants(name)}
+        with self._notices.guard("checking a trial's health"):
+            if encoded.load:
+                self._health.read_load(trial_id, encoded.time, encoded.load)
+            if encoded.clues:
+                self._health.read_clues(trial_id, encoded.clues)
         if load:
             self._loads.append(Log(state.run, int(encoded.time * 1000), state.samples, load))
             state.samples += 1

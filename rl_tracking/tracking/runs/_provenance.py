@@ -121,7 +121,9 @@ def _launch(options: TrackingOptions, notices: Notices) -> Launch:
     launch, script, with_code = Launch(), _script(), options.save_code is True
     tags, sources, seen = launch.tags, launch.sources, set[str]()
     # MLflow's own login is masked here, and never written down, not even as a fingerprint.
-    logins = {secret for text in options.logins.values() for secret in secrets_in(text) or [text]}
+    given = options.own_secrets.values()
+    logins = {secret for text in given for secret in secrets_in(text) or [text]}
+    logins |= {options.notify} if isinstance(options.notify, str) else set()
     with suppress(ImportError, KeyError, OSError):
         tags["mlflow.user"] = getpass.getuser()
     if not is_worker():

@@ -52,7 +52,7 @@ from rl_tracking.utils.secrets import (
     is_distinctive,
     masked,
 )
-from rl_tracking.utils.text import exception_line, storable, without_colours
+from rl_tracking.utils.text import root_cause, storable, without_colours
 
 # A score this near a point of the grid, as a share of the spacing, stands for it. No round step is
 # as near.
@@ -98,6 +98,7 @@ class TrialRun:
         self._began = time.monotonic()
         self._histograms_due = self._began + _FIRST_HISTOGRAMS_S
         self.is_repeating = False
+        self.traceback = self.cause = ""  # Of its last failure
         self._before_change: dict[str, Any] = {}
         self._identity = {"trial_id": info.id, "algorithm": storable(info.algorithm)}
         self._identity |= info.lineage_tags
@@ -314,11 +315,12 @@ class TrialRun:
     def add_error(self, traceback: str) -> None:
         self.state.failures += 1
         traceback = self.text(without_colours(traceback)).strip()
-        excerpt, line = traceback[-LONGEST_TAG:], exception_line(traceback)
-        if exception_line(excerpt) != line:  # A long message has pushed its own beginning out.
-            excerpt = line[:LONGEST_TAG]
+        self.traceback, self.cause = traceback, root_cause(traceback)
+        excerpt = traceback[-LONGEST_TAG:]
+        if root_cause(excerpt) != self.cause:  # What followed has pushed it out.
+            excerpt = self.cause[:LONGEST_TAG]
         tags = {"failures": str(self.state.failures), "error": excerpt}
-        self._recording.append(Annotate(self.state.run, tags | {ERROR: error_summary(traceback)}))
+        self._recording.append(Annotate(self.state.run, tags | {ERROR: error_summary(self.cause)}))
         self.add_files({"error.txt": traceback.encode()})
 
     def end(self, status: str, time_ms: int) -> None:

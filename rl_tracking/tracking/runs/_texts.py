@@ -16,7 +16,6 @@ from rl_tracking.tracking._state import RankingState
 from rl_tracking.utils.drawing import COLOURS
 from rl_tracking.utils.text import (
     digest,
-    exception_line,
     listed,
     markdown_text,
     printable_line,
@@ -111,8 +110,8 @@ def sweep_settings(algorithm: str, env: str | None, searched: Sequence[str]) -> 
     return _what(algorithm, env) + (f", searching over {names}" if names else "")
 
 
-def error_summary(traceback: str) -> str:
-    return f"**Last error:** {markdown_text(exception_line(traceback)[:300])}"
+def error_summary(cause: str) -> str:
+    return f"**Last error:** {markdown_text(cause[:300])}"
 
 
 def best_trial_summary(

@@ -1,0 +1,110 @@
+"""What runners measure, and how real trials fall sick and die."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+from ray import tune
+from ray.rllib.connectors.env_to_module import FlattenObservations
+from ray.rllib.connectors.env_to_module.observation_preprocessor import (
+    SingleAgentObservationPreprocessor,
+)
+
+from rl_tracking import MLflowRLCallback, diagnose, instrument, start_run
+from tests.support.journals import send
+from tests.support.known_envs import tiny
+from tests.support.sick import Pair, Sensor
+from tests.support.sweeps import history, runs, tuner
+
+pytestmark = pytest.mark.usefixtures("ray_session")
+OPTIONS = {"experiment_name": "toy", "journal_dir": "journals", "offline": True, "keep_top_k": 0}
+
+
+class Cleaning(SingleAgentObservationPreprocessor):
+    def preprocess(self, observation, episode):
+        return np.nan_to_num(observation) / 100
+
+
+def sensor(algorithm, *pieces, **options):
+    return tiny(algorithm, Sensor, **options).env_runners(
+        env_to_module_connector=lambda *_, **__: [FlattenObservations(), *(p() for p in pieces)]
+    )
+
+
+def first_result(config):
+    algo = instrument(config).build_algo()
+    result = algo.train()
+    algo.stop()
+    return result["env_runners"]
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
+def test_scales_and_seconds(algorithm):
+    measured = first_result(sensor(algorithm, sleep=0.005))
+    assert measured["scale"] == {"observation": 700, "reward_min": 1, "reward_max": 10}
+    assert measured["seconds"]["env"] >= 0.005 * 50 and measured["seconds"]["inference"] > 0
+    assert "not_finite" not in measured
+
+
+def test_observations_count_as_the_network_gets_them():
+    measured = first_result(sensor("PPO", Cleaning, fault="observation", at=5))
+    assert measured["scale"]["observation"] == 7 and "not_finite" not in measured
+
+
+def test_agents_and_modules_are_told_apart():
+    config = tiny("PPO", Pair).multi_agent(
+        policies={"near", "far"}, policy_mapping_fn=lambda agent, *_, **__: agent
+    )
+    measured = first_result(config)
+    assert measured["not_finite"] == {"reward": {"far": {"runners": 1}}}
+    assert [measured["scale"][name]["observation"] for name in ("near", "far")] == [0.5, 900]
+
+
+def test_how_trials_fall_sick_and_die(store, client):
+    faults = ["none", "observation", "reward", "error"]
+    config = sensor("PPO", at=70, fault=tune.grid_search(faults))
+    stop = {"training_iteration": 3}
+    tuner("PPO", config, MLflowRLCallback(store, **OPTIONS), stop=stop).fit()
+    send(Path("journals"))
+    tags = {run.data.params["env_config/fault"]: run.data.tags for run in runs(client)}
+    health = [tags[fault]["health"] for fault in faults]
+    assert health == ["ok", "not_finite, failed", "not_finite", "failed"]
+    assert "Last error:** ConnectionError" in tags["error"]["mlflow.note.content"]
+    assert "**Time:** env " in tags["none"]["mlflow.note.content"]
+    observation, reward = diagnose("toy", tracking_uri=store).sort_values("trial")["message"]
+    assert "in the observation['lidar'][2]." in observation and "in the reward." in reward
+
+
+def loop(store, config, goes_on):
+    algo = config.build_algo()
+    with start_run(algo, store, **OPTIONS) as run:
+        while goes_on(algo):
+            run.log(algo.train())
+    algo.stop()
+    send(Path("journals"))
+    return diagnose("toy", tracking_uri=store)
+
+
+def test_a_remote_runner_says_what_it_died_of(store):
+    config = sensor("PPO", runners=1, fault="error", at=70)
+    config.fault_tolerance(delay_between_env_runner_restarts_s=0)
+    [finding] = loop(store, config, lambda algo: algo.iteration < 2).itertuples()
+    assert finding.kind == "lost_runners" and "ConnectionError: the simulator" in finding.message
+
+
+def test_a_leak_in_a_remote_runner_beside_a_remote_learner(store, client, caplog):
+    config = sensor("PPO", runners=1, leak=300_000, sleep=0.005).learners(num_learners=1)
+    end = time.monotonic() + 60
+    table = loop(
+        store, config, lambda _: "memory_growth" not in caplog.text and time.monotonic() < end
+    )
+    assert list(table["kind"]) == ["memory_growth"] and "remote env runners" in table["message"][0]
+    [run] = runs(client)
+    growth = {}
+    for role in ("env_runners", "learners"):
+        used = [x for _, x in history(client, run, f"system/{role}/memory_usage_megabytes")]
+        growth[role] = used[-1] - used[2]
+        assert run.data.metrics[f"system/{role}/cpu_utilization_percentage"] > 0
+    assert growth["env_runners"] > 100 > growth["learners"]
+    assert not any("gpu" in key for key in run.data.metrics)
