@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
-FEWEST_POINTS = 8
+FEWEST_POINTS, _FEWEST_FULL_POINTS = 8, 5
 _MOST_POINTS = 64
 _ENOUGH_EPISODES = 10  # Among fewer, those that were the first to end weigh too much.
 _ERRORS = 3  # Standard errors
@@ -87,14 +87,15 @@ class Curve:
 
     @property
     def share_at_lowest(self) -> float:
-        """The share of results in which no episode did better than the worst of all."""
-        at_lowest = [math.isclose(each[3], self.lowest or 0, rel_tol=1e-6) for each in self.blocks]
-        return sum(at_lowest) / len(self.blocks)
+        """The share of episodes in results where none did better than the worst of all."""
+        at_lowest = (n for *_, n, mean, _ in self.blocks if math.isclose(mean, self.lowest or 0))
+        return sum(at_lowest) / sum(each[2] for each in self.blocks)
 
     def trend(self, *, began_trained: bool = False) -> Trend | None:
         """None while there are too few results to tell."""
         blocks, count = self.blocks, len(self.blocks)
-        if count < FEWEST_POINTS:
+        # Where many envs end their episodes together, few results have any.
+        if count < (_FEWEST_FULL_POINTS if self.episodes >= 8 * count else FEWEST_POINTS):
             return None
         scatter = median(abs(b[3] - a[3]) for a, b in pairwise(blocks))
 

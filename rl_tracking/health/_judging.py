@@ -27,7 +27,8 @@ class Judgement:
 
     def findings(self) -> Iterator[Finding]:
         history = self._history
-        if not history.samples_episodes or 0 < history.env_steps < _FEWEST_STEPS:
+        is_short = history.results < FEWEST_POINTS or 0 < history.env_steps < _FEWEST_STEPS
+        if is_short or not history.samples_episodes:
             return
         if not history.episodes:
             yield from self._no_episodes()
@@ -43,7 +44,7 @@ class Judgement:
     def _no_episodes(self) -> Iterator[Finding]:
         history = self._history
         has_risen = any(trend.verdict == "rose" for trend in self._trends.values())
-        if history.results >= FEWEST_POINTS and not (has_risen or history.began_trained):
+        if not (has_risen or history.began_trained):
             steps = f"{amount(history.env_steps)} env steps" if history.env_steps else "any result"
             message = (
                 f"No training episode has ended in {steps}, so there is no return. The env "

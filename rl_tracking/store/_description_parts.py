@@ -22,7 +22,7 @@ from rl_tracking.store._hosts import Feature
 from rl_tracking.utils.text import digest, markdown_text
 
 PART_PREFIX = "description/"  # In an event, a tag with this prefix is a part of the description.
-_ORDER = ("error", "health", "version", "links", "settings", "summary", "time", "picture")
+_ORDER = ("error", "version", "health", "links", "settings", "summary", "time", "picture")
 _LONGEST = 8000
 _MARK = re.compile(r"\n\n<!-- rl_tracking ([\w-]+) (\d+) (\w+) -->")
 _WITHOUT_MARKS = {  # As earlier releases wrote them

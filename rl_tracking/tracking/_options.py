@@ -172,13 +172,14 @@ def _is_webhook(text: str) -> bool:
 def _put_notify_away(notify: Any) -> str:
     if isinstance(notify, str):
         notify = notify.strip()  # As it is read from a file
-        remember({notify: NOTIFY_VARIABLE})
     is_valid = _is_webhook(notify) if isinstance(notify, str) else callable(notify)
     if not is_valid or inspect.iscoroutinefunction(notify):
         raise ArgumentError(
             "notify is not valid: give a webhook's URL that begins with https:// or http://, or a "
             "plain function that takes one notice."
         )
+    if isinstance(notify, str):
+        remember({notify: NOTIFY_VARIABLE})
     handle = uuid.uuid4().hex
     _NOTIFY[handle] = notify
     return handle
