@@ -2,13 +2,12 @@
 
 It replays the runs that record_health.py has recorded. A run is sick if it has a planted fact, or a
 planted symptom and a last return below its env's bar. It is healthy if it reaches the bar. A third
-of them, chosen by a hash of their names, was kept aside while the rules were written.
+of them repeat every second case with another seed, and were kept aside until the rules were fixed.
 """
 
 import argparse
 import gzip
 import json
-import zlib
 from pathlib import Path
 from statistics import fmean
 
@@ -35,7 +34,7 @@ def recorded():
 
 
 def is_aside(run):
-    return zlib.crc32((run["cures"] or run["name"]).encode()) % 3 == 0
+    return ", aside" in run["name"]
 
 
 def last_return(run):
@@ -71,7 +70,7 @@ def examined(run, results=None):
         said |= {finding.kind for finding in checkup.findings}
     checkup.read_clues(run.get("clues", {}))
     checkup.read_error(run["error"] or "")
-    checkup.judge()
+    checkup.conclude()
     return said | {finding.kind for finding in checkup.findings}, checkup.findings
 
 

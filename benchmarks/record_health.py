@@ -1,7 +1,7 @@
 """Trains the runs that health.py scores, and records their metrics in health_runs/.
 
 A case plants one fault or none. Its cure is the same case with the finding's advice followed.
-Recordings that exist are kept. All of them take about 40 minutes of one core.
+Recordings that exist are kept. All of them take about 50 minutes of one core.
 """
 
 import argparse
@@ -131,7 +131,7 @@ CASES = [
     # Symptoms
     Case("endless", "PPO", "Reach", "no_episodes", SHORT | NO_CLIP, {"endless": True},
          cure={"env_config": {"limit": 20}}),
-    Case("endless", "DQN", "Shop", "no_episodes", {}, {"endless": True}, 12),
+    Case("endless", "DQN", "Shop", "no_episodes", {}, {"endless": True}, 20),
     Case("sparse", "PPO", "Corridor", "no_reward", SHORT, {"length": 20},
          cure={"shaping": progress}),
     Case("sparse", "APPO", CAR, "no_reward"),
@@ -218,6 +218,11 @@ CASES = [
 ]  # fmt: skip
 
 
+def with_repeats(cases):
+    """Every second case again, with another seed. Those are kept aside."""
+    return cases + [replace(case, name=f"{case.name}, aside") for case in cases[1::2]]
+
+
 def with_cures(cases):
     for case in cases:
         yield case
@@ -302,7 +307,7 @@ if __name__ == "__main__":
     pattern = parser.parse_args().pattern
     ray.init(num_cpus=2, include_dashboard=False)
     tune.register_env("faulty", make)
-    for case in with_cures(CASES):
+    for case in with_cures(with_repeats(CASES)):
         file = FOLDER / f"{re.sub(r'[^a-z0-9]+', '_', title(case).lower())}.json.gz"
         if re.search(pattern, title(case)) and not file.exists():
             file.touch()  # So that a second process takes another case

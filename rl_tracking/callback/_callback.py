@@ -12,6 +12,7 @@ from typing import Any, Literal
 from ray.tune import Callback, Checkpoint
 from ray.tune.experiment import Trial
 
+from rl_tracking.callback._failures import traceback_of
 from rl_tracking.callback._processes import TrialProcesses
 from rl_tracking.callback._saver import Saver, buffers_results
 from rl_tracking.callback._storage import (
@@ -66,12 +67,6 @@ def _trial_info(trial: Trial) -> TrialInfo:
         folder=trial.path if trial.storage.trial_dir_name else "",
         is_named=bool(trial.custom_trial_name),
     )
-
-
-def _traceback_of(trial: Trial) -> str:
-    if trial.error_file and Path(trial.error_file).is_file():
-        return Path(trial.error_file).read_text("utf-8", "replace")
-    return "Tune recorded no traceback."
 
 
 class MLflowRLCallback(Callback):
@@ -336,7 +331,7 @@ class MLflowRLCallback(Callback):
 
     def _log_error(self, trial: Trial, trials: list[Trial]) -> None:
         with self._notices.guard("logging a trial's error"):
-            self._open(trial, trials).run_of(trial.trial_id).add_error(_traceback_of(trial))
+            self._open(trial, trials).run_of(trial.trial_id).add_error(traceback_of(trial))
 
     def _end(self, trial: Trial, trials: list[Trial], status: str) -> None:
         with self._notices.guard("ending a run"):

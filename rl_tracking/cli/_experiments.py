@@ -145,12 +145,14 @@ def diagnose_command(
     from rl_tracking.store import connect
 
     table, trials = diagnosis(connect(tracking_uri, registry_uri), experiment, sweep)
+    failed = [trial for trial in trials if trial.status == "FAILED"]
     if as_json:
         print_table(table, as_json)
+        if failed:
+            warn(f"{counted(len(failed), 'trial')} failed. Without --json, this shows why.")
     else:
         for row in table.itertuples():
             _echo_entry(f"{row.trial}: {row.kind} at step {row.step:,}", str(row.message))
-        failed = [trial for trial in trials if trial.status == "FAILED"]
         for trial in failed:
             _echo_entry(f"{trial.name}: failed", trial.cause or "Its error was not logged.")
         sick = f"Findings in {table['run_id'].nunique()} of" if len(table) else "No finding in"

@@ -1,9 +1,11 @@
 """One trial's examination: metrics go in as they come, and its findings are kept up to date."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from rl_tracking.health import _facts as facts
+from rl_tracking.health import _memory as memory
 from rl_tracking.health._findings import Finding
 from rl_tracking.health._history import History, Settings, grouped
 from rl_tracking.health._judging import Judgement
@@ -13,7 +15,7 @@ _PATIENT_RESULTS, _PATIENT_STEPS = 30, 50_000
 
 
 class Checkup:
-    """Examines one trial. A fact stays, and a symptom goes if the score recovers."""
+    """Examines one trial. A finding goes if the score recovers, or the memory levels off."""
 
     def __init__(self, history: History, settings: Settings) -> None:
         self.history, self.settings = history, settings
@@ -27,16 +29,23 @@ class Checkup:
         if not history.results:
             is_warm = bool(self.settings.params.get("warm_start_from"))
             history.began_trained |= is_warm or metrics.get("training_iteration", 1) > 1
-        history.step = step
+        before, history.step = history.step, step
         history.add(metrics, groups, self.settings)
-        self._add(facts.not_finite(history, groups))
+        for finding in facts.not_finite(history, groups):
+            # A runner's word of it comes before the result, which has its step.
+            early = replace(finding, step=before, is_first_hand=True)
+            history.facts = [finding if each == early else each for each in history.facts]
+            self._add([finding])
         self._add(facts.lost_runners(history, groups, self.settings))
         is_overdue = history.results >= _PATIENT_RESULTS and history.env_steps >= _PATIENT_STEPS
         if (is_overdue or history.symptoms) and history.results > 1.1 * history.judged_at:
-            self.judge()
+            self._judge(has_ended=False)
 
     def read_load(self, seconds: float, load: Mapping[str, float]) -> None:
-        self._add(facts.memory_growth(self.history, seconds, load, self.settings))
+        history = self.history
+        memory.note_load(history, seconds, load)
+        self._add(memory.memory_growth(history, self.settings, has_ended=False))
+        history.facts = [f for f in history.facts if not memory.has_levelled_off(history, f)]
 
     def read_clues(self, clues: Mapping[str, str]) -> None:
         """Take what a runner has sent apart from the results. It may come after them."""
@@ -45,11 +54,15 @@ class Checkup:
     def read_error(self, traceback: str) -> None:
         self._add(facts.in_error(self.history, traceback))
 
-    def judge(self) -> None:
-        """Look for symptoms now, as at the trial's end."""
+    def conclude(self) -> None:
+        """Say what patience has held back, as the trial ends."""
+        self._add(memory.memory_growth(self.history, self.settings, has_ended=True))
+        self._judge(has_ended=True)
+
+    def _judge(self, *, has_ended: bool) -> None:
         history = self.history
         history.judged_at = history.results
-        found = Judgement(history, self.settings).findings()
+        found = Judgement(history, self.settings).findings(has_ended=has_ended)
         history.symptoms = list({each.key: each for each in found}.values())
 
     def _add(self, found: Iterable[Finding]) -> None:
@@ -68,7 +81,7 @@ class Point(NamedTuple):
 
 
 def replay(points: Iterable[Point], settings: Settings, error: str = "") -> Checkup:
-    """Examine a run from its logged metrics. Whether it has ended is for the caller to judge."""
+    """Examine a run from its logged metrics. If it has ended, the caller concludes."""
     checkup = Checkup(History(), settings)
     for seconds, step, metrics in points:
         if step is None:

@@ -14,8 +14,8 @@ FEWEST_POINTS, _FEWEST_FULL_POINTS = 8, 5
 _MOST_POINTS = 64
 _ENOUGH_EPISODES = 10  # Among fewer, those that were the first to end weigh too much.
 _ERRORS = 3  # Standard errors
-_LARGE_SHARE = 0.25
-_NEAR_THE_BEST = 0.2  # As a share of the range of all episodes
+_SHARE = 0.25
+_NEAR_THE_BEST = 0.2
 
 # The last step, the number of results and of episodes, and the episodes' mean and variance
 Block = tuple[int, int, float, float, float]
@@ -30,8 +30,8 @@ class Level(NamedTuple):
     spread: float
     error: float
 
-    def exceeds(self, other: "Level") -> bool:
-        return self.mean - other.mean > _ERRORS * math.hypot(self.error, other.error)
+    def exceeds(self, other: "Level", errors: float = _ERRORS) -> bool:
+        return self.mean - other.mean > errors * math.hypot(self.error, other.error)
 
 
 class Trend(NamedTuple):
@@ -70,13 +70,13 @@ class Curve:
         self, step: int, mean: float, episodes: float, spread: float, extremes: Sequence[float]
     ) -> None:
         block = step, 1, episodes, mean, spread * spread
-        # The first block stays as it is, since it is the untrained policy's.
-        if len(self.blocks) > 1 and self.blocks[-1][1] < self.results_a_block:
+        # The first two blocks stay as they are, since they are of the untrained policy.
+        if len(self.blocks) > 2 and self.blocks[-1][1] < self.results_a_block:
             block = _pooled([self.blocks.pop(), block])
         self.blocks.append(block)
         if len(self.blocks) > _MOST_POINTS:
-            pairs = (self.blocks[i : i + 2] for i in range(1, len(self.blocks), 2))
-            self.blocks[1:] = [_pooled(pair) for pair in pairs]
+            pairs = (self.blocks[i : i + 2] for i in range(2, len(self.blocks), 2))
+            self.blocks[2:] = [_pooled(pair) for pair in pairs]
             self.results_a_block *= 2
         seen = [mean, *extremes, *(x for x in (self.lowest, self.highest) if x is not None)]
         self.lowest, self.highest = min(seen), max(seen)
@@ -113,21 +113,27 @@ class Curve:
     def _verdict(
         self, start: Level, peak: Level, late: Level, tail: Sequence[Block], began_trained: bool
     ) -> Literal["rose", "top", "flat", "fell"]:
-        def has_risen(level: Level) -> bool:
-            large = min(start.spread or math.inf, _LARGE_SHARE * abs(start.mean))
-            return level.exceeds(start) and level.mean - start.mean > large
+        def has_risen(level: Level, errors: float = _ERRORS) -> bool:
+            # The first result lacks the long episodes, so a small rise must hold for the next too.
+            beyond_both = level.mean - max(start.mean, self.blocks[1][3])
+            is_large = level.mean - start.mean > (start.spread or abs(start.mean))
+            is_large = is_large or beyond_both > _SHARE * abs(start.mean)
+            return is_large and level.exceeds(start, errors)
 
         # Without an earlier rise, only a deep fall is more than the end of random exploring.
         if has_risen(peak):
-            floor = min(start.mean + (peak.mean - start.mean) / 3, peak.mean - peak.spread)
+            gain = peak.mean - start.mean
+            deep = max(gain / 3, 2 / 3 * min(gain, abs(peak.mean)), peak.spread)
         else:
             spreads = 1 if began_trained else 3
-            floor = peak.mean - max(spreads * peak.spread, 2 * _LARGE_SHARE * abs(peak.mean))
-        if peak.exceeds(late) and all(each[3] < floor for each in tail):
+            deep = max(spreads * peak.spread, abs(peak.mean) / 2)
+        if peak.exceeds(late) and all(each[3] < peak.mean - deep for each in tail):
             return "fell"
-        if has_risen(late):
+        if has_risen(late, errors=1):  # What may well be a rise is not called its absence.
             return "rose"
         lowest, highest = self.lowest or 0, self.highest or 0
         if lowest == highest:  # An agent that always lasts until the time limit has won.
             return "top" if highest > 0 else "flat"
-        return "top" if highest - late.mean < _NEAR_THE_BEST * (highest - lowest) else "flat"
+        # One disaster widens the range, and an offset raises the score, so both must agree.
+        is_near = highest - late.mean < _NEAR_THE_BEST * min(highest - lowest, abs(highest))
+        return "top" if is_near else "flat"

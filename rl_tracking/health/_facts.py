@@ -1,22 +1,18 @@
-"""Findings that speak at once, whatever the score does: NaN, lost runners, and memory."""
+"""Findings that speak at once, whatever the score does: a NaN, and lost runners."""
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 
 from rl_tracking.health._findings import Finding
 from rl_tracking.health._history import (
     RUN,
     Groups,
     History,
-    Memory,
     Settings,
     has_trained,
     is_finite,
-    memory_by_role,
 )
-from rl_tracking.health._wording import amount, duration, of_module
-from rl_tracking.results import FREE_MEMORY, SYSTEM_METRICS
+from rl_tracking.health._wording import of_module
 from rl_tracking.utils.text import counted, root_cause
 
 _UNSTABLE = (
@@ -25,6 +21,7 @@ _UNSTABLE = (
 )
 _NAN_ERRORS = re.compile(  # Torch's, when it is to sample from NaN
     "normal expects all elements of std|invalid multinomial distribution|probability tensor"
+    "|Expected parameter (?:loc|logits|probs) "
 )
 _CRASHED = (
     "An env may have crashed its process, or the node ran out of memory. The runner's log has the "
@@ -33,18 +30,8 @@ _CRASHED = (
 # In the order in which one leads to another
 _PLACES = {
     "observation": "The env computes it so. Fix that part, or replace it with np.nan_to_num.",
-    "reward": "The env computes it so, and it spoils that episode's return and the update. Look "
-    "for a division by 0 or a log in the reward.",
+    "reward": "The env computes it so. Look there for a division by 0, or a log.",
     "action": f"The network made it from finite observations. {_UNSTABLE}",
-}
-_MOST_SAMPLES, _FEWEST_SAMPLES = 48, 8
-_LEAST_GROWTH_MB, _LEAST_GROWTH = 150, 0.2
-_HORIZON_S = 24 * 3600
-_HOLDERS = {
-    "": "the trial's process",
-    "env_runners/": "the remote env runners",
-    "evaluation_runners/": "the evaluation runners",
-    "learners/": "the remote learners",
 }
 
 
@@ -77,7 +64,7 @@ def not_finite(history: History, groups: Groups) -> Iterator[Finding]:
 def in_error(history: History, traceback: str) -> Iterator[Finding]:
     """Some facts end a trial before its result, with an error that does not name them."""
     cause = root_cause(traceback)
-    if _NAN_ERRORS.search(cause) or ("Expected parameter" in cause and "nan" in traceback):
+    if _NAN_ERRORS.search(cause):
         message = f"The network's output became NaN, which ended the trial. {_not_the_env(history)}"
         yield Finding("not_finite", history.step, message)
     if "doesn't have an env" in cause and history.runners.get(""):
@@ -86,7 +73,11 @@ def in_error(history: History, traceback: str) -> Iterator[Finding]:
 
 def _not_the_env(history: History) -> str:
     is_watched = "reward_max" in history.of(RUN)
-    env = "No env had given one." if is_watched else "An env may have given a NaN. If not:"
+    env = (
+        "No env had given one."
+        if is_watched
+        else "An env may have given a NaN, which was not watched."
+    )
     return f"{env} {_UNSTABLE}"
 
 
@@ -119,70 +110,12 @@ def from_clues(clues: Mapping[str, str], step: int) -> Iterator[Finding]:
     if "not_finite" in clues:
         yield not_finite_at(clues["not_finite"], step, phase)
     if "runner_error" in clues:
+        error = clues["runner_error"][:200].rstrip(".")
         message = (
-            f"An {_runner(phase)} died of {clues['runner_error'][:200].rstrip('.')}. Fix that, or "
-            "have a failed env made anew with config.fault_tolerance("
-            "restart_failed_sub_environments=True)."
+            f"An {_runner(phase)} died of {error}. Fix that. If an env fails at times, have it "
+            "made anew with config.fault_tolerance(restart_failed_sub_environments=True)."
         )
+        if "not_finite" in clues or _NAN_ERRORS.search(error):
+            yield Finding("not_finite", step, f"The network's output became NaN. {_UNSTABLE}")
+            message = f"An {_runner(phase)} died of a NaN. See not_finite for where it came from."
         yield Finding("lost_runners", step, message, phase, is_first_hand=True)
-
-
-def memory_growth(
-    history: History, seconds: float, load: Mapping[str, float], settings: Settings
-) -> Iterator[Finding]:
-    """Note a sample of the load. What is built before the first result is no growth."""
-    for prefix, used in memory_by_role(load).items() if history.results else ():
-        role = prefix.removeprefix(SYSTEM_METRICS)
-        memory = history.memory.setdefault(role, Memory())
-        memory.free = load.get(prefix + FREE_MEMORY)
-        if memory.samples and seconds <= memory.samples[-1][0]:
-            continue
-        memory.samples.append((seconds, used, history.env_steps))
-        if len(memory.samples) > _MOST_SAMPLES:  # So the samples cover ever more time.
-            del memory.samples[:-_FEWEST_SAMPLES:2]
-        if role in _HOLDERS and (message := _running_out(history, role, memory, settings)):
-            yield Finding("memory_growth", history.step, message, role)
-
-
-def _running_out(history: History, role: str, memory: Memory, settings: Settings) -> str | None:
-    run = history.of(RUN)
-    has_buffer = role == "" and any("q_max" in each for each in history.series.values())
-    is_filling = (has_buffer or (role == "" and "stored" in run)) and not (
-        "evicted" in run and run["evicted"].highest > 0
-    )
-    is_sac = any("alpha_value" in each for each in history.series.values())
-    capacity = settings.number("replay_buffer_config/capacity", 1e6 if is_sac else 5e4)
-    is_filling = is_filling and ("evicted" in run or history.env_steps < capacity)
-    samples = memory.samples
-    if has_buffer and not is_filling:
-        samples = [each for each in samples if each[2] > capacity]
-    if len(samples) < _FEWEST_SAMPLES or memory.free is None:
-        return None
-    (began, before, steps_before), (now, used, steps) = samples[0], samples[-1]
-    growth, rate = used - before, (used - before) / (now - began)
-    if growth < max(_LEAST_GROWTH_MB, _LEAST_GROWTH * before):
-        return None
-    # A cache or a queue levels off, and a leak goes on in each part of the time.
-    marks = [samples[(len(samples) - 1) * part // 3] for part in range(4)]
-    if any(b[1] - a[1] < rate / 2 * (b[0] - a[0]) for a, b in pairwise(marks)):
-        return None
-    seen = (
-        f"The memory of {_HOLDERS[role]} grew steadily from {amount(before)} to {amount(used)} MB "
-        f"in {duration(now - began)}. At that rate the {amount(memory.free)} MB that are free last "
-        f"{duration(memory.free / rate)}."
-    )
-    if is_filling:
-        a_step = growth / max(steps - steps_before, 1)
-        if a_step * (capacity - steps) <= memory.free:
-            return None
-        fitting = float(f"{(steps + memory.free / a_step) / 2:.1g}")
-        return (
-            f"{seen} The replay buffer, of {amount(capacity)} steps, will not be full by then. Try "
-            f"a capacity of {fitting:.0f} in replay_buffer_config, unless the env leaks."
-        )
-    if memory.free / rate > _HORIZON_S:
-        return None
-    return (
-        f"{seen} An env, a callback or a module probably keeps something of every step. Look for "
-        "a list that is never cleared, and for tensors that are kept without detach()."
-    )

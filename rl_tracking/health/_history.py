@@ -13,7 +13,7 @@ from typing import Any
 
 from rl_tracking.health._curve import Curve
 from rl_tracking.health._findings import Finding
-from rl_tracking.results import MEMORY, PRIVATE_MEMORY, STEP_KEYS, SYSTEM_METRICS, Metric
+from rl_tracking.results import STEP_KEYS, SYSTEM_METRICS, Metric
 
 RUN = ""  # What is measured of the whole run, and of no module
 TRAINING, EVALUATION, SCORE = "training return", "evaluation return", "score"
@@ -23,11 +23,12 @@ _RECENT = 7
 # A module's measures, and the last parts of their keys on RLlib's new and old stack
 _OF_A_LEARNER = {
     "kl": "mean_kl_loss|kl",
-    "lr": "(?:default_optimizer|policy|qf)_learning_rate|cur_lr",
+    "lr": "default_optimizer_learning_rate|cur_lr",
+    "actor_lr": "policy_learning_rate",
+    "critic_lr": "qf_learning_rate",
     "entropy_coeff": "(?:curr_)?entropy_coeff",
     "q_max": "qf_max|max_q",
     "q_min": "qf_min|min_q",
-    "gradient": "gradients_default_optimizer_global_norm",
     "trained": "num_module_steps_trained",
     r"\g<name>": r"\w*loss|vf_loss_unclipped|vf_explained_var|entropy|alpha_value|target_entropy",
 }
@@ -44,6 +45,7 @@ _KEYS = [
     (r"(?:env_runners/)?episode_len_mean", ("run", RUN, "length")),
     (r"replay_buffer/num_env_steps_stored", ("run", RUN, "stored")),
     (r"replay_buffer/num_env_steps_evicted_lifetime", ("run", RUN, "evicted")),
+    (r"learners/.+/shaping/(?:.+/)?shaped_reward_mean", ("run", RUN, "shaped")),
     (r"env_runners/modules/.+/win_rate", ("run", RUN, "win_rate")),
     (r"(evaluation/)?env_runners/not_finite/(.+)/runners", ("not_finite", r"\1", r"\2")),
     (r"(evaluation/)?env_runners/seconds/(env|inference)", ("seconds", r"\1", r"\2")),
@@ -216,13 +218,3 @@ class History:
         """Begin again with weights that have learned elsewhere, as PBT gives them."""
         self.curves, self.series, self.symptoms = {}, {}, []
         self.began_trained = True
-
-
-def memory_by_role(load: Mapping[str, float]) -> dict[str, float]:
-    """By the prefix of their metrics, what processes hold. What they share is Ray's store."""
-    used = {}
-    for name in (MEMORY, PRIVATE_MEMORY):
-        for key, value in load.items():
-            if key.endswith(f"/{name}"):
-                used[key.removesuffix(name)] = value
-    return used

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from rl_tracking.health._curve import FEWEST_POINTS, Trend
+from rl_tracking.health._curve import FEWEST_POINTS, Curve, Trend
 from rl_tracking.health._findings import Finding
 from rl_tracking.health._history import EVALUATION, RUN, SCORE, TRAINING, History, Series, Settings
 from rl_tracking.health._symptoms import Module, symptoms
 from rl_tracking.health._wording import amount, of_module
 
 _FEWEST_STEPS = 4000  # A shorter run is a smoke test.
+_USUAL_TIME_LIMIT = 1000
 _TINY_REWARD = 1e-3
 _SHARE_UNREWARDED = 0.75
 
@@ -25,13 +26,21 @@ class Judgement:
         self._trends = {name: trend for name, trend in trends.items() if trend}
         self._learners = [name for name, own in history.series.items() if _learns(own)]
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self, *, has_ended: bool) -> Iterator[Finding]:
         history = self._history
+        if history.samples_episodes and not history.episodes:
+            yield from self._no_episodes()
         is_short = history.results < FEWEST_POINTS or 0 < history.env_steps < _FEWEST_STEPS
         if is_short or not history.samples_episodes:
             return
-        if not history.episodes:
-            yield from self._no_episodes()
+        if "stored" in history.of(RUN) and not self._learners:
+            if has_ended:
+                message = (
+                    f"No update has happened in {amount(history.env_steps)} env steps. Try a lower "
+                    "num_steps_sampled_before_learning_starts, or train for longer."
+                )
+                yield Finding("small_updates", history.step, message)
+            return
         if self._settings.has_changing_opponents or self._is_self_play():
             return  # The score says nothing, since the other side changes too.
         played = [name for name in history.curves if name.startswith("module ")]
@@ -44,11 +53,13 @@ class Judgement:
     def _no_episodes(self) -> Iterator[Finding]:
         history = self._history
         has_risen = any(trend.verdict == "rose" for trend in self._trends.values())
-        if not (has_risen or history.began_trained):
-            steps = f"{amount(history.env_steps)} env steps" if history.env_steps else "any result"
+        envs = max(1, self._settings.number("num_envs_per_env_runner", 1))
+        steps = history.env_steps // (envs * max(1, history.runners.get("", 1)))
+        if steps > _USUAL_TIME_LIMIT and not (has_risen or history.began_trained):
             message = (
-                f"No training episode has ended in {steps}, so there is no return. The env "
-                "probably never sets terminated or truncated. Try gymnasium.wrappers.TimeLimit."
+                f"No training episode has ended in {amount(steps)} steps of each env, so there is "
+                "no return to judge or rank by. Unless episodes are longer, the env never sets "
+                "terminated or truncated. Try gymnasium.wrappers.TimeLimit."
             )
             yield Finding("no_episodes", history.step, message)
 
@@ -88,10 +99,10 @@ class Judgement:
             opening = (
                 f"The {self._named(name)} has not clearly risen: {start} at first, and {late} now."
             )
-            if unrewarded := self._no_reward():
-                yield Finding("no_reward", history.step, unrewarded)
-                if history.curves[TRAINING].lowest == history.curves[TRAINING].highest:
-                    # The critic has nothing to tell apart.
+            curve = history.curves.get(name if by_module else TRAINING)
+            if curve and (unrewarded := self._no_reward(curve, module if by_module else RUN)):
+                yield Finding("no_reward", history.step, unrewarded, module if by_module else RUN)
+                if curve.lowest == curve.highest:  # The critic has nothing to tell apart.
                     signs = [sign for sign in signs if sign[0] != "value_clipping"]
         if not by_module and of_module(module):
             opening += f" In module {module[:60]!r}:"
@@ -113,18 +124,18 @@ class Judgement:
         )  # fmt: skip
         return Finding("collapse", self._history.step, f"{seen} {advice}", module)
 
-    def _no_reward(self) -> str | None:
-        curve, run = self._history.curves.get(TRAINING), self._history.of(RUN)
-        if curve is None or self._is_contest():
+    def _no_reward(self, curve: Curve, module: str) -> str | None:
+        run = self._history.of(RUN)
+        if self._is_contest():
             return None
         if curve.share_at_lowest >= _SHARE_UNREWARDED:
             which = "Each" if curve.lowest == curve.highest else "Almost each"
             return (
-                f"{which} of {amount(curve.episodes)} episodes had a return of "
+                f"{which} of {amount(curve.episodes)} episodes{of_module(module)} had a return of "
                 f"{amount(curve.lowest or 0)}, so no action looks better than another. The reward "
                 "is probably too sparse to be found. Try rewarding progress with shape_rewards."
             )
-        if "reward_min" in run and "reward_max" in run:
+        if "reward_min" in run and "reward_max" in run and "shaped" not in run:
             largest = max(run["reward_max"].highest, -run["reward_min"].lowest)
             if 0 < largest < _TINY_REWARD:
                 return (

@@ -13,6 +13,7 @@ from rl_tracking.health._wording import amount
 
 _USUAL_LR = 0.0003
 _HIGH_LR, _LOW_LR = 0.01, 5e-6  # Adam moves each weight by about lr, whatever the gradient.
+_RATES = ("lr", "actor_lr", "critic_lr")
 _HIGH_KL, _LOW_KL = 0.1, 1e-6
 _LARGE_OBSERVATION, _SMALL_OBSERVATION = 50, 0.005
 _LARGE_REWARD = 100
@@ -31,18 +32,17 @@ class Module:
         return self.own[name].now if name in self.own else math.nan
 
     @property
-    def highest_lr(self) -> float:
-        return self.own["lr"].highest if "lr" in self.own else self.settings.number("lr", math.nan)
-
-    @property
-    def usual_lr(self) -> str:
-        names = ("actor_lr", "critic_lr") if "alpha_value" in self.own else ("lr",)
-        return " and ".join(f"{name}={_USUAL_LR}" for name in names)
+    def rates(self) -> dict[str, float]:
+        """The highest that each learning rate has been, by its setting."""
+        logged = {name: self.own[name].highest for name in _RATES if name in self.own}
+        return logged or {"lr": self.settings.number("lr", math.nan)}
 
     @property
     def rewards(self) -> tuple[float, float]:
         """The lowest and the highest of any step. Unmeasured, a whole return may be one reward."""
         run = self.history.of(RUN)
+        if "shaped" in run:  # The learner gets others.
+            return math.nan, math.nan
         if "reward_min" in run and "reward_max" in run:
             return run["reward_min"].lowest, run["reward_max"].highest
         return self.returns
@@ -53,6 +53,10 @@ class Module:
         if curve is None or curve.lowest is None or curve.highest is None:
             return math.nan, math.nan
         return curve.lowest, curve.highest
+
+
+def _usual(rates: list[str]) -> str:
+    return " and ".join(f"{name}={_USUAL_LR}" for name in rates)
 
 
 def observation_scale(module: Module) -> str | None:
@@ -66,23 +70,29 @@ def observation_scale(module: Module) -> str | None:
         seen = f"stay below {amount(series.highest)}, so the network cannot tell them apart"
     else:
         return None
+    by_agent = "multi_agent=True" if "observation" in module.own else ""
     return (
-        f"Observations {seen}. Scale them to about 1 in the env, or try config.env_runners("
-        "env_to_module_connector=lambda env, spaces, device: MeanStdFilter())."
+        f"Observations {seen}. Scale them to about 1 in the env, or try adding "
+        f"ray.rllib.connectors.env_to_module.MeanStdFilter({by_agent}) as the last of the "
+        "connectors in config.env_runners(env_to_module_connector=...)."
     )
 
 
 def large_updates(module: Module) -> str | None:
-    lr, kl = module.highest_lr, module.now("kl")
+    lr, kl = max(module.rates.values()), module.now("kl")
     moved = f"An update moves the policy by a KL of {amount(kl)}, where about 0.01 is usual"
-    if lr >= _HIGH_LR:
-        seen = f"{moved}, at an lr of {lr:g}" if kl > _HIGH_KL else f"The lr reaches {lr:g}"
-        return f"{seen}. Such steps overshoot. Try {module.usual_lr}."
+    if high := [name for name, rate in module.rates.items() if rate >= _HIGH_LR]:
+        seen = f"{moved}, at an lr of {lr:g}" if kl > _HIGH_KL else f"The {high[0]} reaches {lr:g}"
+        return f"{seen}. Such steps overshoot. Try {_usual(high)}."
     if kl > _HIGH_KL:
-        advice = module.usual_lr if lr > 2 * _USUAL_LR else "a third of the lr, or of num_epochs"
+        advice = _usual(["lr"]) if lr > 2 * _USUAL_LR else "a third of the lr, or of num_epochs"
         return f"{moved}. Such steps overshoot. Try {advice}."
     largest = max(map(abs, module.rewards))
     is_measured = "reward_max" in module.history.of(RUN)
+    is_measured = is_measured and str(module.settings.params.get("clip_rewards")) in (
+        "None",
+        "False",
+    )
     if is_measured and largest > _LARGE_REWARD and "vf_loss_unclipped" not in module.own:
         return (
             f"Rewards reach {amount(largest)}, so the values to learn are far beyond the network's "
@@ -92,13 +102,13 @@ def large_updates(module: Module) -> str | None:
 
 
 def small_updates(module: Module) -> str | None:
-    lr, kl = module.highest_lr, module.own.get("kl")
+    lr, kl = min(module.rates.values()), module.own.get("kl")
     # RLlib reports a KL of 0 when it computes none.
     is_still = kl is not None and 0 < max(kl.highest, -kl.lowest) < _LOW_KL
     moved = f"An update moves the policy by a KL below {_LOW_KL:g}, where about 0.01 is usual"
-    if lr <= _LOW_LR:
-        seen = f"{moved}, at an lr of {lr:g}" if is_still else f"The lr is only {lr:g}"
-        return f"{seen}. The weights hardly change. Try {module.usual_lr}."
+    if low := [name for name, rate in module.rates.items() if rate <= _LOW_LR]:
+        seen = f"{moved}, at an lr of {lr:g}" if is_still else f"The {low[0]} is only {lr:g}"
+        return f"{seen}. The weights hardly change. Try {_usual(low)}."
     clip = module.settings.number("grad_clip", math.inf)
     if clip < 1e-6:
         return f"grad_clip={clip:g} leaves almost nothing of a gradient. Try grad_clip=None."

@@ -22,6 +22,7 @@ from ._ray_internals import bare_inference_of as bare_inference_of
 from ._ray_internals import bundled_nvml as bundled_nvml
 from ._ray_internals import call_in_actor as call_in_actor
 from ._ray_internals import call_in_trial as call_in_trial
+from ._ray_internals import creation_error_beside as creation_error_beside
 from ._ray_internals import ended_jobs as ended_jobs
 from ._ray_internals import flattening_of as flattening_of
 from ._ray_internals import follow_trainable as follow_trainable

@@ -102,6 +102,23 @@ def maker_of_group(group: str) -> str:
     return "" if maker.is_nil() else str(maker.hex())
 
 
+def creation_error_beside(actor_id: str) -> str:
+    """The traceback of another actor of this one's placement group that could not be built."""
+    import ray
+    from ray.core.generated.gcs_pb2 import ActorTableData
+
+    tables = ray._private.state.state._connect_and_get_accessor()
+    rows = tables.get_actor_table(ray.ActorID.from_hex(actor_id).job_id, "DEAD")
+    dead = {row.actor_id.hex(): row for row in map(ActorTableData.FromString, rows)}
+    own = tables.get_actor_info(ray.ActorID.from_hex(actor_id))
+    group = ActorTableData.FromString(own).placement_group_id if own else b""
+    beside = (
+        row for key, row in dead.items() if key != actor_id and row.placement_group_id == group
+    )
+    errors = (row.death_cause.creation_task_failure_context for row in beside if group)
+    return next(filter(None, (str(each.formatted_exception_string) for each in errors)), "")
+
+
 def bundled_nvml() -> Any:
     return import_module("ray._private.thirdparty.pynvml")
 

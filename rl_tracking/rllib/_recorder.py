@@ -365,7 +365,8 @@ class Recorder:
                 raise
             else:
                 try:
-                    meter.sampled(episodes, perf_counter() - began)
+                    still_open = (trace.first_chunk for trace in self._traces.values())
+                    meter.sampled(episodes, still_open, perf_counter() - began)
                 except Exception as error:
                     self._failed("Measuring observations", error)
                 return episodes

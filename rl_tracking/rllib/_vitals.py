@@ -6,7 +6,6 @@ time went. Every step pays for this, so it does little there.
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -123,11 +122,13 @@ class VitalsMeter:
         return self._steps >= self._taken_at + _STEPS_A_LOOK or bool(self.vitals.not_finite)
 
     def check(self, what: str, batch: Any) -> None:
-        if what not in self._suspects and not looks_finite(batch):
-            with suppress(Exception):  # An env may return anything, which is for RLlib to refuse.
+        try:
+            if not (looks_finite(batch) or what in self._suspects):
                 place = _first_not_finite(batch, by_agent=self._by_agent)
                 if place is not None:
                     self._suspects[what] = (what, *place)
+        except Exception:  # An env may return anything, which is for RLlib to refuse.
+            return
 
     def stepped(self, observations: Any, rewards: Any, rows: Iterable[int], seconds: float) -> None:
         """Only the envs in `rows` have stepped. The others were reset, and have a reward of 0."""
@@ -143,11 +144,12 @@ class VitalsMeter:
         else:
             self.check(REWARD, rewards if self._by_agent else np.array(rewards))
 
-    def sampled(self, episodes: Sequence[Any], seconds: float) -> None:
+    def sampled(self, episodes: Sequence[Any], still_open: Iterable[Any], seconds: float) -> None:
         """Look at a batch. Its observations have been through the connectors, as a network's."""
         self.vitals.sampling_s += seconds
         if self._suspects and not self.first_not_finite:
-            stored = (each.get_observations() for _, each in _agent_episodes(episodes))
+            every = _agent_episodes([*episodes, *still_open])
+            stored = (each.get_observations() for _, each in every)
             if OBSERVATION in self._suspects and all(map(looks_finite, stored)):
                 del self._suspects[OBSERVATION]  # A connector has cleaned it.
             self.settle()
@@ -155,8 +157,9 @@ class VitalsMeter:
             self._looked_at = self._steps
             sizes = self.vitals.observations
             for module, episode in _agent_episodes(episodes[:_EPISODES_A_LOOK]):
-                size = _size_of(episode.get_observations(len(episode) // 2))
-                if math.isfinite(size):
+                # In a game of turns, an agent may have no step in this part of an episode.
+                size = _size_of(episode.get_observations(len(episode) // 2)) if len(episode) else 0
+                if 0 < size < math.inf:
                     sizes[module] = max(size, sizes.get(module, 0))
 
     def settle(self) -> None:

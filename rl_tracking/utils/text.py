@@ -14,6 +14,8 @@ _NEXT_EXCEPTION = re.compile(
 )
 _NEW_FAILURE = re.compile(r"(?m)^(?:Failure # \d+|During handling of the above).*")
 _DIRECT_CAUSE = re.compile(r"(?m)^The above exception was.*")
+_EXIT_DETAIL = re.compile(r"Worker exit detail: (.*)")
+_FRAME = re.compile(r'File "(?:[^"]*[/\\])?([^"]+)", line (\d+)')
 # A class's name and its message, at the start or after a stack's indented lines
 _RAISED = re.compile(
     r"(?m)(?:\A|^ +\S.*\n\s*^)(?!Traceback)"
@@ -77,9 +79,19 @@ def root_cause(traceback: str) -> str:
     handled is a cause of its own.
     """
     failure = _NEW_FAILURE.split(traceback)[-1]
-    first, last = exception_line(_DIRECT_CAUSE.split(failure)[0]), exception_line(failure)
-    says_more = last.partition(": ")[2] not in first and not _RAY_WRAPPER.match(last)
-    return f"{first} (raised as {last})" if says_more else first
+    origin = _DIRECT_CAUSE.split(failure)[0]
+    first, last = exception_line(origin), exception_line(failure)
+    if "The actor died unexpectedly" in first and (detail := _EXIT_DETAIL.search(origin)):
+        if "connection error" in detail[1]:  # Ray knows no more than that.
+            return "Its process was killed, as for lack of memory, or crashed, as by a segfault."
+        return f"Its process ended: {' '.join(detail[1].split())[:200]}"
+    frames = _FRAME.findall(origin)
+    is_wrapper = _RAY_WRAPPER.match(last) or "in get_spaces" in failure[len(origin) :]
+    if last.partition(": ")[2] not in first and not is_wrapper:
+        return f"{first} (raised as {last})"
+    if frames and ": " not in first:  # As a bare `assert` gives
+        return f"{first}: in {frames[-1][0]}, line {frames[-1][1]}"
+    return first
 
 
 def listed(names: Sequence[str], most: int = 5) -> str:

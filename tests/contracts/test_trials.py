@@ -21,6 +21,7 @@ from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from rl_tracking import instrument, shape_rewards
 from rl_tracking.policy import ALGORITHM_STATE, read_state
@@ -269,6 +270,21 @@ def test_tunes_registry_of_envs(name):
     tune.register_env(name, Team)
     assert cloudpickle.loads(internals.pickled_env(name)) is Team
     assert "register" not in vars(tune.registry._global_registry)
+
+
+def test_the_error_of_an_actor_that_could_not_be_built(ray_session):
+    class Part:
+        def __init__(self, is_broken):
+            assert not is_broken, "no track"
+
+    group = ray.util.placement_group([{"CPU": 0.1}])
+    inside = PlacementGroupSchedulingStrategy(group)
+    kind = ray.remote(num_cpus=0, scheduling_strategy=inside)(Part)
+    whole, broken = kind.remote(False), kind.remote(True)
+    with pytest.raises(ray.exceptions.RayActorError):
+        ray.get(broken.__ray_ready__.remote())
+    assert "no track" in internals.creation_error_beside(whole._actor_id.hex())
+    ray.util.remove_placement_group(group)
 
 
 def test_ray_counts_the_free_memory():

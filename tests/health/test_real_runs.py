@@ -1,6 +1,5 @@
 """What runners measure, and how real trials fall sick and die."""
 
-import time
 from pathlib import Path
 
 import numpy as np
@@ -76,6 +75,17 @@ def test_how_trials_fall_sick_and_die(store, client):
     assert "in the observation['lidar'][2]." in observation and "in the reward." in reward
 
 
+def test_a_remote_runner_that_cannot_make_its_env_and_a_process_that_is_killed(store, client):
+    config = sensor("PPO", at=1, fault=tune.grid_search(["constructor", "kill"]))
+    runners = tune.sample_from(lambda config: int(config["env_config"]["fault"] == "constructor"))
+    space = config.to_dict() | {"num_env_runners": runners}
+    tuner("PPO", space, MLflowRLCallback(store, **OPTIONS), stop={"training_iteration": 1}).fit()
+    send(Path("journals"))
+    unbuilt, killed = (run.data.tags["mlflow.note.content"].split("\n")[0] for run in runs(client))
+    assert unbuilt == "**Last error:** FileNotFoundError&#58; track.xml"
+    assert "killed, as for lack of memory" in killed
+
+
 def loop(store, config, goes_on):
     algo = config.build_algo()
     with start_run(algo, store, **OPTIONS) as run:
@@ -93,12 +103,9 @@ def test_a_remote_runner_says_what_it_died_of(store):
     assert finding.kind == "lost_runners" and "ConnectionError: the simulator" in finding.message
 
 
-def test_a_leak_in_a_remote_runner_beside_a_remote_learner(store, client, caplog):
+def test_a_leak_in_a_remote_runner_beside_a_remote_learner(store, client):
     config = sensor("PPO", runners=1, leak=300_000, sleep=0.005).learners(num_learners=1)
-    end = time.monotonic() + 60
-    table = loop(
-        store, config, lambda _: "memory_growth" not in caplog.text and time.monotonic() < end
-    )
+    table = loop(store, config, lambda algo: algo.iteration < 40)
     assert list(table["kind"]) == ["memory_growth"] and "remote env runners" in table["message"][0]
     [run] = runs(client)
     growth = {}

@@ -18,13 +18,15 @@ FLAT = [20] * 12
 RISING = [20 + 10 * i for i in range(12)]
 DQN = {"qf_loss": 1.0, "qf_max": 50.0, "qf_min": 0.0, "default_optimizer_learning_rate": 0.001}
 
+SAC = {"qf_loss": 1.0, "alpha_value": 1.0, "policy_learning_rate": 3e-5, "qf_learning_rate": 3e-4}
+
 
 def examined(every_result, params=(), *, ends=True, **settings):
     checkup = Checkup(History(), Settings(dict(params), **settings))
     for result in every_result:
         checkup.read_result(result["num_env_steps_sampled_lifetime"], flatten(result))
     if ends:
-        checkup.judge()
+        checkup.conclude()
     return checkup
 
 
@@ -59,6 +61,8 @@ def test_a_symptom_explains_a_flat_score_with_its_numbers_and_a_setting():
     [
         ("large_updates", SOUND | {"mean_kl_loss": 0.8}, {}),
         ("large_updates", DQN | {"default_optimizer_learning_rate": 0.1}, {}),
+        ("large_updates", SAC | {"qf_learning_rate": 1.0}, {}),
+        ("small_updates", SAC | {"policy_learning_rate": 1e-7}, {}),
         ("small_updates", CLIPPED | {"default_optimizer_learning_rate": 1e-7}, {}),
         ("small_updates", SOUND | {"mean_kl_loss": 1e-9}, {}),
         ("entropy", SOUND | {"curr_entropy_coeff": 1.0}, {}),
@@ -85,6 +89,33 @@ def test_a_solved_task_gets_nothing():
     assert kinds(results(FLAT, still), {"warm_start_from": "models:/m/1"}) == []
     assert kinds(results(FLAT, still, first=101)) == []
     assert kinds(results([0] * 12, SOUND, spread=0)) == ["no_reward"]
+
+
+def test_one_disaster_does_not_make_a_random_policy_look_solved():
+    every = list(results(FLAT))
+    every[3]["env_runners"]["episodes"]["return_min"] = -500
+    assert kinds(every) == ["value_clipping"]
+
+
+def test_a_large_rise_in_much_noise_is_not_called_flat():
+    every = list(results([2, *[9] * 11], spread=0))
+    for result in every:
+        result["env_runners"]["episodes"]["return_std"] = 15  # An error of 3.4 for each result
+    assert kinds(every) == []
+
+
+def test_a_run_that_never_updated_is_told_that_at_its_end():
+    waiting = {"learners": {}, "replay_buffer": {"num_env_steps_stored": 500}}
+    every = list(with_runners(results([20] * 60, **waiting), scale={"observation": 900}))
+    assert kinds(every, ends=False) == []
+    [finding] = examined(every).findings
+    assert "num_steps_sampled_before_learning_starts" in finding.message
+
+
+def test_rewards_that_are_shaped_are_not_judged_by_their_size():
+    tiny, shaped = {"reward_min": 0, "reward_max": 1e-5}, {"shaping": {"shaped_reward_mean": 1.0}}
+    assert kinds(with_runners(results(FLAT, SOUND), scale=tiny)) == ["no_reward"]
+    assert kinds(with_runners(results(FLAT, SOUND | shaped), scale=tiny)) == []
 
 
 def test_a_smoke_test_gets_nothing():
@@ -130,6 +161,11 @@ def two_modules(first, second, **extra):
 def test_each_module_is_judged_by_its_own_return():
     [finding] = examined(two_modules(RISING, FLAT)).findings
     assert finding.kind == "value_clipping" and "module 'b'" in finding.message
+    unpaid = list(two_modules(RISING, FLAT))
+    for result in unpaid:
+        result["env_runners"]["modules"]["b"] = episodes(0, 0)
+    [finding] = examined(unpaid).findings
+    assert finding.kind == "no_reward" and "module 'b'" in finding.message
 
 
 def test_the_other_side_of_a_game_is_no_sickness():
@@ -141,6 +177,8 @@ def test_the_other_side_of_a_game_is_no_sickness():
 
 def test_episodes_that_never_end():
     assert kinds(with_runners(results(FLAT), episodes={"count": 0})) == ["no_episodes"]
+    sixteen = {"num_envs_per_env_runner": 16}  # Each has taken 750 steps.
+    assert kinds(with_runners(results(FLAT), episodes={"count": 0}), sixteen) == []
     offline = ({k: v for k, v in each.items() if k != "env_runners"} for each in results(FLAT))
     assert kinds(offline) == []
 
@@ -171,13 +209,17 @@ def test_a_dead_runner_is_lost_and_its_nan_losses_are_not_blamed():
     assert (finding.kind, finding.step) == ("lost_runners", 2000) and "2 of 2" in finding.message
 
 
-def memory_kinds(megabytes, *, role="env_runners/", free=8000, learner=SOUND, params=(), **more):
+def memory_kinds(
+    megabytes, *, ends=True, role="env_runners/", free=8000, learner=SOUND, params=(), **more
+):
     checkup = Checkup(History(), Settings(dict(params)))
     every = results([20] * len(megabytes), learner, **more)
     for index, (used, result) in enumerate(zip(megabytes, every, strict=True)):
         checkup.read_result(index, flatten(result))
         load = {"memory_usage_megabytes": used, "memory_free_megabytes": free}
         checkup.read_load(10.0 * index, {f"system/{role}{k}": v for k, v in load.items()})
+    if ends:
+        checkup.conclude()
     return [(each.kind, each.message) for each in checkup.history.facts]
 
 
@@ -186,7 +228,8 @@ def test_memory_that_will_run_out():
     [(kind, message)] = memory_kinds(leak)
     assert kind == "memory_growth" and "remote env runners" in message
     assert "27 min" in message  # 8,000 MB at 5 MB a second
-    assert memory_kinds(leak, free=10**6) == []
+    assert memory_kinds(leak, ends=False) and not memory_kinds(leak, free=10**6)
+    assert memory_kinds([*leak, *[leak[-1]] * 25]) == []  # It was a cache.
     assert memory_kinds([500, 900, 1200, 1300, *[1310] * 16]) == []
     assert memory_kinds([500] * 10 + [1500] * 10) == []
 

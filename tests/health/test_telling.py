@@ -195,5 +195,7 @@ def test_the_root_cause_is_the_first_link_of_the_last_failure():
     assert (
         root_cause(explained) == "ConnectionError: <b>hung</b> up (raised as RuntimeError: no map)"
     )
+    bare = '  File "/project/env.py", line 7, in step\n    assert ok\nAssertionError\n'
+    assert root_cause(bare) == "AssertionError: in env.py, line 7"
     again = 'Failure # 2\n  File "a.py"\n    f()\nKeyError: 1\n'
     assert root_cause(WRAPPED + again) == "KeyError: 1"

@@ -1,8 +1,8 @@
 """Results with RLlib's keys and a planted symptom, and envs with a planted fault."""
 
 import math
-import os
 import random
+import signal
 import time
 
 import gymnasium as gym
@@ -53,6 +53,8 @@ class Sensor(gym.Env):
 
     def __init__(self, config):
         self.config, self.age, self.hoard = config, 0, []
+        if config.get("fault") == "constructor":
+            raise FileNotFoundError("track.xml")
 
     def observe(self):
         return {"speed": np.array([-700], np.float32), "lidar": np.ones(3, np.float32)}
@@ -69,8 +71,8 @@ class Sensor(gym.Env):
             seen["lidar"][2] = np.nan
         elif fault == "reward":
             reward = np.inf
-        elif fault == "exit":
-            os._exit(1)
+        elif fault == "kill":
+            signal.raise_signal(signal.SIGKILL)
         elif fault == "error":
             raise ConnectionError("the simulator hung up")
         if "sleep" in self.config:

@@ -64,7 +64,7 @@ def _examine(client: Client, trial: Trial) -> list[Finding]:
     keys = [key for key in trial.latest if is_read(key) or key == settings.score_key]
     checkup = replay(_points(client, trial, keys), settings, trial.tags.get("error", ""))
     if trial.status != "RUNNING":
-        checkup.judge()
+        checkup.conclude()
     return checkup.findings
 
 

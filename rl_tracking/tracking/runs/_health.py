@@ -112,14 +112,14 @@ class HealthLog:
         if status == "FAILED":
             run.state.failed_with = run.cause[:300] or "an unknown error"
             checkup.read_error(run.traceback)
-        checkup.judge()
+        checkup.conclude()
         self._publish(trial_id, is_last=True)
         if status == "FAILED":
             text = f"{run.state.title} failed: {run.state.failed_with}"
             self._notify(text, event="failure", trial=run.state.title, step=max(run.state.step, 0))
         if status == "FINISHED":  # Any other may be restored.
             run.state.health = None
-        del self._open[trial_id]
+        del self._open[trial_id], self._time_due[trial_id]
 
     def _publish(self, trial_id: str, *, is_last: bool = False) -> None:
         run, checkup = self._open[trial_id]
@@ -193,5 +193,5 @@ class HealthLog:
     def _notice(self, text: str, **fields: Any) -> dict[str, Any]:
         destination, sweep = self._recording.destination, self._recording.sweep.name
         experiment = destination.experiment_name or destination.experiment_id
-        where = ", ".join(filter(None, [experiment, sweep]))
+        where = ", ".join(dict.fromkeys(filter(None, [experiment, sweep])))
         return {"text": f"{where}: {text}", **fields, "experiment": experiment, "sweep": sweep}
