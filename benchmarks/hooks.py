@@ -1,4 +1,4 @@
-"""The time that one PPO result blocks Tune: ours with its defaults, beside three peers on SQLite.
+"""The time that one PPO result blocks Tune: ours with everything on, beside three peers on SQLite.
 
 The peers are Tune's TensorBoard logger, MLflow's async logging, and Ray's MLflowLoggerCallback.
 """
@@ -46,6 +46,10 @@ def seconds(callback, folder, count):
     callback.on_trial_start(**step, trial=trial)
     times = []
     for result in results(count):
+        # With all that the health rules read, and so many steps that they judge the score.
+        result["num_env_steps_sampled_lifetime"] *= 10
+        result["env_runners"]["scale"] = {"observation": 1.0, "reward_min": -1.0, "reward_max": 1.0}
+        result["env_runners"]["seconds"] = {"env": 0.1, "inference": 0.2}
         time.sleep(0.1)  # In a sweep, hooks run on cold caches and beside a working sender.
         began = time.perf_counter()
         callback.on_trial_result(**step, trial=trial, result=result)
@@ -61,7 +65,7 @@ with tempfile.TemporaryDirectory() as folder:
     ray.init(num_cpus=1, include_dashboard=False)
     store = f"sqlite:///{folder}/mlflow.db"
     loggers = {
-        "ours": (lambda: MLflowRLCallback(store, journal_dir="journals"), 100),
+        "ours": (lambda: MLflowRLCallback(store, journal_dir="journals", notify=len), 100),
         "TensorBoard": (TBXLoggerCallback, 100),
         "MLflow's async logging": (lambda: AsyncLogging(store), 100),
         "Ray's MLflow logger": (lambda: MLflowLoggerCallback(store, experiment_name="ray"), 5),
@@ -72,5 +76,5 @@ with tempfile.TemporaryDirectory() as folder:
             times[name] += seconds(create(), folder, count)
 ours = statistics.median(times["ours"])
 for name, own in times.items():
-    median = statistics.median(own)
-    print(f"{name}: {median * 1000:.3f} ms, {median / ours:.1f} times ours")
+    median, mean = statistics.median(own), 1000 * statistics.fmean(own)
+    print(f"{name}: {median * 1000:.3f} ms, {median / ours:.1f} times ours; mean {mean:.3f} ms")

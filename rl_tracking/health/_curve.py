@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from statistics import median
 from typing import Literal, NamedTuple
 
-FEWEST_POINTS, _FEWEST_FULL_POINTS = 8, 5
+FEWEST_POINTS, _FEWEST_BURSTS = 8, 5
 _MOST_POINTS = 64
 _ENOUGH_EPISODES = 10  # Among fewer, those that were the first to end weigh too much.
 _ERRORS = 3  # Standard errors
@@ -95,7 +95,7 @@ class Curve:
         """None while there are too few results to tell."""
         blocks, count = self.blocks, len(self.blocks)
         # Where many envs end their episodes together, few results have any.
-        if count < (_FEWEST_FULL_POINTS if self.episodes >= 8 * count else FEWEST_POINTS):
+        if count < (_FEWEST_BURSTS if self.episodes >= 4 * _ENOUGH_EPISODES else FEWEST_POINTS):
             return None
         scatter = median(abs(b[3] - a[3]) for a, b in pairwise(blocks))
 

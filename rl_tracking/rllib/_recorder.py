@@ -16,6 +16,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 from ray.rllib.env.multi_agent_episode import MultiAgentEpisode
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import unbatch
@@ -197,6 +198,7 @@ class Recorder:
     def listen_to(self, env: Any) -> None:
         self.forget_open_episodes()
         step, reset, meter = env.step, env.reset, self._meter
+        is_discrete = isinstance(getattr(env, "single_action_space", None), Discrete)
         # A vector env casts each info value to the type of its first env's: after a 0, 0.7 is 0.
         own_infos: dict[int, Any] = {}
         if self._options.info_keys or self._options.episode_metrics:
@@ -215,13 +217,18 @@ class Recorder:
             except Exception as error:
                 self._give_up_episodes(error)
                 sent = None
-            meter.check(ACTION, actions)
+            if not is_discrete:
+                meter.check(ACTION, actions)
             own_infos.clear()
             began = perf_counter()
             self._latest = stepped = step(actions)
             try:
                 seconds = perf_counter() - began
-                rewards = stepped[1] if self._multi_agent else list(map(float, stepped[1]))
+                rewards = (
+                    stepped[1]
+                    if self._multi_agent
+                    else np.asarray(stepped[1], float).ravel().tolist()
+                )
                 meter.stepped(stepped[0], rewards, self._traces, seconds)
                 seen = stepped
                 if own_infos:

@@ -5,7 +5,7 @@ time went. Every step pays for this, so it does little there.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -130,7 +130,9 @@ class VitalsMeter:
         except Exception:  # An env may return anything, which is for RLlib to refuse.
             return
 
-    def stepped(self, observations: Any, rewards: Any, rows: Iterable[int], seconds: float) -> None:
+    def stepped(
+        self, observations: Any, rewards: Any, rows: Collection[int], seconds: float
+    ) -> None:
         """Only the envs in `rows` have stepped. The others were reset, and have a reward of 0."""
         self._steps += 1
         self.vitals.env_s += seconds
@@ -138,7 +140,7 @@ class VitalsMeter:
         if self._by_agent:
             numbers = [float(reward) for row in rows for reward in rewards[row].values()]
         else:
-            numbers = [rewards[row] for row in rows]
+            numbers = rewards if len(rows) == len(rewards) else [rewards[row] for row in rows]
         if math.isfinite(sum(numbers)):
             self._rewards += numbers
         else:
