@@ -44,7 +44,6 @@ _KEYS = [
     (r"env_runners/scale/(reward_m..)", ("run", RUN, r"\1")),
     (r"(?:env_runners/)?episode_len_mean", ("run", RUN, "length")),
     (r"replay_buffer/num_env_steps_stored", ("run", RUN, "stored")),
-    (r"replay_buffer/num_env_steps_evicted_lifetime", ("run", RUN, "evicted")),
     (r"learners/.+/shaping/(?:.+/)?shaped_reward_mean", ("run", RUN, "shaped")),
     (r"env_runners/modules/.+/win_rate", ("run", RUN, "win_rate")),
     (r"(evaluation/)?env_runners/not_finite/(.+)/runners", ("not_finite", r"\1", r"\2")),
@@ -67,6 +66,7 @@ _KEYS = [
 ]
 _OTHERS = ("training_iteration", "time_this_iter_s", *STEP_KEYS)
 
+Sample = tuple[float, float, float]  # Seconds, megabytes, and the env steps by then
 Groups = dict[str, dict[str, dict[str, float]]]  # Values by group, subject and name
 
 
@@ -148,9 +148,9 @@ class Series:
 
 @dataclass
 class Memory:
-    """The memory of some processes: seconds, megabytes and the env steps by then."""
+    """The memory of some processes, and what their nodes have left."""
 
-    samples: list[tuple[float, float, float]] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
     free: float | None = None
 
 

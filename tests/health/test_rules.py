@@ -231,14 +231,17 @@ def test_memory_that_will_run_out():
     assert memory_kinds(leak, ends=False) and not memory_kinds(leak, free=10**6)
     assert memory_kinds([*leak, *[leak[-1]] * 25]) == []  # It was a cache.
     assert memory_kinds([500, 900, 1200, 1300, *[1310] * 16]) == []
+    assert memory_kinds([500] * 300 + [500 + 5 * i for i in range(200)], ends=False)  # A late leak
     assert memory_kinds([500] * 10 + [1500] * 10) == []
 
 
 def test_a_replay_buffer_that_fills_is_no_leak_unless_it_cannot_fit():
-    filling = {"role": "", "learner": DQN, "replay_buffer": {"num_env_steps_evicted_lifetime": 0}}
+    filling = {"role": "", "learner": DQN, "replay_buffer": {"num_env_steps_stored": 1}}
     growth = [500 + 50 * i for i in range(20)]  # 50 kB a step
-    assert memory_kinds(growth, **filling) == []
+    assert memory_kinds(growth, **filling) == memory_kinds(growth, first=900, **filling) == []
     [(_, message)] = memory_kinds(growth, params={"replay_buffer_config/capacity": 1e6}, **filling)
+    [(_, full)] = memory_kinds(growth, params={"replay_buffer_config/capacity": 5000}, **filling)
+    assert "keeps something of every step" in full
     assert "replay buffer" in message and "capacity of 80000" in message
 
 
