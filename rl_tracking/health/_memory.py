@@ -1,5 +1,6 @@
 """Memory that will run out, told from what only fills: a cache, a queue or a replay buffer."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
@@ -93,7 +94,8 @@ def _grows_steadily(samples: Sequence[Sample]) -> bool:
         return False
     (began, before, _), (now, used, _) = samples[0], samples[-1]
     rate = (used - before) / (now - began)
-    marks = [samples[(len(samples) - 1) * third // 3] for third in range(4)]
+    thirds = (bisect_left(samples, (began + (now - began) * part / 3,)) for part in (1, 2))
+    marks = [samples[index] for index in (0, *thirds, -1)]
     is_steady = all(b[1] - a[1] >= rate / 2 * (b[0] - a[0]) for a, b in pairwise(marks))
     return is_steady and used - before >= max(_LEAST_GROWTH_MB, _LEAST_GROWTH * before)
 

@@ -274,3 +274,12 @@ def test_a_leagues_findings_fit_into_a_tag_with_each_kind():
     tags = health_tags(examined(every).findings, has_failed=False)
     assert tags["health"] == "value_clipping, large_updates" and len(json.dumps(tags)) < 5600
     assert {each.kind for each in findings_from(tags)} == {"value_clipping", "large_updates"}
+
+
+def test_a_cache_that_is_full_shortly_before_the_end_is_no_leak():
+    checkup = examined(results([20], SOUND), ends=False)
+    for second in (0, 1, 2, 3, 4, 5, 7, 9, 11, 14, 18, 21):  # Samples come ever less often.
+        used = {"system/memory_usage_megabytes": 380 + 20 * min(second, 14)}
+        checkup.read_load(second, used | {"system/memory_free_megabytes": 8000})
+    checkup.conclude()
+    assert checkup.findings == []
