@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 
 from rl_tracking import __version__
+from rl_tracking.health import findings_from
 from rl_tracking.registry import Version, best_first, read_versions
 from rl_tracking.report import _tables as tables
 from rl_tracking.report._verdict import caveats, opening, verdict
@@ -28,6 +29,7 @@ from rl_tracking.utils.text import counted
 
 # An experiment over a whole suite of envs gets curves and a ranking for each, and no more.
 _MOST_DETAILED_STUDIES = 6
+_MOST_RESULTS_EXAMINED = 2000
 _UNREADABLE = (OSError, ImportError, StoreError)
 _ReadModels = Callable[[], dict[str, list[Version]]]
 
@@ -258,6 +260,14 @@ def _rating_sections(
 
 
 def _finding_sections(client: Client, trials: Sequence[Trial]) -> Iterator[Section]:
+    # Examining a run afterwards reads some 25 histories, where the rest of the page reads one.
+    unexamined = [trial for trial in trials if findings_from(trial.tags) is None]
+    if sum(trial.iterations for trial in unexamined) > _MOST_RESULTS_EXAMINED:
+        note = (
+            f"The command rl-tracking diagnose examines {counted(len(unexamined), 'more trial')}."
+        )
+        yield Section("Trials that were not examined", note)
+        trials = [trial for trial in trials if findings_from(trial.tags) is not None]
     try:
         if found := list(read_findings(client, trials)):
             sick = len({trial.run_id for trial, _ in found})

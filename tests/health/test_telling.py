@@ -199,3 +199,12 @@ def test_the_root_cause_is_the_first_link_of_the_last_failure():
     assert root_cause(bare) == "AssertionError: in env.py, line 7"
     again = 'Failure # 2\n  File "a.py"\n    f()\nKeyError: 1\n'
     assert root_cause(WRAPPED + again) == "KeyError: 1"
+
+
+def test_the_report_examines_earlier_runs_only_if_they_are_few(store, client, monkeypatch):
+    sweep(store)
+    client.delete_tag(runs(client)[0].info.run_id, "rl_tracking_findings")
+    assert "3 of 5 trials" in render_page(client, "toy")
+    monkeypatch.setattr("rl_tracking.report._page._MOST_RESULTS_EXAMINED", 9)
+    page = render_page(client, "toy")
+    assert "2 of 4 trials" in page and "examines 1 more trial" in page
