@@ -25,7 +25,6 @@ class Level(NamedTuple):
     """The episodes of some blocks."""
 
     step: int
-    episodes: float
     mean: float
     spread: float
     error: float
@@ -54,7 +53,7 @@ def _level(blocks: Sequence[Block], scatter: float) -> Level:
     """Episodes of one result share their weights, so the results' `scatter` is noise too."""
     step, _, episodes, mean, variance = _pooled(blocks)
     error = max(math.sqrt(variance / episodes), scatter / math.sqrt(len(blocks)))
-    return Level(step, episodes, mean, math.sqrt(variance), error)
+    return Level(step, mean, math.sqrt(variance), error)
 
 
 @dataclass

@@ -35,7 +35,7 @@ _PLACES = {
 }
 
 
-def not_finite_at(place: str, step: int, phase: str = "") -> Finding:
+def _not_finite_at(place: str, step: int, phase: str = "") -> Finding:
     """`place` is as a runner names it, such as "observation/lidar/3"."""
     what, *parts = place.split("/")
     shown = what + "".join(f"[{part if part.isdecimal() else repr(part)}]" for part in parts)
@@ -51,7 +51,7 @@ def not_finite(history: History, groups: Groups) -> Iterator[Finding]:
     for what in _PLACES if by_phase else ():
         for phase, places in sorted(by_phase.items()):
             for place in (each for each in places if each.startswith(what)):
-                yield not_finite_at(place, history.step, phase)
+                yield _not_finite_at(place, history.step, phase)
     for module, values in groups.get("learner", {}).items():
         bad = [name for name in values if name.endswith("loss") and not is_finite(values[name])]
         if bad and has_trained(values):
@@ -108,7 +108,7 @@ def from_clues(clues: Mapping[str, str], step: int) -> Iterator[Finding]:
     """What a runner has said of itself."""
     phase = clues.get("phase", "")
     if "not_finite" in clues:
-        yield not_finite_at(clues["not_finite"], step, phase)
+        yield _not_finite_at(clues["not_finite"], step, phase)
     if "runner_error" in clues:
         error = clues["runner_error"][:200].rstrip(".")
         message = (

@@ -2,9 +2,13 @@
 
 import pandas as pd
 
-from rl_tracking.errors import ArgumentError
 from rl_tracking.report.data._studies import read_studies
-from rl_tracking.report.data._trials import find_experiment, read_trials, require_metric
+from rl_tracking.report.data._trials import (
+    find_experiment,
+    read_trials,
+    require_metric,
+    require_names,
+)
 from rl_tracking.results import CHECKPOINT_SCORE
 from rl_tracking.store import connect
 
@@ -33,9 +37,7 @@ def learning_curves(
         pool_seeds: If False, each trial is a configuration, with its values as they were logged.
         tracking_uri: The MLflow store. By default MLflow's own.
     """
-    for name, value in {"experiment": experiment, "metric": metric, "sweep": sweep}.items():
-        if not isinstance(value, str) and (value is not None or name == "experiment"):
-            raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
+    require_names(experiment, metric=metric, sweep=sweep)
     client = connect(tracking_uri)
     # Programs select rows by Tune's names, which do not depend on what else was searched.
     found = read_trials(client, find_experiment(client, experiment), sweep)

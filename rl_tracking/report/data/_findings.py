@@ -7,9 +7,14 @@ from dataclasses import replace
 
 import pandas as pd
 
-from rl_tracking.errors import ArgumentError
 from rl_tracking.health import Finding, Point, Settings, findings_from, is_read, replay
-from rl_tracking.report.data._trials import Trial, find_experiment, read_trials, reading_threads
+from rl_tracking.report.data._trials import (
+    Trial,
+    find_experiment,
+    read_trials,
+    reading_threads,
+    require_names,
+)
 from rl_tracking.results import SYSTEM_METRICS
 from rl_tracking.scores import Tag
 from rl_tracking.store import Client, connect, metric_history
@@ -36,9 +41,7 @@ def diagnosis(
     client: Client, experiment: str, sweep: str | None
 ) -> tuple[pd.DataFrame, list[Trial]]:
     """The table of `diagnose`, and the trials that were examined."""
-    for name, value in {"experiment": experiment, "sweep": "" if sweep is None else sweep}.items():
-        if not isinstance(value, str):
-            raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
+    require_names(experiment, sweep=sweep)
     trials = read_trials(client, find_experiment(client, experiment), sweep, with_others=True)
     rows = [
         (trial.run_id, trial.name, each.kind, each.step, each.message)

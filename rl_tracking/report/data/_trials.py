@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from rl_tracking.errors import NotFoundError
+from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, nearest_keys, our_key
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, every_page, metric_history
@@ -113,6 +113,13 @@ class Trial:
         return []
 
 
+def require_names(experiment: object, **optional: object) -> None:
+    given = {name: value for name, value in optional.items() if value is not None}
+    for name, value in {"experiment": experiment, **given}.items():
+        if not isinstance(value, str):
+            raise ArgumentError(f"{name}={value!r} is not valid: give one name, as text.")
+
+
 def find_experiment(client: Client, name: str) -> Any:
     """The experiment with this name, else with this id."""
     experiment = client.get_experiment_by_name(name)
@@ -139,15 +146,18 @@ def read_trials(
     `with_others` takes the runs of other loggers for trials too.
     """
 
-    def search(query: str, kind: str | None) -> list[Any]:
+    def search(query: str, *kinds: str | None) -> list[Any]:
         found = every_page(client.search_runs, [experiment.experiment_id], query, max_results=500)
-        runs = (run for run in found if run.data.tags.get(KIND_TAG) == kind)
+        runs = (run for run in found if run.data.tags.get(KIND_TAG) in kinds)
         return sorted(runs, key=lambda run: (run.info.start_time or 0, run.info.run_name or ""))
 
     parents = {run.info.run_id: run for run in search(f"tags.{KIND_TAG} = 'sweep'", "sweep")}
-    if sweep is None:
+    if sweep is None and with_others:
+        every = search("", "trial", None)
+        runs = [run for run in every if KIND_TAG in run.data.tags]
+        runs += [run for run in every if KIND_TAG not in run.data.tags and run.data.metrics]
+    elif sweep is None:
         runs = search(IS_TRIAL, "trial")
-        runs += [run for run in search("", None) if run.data.metrics] if with_others else []
     elif named := [id for id, run in parents.items() if sweep in (id, run.info.run_name)]:
         runs = [
             run for id in named for run in search(children_of(id), "trial") if is_child(run, id)
