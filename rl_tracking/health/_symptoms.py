@@ -148,6 +148,8 @@ def entropy(module: Module) -> str | None:
 
 def q_divergence(module: Module) -> str | None:
     gamma, (lowest, highest) = module.settings.number("gamma", 0.99), module.rewards
+    if math.isnan(highest):
+        return None
     # SAC's values include the entropy that is still to come.
     bonus = module.own["alpha_value"].highest if "alpha_value" in module.own else 0
     bonus *= 1 + abs(module.now("target_entropy")) if bonus else 0

@@ -120,6 +120,18 @@ def test_a_pickle_has_neither_and_a_copy_in_this_process_finds_them(webhook):
         assert HOOK.encode() not in pickled and pickle.loads(pickled)._options.notify == given
 
 
+def test_a_process_that_lacks_the_url_warns_or_reads_its_variable(
+    store, webhook, caplog, monkeypatch
+):
+    monkeypatch.setattr("rl_tracking.tracking._options._put_notify_away", lambda _: "elsewhere")
+    sweep(store, webhook.url)
+    [warning] = troubles(caplog)
+    assert "RL_TRACKING_SECRET_NOTIFY" in warning and webhook.received == []
+    monkeypatch.setenv("RL_TRACKING_SECRET_NOTIFY", webhook.url)
+    sweep(store, webhook.url)
+    assert len(webhook.received) == 3
+
+
 PROGRAM = """
 import gymnasium as gym, ray
 from ray import tune

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from rl_tracking.health import Checkup, History, Settings, findings_from, health_tags
+from rl_tracking.health import Checkup, History, Settings, findings_from, health_tags, time_spent
 from rl_tracking.results import flatten
 from tests.support.sick import CLIPPED, SOUND, episodes, results
 
@@ -116,6 +116,9 @@ def test_rewards_that_are_shaped_are_not_judged_by_their_size():
     tiny, shaped = {"reward_min": 0, "reward_max": 1e-5}, {"shaping": {"shaped_reward_mean": 1.0}}
     assert kinds(with_runners(results(FLAT, SOUND), scale=tiny)) == ["no_reward"]
     assert kinds(with_runners(results(FLAT, SOUND | shaped), scale=tiny)) == []
+    large = DQN | {"qf_max": 5000.0}
+    assert kinds(results(FLAT, large), {"gamma": 1}) == ["q_divergence"]
+    assert kinds(results(FLAT, large | shaped), {"gamma": 1}) == []
 
 
 def test_a_smoke_test_gets_nothing():
@@ -283,3 +286,13 @@ def test_a_cache_that_is_full_shortly_before_the_end_is_no_leak():
         checkup.read_load(second, used | {"system/memory_free_megabytes": 8000})
     checkup.conclude()
     assert checkup.findings == []
+
+
+def test_the_time_that_no_runner_sampled_is_learning():
+    evaluation = {"env_runners": {"seconds": {"env": 0.5, "inference": 0.5}}}
+    every = results(FLAT[:3], time_this_iter_s=10.0, evaluation=evaluation)
+    history = examined(with_runners(every, seconds={"env": 5.0, "inference": 1.0})).history
+    spent = "env 50%, inference 10%, learning 30%, evaluation 10%, of 30 s"
+    assert time_spent(history, Settings({})) == spent
+    parallel = Settings({"evaluation_parallel_to_training": "True"})
+    assert time_spent(history, parallel) == "env 50%, inference 10%, learning 40%, of 30 s"
