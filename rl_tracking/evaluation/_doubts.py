@@ -11,7 +11,7 @@ from rl_tracking.evaluation._own_objective import played_as
 from rl_tracking.evaluation._sources import Registered
 from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.scores import actions_word
-from rl_tracking.selection import Sample, clear_gap
+from rl_tracking.selection import Sample, gap_in_luck
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import listed, number_text
 
@@ -93,7 +93,8 @@ def _far_from_its_score(evaluator: Evaluator, index: int, candidate: Registered)
         high=score.value + luck,
         side_by_side=runners.envs * len(runners.indices),
     )
-    if any(each.capped for each in episodes) or not clear_gap(theirs, values, lengths, _CONFIDENCE):
+    is_clear = abs(gap_in_luck(theirs, values, lengths, _CONFIDENCE)) > 1
+    if any(each.capped for each in episodes) or not is_clear:
         return None
     ours = number_text(float(values.mean()))
     return f"{candidate.label} scores {ours} here, and RLlib gave it {number_text(score.value)}"

@@ -48,7 +48,7 @@ def disagreement(
 def _replay(
     reference: Reference, playoffs: EvaluationOptions, clock: Clock, seed: int
 ) -> tuple[float, str]:
-    """By how much we are clearly above RLlib, and both numbers. 0 if we are not, or cannot tell."""
+    """Our `replayed_gap` to RLlib, and both numbers. 0 if there is none, or we cannot tell."""
     stored, score = read_settings(reference.folder), reference.score
     of_training = score.source != "evaluation"
     options = _as_rllib_played(reference, stored, playoffs)

@@ -18,7 +18,7 @@ from rl_tracking.playoff._entries import SHORTLIST_SIZE, Entries, Entry
 from rl_tracking.policy import kind_of
 from rl_tracking.results import Result, lookup
 from rl_tracking.scores import Measurement
-from rl_tracking.selection import Sample
+from rl_tracking.selection import Sample, deviation_from_range
 from rl_tracking.tracking import CheckpointRef, SaveTime
 from rl_tracking.utils.disk import room_for
 from rl_tracking.utils.files import bytes_in, link_tree, write_atomically
@@ -77,7 +77,7 @@ class References:
         if earner is None or self._scores < self._due_at or not (has_time or not self.kept):
             return
         if math.isnan(std):
-            std = (own[1] - own[0]) / 3
+            std = deviation_from_range(own[1] - own[0], score.episodes or 1)
         if _is_exact(score, result) and not math.isnan(low):
             sample = Sample(score.value, score.episodes or 1, std)
         else:

@@ -2,8 +2,9 @@
 
 from rl_tracking.selection._agreement import (
     Sample,
-    clear_gap,
+    deviation_from_range,
     first_disagreeing,
+    gap_in_luck,
     has_a_stretch_like,
     replayed_gap,
 )
@@ -41,12 +42,13 @@ __all__ = [
     "ScoreStandings",
     "betting_estimate",
     "budget_for_all",
-    "clear_gap",
+    "deviation_from_range",
     "eliminate",
     "eliminate_by_matches",
     "estimate",
     "first_disagreeing",
     "fit_ratings",
+    "gap_in_luck",
     "has_a_stretch_like",
     "judge",
     "paired_difference",

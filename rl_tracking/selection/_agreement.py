@@ -16,6 +16,8 @@ _LARGE = 1.0  # A smaller gap would not change which checkpoints are good.
 _LAST_LOOK = 100  # For a large gap that luck may still explain
 # Every sweep is checked, on two checkpoints, and a false alarm costs it its playoff.
 _CONFIDENCE = 0.9999
+_MOST_SKEWNESS = 2.0  # The correction is of first order, and overshoots for one rare outlier.
+_WITH_ANOTHER = 0.6  # Of what luck explains. Two such gaps to one side are as rare as one clear.
 _FEWEST_TO_BE_SURE = 3  # Of RLlib's episodes. Fewer may well be one rare failure.
 _ROUNDING = 0.005  # Of the score's size
 
@@ -55,31 +57,49 @@ def _looks_alike(theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores) 
     return abs(_gap_to(theirs, scores, lengths)) <= _SUSPICIOUS * _deviation(theirs, scores)
 
 
-def clear_gap(
+def deviation_from_range(width: float, episodes: int) -> float:
+    """RLlib logs only the lowest and highest episode, and few episodes span fewer deviations."""
+    return width / min(3, math.sqrt(episodes))
+
+
+def gap_in_luck(
     theirs: Sample, scores: EpisodeScores, lengths: EpisodeScores, confidence: float = _CONFIDENCE
 ) -> float:
-    """The gap if luck cannot explain it and it is large, else 0."""
+    """A large gap as a multiple of what luck explains, so it is clear beyond ±1. Else 0."""
     if len(scores) < _LOOKS[0]:
         return 0.0
-    gap, count = _gap_to(theirs, scores, lengths), len(scores)
-    by_luck = student_margin(count, confidence) * math.sqrt(1 + count / theirs.episodes)
-    return gap if abs(gap) > max(_LARGE, by_luck) * _deviation(theirs, scores) else 0.0
+    gap, deviation = _gap_to(theirs, scores, lengths), _deviation(theirs, scores)
+    if abs(gap) <= _LARGE * deviation:
+        return 0.0
+    if not deviation:
+        return math.copysign(math.inf, gap)
+    count = len(scores)
+    quantile = student_margin(count, confidence) * math.sqrt(count)
+    by_luck = quantile * math.sqrt(1 / count + 1 / theirs.episodes)
+    # The mean of a few episodes strays further into a long tail (Cornish and Fisher's term).
+    toward_theirs = float(np.mean(((scores.mean() - scores) / deviation) ** 3)) * np.sign(gap)
+    by_luck += np.clip(toward_theirs, 0, _MOST_SKEWNESS) * (quantile**2 - 1) / 6 / theirs.episodes
+    return float(gap / (by_luck * deviation))
 
 
 def replayed_gap(
     theirs: Sample, play_up_to: Callable[[int], tuple[EpisodeScores, EpisodeScores]]
 ) -> float:
-    """`clear_gap` after as few episodes as it takes. `play_up_to` gives scores and lengths."""
+    """`gap_in_luck` after as few episodes as it takes, or 0 if it cannot count.
+
+    `play_up_to` gives scores and lengths.
+    """
     for count in _LOOKS:
         scores, lengths = play_up_to(count)
         if len(scores) < count:  # No time is left.
-            return clear_gap(theirs, scores, lengths)
+            break
         if _looks_alike(theirs, scores, lengths):
             return 0.0
-    is_large = abs(_gap_to(theirs, scores, lengths)) > _LARGE * _deviation(theirs, scores)
-    if is_large and not clear_gap(theirs, scores, lengths):
-        scores, lengths = play_up_to(_LAST_LOOK)
-    return clear_gap(theirs, scores, lengths)
+    else:
+        if 0 < abs(gap_in_luck(theirs, scores, lengths)) <= 1:
+            scores, lengths = play_up_to(_LAST_LOOK)
+    gap = gap_in_luck(theirs, scores, lengths)
+    return gap if abs(gap) > _WITH_ANOTHER else 0.0
 
 
 def has_a_stretch_like(
@@ -103,15 +123,18 @@ def first_disagreeing(
     gap_of: Callable[[int], float],
     has_time: Callable[[], bool] = lambda: True,
 ) -> int | None:
-    """Which of up to two samples shows another task. A weak one needs the other to agree."""
+    """Which of up to two samples shows another task, given the `replayed_gap` of each.
+
+    A weak sample, or a gap that is not clear, needs the other to agree.
+    """
     if not samples:
         return None
     first = gap_of(0)
-    if first and (samples[0].can_stand_alone or len(samples) == 1):
+    if abs(first) > 1 and (samples[0].can_stand_alone or len(samples) == 1):
         return 0
     if len(samples) == 1 or not (first or (samples[1].can_stand_alone and has_time())):
         return None
     second = gap_of(1)
-    if second and samples[1].can_stand_alone:
+    if abs(second) > 1 and samples[1].can_stand_alone:
         return 1
     return 0 if first * second > 0 else None

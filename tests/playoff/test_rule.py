@@ -11,8 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl_tracking.playoff import PlayoffTerms
-from rl_tracking.selection import Budget, OutOfTimeError, Pair, eliminate, eliminate_by_matches
-from tests.support.returns import SWEEPS, share_stopped
+from rl_tracking.selection import (
+    Budget,
+    OutOfTimeError,
+    Pair,
+    Sample,
+    deviation_from_range,
+    eliminate,
+    eliminate_by_matches,
+    first_disagreeing,
+    replayed_gap,
+)
+from tests.support.returns import SWEEPS, random_cartpole, share_stopped
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
@@ -218,3 +228,32 @@ def test_the_check_spares_sound_playoffs_and_stops_those_on_another_env(sweep):
 
 def test_the_check_hardly_ever_takes_luck_for_another_env():
     assert share_stopped(np.random.default_rng(0).random((50, 2000)), 3000) <= 0.001
+
+
+@pytest.mark.slow
+def test_the_check_allows_for_a_long_tail_when_rllib_played_few_episodes():
+    returns = random_cartpole()
+    assert share_stopped(returns, 10_000, episodes=3) <= 0.0002
+    assert share_stopped(-returns, 3000, episodes=1, references=1) <= 0.003
+    assert share_stopped(returns, 300, episodes=3, off_by=5) >= 0.99
+
+
+@pytest.mark.parametrize(
+    ("latest", "earlier", "found"),
+    [
+        ([48, 56, 65], [14, 20, 31], None),  # Three lucky episodes
+        ([48, 56, 65], [50, 52, 70], 0),  # Nobody is that lucky twice.
+        ([480, 500, 500], [14, 20, 31], 0),
+    ],
+)
+def test_a_lucky_evaluation_stops_no_playoff_on_its_own(latest, earlier, found):
+    ours = random_cartpole(100)[0]
+    samples = [
+        Sample(np.mean(each), 3, deviation_from_range(np.ptp(each), 3))
+        for each in (latest, earlier)
+    ]
+
+    def gap_of(number):
+        return replayed_gap(samples[number], lambda count: (ours[:count], ours[:count]))
+
+    assert first_disagreeing(samples, gap_of) == found

@@ -2,9 +2,17 @@
 
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 
-from rl_tracking.selection import Sample, budget_for_all, eliminate, first_disagreeing, replayed_gap
+from rl_tracking.selection import (
+    Sample,
+    budget_for_all,
+    deviation_from_range,
+    eliminate,
+    first_disagreeing,
+    replayed_gap,
+)
 
 SWEEPS = sorted(Path(__file__).parents[2].glob("benchmarks/sweeps/*.csv"))
 # Greedy returns of 100 checkpoints of one PPO run (rows) on 400 seeds (columns).
@@ -21,6 +29,16 @@ RETURNS = {
 
 def resampled_acrobot(random, episodes):
     return ACROBOT[:, random.integers(ACROBOT.shape[1], size=episodes)]
+
+
+def random_cartpole(episodes=2000):
+    """One row of returns with a long tail, like those of a policy that has hardly trained."""
+    env, random, returns = gym.make("CartPole-v1"), np.random.default_rng(0), np.ones(episodes)
+    for seed in range(episodes):
+        env.reset(seed=seed)
+        while not env.step(int(random.random() < 0.5))[2]:
+            returns[seed] += 1
+    return returns[None]
 
 
 def select_row(table):
@@ -42,7 +60,11 @@ def share_stopped(returns, playoffs, *, episodes=10, off_by=0, references=2):
     def is_stopped(sign):
         rows = random.choice(returns, references)
         theirs = [random.choice(row, episodes) for row in rows]
-        samples = [Sample(each.mean(), episodes, each.std()) for each in theirs]
+        # RLlib logs the mean, the lowest and the highest, and no deviation.
+        samples = [
+            Sample(each.mean(), episodes, deviation_from_range(np.ptp(each), episodes))
+            for each in theirs
+        ]
 
         def gap_of(number):
             ours = random.choice(rows[number], 200) + sign * off_by * rows[number].std()
