@@ -12,9 +12,9 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.support.returns import SWEEPS, random_cartpole, share_stopped
 
-PLAYOFFS = 20_000
+PLAYOFFS, WRONG_ONES = 20_000, 2000
 
-print(f"Playoffs stopped, of {PLAYOFFS}, by the episodes that RLlib played")
+print(f"Playoffs stopped, of {PLAYOFFS} sound and {WRONG_ONES} wrong, by RLlib's episodes")
 print(f"{'':16}{'sound: 1':>10}{'3':>8}{'10':>8}{'100':>8}{'1, one replay':>15}", end="")
 print(f"{'wrong: 10':>12}{'one replay':>12}{'3':>12}")
 sweeps = {path.stem: np.loadtxt(path, delimiter=",", skiprows=1)[:, 2:] for path in SWEEPS}
@@ -22,7 +22,7 @@ for name, returns in (sweeps | {"cartpole_random": random_cartpole()}).items():
     first, *sound = (share_stopped(returns, PLAYOFFS, episodes=n) for n in (1, 3, 10, 100))
     alone = share_stopped(returns, PLAYOFFS, episodes=1, references=1)
     wrong = [
-        share_stopped(returns, PLAYOFFS // 10, episodes=episodes, off_by=2, references=references)
+        share_stopped(returns, WRONG_ONES, episodes=episodes, off_by=2, references=references)
         for episodes, references in ((10, 2), (10, 1), (3, 2))
     ]
     cells = [f"{first:10.2%}", *(f"{x:8.2%}" for x in sound), f"{alone:15.2%}"]

@@ -95,10 +95,9 @@ def replayed_gap(
             break
         if _looks_alike(theirs, scores, lengths):
             return 0.0
-    else:
-        if 0 < abs(gap_in_luck(theirs, scores, lengths)) <= 1:
-            scores, lengths = play_up_to(_LAST_LOOK)
     gap = gap_in_luck(theirs, scores, lengths)
+    if len(scores) >= _LOOKS[-1] and 0 < abs(gap) <= 1:
+        gap = gap_in_luck(theirs, *play_up_to(_LAST_LOOK))
     return gap if abs(gap) > _WITH_ANOTHER else 0.0
 
 
