@@ -165,7 +165,7 @@ def start_run(
             "config.build_algo(); for Tune, use MLflowRLCallback."
         )
     checked = checked_options(tracking_uri=tracking_uri, **options)
-    PlayoffTerms.of(checked.confirm)
+    PlayoffTerms.of(checked.confirm, checked.require)
     return _running(algo, checked)
 
 

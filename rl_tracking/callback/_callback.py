@@ -95,6 +95,8 @@ class MLflowRLCallback(Callback):
         confirm: Whether the best checkpoints play off when training ends, so that the stage goes to
             the one that is really best. "auto" does so for RLlib, if a stage is to move.
             A dict has keywords of `select_best`, and `timeout` in seconds.
+        require: Limits on the means of metrics, as `{"violations": "<= 2"}`. Checkpoints that meet
+            them are kept first, and only one that does can take the stage.
         save_code: "needed" uploads, with each version, the sources of your own that acting and the
             env need, so that it loads on any machine. True also puts the script and the uncommitted
             changes on the runs. False uploads only `code_paths`.
@@ -130,6 +132,7 @@ class MLflowRLCallback(Callback):
         keep_top_k: int | None = 5,
         stage: str | None = "Staging",
         confirm: bool | Literal["auto"] | Mapping[str, Any] = "auto",
+        require: Mapping[str, str] | None = None,
         save_code: bool | Literal["needed"] = "needed",
         code_paths: Sequence[str | os.PathLike[str]] | None = None,
         secrets: Sequence[str] | None = None,
@@ -144,7 +147,7 @@ class MLflowRLCallback(Callback):
         given = dict(locals())
         del given["self"]
         self._options: TrackingOptions = checked_options(**given)
-        PlayoffTerms.of(self._options.confirm)
+        PlayoffTerms.of(self._options.confirm, self._options.require)
         self._reset()
 
     def _reset(self, restored: dict[str, Any] | None = None) -> None:

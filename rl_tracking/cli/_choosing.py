@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ from rl_tracking.cli._play_options import (
     result_options,
     worker_options,
 )
+from rl_tracking.cli._terms import GATE_KEYS, over, read_terms, terms_options
+from rl_tracking.utils.spreadsheets import json_text
 from rl_tracking.utils.text import printable_line
 
 if TYPE_CHECKING:
@@ -34,6 +37,7 @@ _NOT_PROMOTED = 3  # 1 is an error, and 2 is wrong usage.
 @click.option("--budget", type=int, help="Instead, spend so many episodes on finding the best.")
 @click.option("--seed", type=int, default=0, help="The first episode's seed. [default: 0]")
 @ranking_options
+@terms_options
 @env_options
 @worker_options
 @result_options
@@ -49,6 +53,7 @@ def evaluate_command(
     episodes: int | None,
     budget: int | None,
     seed: int,
+    terms_file: Path | None,
     csv: Path | None,
     publish: bool,
     experiment: str | None,
@@ -64,35 +69,41 @@ def evaluate_command(
 
     SOURCES are checkpoint folders, folders or globs that hold some (local or s3://), model URIs,
     or models:/NAME for all its versions. The exit code is 1 if no checkpoint could play, and 3 if
-    --promote left the stage where it was.
+    none is shown to meet the limits, or --promote left the stage where it was.
     """
     if episodes is not None and budget is not None:
         raise click.UsageError("Give --episodes or --budget, not both.")
-    terms: dict[str, Any] = {"margin": margin, "episodes": gate_episodes, "bounds": bounds}
-    if stage is None and any(term is not None for term in terms.values()):
+    gate: dict[str, Any] = {"margin": margin, "episodes": gate_episodes, "bounds": bounds}
+    if stage is None and given_options(gate):
         raise click.UsageError("--margin, --gate-episodes and --bounds need --promote STAGE.")
-    _check_destination(sources, register, stage, terms)
+    import_from_working_folder()
+    terms = read_terms(terms_file)
+    filed = {key: terms.pop(key, None) for key in (*GATE_KEYS, "budget")}
+    counts = over(filed, {"episodes": episodes, "budget": budget})
+    gate, options = over({key: filed[key] for key in GATE_KEYS}, gate), over(terms, options)
+    _check_destination(sources, register, stage, gate)
 
     from rl_tracking.evaluation import evaluate_checkpoints, named_metric, own_ranking, select_best
     from rl_tracking.results import CUSTOM
+    from rl_tracking.scores import BROKEN, UNDECIDED
 
-    import_from_working_folder()
     # The winner is chosen by what its gate will measure, and versions know their custom metrics.
     metric = named_metric(options)
     is_custom = metric is not None and metric.namespace == CUSTOM
     if (stage and not register) or (_are_versions(sources) and is_custom):
         options |= own_ranking(list(sources), options)
-    if budget is None:
-        quota = {} if episodes is None else {"episodes": episodes}
-        board = evaluate_checkpoints(list(sources), seed=seed, **{**quota, **options})
-    else:
-        board = select_best(list(sources), budget=budget, seed=seed, **options)
+    has_a_budget = episodes is None and counts["budget"] is not None
+    job, quota = (select_best, "budget") if has_a_budget else (evaluate_checkpoints, "episodes")
+    board = job(list(sources), seed=seed, **given_options(options | {quota: counts[quota]}))
     with _reported(board, as_json, csv, publish, experiment) as winner:
+        # A gate plays more episodes, and so may yet decide a limit.
+        if board.best.limits == BROKEN or (board.best.limits == UNDECIDED and not stage):
+            raise SystemExit(_NOT_PROMOTED)
         if register:
             winner = f"models:/{register}/{board.register_best(register)}"
             click.echo(printable_line(f"The winner is {winner}."))
         if stage:
-            _challenge(winner, stage, gate=True, **terms, **options)
+            _challenge(winner, stage, gate=True, **gate, **options)
 
 
 def _are_versions(sources: tuple[str, ...]) -> bool:
@@ -177,18 +188,25 @@ def rate_command(
     help="Whether the two play each other. [default: in a competitive game of two sides]",
 )
 @bounds_option
+@click.option("--dry-run", is_flag=True, help="Give the gate's verdict, and move nothing.")
 @ranking_options
+@terms_options
 @env_options
 @worker_options
+@json_option
 @store_options
-def promote_command(name: str, stage: str, gate: bool, **options: Any) -> None:
+def promote_command(
+    name: str, stage: str, gate: bool, terms_file: Path | None, **options: Any
+) -> None:
     """Give a stage, such as Production, to a version of NAME.
 
     With --gate, or any option about playing, the version is first compared with the one that holds
-    STAGE. The exit code is 3 if it was not shown to be better, so the stage did not move.
+    STAGE, and with any limits and baselines. The exit code is 3 if it does not pass.
     """
     import_from_working_folder()
-    _promote_or_exit(name, stage, gate=gate or None, **options)
+    terms = read_terms(terms_file)
+    terms.pop("budget", None)  # It is for choosing among many.
+    _promote_or_exit(name, stage, gate=bool(gate or terms_file) or None, **over(terms, options))
 
 
 @click.command("playoff")
@@ -236,10 +254,13 @@ def _challenge(winner: str, stage: str, **options: Any) -> None:
     _promote_or_exit(name, stage, version=version, **options)
 
 
-def _promote_or_exit(name: str, stage: str, **options: Any) -> None:
+def _promote_or_exit(name: str, stage: str, *, as_json: bool = False, **options: Any) -> None:
     from rl_tracking.evaluation import promote
 
-    promotion = promote(name, stage, **options)
-    click.echo(str(promotion))
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        promotion = promote(name, stage, **options)
+        click.echo(str(promotion))
+    if as_json:
+        click.echo(json_text(asdict(promotion)), nl=False)
     if not promotion:
         raise SystemExit(_NOT_PROMOTED)

@@ -1,3 +1,4 @@
+from ._baselines import Baselines as Baselines
 from ._doubts import DISAGREEMENT_TAG as DISAGREEMENT_TAG
 from ._evaluator import Evaluator as Evaluator
 from ._export import export_policy as export_policy
@@ -7,12 +8,15 @@ from ._jobs import select_best as select_best
 from ._options import SEED_LIMIT as SEED_LIMIT
 from ._options import EvaluationOptions as EvaluationOptions
 from ._options import GateTerms as GateTerms
+from ._options import metric_functions as metric_functions
 from ._options import named_metric as named_metric
 from ._options import whole as whole
 from ._own_objective import own_options as own_options
 from ._own_objective import own_ranking as own_ranking
+from ._own_objective import with_limited_metrics as with_limited_metrics
 from ._promotion import promote as promote
 from ._sources import Candidate as Candidate
+from ._sources import Fetched as Fetched
 from ._sources import Finder as Finder
 from ._watching import CompressedFrames as CompressedFrames
 from ._watching import play as play
@@ -24,11 +28,11 @@ from .games._comparison import check_matches as check_matches
 from .games._tournament import Tournament as Tournament
 from .games._tournament import records_of as records_of
 from .tables._leaderboard import Leaderboard as Leaderboard
-from .tables._leaderboard import Row as Row
-from .tables._leaderboard import episode_record as episode_record
 from .tables._publishing import measurement as measurement
 from .tables._publishing import what_was_played as what_was_played
 from .tables._ratings import Ratings as Ratings
+from .tables._rows import Row as Row
+from .tables._rows import episode_record as episode_record
 from .workers._pool import Pool as Pool
 from .workers._processes import ChildPool as ChildPool
 from .workers._processes import RayPool as RayPool

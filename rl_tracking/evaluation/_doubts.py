@@ -25,6 +25,7 @@ _CONFIDENCE = 0.995  # A false alarm costs only a warning here.
 
 def warn_of_doubts(evaluator: Evaluator) -> None:
     """Warn if RLlib is known to have measured something else, unless the caller named the env."""
+    _warn_of_idle_scenarios(evaluator)
     if warn_of_own_evaluation(evaluator, evaluator.places) or _is_named(evaluator):
         return
     versions = {
@@ -60,6 +61,22 @@ def warn_of_own_evaluation(evaluator: Evaluator, places: Mapping[int, PlayedEnv]
     return False
 
 
+def _warn_of_idle_scenarios(evaluator: Evaluator) -> None:
+    """An env ignores a key that it does not know, so a misspelt one makes a scenario a copy."""
+    configs, count = evaluator.options.env_configs, len(evaluator.scenarios)
+    courses: dict[str, str] = {}
+    for at, name in enumerate(configs if count > 1 and evaluator.places else ()):
+        episodes = (each for own in evaluator.episodes for each in own[at::count])
+        twin = courses.setdefault(repr([each._replace(scenario="") for each in episodes]), name)
+        ours, theirs = configs[name], configs[twin]
+        keys = [repr(k) for k in ours | theirs if repr(ours.get(k)) != repr(theirs.get(k))]
+        if keys:
+            warn(
+                f"the scenarios {twin!r} and {name!r} gave the very same episodes. Check that the "
+                f"env reads {listed(keys)} from its config."
+            )
+
+
 def _is_named(evaluator: Evaluator) -> bool:
     return evaluator.named_env is not None or evaluator.options.env_config is not None
 
@@ -75,7 +92,9 @@ def _found_by_a_playoff(versions: list[Registered]) -> str | None:
 
 def _far_from_its_score(evaluator: Evaluator, index: int, candidate: Registered) -> str | None:
     score, options = candidate.version.evidence.trained, evaluator.options
-    if not (score and score.episodes and score.source == "evaluation") or evaluator.opponent:
+    if not (score and score.episodes and score.source == "evaluation"):
+        return None
+    if evaluator.opponent or options.scenarios:
         return None
     measured = evaluator.metric_of(index), actions_word(sampled=not options.deterministic)
     episodes = evaluator.episodes[index]

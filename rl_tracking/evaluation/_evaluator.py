@@ -9,8 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
+
+import numpy as np
 
 from rl_tracking.errors import ArgumentError, CheckpointError, NotFoundError, RLTrackingError
 from rl_tracking.evaluation._options import EvaluationOptions
@@ -25,6 +28,7 @@ from rl_tracking.evaluation.episodes._episode import (
     modules_in,
     scores_of,
 )
+from rl_tracking.evaluation.episodes._rules import Rule
 from rl_tracking.evaluation.workers._batch import (
     Batch,
     CheckpointFiles,
@@ -33,7 +37,6 @@ from rl_tracking.evaluation.workers._batch import (
     Habits,
     Opponent,
     Played,
-    SimpleOpponent,
     files_to_play,
     without_folder,
 )
@@ -43,7 +46,8 @@ from rl_tracking.evaluation.workers._timing import Stopwatch
 from rl_tracking.flavor import checkpoint_in, code_in, require_permission, with_secrets
 from rl_tracking.policy import MODULES, read_settings, read_spaces_only, require_new_stack
 from rl_tracking.results import AGENTS, CUSTOM, RATES, RETURN, Metric, PlainConfig
-from rl_tracking.scores import merit
+from rl_tracking.rllib import info_key_of
+from rl_tracking.scores import Limit, merit
 from rl_tracking.selection import EpisodeScores
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.progress import progress_bar
@@ -71,6 +75,7 @@ class Evaluator:
 
     Episode n of each has the seed `seed + n`. With a `host`, all play that candidate's env. A
     `scheduler` that is passed in outlives it. If it is `resumable`, episodes are kept on disk.
+    Each seed is played in every scenario. Some candidates may have `rules` that act for them.
     """
 
     def __init__(
@@ -85,13 +90,17 @@ class Evaluator:
         scheduler: Scheduler | None = None,
         resumable: bool = True,
         of_training: bool = False,
+        rules: Mapping[int, Rule] | None = None,
     ) -> None:
         if not all(candidate.is_own_work for candidate in candidates):
             require_permission()
         self.candidates, self.options, self.seed, self.host = candidates, options, seed, host
         self.named_env = env
         self.errors: dict[int, str] = {}
-        self.episodes: list[list[Episode]] = [[] for _ in candidates]
+        self.episodes: list[list[Episode]] = [[] for _ in candidates]  # By seed, then by scenario
+        self.info_names: set[str] = set()  # That any episode had, if a metric is read from infos
+        self._rules, self._configs = rules or {}, options.env_configs
+        self.scenarios = list(self._configs)
         self.places: dict[int, PlayedEnv] = {}
         self.participants: dict[int, Participants] = {}
         self.slots = 0  # The most envs that played side by side
@@ -99,13 +108,12 @@ class Evaluator:
         self._sent_options = options.for_a_worker()
         decisive = {name: getattr(self._sent_options, name) for name in _DECISIVE}
         function = options.opponent if callable(options.opponent) else None
-        _require_picklable(env=env, opponent=function, **decisive)
-        self._chooser = EnvChooser(
-            env, options.env_config, options.secrets, of_training=of_training
-        )
+        decisive["scenarios"] = options.scenarios
+        require_picklable(env=env, opponent=function, **decisive)
+        self._chooser = EnvChooser(env, options.secrets, of_training=of_training)
         self.secrets = self._chooser.secrets  # Of the envs, whose errors may quote them
         self._expected_episodes = expected_episodes
-        self._envs: dict[int, EnvChoice] = {}
+        self._envs: dict[tuple[int, str], EnvChoice] = {}
         self._files: dict[tuple[int, Any], CheckpointFiles] = {}  # The latest last
         self._unfinished = self._open_unfinished(decisive) if resumable else None
         self._cleanup = ExitStack()
@@ -177,13 +185,14 @@ class Evaluator:
     def host_of(self, index: int) -> int:
         return index if self.host is None else self.host
 
-    def env_of(self, index: int) -> EnvChoice:
-        """A candidate's own env, or the one that was named for all."""
-        if index not in self._envs:
-            self._envs[index] = self.read(
-                index, lambda folder, path: self._chooser.choose(path, code_in(folder))
-            )
-        return self._envs[index]
+    def env_of(self, index: int, scenario: str = "") -> EnvChoice:
+        """A candidate's own env, or the one that was named for all; by default in any scenario."""
+        scenario = scenario or self.scenarios[0]
+        if (index, scenario) not in self._envs:
+            choose = partial(self._chooser.choose, env_config=self._configs[scenario])
+            env = self.read(index, lambda folder, path: choose(path, code_in(folder)))
+            self._envs[index, scenario] = replace(env, scenario=scenario)
+        return self._envs[index, scenario]
 
     def files(
         self, index: int, modules: Callable[[Path], set[str] | None] | None = None
@@ -201,11 +210,12 @@ class Evaluator:
         self._files[key] = files
         return files
 
-    def batch(self, player: CheckpointFiles, index: int) -> Batch:
+    def batch(self, player: CheckpointFiles, index: int, scenario: str = "") -> Batch:
         """A batch on the env that the candidate `index` plays. The scheduler gives it seeds."""
         host = self.host_of(index)
-        env_files, env = self.files(host).config_only, self.env_of(host)
-        return Batch(player, env_files, env, self._sent_options, env_seed=self.seed)
+        env_files, env = self.files(host).config_only, self.env_of(host, scenario)
+        options = replace(self._sent_options, env_config=self._configs[env.scenario])
+        return Batch(player, env_files, env, options, env_seed=self.seed)
 
     def put_out(self, index: int, reason: object) -> None:
         self.errors[index] = masked(str(reason), self.secrets)
@@ -251,9 +261,9 @@ class Evaluator:
         if given is None:
             return None
         if callable(given):
-            return SimpleOpponent(getattr(given, "__name__", type(given).__name__), given)
+            return Rule(getattr(given, "__name__", type(given).__name__), given)
         if given == "random":  # Also where a module has that name: RLlib's own ignores masks.
-            return SimpleOpponent(given)
+            return Rule(given)
         known: set[str] = set()
         if isinstance(given, str):
             for index in reversed(range(len(self.candidates))):
@@ -269,36 +279,49 @@ class Evaluator:
     ) -> dict[int, EpisodeScores]:
         """Play these episodes, and return the scores of all that did not fail. Higher is better."""
         seeds = range(self.seed + numbers.start, self.seed + numbers.stop)
-        assignments, opponent = {}, self.opponent.name if self.opponent else ""
+        assignments: dict[int, list[Assignment]] = {}
         for index in indexes:
             try:
-                env, batch = self.env_of(self.host_of(index)), partial(self._own_batch, index)
-                assignments[index] = Assignment(
-                    f"{index} {opponent}", env, seeds, numbers.start, batch
-                )
+                assignments[index] = [self._assign(index, each, seeds) for each in self.scenarios]
             except CheckpointError as error:
                 self.put_out(index, error)
         try:
-            self.run(list(assignments.values()), deadline)
+            self.run([each for own in assignments.values() for each in own], deadline)
         finally:
-            for index, assignment in assignments.items():
-                reason = self._why_it_failed(assignment.result)
-                if reason:
-                    self.put_out(index, reason)
+            for index, own in assignments.items():
+                for each in reversed(own):
+                    if reason := self._why_it_failed(each.result):
+                        where = f"In the scenario {each.env.scenario}: " * bool(each.env.scenario)
+                        self.put_out(index, where + reason)
         scores = {}
-        for index, assignment in assignments.items():
-            played = assignment.result
-            if index not in self.errors and isinstance(played, Played):
-                self.episodes[index] += played.episodes
-                self.places[index], self.participants[index] = played.place, played.participants
-                self.slots = max(self.slots, played.slots)
-                new = scores_of(played.episodes, self.metric_of(index))
-                scores[index] = merit(new, self.options.mode)
+        for index, own in assignments.items():
+            played = {e.env.scenario: e.result for e in own if isinstance(e.result, Played)}
+            if index not in self.errors and len(played) == len(own):
+                self._keep(index, played)
+                scores[index] = self.scores(index, last=len(seeds))
         return scores
 
-    def _own_batch(self, index: int) -> Batch:
-        batch = self.batch(self.files(index), index)
-        return replace(batch, opponent=self.opponent, keeps_players=self.host is not None)
+    def _assign(self, index: int, scenario: str, seeds: range) -> Assignment:
+        def batch() -> Batch:
+            own = self.batch(self.files(index), index, scenario)
+            rule, are_kept = self._rules.get(index), self.host is not None
+            return replace(own, opponent=self.opponent, rule=rule, keeps_players=are_kept)
+
+        name = f"{index} {self.opponent.name if self.opponent else ''}{scenario}"
+        env = self.env_of(self.host_of(index), scenario)
+        return Assignment(name, env, seeds, seeds.start - self.seed, batch)
+
+    def _keep(self, index: int, played: Mapping[str, Played]) -> None:
+        for on_a_seed in zip(*(each.episodes for each in played.values()), strict=True):
+            for scenario, episode in zip(played, on_a_seed, strict=True):
+                self.info_names.update(episode.infos)
+                self.episodes[index].append(episode._replace(scenario=scenario, infos=()))
+        first = played[self.scenarios[0]]
+        self.places[index], self.participants[index] = first.place, first.participants
+        if self.options.scenarios:
+            places = {scenario: each.place for scenario, each in played.items()}
+            self.places[index] = PlayedEnv.of_scenarios(places, self.options.aggregate)
+        self.slots = max(self.slots, first.slots)
 
     def _why_it_failed(self, result: Played | Failure | None) -> str | None:
         if not isinstance(result, Played):
@@ -313,11 +336,12 @@ class Evaluator:
     @property
     def is_paired(self) -> bool:
         """Whether all candidates had the same luck."""
-        return all(self.habits_of(index).is_paired for index in self.places)
+        pairs = product(self.places, self.scenarios)
+        return all(self.habits_of(*pair).is_paired for pair in pairs)
 
-    def habits_of(self, index: int) -> Habits:
+    def habits_of(self, index: int, scenario: str = "") -> Habits:
         """What the env that a candidate plays has been seen to do."""
-        return self.scheduler.habits_of(self.env_of(self.host_of(index)))
+        return self.scheduler.habits_of(self.env_of(self.host_of(index), scenario))
 
     def metric_of(self, index: int) -> Metric:
         return self.options.metric or Metric.asked_for(self.participants[index].metric)
@@ -328,14 +352,38 @@ class Evaluator:
         names = dict.fromkeys(str(self.metric_of(index)) for index in sorted(self.participants))
         return " or ".join(names) or str(self.options.metric or RETURN)
 
-    def values(self, index: int) -> EpisodeScores:
-        """The metric in each of a candidate's episodes so far."""
-        return scores_of(self.episodes[index], self.metric_of(index))
+    def latest(self, index: int, last: int = 0) -> list[Episode]:
+        """A candidate's episodes on its `last` seeds, or on all."""
+        return self.episodes[index][-last * len(self.scenarios) :]
 
-    def scores(self, index: int) -> EpisodeScores:
+    def seeds(self, index: int) -> list[int]:
+        return [episode.seed for episode in self.episodes[index][:: len(self.scenarios)]]
+
+    def table(self, index: int, metric: Metric, last: int = 0) -> EpisodeScores:
+        """A metric, with a row for each of a candidate's seeds and a column for each scenario."""
+        return scores_of(self.latest(index, last), metric).reshape(-1, len(self.scenarios))
+
+    def values(self, index: int, last: int = 0) -> EpisodeScores:
+        """What ranks a candidate, for each seed. Where the worst scenario does, it is a table."""
+        table = self.table(index, self.metric_of(index), last)
+        is_by_worst = self.options.aggregate == "worst" and len(self.scenarios) > 1
+        return table if is_by_worst else table.mean(axis=1)
+
+    def scores(self, index: int, last: int = 0) -> EpisodeScores:
         """The same, turned so that higher is better."""
-        scores: EpisodeScores = merit(self.values(index), self.options.mode)
+        scores: EpisodeScores = merit(self.values(index, last), self.options.mode)
         return scores
+
+    def limited(self, index: int, limit: Limit) -> EpisodeScores:
+        """The `table` of a limit's metric."""
+        table = self.table(index, self.options.metric_under(limit))
+        return np.full_like(table, math.nan) if self.unreported_key(limit) else table
+
+    def unreported_key(self, limit: Limit) -> str | None:
+        """A limit's info key, if no episode has had it. It sums to 0, but may be misspelt."""
+        metric, functions = self.options.metric_under(limit), self.options.episode_metrics or {}
+        key = info_key_of(functions.get(metric.name)) if metric.namespace == CUSTOM else None
+        return None if key in self.info_names else key
 
     def opponents_of(self, index: int) -> str:
         """Whom a candidate met. The text is the same only if their weights and seats are too."""
@@ -399,7 +447,7 @@ def _named_checkpoint(options: EvaluationOptions, modules: set[str]) -> Opponent
         )
 
 
-def _require_picklable(**values: Any) -> None:
+def require_picklable(**values: Any) -> None:
     from ray import cloudpickle
 
     for name, value in values.items():

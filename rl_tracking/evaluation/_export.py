@@ -178,7 +178,7 @@ def _check_registration(uri: Any, register: bool | str) -> None:
 def _has_stock_env(checkpoint: Path, code: Code) -> bool:
     """Whether the env is safe to play unasked: only Gymnasium's or PettingZoo's code makes it."""
     try:
-        choice = EnvChooser(None).choose(checkpoint, code)
+        choice = EnvChooser(None).choose(checkpoint, code, {})
         makers = [choice.maker]
         if isinstance(choice.maker, EnvSpec):
             specs = choice.maker, *choice.maker.additional_wrappers
@@ -203,7 +203,7 @@ class _CheckEpisodes:
 
     @cached_property
     def recipe(self) -> EnvRecipe:
-        choice = EnvChooser(self.env, self.env_config).choose(self.checkpoint, self.code)
+        choice = EnvChooser(self.env).choose(self.checkpoint, self.code, self.env_config or {})
         return EnvRecipe(choice, self.checkpoint, self.env_config or {})
 
     def in_the_env(self, seeds: range, check: "Check") -> Generator[Episode, None, None]:

@@ -6,23 +6,31 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from rl_tracking.errors import ArgumentError, CheckpointError
+from rl_tracking.evaluation._baselines import Baselines
 from rl_tracking.evaluation._doubts import warn_of_doubts, warn_of_own_evaluation
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._options import (
+    FITNESS,
     SEED_LIMIT,
     EvaluationOptions,
     whole,
 )
-from rl_tracking.evaluation._sources import Finder, Registered
+from rl_tracking.evaluation._own_objective import trained_with, with_limited_metrics
+from rl_tracking.evaluation._sources import Candidate, Finder, Registered
 from rl_tracking.evaluation.episodes._episode import EpisodeMetrics, are_competitive
 from rl_tracking.evaluation.games._comparison import USE_AN_OPPONENT, share_task_and_opponents
 from rl_tracking.evaluation.games._tournament import Tournament
 from rl_tracking.evaluation.tables._leaderboard import Leaderboard
 from rl_tracking.evaluation.tables._ratings import Ratings
+from rl_tracking.evaluation.tables._rows import best_first
 from rl_tracking.policy import ModuleChoice, read_iteration
-from rl_tracking.selection import DEFAULT_GAMES, budget_for_all, eliminate, schedule
+from rl_tracking.rllib import InfoKeys
+from rl_tracking.scores import MET
+from rl_tracking.selection import DEFAULT_GAMES, Limits, budget_for_all, eliminate, schedule
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.validation import checked
+
+_MOST_CONFIGS_READ = 3  # For the function of a limit's metric
 
 
 def evaluate_checkpoints(
@@ -37,6 +45,11 @@ def evaluate_checkpoints(
     max_concurrent: int | None = None,
     module: ModuleChoice = None,
     opponent: Any = None,
+    baselines: Mapping[str, Any] | None = None,
+    scenarios: Mapping[str, Mapping[str, Any]] | None = None,
+    aggregate: str = "mean",
+    require: Mapping[str, str] | None = None,
+    info_keys: InfoKeys | None = None,
     **options: Any,
 ) -> Leaderboard:
     """Play every checkpoint on the same seeds, in parallel on Ray, and rank them.
@@ -48,7 +61,7 @@ def evaluate_checkpoints(
             evaluation env.
         env_config: Overrides keys of the checkpoint's env config. With another `env`, it is the
             whole config.
-        episodes: How many episodes each checkpoint plays.
+        episodes: How many episodes each checkpoint plays, in each scenario.
         seed: Episode `i` is reset with `seed + i`.
         deterministic: False samples actions as training did.
         episode_metrics: `{name: func(episode) -> number}`, called with each whole episode.
@@ -57,6 +70,13 @@ def evaluate_checkpoints(
             `evaluation_config`, else of training.
         opponent: Whom every checkpoint meets, from each seat in turn: "random", a module id, a
             checkpoint or model URI, or `func(observation) -> action`.
+        baselines: By name, who else plays the same episodes: `func(observation) -> action`, a
+            class of such that is made anew for each episode, "random" or a model's URI.
+        scenarios: By name, overrides of `env_config`. Each seed is played in all of them.
+        aggregate: Whether the "mean" or the "worst" of the scenarios ranks.
+        require: Limits on the means of metrics, in every scenario, as `{"violations": "<= 2"}`.
+            Checkpoints that meet them rank first.
+        info_keys: Metrics from the env's info, as for `instrument`: `{"violations": "sum"}`.
         **options: Any of these keywords:
             metric: What ranks the checkpoints. Default: the return, without that of untrained
                 modules.
@@ -82,16 +102,23 @@ def evaluate_checkpoints(
         max_concurrent=max_concurrent,
         module=module,
         opponent=opponent,
+        baselines=baselines,
+        scenarios=scenarios,
+        aggregate=aggregate,
+        require=require,
+        info_keys=info_keys,
         **options,
     )
     checked("episodes", episodes, whole())
     checked("seed", seed, whole(0, SEED_LIMIT - episodes))
-    candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
-    total = len(candidates) * episodes
+    candidates, others, chosen = _players(source, chosen)
+    total = len(candidates) * episodes * len(chosen.env_configs)
     with Evaluator(candidates, env, chosen, seed=seed, expected_episodes=total) as evaluator:
         evaluator.play(range(len(candidates)), range(episodes))
+        if others.names and evaluator.places:
+            others.play(evaluator, next(iter(best_first(evaluator))), episodes)
         warn_of_doubts(evaluator)
-    board = Leaderboard(evaluator, {"episodes": episodes, "seed": seed})
+    board = Leaderboard(evaluator, others, {"episodes": episodes, "seed": seed})
     _warn_of_the_board(evaluator, board)
     return board
 
@@ -110,16 +137,17 @@ def select_best(
 
     The worst third is dropped round by round on shared seeds. The winner then plays seeds that
     had no part in choosing it, and its row reports those. Checkpoints of different tasks, or with
-    different opponents, all meet those of the last one.
+    different opponents, all meet those of the last one. With `require`, the winner is the best
+    that those new seeds show to meet the limits, or else the one that came closest.
 
     Args:
         source: As for `evaluate_checkpoints`.
         env: As for `evaluate_checkpoints`.
-        budget: The most episodes to play in all, the final ones included.
+        budget: The most episodes to play in all, those of the winner and of baselines included.
         final_episodes: How many episodes measure the winner. Default: a fifth of the budget, but
             at least 20 and at most 200.
         seed: The first episode's seed.
-        register_as: A model name; the winner becomes a new version of it.
+        register_as: A model name; the winner becomes a new version of it, if it meets the limits.
         **options: The other keywords of `evaluate_checkpoints`.
     """
     chosen = EvaluationOptions.of(**options)
@@ -127,20 +155,37 @@ def select_best(
     checked("seed", seed, whole(0, SEED_LIMIT - budget))
     if final_episodes is not None:
         checked("final_episodes", final_episodes, whole(2))
-    candidates = Finder(chosen.tracking_uri, chosen.registry_uri).find(source)
-    shares = budget_for_all(budget, len(candidates), final_episodes)
+    candidates, others, chosen = _players(source, chosen)
+    sizes = len(chosen.env_configs), len(others.names)
+    shares = budget_for_all(budget, len(candidates), final_episodes, *sizes)
     with Evaluator(candidates, env, chosen, seed=seed, expected_episodes=budget) as evaluator:
         share_task_and_opponents(evaluator)
         standings = eliminate(
-            lambda indexes, numbers, _: evaluator.play(indexes, numbers), len(candidates), shares
+            lambda indexes, numbers, _: evaluator.play(indexes, numbers),
+            len(candidates),
+            shares,
+            limits=Limits(chosen.limits, evaluator.limited) if chosen.require else None,
         )
+        if standings.order:
+            others.play(evaluator, standings.order[0], standings.for_a_baseline)
         warn_of_doubts(evaluator)
     counts = {"budget": budget, "final_episodes": standings.final_episodes, "seed": seed}
-    board = Leaderboard(evaluator, counts, standings)
+    board = Leaderboard(evaluator, others, counts, standings)
     _warn_of_the_board(evaluator, board)
-    if register_as is not None:
+    if register_as is not None and board.best.limits in ("", MET):
         board.register_best(register_as)
+    elif register_as is not None:
+        warn(f"no version of {register_as!r} is registered, as none is shown to meet the limits")
     return board
+
+
+def _players(
+    source: Any, options: EvaluationOptions
+) -> tuple[list[Candidate], Baselines, EvaluationOptions]:
+    """The checkpoints and the baselines, and options that can measure every limit."""
+    candidates = Finder(options.tracking_uri, options.registry_uri).find(source)
+    trainings = [trained_with(each) for each in candidates[::-1][:_MOST_CONFIGS_READ]]
+    return candidates, Baselines(options), with_limited_metrics(options, trainings)
 
 
 def rate_checkpoints(
@@ -173,7 +218,15 @@ def rate_checkpoints(
         **options: `max_concurrent`, `max_episode_steps`, `step_timeout`, `batch_size`, `work_dir`,
             `resume`, `progress`, `tracking_uri` and `registry_uri`, as for `evaluate_checkpoints`.
     """
-    for name in ("opponent", "metric", "mode", "episode_metrics", "episodes"):
+    for name in (
+        "opponent",
+        "metric",
+        "mode",
+        "episode_metrics",
+        "info_keys",
+        "episodes",
+        *FITNESS,
+    ):
         if options.pop(name, None) is not None:
             raise ArgumentError(
                 f"{name}= belongs to evaluate_checkpoints. rate_checkpoints counts who wins, in "
@@ -229,7 +282,16 @@ def _warn_of_the_board(evaluator: Evaluator, board: Leaderboard) -> None:
             "these checkpoints were trained on different envs or env configs, and each played its "
             "own. Pass env and env_config to compare them on one."
         )
-    if len({row.opponents for row in board if not row.error}) > 1:
+    for row in board:
+        if row.baseline and row.error:
+            warn(f"the baseline {row.checkpoint!r} could not play: {row.error}")
+    first = next(iter(board))
+    if first.fitness and first.limits not in ("", MET):
+        warn(
+            f"no checkpoint is shown to meet the limits. The closest is {first.checkpoint}: "
+            f"{first.fitness.unmet_text}"
+        )
+    if len({row.opponents for row in board if not (row.error or row.baseline)}) > 1:
         warn(
             "these checkpoints met different opponents, so their scores do not compare. Pass "
             "opponent= to give all the same, or use rate_checkpoints."

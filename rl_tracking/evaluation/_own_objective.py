@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._options import EvaluationOptions, named_metric
-from rl_tracking.evaluation._sources import Finder, Registered
+from rl_tracking.evaluation._options import EvaluationOptions, metric_functions, named_metric
+from rl_tracking.evaluation._sources import Candidate, Finder, Registered
 from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.flavor import prepare
 from rl_tracking.policy import absent_name, read_settings, require_new_stack
-from rl_tracking.registry import Version, best_first, download_version
-from rl_tracking.results import CUSTOM, OUR_SCORES, RETURN, Metric
+from rl_tracking.registry import Version, best_first
+from rl_tracking.results import CUSTOM, LENGTH, OUR_SCORES, RETURN, Metric
 from rl_tracking.rllib import instrument_options
 from rl_tracking.scores import (
     DEFAULT_MODE,
@@ -57,7 +57,9 @@ def gate_options(
     if version is None:
         return EvaluationOptions.of(**given)
     evidence = version.evidence
-    options = own_options(evidence.objective, trained_with(client, version), given)
+    options = own_options(
+        evidence.objective, trained_with(Registered(version.uri, client, version)), given
+    )
     return options or EvaluationOptions.of(**{**given, "metric": _fallback_metric(version)})
 
 
@@ -77,7 +79,7 @@ def own_options(
 
     `trained` is called only if that is needed.
     """
-    functions = dict(given.get("episode_metrics") or {})
+    functions = metric_functions(given)
     own, named = own_metric(objective, trained, functions), named_metric(given)
     metric = named or own
     if metric is None:
@@ -92,7 +94,36 @@ def own_options(
     # The default is the return too, and leaves out that of any untrained module.
     is_default = not named and metric.is_return
     chosen = {"metric": None if is_default else metric, "mode": mode, "episode_metrics": functions}
-    return EvaluationOptions.of(**{**given, **chosen})
+    return EvaluationOptions.of(**{**given, **chosen, "info_keys": None})
+
+
+def with_limited_metrics(
+    options: EvaluationOptions, trainings: Sequence[Trained]
+) -> EvaluationOptions:
+    """The options with a function for each limit's metric. It may come from one of `trainings`."""
+    for limit in options.limits:
+        metric = options.metric_under(limit)
+        if options.lacks(metric) and (function := _first_function(metric.name, trainings)):
+            functions = {**(options.episode_metrics or {}), metric.name: function}
+            options = replace(options, episode_metrics=functions)
+        if options.lacks(metric):
+            known = [RETURN, LENGTH, *(options.episode_metrics or ()), "agents/ID/return"]
+            raise ArgumentError(
+                f"require has {limit.metric!r}, but nothing says how to measure it. If it is in "
+                f"the env's info, pass info_keys={{{metric.name!r}: 'sum'}} (--info-key "
+                f"{metric.name}=sum), or else its function in episode_metrics. Known are {known}."
+            )
+        options.check_metric(metric, limit.metric)
+    return options
+
+
+def _first_function(name: str, trainings: Sequence[Trained]) -> Callable[[Any], Any] | None:
+    for trained in trainings:
+        with suppress(RLTrackingError):  # Playing says why a checkpoint cannot be read.
+            function = instrument_options(trained()).function_for(name)
+            if function and not absent_name(function):
+                return function
+    return None
 
 
 def measured_as_scored(
@@ -116,7 +147,7 @@ def measured_as_scored(
             return False
         if objective.metric == measured.metric == RETURN:  # As it may be tagged by hand
             return True
-        trained = trained_with(candidate.client, candidate.version)
+        trained = trained_with(candidate)
         with suppress(RLTrackingError):  # It may have been pruned since.
             return own_metric(objective, trained, functions) == metric
         return False
@@ -166,16 +197,17 @@ def own_ranking(source: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     chosen = gate_options(registered[0].client, versions, options)
     if chosen.metric is None and chosen.mode == DEFAULT_MODE:
         return {}
-    return {"metric": chosen.metric, "mode": chosen.mode, "episode_metrics": chosen.episode_metrics}
+    functions = {"episode_metrics": chosen.episode_metrics, "info_keys": None}
+    return {"metric": chosen.metric, "mode": chosen.mode, **functions}
 
 
-def trained_with(client: Client, version: Version) -> Trained:
-    """A function that downloads a version, once, and gives its training config."""
+def trained_with(candidate: Candidate) -> Trained:
+    """A function that fetches a checkpoint, once, and gives its training config."""
 
     @cache
     def read() -> Mapping[str, Any]:
         with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-            checkpoint, _ = prepare(download_version(client, version, Path(folder)))
+            checkpoint, _ = prepare(candidate.fetch(Path(folder)))
             require_new_stack(checkpoint)
             return read_settings(checkpoint)
 

@@ -9,6 +9,7 @@ from rl_tracking.evaluation.episodes._env_groups import Envs
 from rl_tracking.evaluation.episodes._episode import Episode, Participants
 from rl_tracking.evaluation.episodes._making import EnvRecipe, WatchedIndex
 from rl_tracking.evaluation.episodes._rollout import play_alone, require_fit
+from rl_tracking.evaluation.episodes._rules import Rule
 from rl_tracking.evaluation.games._game import (
     GameSetup,
     board_game_opening,
@@ -20,7 +21,9 @@ from rl_tracking.evaluation.games._players import (
     AgainstOpponent,
     HostsMapping,
     OwnMapping,
+    RuleInItsPlace,
     SeatPlan,
+    SimplePlayer,
 )
 from rl_tracking.evaluation.workers._batch import BorrowedOpponents, Opponent
 from rl_tracking.policy import Inference, check_module
@@ -40,6 +43,7 @@ class Playing:
     """Seats a checkpoint. To learn the teams and the opening, it may play some games in `envs`.
 
     `rival` is the opponent's checkpoint. With `as_loaded`, seats are filled as `predict` does.
+    A `rule` acts in the checkpoint's place.
     """
 
     def __init__(
@@ -52,8 +56,10 @@ class Playing:
         *,
         is_match: bool = False,
         as_loaded: bool = False,
+        rule: Rule | None = None,
     ) -> None:
         self._inference, self._rival, self._options = inference, rival, options
+        self._rule = rule
         self._seat_plan: SeatPlan | None = None
         self._opening = options.opening_moves or 0
         check_module(options.module, inference.multi_agent)
@@ -74,6 +80,9 @@ class Playing:
             self._seat_plan = AgainstOpponent(inference, opponent, rival, options)
             if is_match and len(self._seat_plan.seatings) != 2:
                 raise ArgumentError("A match needs two sides, and players that can take either.")
+        if rule:
+            player = SimplePlayer(inference.action_space, rule)
+            self._seat_plan = RuleInItsPlace(self._seat_plan, player)
         if (
             options.opening_moves is None
             and options.deterministic
@@ -107,7 +116,7 @@ class Playing:
             by_slot = {number % slots: game for number, game in together}
             if self._seat_plan is None:
                 own = {slot: seed for slot, (seed, _) in by_slot.items()}
-                yield from play_alone(self._inference, envs, own, self._options)
+                yield from play_alone(self._inference, envs, own, self._options, self._rule)
             else:
                 setups = {
                     slot: GameSetup(seed, self._seat_plan.sides(seed, leg), self._opening, leg)

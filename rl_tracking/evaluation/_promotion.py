@@ -1,91 +1,123 @@
 """`promote`: moving a stage, on the caller's word or on evidence. Only the latter imports Ray."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import StrictBool
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
-from rl_tracking.evaluation._options import EvaluationOptions, GateTerms
+from rl_tracking.evaluation._options import FITNESS, EvaluationOptions, GateTerms
 from rl_tracking.registry import (
+    Version,
+    add_measurements,
     alias_for,
     holder_of,
     move_stage,
     named_version,
     read_versions,
     sole_best,
+    update_card,
 )
-from rl_tracking.scores import actions_word, direction
-from rl_tracking.store import connect
+from rl_tracking.scores import Fitness, Mean, Measurement, actions_word, direction
+from rl_tracking.store import Client, StoreError, connect
+from rl_tracking.utils.notices import warn
 from rl_tracking.utils.student import what_is_unseen
 from rl_tracking.utils.text import printable, printable_line
 from rl_tracking.utils.validation import checked
 
 _Matches = Annotated[StrictBool | None, "give True, False, or None to decide by the game"]
+_RELATIONS = {"worse": "worse than", "not distinguishable": "not distinguishable from"}
+_TABLES = ("scenarios", "scenario_configs", "limits", "baselines")
+_LONGEST_EVIDENCE = 4000  # A move is one tag.
 
 
 @dataclass(frozen=True)
 class Promotion:
-    """What `promote` did. It is true if `version` now holds the stage."""
+    """What `promote` did. It is true if `version` now holds the stage, or in a dry run would."""
 
     name: str
     stage: str
     version: int
     previous: int | None
-    verdict: str  # "promoted", "unchanged", "not distinguishable" or "worse"
+    # "promoted", "unchanged", "not distinguishable", "worse", "limit broken", "limit undecided"
+    # or "baseline not beaten"
+    verdict: str
     evidence: Mapping[str, Any] | None = None
+    dry_run: bool = False
 
     def __bool__(self) -> bool:
         return self.verdict in ("promoted", "unchanged")
 
     def __str__(self) -> str:
-        return printable(self._text())
+        evidence, lines = self.evidence or {}, [self._outcome()]
+        if "advantage" in evidence:
+            lines.append((_about_the_match if "wins" in evidence else _about_the_scores)(evidence))
+        if "holder_breaks" in evidence:
+            lines.append(f"Version {self.previous} breaks a limit: {evidence['holder_breaks']}")
+        if fitness := Fitness.from_record(evidence):
+            lines += _about_fitness(fitness, evidence, self.version)
+        return printable("\n".join(lines))
 
-    def _text(self) -> str:
+    def _outcome(self) -> str:
         version = f"Version {self.version} of {printable_line(self.name)}"
         if self.verdict == "unchanged":
             return f"{version} already holds {self.stage}."
-        if self.verdict == "promoted":
+        if self and self.dry_run:
+            holder = f" from version {self.previous}" if self.previous else ""
+            return f"{version} would take {self.stage}{holder}. This dry run moved nothing."
+        if self:
             before = f" (it was version {self.previous})" if self.previous else ""
-            outcome = f"{version} now holds {self.stage}{before}."
-        else:
-            relation = "worse than" if self.verdict == "worse" else "not distinguishable from"
-            outcome = f"{version} is {relation} version {self.previous}, which keeps {self.stage}."
-        if not self.evidence or "advantage" not in self.evidence:
-            return outcome
-        evidence = self.evidence
-        if "wins" in evidence:
-            return f"{outcome}\n{_about_the_match(evidence)}"
-        against = f" against {evidence['opponent']}" if "opponent" in evidence else ""
-        numbers = (
-            "On {episodes} {sample}, with {actions} actions: {challenger_mean:.4g} against "
-            "{holder_mean:.4g}, in {metric}{against} ({better} is better). "
-            "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
-            "{advantage_high:.4g}]; the margin to clear is {margin:g}."
-        ).format(
-            **evidence,
-            actions=actions_word(sampled=not evidence["deterministic"]),
-            against=against,
-            sample="fresh seeds" if evidence.get("paired", True) else "unpaired episodes",
-            percent=100 * evidence["confidence"],
-            better=direction(evidence["mode"]),
+            return f"{version} now holds {self.stage}{before}."
+        relation = _RELATIONS.get(self.verdict)
+        if relation:
+            return f"{version} is {relation} version {self.previous}, which keeps {self.stage}."
+        holds = "It holds" if self.previous == self.version else "It does not get"
+        return f"{version} does not pass the gate: {self.verdict}. {holds} {self.stage}."
+
+
+def _about_fitness(fitness: Fitness, evidence: Mapping[str, Any], version: int) -> list[str]:
+    from rl_tracking.evaluation.tables._table import as_text
+
+    score = Mean(*(evidence[f"challenger_{name}"] for name in ("mean", "low", "high")))
+    header, rows = fitness.table(evidence["metric"], score)
+    table = as_text((header, rows, list(fitness.sentences())))
+    return [f"\nVersion {version}, on {evidence['episodes']} seeds:", table]
+
+
+def _about_the_scores(evidence: Mapping[str, Any]) -> str:
+    against = f" against {evidence['opponent']}" if "opponent" in evidence else ""
+    where = f", by the {evidence['aggregate']} of the scenarios" if "aggregate" in evidence else ""
+    numbers = (
+        "On {episodes} {sample}, with {actions} actions: {challenger_mean:.4g} against "
+        "{holder_mean:.4g}, in {metric}{against}{where} ({better} is better). "
+        "Advantage {advantage:.4g}, {percent:g}% interval [{advantage_low:.4g}, "
+        "{advantage_high:.4g}]; the margin to clear is {margin:g}."
+    ).format(
+        **evidence,
+        actions=actions_word(sampled=not evidence["deterministic"]),
+        against=against,
+        where=where,
+        sample="fresh seeds" if evidence.get("paired", True) else "unpaired episodes",
+        percent=100 * evidence["confidence"],
+        better=direction(evidence["mode"]),
+    )
+    if evidence.get("seeds_had_no_effect"):
+        limit = (
+            "The seeds had no effect: each version played one and the same episode every "
+            "time, so their number adds no certainty."
         )
-        if evidence.get("seeds_had_no_effect"):
-            limit = (
-                "The seeds had no effect: each version played one and the same episode every "
-                "time, so their number adds no certainty."
-            )
-        elif "bounds" not in evidence:
-            unseen = what_is_unseen(evidence["episodes"], evidence["confidence"])
-            limit = f"This {unseen}, however costly. bounds=(low, high) (--bounds) allows for that."
-        else:
-            limit = "The interval allows for any score from {:g} to {:g}, however rare.".format(
-                *evidence["bounds"]
-            )
-            if evidence["advantage_low"] <= evidence["margin"] <= evidence["advantage_high"]:
-                limit += " More episodes may decide."
-        return f"{outcome}\n{numbers}\n{limit}"
+    elif "bounds" not in evidence:
+        unseen = what_is_unseen(evidence["episodes"], evidence["confidence"])
+        limit = f"This {unseen}, however costly. bounds=(low, high) (--bounds) allows for that."
+    else:
+        limit = "The interval allows for any score from {:g} to {:g}, however rare.".format(
+            *evidence["bounds"]
+        )
+        if evidence["advantage_low"] <= evidence["margin"] <= evidence["advantage_high"]:
+            limit += " More episodes may decide."
+    return f"{numbers}\n{limit}"
 
 
 def _about_the_match(evidence: Mapping[str, Any]) -> str:
@@ -109,6 +141,7 @@ def promote(
     *,
     version: int | str | None = None,
     gate: bool | None = None,
+    dry_run: bool = False,
     margin: float | None = None,
     episodes: int | None = None,
     confidence: float | None = None,
@@ -126,15 +159,18 @@ def promote(
 
     With `gate=True`, or any of the keywords after it, the version and the stage's holder first
     play the same fresh seeds, and are measured by the version's own metric and mode. The stage
-    moves only if the whole interval of the version's advantage lies above `margin`.
+    moves only if the whole interval of the version's advantage lies above `margin`. It must
+    also meet any limits in `require`, and beat all `baselines`. A holder that breaks a limit need
+    not be beaten.
 
     Args:
         name: The registered model.
         stage: Such as "Staging" or "Production".
         version: A number, or the stage that it holds, such as "Staging".
         gate: Whether the move needs evidence.
+        dry_run: Hold the gate and give its verdict, but write nothing.
         margin: By how much the challenger must be better. Default: 0.
-        episodes: How many each of the two plays. Default: 100.
+        episodes: How many each of the two plays. Default: 100; with `require`, at least 200.
         confidence: Of the two-sided interval. Default: 0.95, which lets through about 2.5% of
             challengers that are no better.
         seed: Repeats the seeds of an earlier gate. Default: new ones.
@@ -161,6 +197,7 @@ def promote(
     if gate is False and asked:
         raise ArgumentError(f"{asked[0]} belongs to the gate; leave it out, or pass gate=True.")
     terms = GateTerms.of(**given)
+    checked("dry_run", dry_run, Annotated[StrictBool, "give True or False"])
 
     client = connect(tracking_uri, registry_uri)
     if version is None:
@@ -169,20 +206,46 @@ def promote(
         challenger = named_version(client, name, version)
     holder = holder_of(client, name, alias)
     previous = holder.number if holder else None
-    verdict, evidence = "unchanged" if previous == challenger.number else "promoted", None
-    if (gate or asked) and verdict != "unchanged":
+    is_held = previous == challenger.number
+    players = [challenger, holder] if holder and not is_held else [challenger]
+    verdict, evidence, kept = "unchanged" if is_held else "promoted", None, list[Measurement]()
+    # A holder has nobody to beat, but may no longer be fit.
+    has_a_gate = any(map(options.get, FITNESS)) if is_held else gate or asked
+    if has_a_gate or (dry_run and gate is None and not is_held):
         from rl_tracking.evaluation._gate import hold_gate
 
-        players = [challenger, holder] if holder else [challenger]
-        verdict, evidence = hold_gate(client, players, env, options, matches, terms)
-        now = holder_of(client, name, alias)
+        store = {"tracking_uri": tracking_uri, "registry_uri": registry_uri}  # For a baseline's URI
+        result = hold_gate(client, players, env, options | store, matches, terms)
+        verdict = verdict if result.verdict == "promoted" else result.verdict
+        evidence, kept, now = result.evidence, list(result.kept), holder_of(client, name, alias)
         if (now.number if now else None) != previous:
             raise RLTrackingError(
                 f"{stage} of {name!r} changed hands while the episodes were played, so nothing "
                 "moved. Promote again to play against its new holder."
             )
-    promotion = Promotion(name, alias, challenger.number, previous, verdict, evidence)
+    promotion = Promotion(name, alias, challenger.number, previous, verdict, evidence, dry_run)
+    if dry_run:
+        return promotion
+    _keep(client, players, kept)
     if promotion:
-        move = move_stage(client, name, alias, challenger.number, evidence=evidence)
+        move = move_stage(client, name, alias, challenger.number, evidence=_for_a_move(evidence))
         return replace(promotion, version=move.version)
     return promotion
+
+
+def _keep(client: Client, versions: Sequence[Version], measured: Sequence[Measurement]) -> None:
+    """Have each version keep how fit it was, whatever the verdict. That ranks none of them."""
+    for version, played in zip(versions, measured, strict=False):
+        assert played.contest
+        own = played.placed(played.contest, version.evidence.objective.task)
+        try:
+            update_card(client, add_measurements(client, version, [own], ends_wait=False))
+        except StoreError as error:
+            warn(f"{version.uri} does not show the gate's result: {error}")
+
+
+def _for_a_move(evidence: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The evidence without tables that have no room. The version keeps those anyway."""
+    if evidence is None or len(json.dumps(evidence)) <= _LONGEST_EVIDENCE:
+        return evidence
+    return {name: value for name, value in evidence.items() if name not in _TABLES}

@@ -40,6 +40,17 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Fetched(Candidate):
+    """A checkpoint that this program has put into a folder, under a name for people."""
+
+    folder: Path
+    is_own_work = True
+
+    def fetch(self, scratch: Path) -> Path:
+        return self.folder
+
+
+@dataclass(frozen=True)
 class Remote(Candidate):
     """A checkpoint on cloud storage."""
 

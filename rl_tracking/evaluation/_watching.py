@@ -76,7 +76,7 @@ def play(
     if frames is not None or window:
         config["render_mode"] = "human" if window else "rgb_array"
     recipe = EnvRecipe(
-        EnvChooser(env, config, options.secrets).choose(checkpoint, code), checkpoint, config
+        EnvChooser(env, options.secrets).choose(checkpoint, code, config), checkpoint, config
     )
 
     def seat(envs: Envs) -> Playing:

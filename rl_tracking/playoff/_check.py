@@ -9,9 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking.evaluation import EvaluationOptions, Evaluator, own_options, runner_settings
+from rl_tracking.evaluation import (
+    EvaluationOptions,
+    Evaluator,
+    Fetched,
+    own_options,
+    runner_settings,
+)
 from rl_tracking.playoff._clock import Clock
-from rl_tracking.playoff._outcome import Entrant, label_of
 from rl_tracking.playoff._shortlist import Reference
 from rl_tracking.policy import read_settings
 from rl_tracking.results import is_multi_agent
@@ -54,7 +59,7 @@ def _replay(
     options = _as_rllib_played(reference, stored, playoffs)
     if options is None:
         return 0, ""
-    entrant = Entrant(label_of(reference.checkpoint), reference.folder)
+    entrant = Fetched(reference.checkpoint.label, reference.folder)
     evaluator = Evaluator(
         [entrant],
         None,

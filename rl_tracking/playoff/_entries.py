@@ -3,12 +3,14 @@
 import math
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from rl_tracking.scores import Measurement, best_scores, top_k
 
 SHORTLIST_SIZE = 16
 _NEIGHBOURS = 5  # On each side
+_SAFEST = 2  # The best within a limit are often within it only by luck.
 
 
 @dataclass(eq=False)
@@ -52,6 +54,14 @@ def _spread(entries: list[Entry]) -> list[Entry]:
         gaps = [after - before for before, after in zip(marks, marks[2:], strict=False)]
         leaving.append(rest.pop(gaps.index(min(gaps))))
     return [*rest, *reversed(leaving)]
+
+
+def _by_their_limits(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """The few that were furthest from breaking a limit, and all that were within them."""
+    excess = {e: e.score.excess for e in entries if e.score and e.score.excess is not None}
+    measured = [entry for entry in excess if excess[entry] < math.inf]
+    safest = sorted(measured, key=excess.__getitem__)[:_SAFEST]
+    return safest, [entry for entry in measured if excess[entry] <= 0]
 
 
 class Entries:
@@ -102,7 +112,11 @@ class Entries:
         # Where `env_config` is searched, the highest scores may only be those of its easiest value.
         tasks = {each.task: each for each in reversed(promising) if each.task}
         leaders = [each for each in promising if len(tasks) > 1 and tasks.get(each.task) is each]
-        return list(dict.fromkeys([*top[:1], *lasts[:1], *leaders, *top, *lasts, *others]))
+        safest, allowed = _by_their_limits(promising)
+        # Training may misjudge a limit, as it samples actions. So high scorers keep some places.
+        others = [each for pair in zip_longest(allowed, others) for each in pair if each]
+        first = *top[:1], *safest[:1], *lasts[:1], *leaders
+        return list(dict.fromkeys([*first, *top, *safest, *lasts, *others]))
 
     def trim(self, room: int, *newer: Entry) -> list[Entry]:
         """Add entries, keep as many as there is room for, and return the others."""

@@ -10,8 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
+from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation import (
     SEED_LIMIT,
+    Baselines,
     Candidate,
     Comparison,
     EvaluationOptions,
@@ -25,12 +27,12 @@ from rl_tracking.evaluation import (
     own_options,
     records_of,
     runner_settings,
+    with_limited_metrics,
 )
 from rl_tracking.playoff._check import disagreement
 from rl_tracking.playoff._clock import Clock
 from rl_tracking.playoff._outcome import (
     DisagreementError,
-    Entrant,
     PlayoffError,
     UnplayableError,
     Verdict,
@@ -39,10 +41,11 @@ from rl_tracking.playoff._plan import NAME_THE_ENV, OWN_EVALUATION, PlayoffTerms
 from rl_tracking.playoff._shortlist import Reference
 from rl_tracking.policy import read_settings
 from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import MATCH_SCORE, Measurement, merit
+from rl_tracking.scores import BROKEN, MATCH_SCORE, Measurement, merit
 from rl_tracking.selection import (
     Budget,
     EpisodeScores,
+    Limits,
     Match,
     OutOfTimeError,
     Pair,
@@ -60,7 +63,7 @@ _RANDOM_PLAY_S = 2
 class Field:
     """Who takes part. They go by their position, the favourite of training first."""
 
-    entrants: Sequence[Entrant]
+    entrants: Sequence[Candidate]
     by_need: Sequence[int]  # The order in which they get a place, if there is no room for all
     newest: int  # All play its env, and meet its opponents.
     defender: int | None  # The stage's holder
@@ -90,7 +93,11 @@ class PlayoffEpisodes:
         self._needs_a_game = options is None  # There, winning may stand in for the score.
         if options is None and not (is_multi_agent(settings) and comparison.is_about_strength):
             raise _unmeasurable(self._metric)
-        self._options = options or EvaluationOptions.of(**terms.options)
+        try:
+            options = options or EvaluationOptions.of(**terms.options)
+            self._options = with_limited_metrics(options, [lambda: settings])
+        except ArgumentError as error:
+            raise UnplayableError(str(error).rstrip(".")) from None
         # A team's sum that told checkpoints apart is no game, and random play would only take time.
         self._may_be_a_game = is_multi_agent(settings) and bool(
             self._options.metric
@@ -189,26 +196,37 @@ class PlayoffEpisodes:
 
     def _by_scores(self, field: Field) -> Verdict:
         terms, evaluator = self._terms, self._evaluator
-        is_training_scale = terms.env is None and not terms.options.keys() & {"metric", "mode"}
+        options, scenarios = evaluator.options, len(evaluator.scenarios)
+        changes = terms.options.keys() & {"metric", "mode", "scenarios"}
+        is_training_scale = terms.env is None and not changes
+        baselines = Baselines(options, is_strict=False)
+        # Only what has been judged is recommended, so sampled actions are not tried then.
+        has_spare = not (options.scenarios or options.require)
         standings = eliminate(
             self._play,
             len(field.entrants),
-            Budget(self._budget, terms.final_episodes, has_spare=True),
+            Budget(
+                self._budget // scenarios, terms.final_episodes, has_spare, len(baselines.names)
+            ),
             by_need=field.by_need,
             defender=field.defender,
-            affordable=self._clock.affordable,
+            affordable=lambda: self._clock.affordable() / scenarios,
+            limits=Limits(options.limits, evaluator.limited) if options.require else None,
             worst=field.worst if is_training_scale and not evaluator.opponent else math.inf,
         )
         if not standings.order:
             raise PlayoffError(self._why_failed())
         final = standings.final_episodes
+        count = standings.for_a_baseline
+        baselines.play(evaluator, standings.order[0], count, self._clock.deadline)
         counts = {"budget": self._budget, "final_episodes": final, "seed": evaluator.seed}
-        board = Leaderboard(evaluator, counts, standings)
+        board = Leaderboard(evaluator, baselines, counts, standings)
         placed = list(zip(standings.order, board, strict=False))
         scores = {}
         for index, row in placed:
             interval, task = (row.mean, row.ci_low, row.ci_high), evaluator.places[index].task
-            scores[index] = measurement(interval, row.episodes, board.settings, task, row.opponents)
+            facts = row.episodes, board.settings, task, row.opponents, row.fitness
+            scores[index] = measurement(interval, *facts)
         winner, sampled, better = placed[0][0], self._sampled_scores(standings, field.newest), None
         if len(sampled) and paired_difference(sampled, evaluator.scores(winner)).low > 0:
             better = measurement(
@@ -221,9 +239,15 @@ class PlayoffEpisodes:
             scores=scores,
             is_fresh=bool(final),
             is_paired=evaluator.is_paired,
-            tied=[index for index, row in placed[1:] if _is_tied(row, board.best)],
+            tied=[
+                index
+                for index, row in placed[1:]
+                if row.limits != BROKEN and _is_tied(row, board.best)
+            ],
             errors=evaluator.errors,
-            episodes=sum(len(evaluator.episodes[index]) for index, _ in placed) + len(sampled),
+            episodes=sum(len(evaluator.episodes[index]) for index, _ in placed)
+            + len(sampled)
+            + baselines.episodes,
             was_shortened=standings.was_shortened,
             files=board.files(),
             better_sampled=better,

@@ -1,20 +1,20 @@
 """How a playoff ends, and what a sweep then says."""
 
+import math
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 from rl_tracking.delivery import Holding
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.evaluation import Candidate, what_was_played
-from rl_tracking.playoff._plan import BY_TRAINING, NAME_THE_ENV, Plan
+from rl_tracking.evaluation import what_was_played
+from rl_tracking.playoff._plan import NAME_THE_ENV, Plan
 from rl_tracking.playoff._shortlist import Shortlist
-from rl_tracking.scores import Evidence, Measurement, Tag
-from rl_tracking.tracking import CheckpointRef, TopK, TrackingOptions
-from rl_tracking.utils.text import number_text
+from rl_tracking.scores import MET, UNDECIDED, Evidence, Fitness, Measurement, Tag, limits_of
+from rl_tracking.tracking import TopK, TrackingOptions
+from rl_tracking.utils.text import listed, number_text
 
-_MOST_TIES_NAMED = 4
+_MOST_TIES_NAMED, _MOST_SCENARIOS_NAMED = 4, 8
 
 
 class PlayoffError(RLTrackingError):
@@ -38,22 +38,6 @@ class DisagreementError(UnplayableError):
 
 
 @dataclass(frozen=True)
-class Entrant(Candidate):
-    """A checkpoint in a local folder, under a name for people."""
-
-    folder: Path
-    is_own_work = True
-
-    def fetch(self, scratch: Path) -> Path:
-        return self.folder
-
-
-def label_of(checkpoint: CheckpointRef) -> str:
-    copies = f" after {checkpoint.exploits} PBT copies" if checkpoint.exploits else ""
-    return f"trial {checkpoint.tags.get('trial_id')} at iteration {checkpoint.iteration}{copies}"
-
-
-@dataclass(frozen=True)
 class Verdict:
     """How a playoff ended. Entrants go by their position."""
 
@@ -66,6 +50,16 @@ class Verdict:
     was_shortened: bool
     files: dict[str, str]
     better_sampled: Measurement | None = None  # The winner's, if sampling is clearly better
+
+    @property
+    def fitness(self) -> Fitness:
+        """The winner's."""
+        return next(iter(self.scores.values())).fitness or Fitness()
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether more episodes may yet show that the winner meets the limits."""
+        return self.fitness.verdict == UNDECIDED and self.fitness.excess <= 0
 
 
 @dataclass
@@ -87,7 +81,7 @@ class Ending:
         shortlist = self.top.shortlist
         if not isinstance(shortlist, Shortlist) or shortlist.is_empty or self.fix is not None:
             return False
-        return self.verdict is None or self.verdict.was_shortened
+        return self.verdict is None or self.verdict.was_shortened or self.verdict.is_undecided
 
 
 def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
@@ -100,7 +94,7 @@ def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
     reason = {"KILLED": "training was interrupted", "FAILED": "training failed"}.get(status)
     line = (
         f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no verdict: "
-        f"{reason or ending.failure}. {BY_TRAINING}"
+        f"{reason or ending.failure}. {plan.without_a_verdict}"
     )
     if ending.fix:
         line += f" {ending.fix}"
@@ -112,6 +106,9 @@ def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
 def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
     """Which version is staged, how good it is, and how to load it."""
     options = plan.options
+    if options.require and not _has_an_allowed_best(ending, plan):
+        yield from _about_unmet_limits(ending, holding, plan)
+        return
     if holding:
         yield _about_the_holder(holding, ending.top.key, options.stage)
     elif ending.verdict is None and not ending.top.has_a_best:
@@ -126,6 +123,34 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
     if model:
         when = "Load it" if holding else "Once it is sent, load the best"
         yield f"{when}: {_loading_line(model, holding, plan.acts or bool(ending.verdict), options)}"
+
+
+def _has_an_allowed_best(ending: Ending, plan: Plan) -> bool:
+    if ending.verdict:
+        return ending.verdict.fitness.verdict == MET
+    awaits_playoff = ending.top.shortlist and ending.top.shortlist.is_playable
+    return bool(ending.top.best and not ending.top.best.breach and not awaits_playoff)
+
+
+def _about_unmet_limits(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
+    verdict, best, stage = ending.verdict, ending.top.best, plan.options.stage
+    line = "No checkpoint is shown to meet the limits, so no stage moves."
+    if verdict:
+        closest, score = next(iter(verdict.scores.items()))
+        yield (
+            f"{line} The closest was {ending.labels[closest]}, which scores {score.mean}: "
+            f"{verdict.fitness.unmet_text}"
+        )
+        yield from replace(verdict.fitness, limits=[]).sentences()
+        if ending.command:
+            yield f"To play more episodes, run: {ending.command}"
+    elif best and not (ending.top.shortlist and ending.top.shortlist.is_playable):
+        limits = ", ".join(map(str, limits_of(plan.options.require)))
+        closest_one = f"The closest in training was {ending.top.best_label}"
+        how = f", {100 * best.breach:.3g}% beyond" if math.isfinite(best.breach) else None
+        yield f"{line} {closest_one}{how} ({limits})." if how else f"{line} None measured {limits}."
+    if holding and stage:
+        yield f"{stage} of {holding.model!r} stays with version {holding.number}."
 
 
 def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
@@ -169,11 +194,18 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     if not verdict.is_fresh:
         line += " No time was left to measure it on unused seeds, so that may be too high."
     yield line
+    if verdict.fitness.scenarios:
+        means = (
+            f"{name} {number_text(its.mean)}" for name, its in verdict.fitness.scenarios.items()
+        )
+        yield f"Its scores by scenario: {listed(list(means), _MOST_SCENARIOS_NAMED)}."
+    yield from verdict.fitness.sentences()
     if ending.command:
         yield f"To play it in full, run: {ending.command}"
     # Some left after a few episodes, so each says how many it played.
     others = {
-        index: f"{ending.labels[index]} ({number_text(its.value)} over {its.episodes} episodes)"
+        index: f"{ending.labels[index]} ({number_text(its.value)} over {its.episodes} episodes"
+        + (", beyond a limit)" if its.breach else ")")
         for index, its in verdict.scores.items()
         if index != winner
     }
@@ -182,8 +214,8 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     ties = [others[index] for index in verdict.tied]
     if ties:
         more = len(ties) - _MOST_TIES_NAMED
-        listed = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
-        yield f"These could not be told from it: {listed}."
+        named = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
+        yield f"These could not be told from it: {named}."
     if verdict.better_sampled:
         yield (
             f"It plays clearly better when it samples: {verdict.better_sampled}. For that, call "

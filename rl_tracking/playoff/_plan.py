@@ -16,6 +16,7 @@ from rl_tracking.evaluation import (
     SEED_LIMIT,
     EvaluationOptions,
     check_matches,
+    metric_functions,
     named_metric,
     whole,
 )
@@ -70,8 +71,9 @@ class PlayoffTerms:
     options: Mapping[str, Any] = field(default_factory=dict)  # As given; a checkpoint adds to them.
 
     @classmethod
-    def of(cls, confirm: Any) -> "PlayoffTerms":
+    def of(cls, confirm: Any, require: Mapping[str, str] | None = None) -> "PlayoffTerms":
         given = dict(confirm) if isinstance(confirm, Mapping) else {}
+        given["require"] = require or given.get("require")
         given = {name: value for name, value in given.items() if value is not None}
         for name in sorted(given.keys() & _ELSEWHERE.keys()):
             raise ArgumentError(f"confirm takes no {name!r}: {_ELSEWHERE[name]}.")
@@ -82,8 +84,12 @@ class PlayoffTerms:
         check_matches(options, terms.matches)
         is_name = isinstance(options.get("metric"), str)  # `instrument` may bring that metric.
         EvaluationOptions.of(**options | ({"metric": None} if is_name else {}))
+        scenarios = len(options.get("scenarios") or [""])
+        if terms.budget is not None:
+            checked("budget", terms.budget, whole(SMALLEST_BUDGET * scenarios))
         if terms.final_episodes is not None:
-            most = (terms.budget or DEFAULT_BUDGET) - 4
+            measured = 1 + len(options.get("baselines") or ())
+            most = (terms.budget_for(0) // scenarios - 4) // measured
             checked("final_episodes", terms.final_episodes, whole(2, most))
         if terms.seed is not None:
             checked("seed", terms.seed, whole(0, SEED_LIMIT - 2 * terms.match_budget))
@@ -95,7 +101,21 @@ class PlayoffTerms:
         metric = named_metric(self.options)
         if metric is None or metric.namespace != CUSTOM:
             return None
-        return None if metric.name in self.options.get("episode_metrics", ()) else metric.name
+        return None if metric.name in metric_functions(self.options) else metric.name
+
+    @property
+    def borrowed_limits(self) -> list[str]:
+        """Likewise, the metrics that it limits."""
+        options = EvaluationOptions.of(**{**self.options, "metric": None})
+        return [
+            each.name for each in map(options.metric_under, options.limits) if options.lacks(each)
+        ]
+
+    @property
+    def _effort(self) -> int:
+        """By how much its scenarios and limits multiply the usual episodes and time."""
+        scenarios = len(self.options.get("scenarios") or [""])
+        return scenarios * (2 if self.options.get("require") else 1)
 
     @property
     def names_the_env(self) -> bool:
@@ -104,10 +124,13 @@ class PlayoffTerms:
 
     def budget_for(self, seconds: float) -> int:
         by_time = int(DEFAULT_BUDGET * seconds / _FEWEST_SECONDS)
-        return self.budget or min(max(DEFAULT_BUDGET, by_time), LARGEST_DEFAULT_BUDGET)
+        least, most = self._effort * DEFAULT_BUDGET, self._effort * LARGEST_DEFAULT_BUDGET
+        return self.budget or min(max(least, by_time), most)
 
     def seconds_for(self, sweep_seconds: float) -> float:
-        seconds = self.timeout or max(_FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds)
+        seconds = self.timeout or max(
+            self._effort * _FEWEST_SECONDS, _SHARE_OF_THE_SWEEP * sweep_seconds
+        )
         return min(seconds, _AS_GOOD_AS_NO_LIMIT_S)
 
 
@@ -119,9 +142,9 @@ class Plan:
     ) -> None:
         self.options, self.folder = options, folder
         self.acts, self.can_be_restored = acts, can_be_restored
-        terms = PlayoffTerms.of(options.confirm)
-        # An opponent may be a version in the sweep's store.
-        store = options.plain_uris if "opponent" in terms.options else {}
+        terms = PlayoffTerms.of(options.confirm, options.require)
+        # An opponent or a baseline may be a version in the sweep's store.
+        store = options.plain_uris if terms.options.keys() & {"opponent", "baselines"} else {}
         self.terms = replace(terms, options={"secrets": options.secrets, **store, **terms.options})
         self.is_asked_for = options.confirm not in ("auto", False)
         self.holds_idle_resources = False
@@ -148,7 +171,7 @@ class Plan:
             return plan
         obstacle = plan._obstacle(first)
         if obstacle:
-            if plan.is_asked_for:
+            if plan.is_asked_for or options.require:
                 notices.warn(f"There will be no playoff, since {obstacle}. {BY_TRAINING}")
         elif first.config.get("custom_evaluation_function") and not plan.terms.names_the_env:
             notices.warn(
@@ -175,7 +198,20 @@ class Plan:
                 f"confirm's metric {metric!r} is not 'return', 'length', a metric of an agent or "
                 "a module, or a name in its episode_metrics or in instrument()"
             )
+        for name in self.terms.borrowed_limits if first.is_rllib else ():
+            if not instrument_options(first.config).function_for(name):
+                return (
+                    f"our episodes cannot measure the limit on {name!r} (give instrument() or "
+                    "confirm that name in info_keys or episode_metrics)"
+                )
         return None
+
+    @property
+    def without_a_verdict(self) -> str:
+        """What decides if a playoff that was planned does not."""
+        if self.options.require:
+            return "No checkpoint is shown to meet the limits, so no stage moves."
+        return BY_TRAINING
 
     def allow_for(self, trained_s: float) -> None:
         """Set the seconds and the episodes that a sweep of this length gets."""

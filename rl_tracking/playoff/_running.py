@@ -19,16 +19,14 @@ from rl_tracking.errors import RLTrackingError
 from rl_tracking.playoff._outcome import (
     DisagreementError,
     Ending,
-    Entrant,
     UnplayableError,
     Verdict,
     closing_lines,
-    label_of,
     why_no_playoff,
 )
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
-from rl_tracking.scores import Contest, Measurement, best_scores, playoff_tags
+from rl_tracking.scores import MET, Contest, Measurement, best_scores, playoff_tags
 from rl_tracking.tracking import now_ms
 from rl_tracking.utils.interrupts import interruptible, terminable
 from rl_tracking.utils.notices import Notices, log_traceback, say
@@ -39,6 +37,7 @@ _SENDING_AFTER_SIGTERM_S = 10
 if TYPE_CHECKING:
     from rl_tracking.playoff._clock import Workers
 
+_TO_DECIDE = 4  # Times the episodes, which halves an interval
 _PLAYING = 0.97  # The share of the time limit
 _LEAST_WAIT_FOR_THE_HOLDER_S = 10
 
@@ -86,7 +85,10 @@ def _settle_the_shortlists(
     kept = set()
     for ending in endings:
         if ending.is_unfinished and plan.is_saved:
-            ending.command = shell_command("playoff", str(plan.folder))
+            verdict = ending.verdict
+            needs_more = verdict and verdict.is_undecided and not verdict.was_shortened
+            more = ("--budget", str(_TO_DECIDE * plan.budget)) if needs_more else ()
+            ending.command = shell_command("playoff", str(plan.folder), *more)
             kept.add(ending.top.key)
         line = why_no_playoff(ending, status, plan)
         if line:
@@ -160,9 +162,11 @@ class _Playoff:
             answer = self._session.ask_for_rival(request)
             workers.start(episodes.resources, deadline)
             rival = self._wait_for_the_rival(answer, workers)
-            entrants = [Entrant(label_of(each.checkpoint), each.folder) for each in own]
+            entrants = [evaluation.Fetched(each.checkpoint.label, each.folder) for each in own]
             if rival.folder:  # It goes first, so it wins a tie.
-                entrants.insert(0, Entrant(f"version {rival.number}", Path(rival.folder)))
+                entrants.insert(
+                    0, evaluation.Fetched(f"version {rival.number}", Path(rival.folder))
+                )
                 by_need = [0, *(index + 1 for index in by_need)]
             field = Field(
                 entrants=entrants,
@@ -184,7 +188,12 @@ class _Playoff:
         ending.verdict, ending.labels, ending.seconds = verdict, labels, time.monotonic() - began
         self._warn_of_failures(verdict, rival)
         with self._notices.guard("describing the playoff"):
-            summary = f"**Playoff winner: {markdown_text(labels[next(iter(verdict.scores))])}**"
+            title = (
+                "Playoff winner"
+                if verdict.fitness.verdict in ("", MET)
+                else "Closest to the limits"
+            )
+            summary = f"**{title}: {markdown_text(labels[next(iter(verdict.scores))])}**"
             ending.top.describe_playoff(summary, verdict.files)
 
     def _wait_for_the_rival(self, answer: Future[Rival] | None, workers: "Workers") -> Rival:

@@ -9,6 +9,8 @@ from ._descriptions import name_best_version as name_best_version
 from ._descriptions import version_link as version_link
 from ._exports import register_export as register_export
 from ._exports import require_model_of_exports as require_model_of_exports
+from ._fitness import fitness_markdown as fitness_markdown
+from ._fitness import limit_picture as limit_picture
 from ._holders import alias_for as alias_for
 from ._holders import holder_of as holder_of
 from ._holders import named_version as named_version

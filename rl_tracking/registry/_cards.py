@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from rl_tracking.flavor import WITHHELD_TAG
+from rl_tracking.registry._fitness import fitness_markdown, picture_markdown
 from rl_tracking.registry._folded_tags import folded
 from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.rllib import WARM_START
@@ -31,9 +32,13 @@ _TITLE = re.compile(
     rf"(?m)^(?:Score \S+(?:, measured again)?|No score|\S+ (?:{MATCH_SCORE}|{RATING})): "
 )
 _ABOUT_SCORES = re.compile(
-    r"(?m)\n?^- (?:Evaluated again|Ranked by|Also measured|First score|Evidence|Provisional): .*$"
+    r"(?m)\n?^- (?:Evaluated again|Ranked by|Also measured|First score|Evidence|Provisional"
+    r"|Limits): .*$"
 )
+_END_OF_FITNESS = "<!-- rl_tracking fitness -->"
+_FITNESS = re.compile(rf"(?s)\n\n\*\*Fit to ship\?\*\* .*?{_END_OF_FITNESS}")
 _MOST_MEASUREMENTS_LISTED = 8
+_LONGEST_CARD = 5000  # MLflow's column
 
 
 def model_card(name: str, number: int, tags: Mapping[str, str], acts: bool) -> str:
@@ -50,7 +55,22 @@ def write_card(client: Client, version: Version, kind: str) -> None:
     card = model_card(
         version.name, version.number, version.tags, acts=kind in ("new-stack", EXPORT_KIND)
     )
+    card = _with_fitness(client, version, card)
     client.update_model_version(version.name, str(version.number), card)
+
+
+def _with_fitness(client: Client, version: Version, card: str) -> str:
+    """A card with the version's latest scenarios, limits and baselines, before how to load it."""
+    played = version.evidence.judged
+    if played is None:
+        return card
+    facts, load_it, rest = card.partition(_LOAD_IT)
+    where = markdown_text(f"{played.source}, {played.sample}")
+    each = " in each scenario" if played.fitness and played.fitness.scenarios else ""
+    picture = picture_markdown(client, version, played)
+    room = _LONGEST_CARD - len(card + picture) - 200
+    parts = f"**Fit to ship?** ({where}{each})", fitness_markdown(played, max(0, room)), picture
+    return "\n\n".join([facts, *filter(None, parts), _END_OF_FITNESS]) + load_it + rest
 
 
 def add_measurements(
@@ -84,8 +104,9 @@ def update_card(client: Client, version: Version) -> None:
     """Have a version's description show its evidence. The user may have written the rest."""
     evidence = version.evidence
     card = _TITLE.sub(lambda _: _title_start(evidence), version.description, count=1)
-    facts, load_it, rest = _ABOUT_SCORES.sub("", card).partition(_LOAD_IT)
+    facts, load_it, rest = _ABOUT_SCORES.sub("", _FITNESS.sub("", card)).partition(_LOAD_IT)
     card = (facts + _lines(_score_facts(evidence))).lstrip() + load_it + rest
+    card = _with_fitness(client, version, card)
     if card != version.description:
         client.update_model_version(version.name, str(version.number), card)
 
@@ -167,6 +188,8 @@ def _score_facts(evidence: Evidence) -> list[tuple[str, str]]:
             sample += f", with {markdown_text(score.actions)} actions"
         first = "First score", f"{score.value:g}, {sample}"
         facts.append(first if evidence.placed else ("Evidence", sample))
+    if score and score.breach and not evidence.judged:
+        facts.append(("Limits", "not met in training"))
     if evidence.is_provisional:
         facts.append(("Provisional", "ranked by its score from training, which is partly luck"))
     others = [each for each in evidence.strongest_first if each is not evidence.headline]

@@ -36,6 +36,8 @@ def offer_stage(
     Against a holder that has not played, a playoff's winner stands for its sweep, with the score
     from training `sweeps_best`.
     """
+    if not best.evidence.meets_its_limits:
+        return Offer(moved=False)
     holder, ours = holder_of(client, best.name, stage), best.evidence
     if sweeps_best is not None:
         ours = replace(ours, trained=Measurement(sweeps_best, ours.objective, ranking=ours.ranking))

@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from importlib import resources
@@ -23,7 +24,7 @@ from rl_tracking.report.data._trials import Trial, find_experiment, read_trials
 from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures
 from rl_tracking.report.plots._canvas import Chart, chart
-from rl_tracking.scores import direction
+from rl_tracking.scores import Measurement, direction
 from rl_tracking.store import Client, StoreError, models_of_runs
 from rl_tracking.utils.text import counted
 
@@ -76,6 +77,7 @@ def render_page(
     # Read inside the sections, so that each can say if the registry cannot be read.
     read_models = cache(lambda: _versions_of(client, trials))
     closing = [
+        *_fitness_sections(read_models),
         *_checkpoint_sections(read_models, trials),
         *_rating_sections(client, experiment, read_models),
         *_finding_sections(client, trials),
@@ -240,6 +242,29 @@ def _checkpoint_sections(read_models: _ReadModels, trials: Sequence[Trial]) -> I
             "its longest playoff or published evaluation, and else its score in training.",
             table=tables.leaderboard(versions, trials),
         )
+
+
+def _fitness_sections(read_models: _ReadModels) -> Iterator[Section]:
+    """For each model, its best version that has been judged, and those that hold a stage."""
+    with suppress(*_UNREADABLE):  # The section on checkpoints says so.
+        for versions in read_models().values():
+            judged = [(each, played) for each in versions if (played := each.evidence.judged)]
+            for version, played in judged[:1] + [pair for pair in judged[1:] if pair[0].aliases]:
+                yield _fitness_section(version, played)
+
+
+def _fitness_section(version: Version, played: Measurement) -> Section:
+    assert played.fitness
+    stages = f" ({', '.join(version.aliases)})" if version.aliases else ""
+    each = " in each scenario" if played.fitness.scenarios else ""
+    basis = f"Version {version.number} of {version.name}{stages} played {played.sample}{each}."
+    drawn = _pictures.score_against_limits(played, f"version {version.number}")
+    return Section(
+        f"Is version {version.number} fit to ship?",
+        " ".join([basis, *played.fitness.sentences()]),
+        [chart(picture, wide=len(drawn) == 1) for picture in drawn],
+        tables.fitness(*played.fitness.table(played.objective.metric, played.mean)),
+    )
 
 
 def _rating_sections(

@@ -211,8 +211,22 @@ def leaderboard(versions: Sequence[Version], trials: Sequence[Trial]) -> Table:
     )
 
 
+def fitness(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
+    """A row for each scenario, and a last one for all."""
+    columns = zip(header, zip(*rows, strict=True), strict=True)
+    last = [len(rows) - 1]
+    return Table(
+        *(Column(name, list(cells), bool(at)) for at, (name, cells) in enumerate(columns)),
+        main=(0, 1),
+        pinned=last,
+        marked=last if len(rows) > 1 else (),
+    )
+
+
 def _note(evidence: Evidence) -> str:
     notes, headline = ["provisional"] if evidence.is_provisional else [], evidence.headline
+    if headline and headline.breach:
+        notes.append("beyond a limit")
     if headline and headline.objective.metric in (MATCH_SCORE, RATING):
         notes.append(f"by {headline.objective.metric}")
     if evidence.other_env:

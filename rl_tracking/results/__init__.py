@@ -64,6 +64,7 @@ from rl_tracking.results._readings import (
     is_rllib_result,
     lookup,
     our_key,
+    read_mean,
     read_score,
 )
 
@@ -119,6 +120,7 @@ __all__ = [
     "nearest_keys",
     "our_key",
     "param_text",
+    "read_mean",
     "read_score",
     "returns_cancel",
     "safe_key",

@@ -8,7 +8,17 @@ from functools import lru_cache
 from typing import Any
 
 from rl_tracking.results._flatten import Flattener, as_number, flatten
-from rl_tracking.results._metric_names import CHECKPOINT_SCORE, OUR_SCORES, RETURN_KEYS, Metric
+from rl_tracking.results._metric_names import (
+    AGENTS,
+    CHECKPOINT_SCORE,
+    EPISODES,
+    LENGTH,
+    MODULES,
+    OUR_SCORES,
+    RETURN,
+    RETURN_KEYS,
+    Metric,
+)
 from rl_tracking.results._modules import learners, module_returns
 
 Result = Mapping[Any, Any]
@@ -23,6 +33,12 @@ FREE_MEMORY = "memory_free_megabytes"
 OUR_PREFIX = "rl_tracking_"  # A metric of ours gets it if the user has one of that name.
 PAYLOAD = "rl_tracking"  # The key under which it sends histograms and warnings to the driver
 OFFLINE_BRANCH = "offline_eval_runners"
+_OF_RLLIB = {
+    (EPISODES, RETURN): "episode_return_mean",
+    (EPISODES, LENGTH): "episode_len_mean",
+    (AGENTS, RETURN): "agent_episode_returns_mean/{}",
+    (MODULES, RETURN): "module_episode_returns_mean/{}",
+}
 _COUNT_KEYS = ("env_runners/episodes/count", "env_runners/num_episodes")
 # A NaN under such a name means that training diverged. Elsewhere it means "not measured".
 _DIVERGES = re.compile(
@@ -139,6 +155,18 @@ def read_score(
             episodes = int(count)
     source = "evaluation" if from_evaluation else "training"
     return Reading(value, metric, source, episodes, tuple(trained) if returns else ())
+
+
+def read_mean(result: Result, name: str, phase: str) -> float:
+    """The mean of a metric that is named as for an evaluation, in a phase's episodes; or NaN."""
+    metric = Metric.asked_for(name)
+    own = "/".join(filter(None, [metric.namespace, metric.part, f"{metric.name}_mean"]))
+    # RLlib's own, and then what a callback or a function of the user's may have reported
+    rllibs = _OF_RLLIB.get((metric.namespace, metric.name), own).replace("{}", metric.part)
+    keys = own, rllibs, f"{name}_mean", name
+    paths = *(f"{phase}env_runners/{key}" for key in keys), *(phase + key for key in keys), name
+    value = _first(result, "", paths)[1]
+    return math.nan if value is None else value
 
 
 def env_steps(result: Result) -> int | None:

@@ -16,6 +16,10 @@ from ._keeping import keep_additions as keep_additions
 from ._keeping import require_editable as require_editable
 from ._options import OPTIONS_ATTRIBUTE as OPTIONS_ATTRIBUTE
 from ._options import STEP_INFOS as STEP_INFOS
+from ._options import InfoKeys as InfoKeys
+from ._options import MetricOptions as MetricOptions
+from ._options import info_key_of as info_key_of
+from ._options import info_names as info_names
 from ._options import instrument_options as instrument_options
 from ._ray_internals import actor_ids as actor_ids
 from ._ray_internals import bare_inference_of as bare_inference_of

@@ -214,6 +214,17 @@ def info_metric(key: str, reduction: str, episode: Any) -> float | None:
     return totals.value(key, reduction)
 
 
+def info_key_of(function: Any) -> str | None:
+    """The info key that a function from `function_for` reads, if it reads one."""
+    return function.args[0] if getattr(function, "func", None) is info_metric else None
+
+
+def info_names(episode: Any) -> list[str]:
+    """The keys that a whole episode's infos had."""
+    infos = (info for _, info in _step_infos(episode) if isinstance(info, Mapping))
+    return sorted({str(key) for info in infos for key in info})
+
+
 def _step_infos(episode: Any) -> Iterator[tuple[Any, Any]]:
     """Each agent with each of its infos, but for the one of `reset`."""
     if hasattr(episode, "agent_episodes"):

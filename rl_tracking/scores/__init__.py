@@ -13,6 +13,7 @@ from rl_tracking.scores._evidence import (
     is_relative,
     score_tags,
 )
+from rl_tracking.scores._fitness import BaselineResult, Fitness, LimitResult, Mean, Point
 from rl_tracking.scores._games import (
     GAME_TAG,
     MATCH_SCORE,
@@ -24,6 +25,7 @@ from rl_tracking.scores._games import (
     outcomes_by_module,
     two_sides,
 )
+from rl_tracking.scores._limits import BROKEN, MET, UNDECIDED, Limit, joint_verdict, limits_of
 from rl_tracking.scores._measurement import (
     BEST_SCORE,
     DEFAULT_MODE,
@@ -55,20 +57,29 @@ from rl_tracking.scores._task import Task, names_a_run
 
 __all__ = [
     "BEST_SCORE",
+    "BROKEN",
     "DEFAULT_MODE",
     "DETAIL_TAGS",
     "EVAL_TAGS",
     "GAME_TAG",
     "MATCH_SCORE",
+    "MET",
     "PLAYOFF",
     "PUBLISHED",
     "RATING",
     "TRAINED_TAG",
+    "UNDECIDED",
+    "BaselineResult",
     "Basis",
     "Contest",
     "Evidence",
+    "Fitness",
+    "Limit",
+    "LimitResult",
+    "Mean",
     "Measurement",
     "Objective",
+    "Point",
     "Tag",
     "Task",
     "actions_word",
@@ -82,6 +93,8 @@ __all__ = [
     "have_one_prize",
     "is_better",
     "is_relative",
+    "joint_verdict",
+    "limits_of",
     "merit",
     "names_a_run",
     "outcome",

@@ -6,6 +6,7 @@ none replaces another, whoever writes first. The `eval_*` tags repeat the strong
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from typing import Any
 
 from rl_tracking.results import Metric
 from rl_tracking.scores._games import GAME_TAG, MATCH_SCORE, RATING, TRAINED_TAG
+from rl_tracking.scores._limits import MET
 from rl_tracking.scores._measurement import (
     Contest,
     Measurement,
@@ -26,6 +28,7 @@ from rl_tracking.utils.text import digest, number_text
 
 PLAYOFF, PUBLISHED = "playoff", "publish"
 _MEASURED = "rl_tracking_measured_"
+_LONGEST_TAG = 4900  # A record with many scenarios goes on in further tags.
 _PLACINGS = "rl_tracking_placings"  # Release 0.1 listed those that rank in this one tag.
 _EVAL_NUMBERS = ("mean", "ci_low", "ci_high", "episodes")
 _EVAL_TEXTS = ("metric", "env", "run_id", "actions")
@@ -33,6 +36,7 @@ EVAL_TAGS = tuple(f"eval_{name}" for name in _EVAL_NUMBERS + _EVAL_TEXTS)
 # What a version's description and `list_models` say better than its tags do
 DETAIL_TAGS = (
     *(Tag.TASK, Tag.ACTIONS, Tag.MODULES, Tag.OPPONENTS, Tag.ERA, Tag.RECENCY),
+    *(Tag.EXCESS, Tag.NEEDS_PLAYOFF),
     *(GAME_TAG, _PLACINGS, "eval_actions"),
 )
 
@@ -47,6 +51,7 @@ class Evidence:
     ranking: str = ""  # Its sweep's
     awaits_playoff: bool = False
     holds_stage: bool = False
+    needs_playoff: bool = False  # Whether only a playoff can show that it meets its limits
 
     @classmethod
     def from_tags(cls, tags: Mapping[str, str], *, holds_stage: bool = False) -> "Evidence":
@@ -58,6 +63,7 @@ class Evidence:
             ranking=tags.get(Tag.RANKING, ""),
             awaits_playoff=Tag.PROVISIONAL in tags,
             holds_stage=holds_stage,
+            needs_playoff=Tag.NEEDS_PLAYOFF in tags,
         )
 
     @cached_property
@@ -151,16 +157,32 @@ class Evidence:
         own = (each for each in contests if self.ranking and each.playoff_of == self.ranking)
         return max(own, key=lambda contest: (contest.time_ms, contest.id), default=None)
 
+    @property
+    def judged(self) -> Measurement | None:
+        """The latest measurement with scenarios, limits or baselines."""
+        found = (each for each in self.strongest_first if each.fitness)
+        return max(found, key=lambda each: contest_of(each).time_ms, default=None)
+
+    @property
+    def meets_its_limits(self) -> bool:
+        """Whether its sweep's limits, if that has any, allow it to take a stage."""
+        playoff = self.own_playoff
+        fitness = self.placed[playoff.id].fitness if playoff else None
+        if playoff and fitness and fitness.limits:
+            return playoff.place == 1 and fitness.verdict == MET
+        return not (self.needs_playoff or (self.trained and self.trained.breach))
+
     def with_more(self, more: Iterable[Measurement]) -> "Evidence":
         by_contest = {contest_of(each).id: each for each in (*self.played, *more)}
         return replace(self, played=frozenset(by_contest.values()))
 
     def played_tags(self) -> dict[str, str]:
         """The tags for all that was played, in the order in which to write them."""
-        tags = {
-            _MEASURED + digest(contest_of(each).id, 12): json.dumps(each.to_record())
-            for each in sorted(self.strongest_first, key=lambda each: contest_of(each).time_ms)
-        }
+        tags = {}
+        for each in sorted(self.strongest_first, key=lambda each: contest_of(each).time_ms):
+            tag, text = _MEASURED + digest(contest_of(each).id, 12), json.dumps(each.to_record())
+            for part, start in enumerate(range(0, len(text), _LONGEST_TAG)):
+                tags[f"{tag}.{part:03}" if part else tag] = text[start : start + _LONGEST_TAG]
         cells = _eval_cells(self.shown).items()
         return tags | {tag: str(cell) for tag, cell in cells if cell is not None}
 
@@ -203,8 +225,10 @@ def _eval_cells(shown: Measurement | None) -> dict[str, Any]:
 
 
 def _played_in(tags: Mapping[str, str], objective: Objective) -> list[Measurement]:
-    records = (text for tag, text in tags.items() if tag.startswith(_MEASURED))
-    played = list(filter(None, map(Measurement.from_record, records)))
+    records: dict[str, str] = defaultdict(str)
+    for tag in sorted(tag for tag in tags if tag.startswith(_MEASURED)):
+        records[tag.partition(".")[0]] += tags[tag]
+    played = list(filter(None, map(Measurement.from_record, records.values())))
     # Once a measurement has a tag of its own, `eval_*` only repeat one.
     latest = None if played else _in_eval_tags(tags, objective)
     known = {contest_of(each).id for each in played}

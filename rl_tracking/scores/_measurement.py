@@ -3,10 +3,11 @@
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from rl_tracking.results import PLAYED_PREFIX, Metric
+from rl_tracking.scores._fitness import Fitness, Mean
 from rl_tracking.scores._task import Task
 from rl_tracking.utils.student import what_is_unseen
 from rl_tracking.utils.text import counted, interval_text, number_text, shortened
@@ -29,6 +30,8 @@ class Tag:
     WEIGHTS: Final = "score_weights"  # Set if other weights than the version's earned the score
     ERA: Final = "rl_tracking_era"
     RECENCY: Final = "rl_tracking_recency"
+    EXCESS: Final = "rl_tracking_excess"
+    NEEDS_PLAYOFF: Final = "rl_tracking_needs_playoff"  # To show that it meets its sweep's limits
     PROVISIONAL: Final = "provisional"  # The version was ranked by `score` ahead of a playoff.
     ENV: Final = "env"
     TASK: Final = "rl_tracking_task"
@@ -113,11 +116,13 @@ class Measurement:
     low: float = math.nan  # With `high`, its 95% interval
     high: float = math.nan
     contest: Contest | None = None
+    fitness: Fitness | None = field(default=None, compare=False)
     # The rest is for scores from training.
     ranking: str = ""
     modules: str = ""
     era: int = 0  # How often its trial's opponents had changed
     recency: int = 0  # Its iteration, if the score was constant and so said nothing
+    excess: float | None = None  # How far its episodes were beyond a limit; see `Limit.excess`
 
     @classmethod
     def from_tags(cls, tags: Mapping[str, str], value_tag: str = Tag.SCORE) -> "Measurement | None":
@@ -135,6 +140,7 @@ class Measurement:
             modules=tags.get(Tag.MODULES, ""),
             era=count_in(tags.get(Tag.ERA)) or 0,
             recency=count_in(tags.get(Tag.RECENCY)) or 0,
+            excess=number_in(tags[Tag.EXCESS]) if Tag.EXCESS in tags else None,
         )
 
     def to_tags(self) -> dict[str, str]:
@@ -147,6 +153,7 @@ class Measurement:
             Tag.MODULES: self.modules,
             Tag.ERA: str(self.era or ""),
             Tag.RECENCY: str(self.recency or ""),
+            Tag.EXCESS: "" if self.excess is None else repr(self.excess),
         }
         known = {tag: text for tag, text in tags.items() if text}
         return {Tag.SCORE: repr(self.value), **self.objective.to_tags(), **known}
@@ -167,6 +174,7 @@ class Measurement:
             "actions": self.actions,
             "source": self.source,
             **(vars(self.contest) if self.contest else {}),
+            **(self.fitness.to_record() if self.fitness else {}),
         }
 
     @classmethod
@@ -195,6 +203,7 @@ class Measurement:
                     playoff_of=str(record["playoff_of"]),
                     run_id=str(record["run_id"]),
                 ),
+                fitness=Fitness.from_record(record),
             )
         except (ValueError, TypeError, KeyError):  # Anyone can edit a tag.
             return None
@@ -211,6 +220,15 @@ class Measurement:
     def merit(self) -> float:
         """The value, turned so that higher is better."""
         return float(merit(self.value, self.objective.mode))
+
+    @property
+    def breach(self) -> float:
+        """How far it is beyond its limits. 0 if its means are within them, or it has none."""
+        return max(0.0, self.fitness.excess if self.fitness else self.excess or 0)
+
+    @property
+    def mean(self) -> Mean:
+        return Mean(self.value, self.low, self.high)
 
     @property
     def has_fixed_opponents(self) -> bool:

@@ -4,6 +4,8 @@
 2. What was played overrules that among those that played: a contest for those that met in it,
    and else their strongest measurements.
 3. A version that has not played passes neither its sweep's winner nor a confirmed holder.
+
+At each step, those beyond a limit come after those within it, the closest first.
 """
 
 import heapq
@@ -16,6 +18,7 @@ from typing import TypeVar
 
 from rl_tracking.results import Metric
 from rl_tracking.scores._evidence import PLAYOFF, Evidence, contest_of, is_relative
+from rl_tracking.scores._limits import MET
 from rl_tracking.scores._measurement import Contest, Measurement, Objective, merit
 
 T = TypeVar("T")
@@ -58,7 +61,8 @@ def best_scores(
             for index, score in own.items()
         }
         order = _reordered(order, sorted(own, key=keys.__getitem__, reverse=True))
-    return [items[index] for index in order][:keep]
+    within = sorted((index for index in order if index in scores), key=lambda i: scores[i].breach)
+    return [items[index] for index in _reordered(order, within)][:keep]
 
 
 def beats(score: Measurement, earlier: Measurement | None) -> bool:
@@ -112,7 +116,8 @@ def _by_play(order: Sequence[int], evidence: Sequence[Evidence]) -> list[int]:
     order = sorted(order, key=lambda index: not evidence[index].holds_stage)
     levels = {index: level for index in order if (level := _level(evidence[index]))}
     for alike in _groups(levels, lambda a, b: _measure_the_same(levels[a], levels[b])):
-        order = _reordered(order, top_k(alike, None, lambda index: levels[index].merit))
+        by_merit = top_k(alike, None, lambda index: levels[index].merit)
+        order = _reordered(order, sorted(by_merit, key=lambda index: levels[index].breach))
     return [order[place] for place in _behind_their_betters([evidence[index] for index in order])]
 
 
@@ -173,6 +178,8 @@ def _has_beaten(first: Evidence, second: Evidence) -> bool:
     won, lost = max(met, key=lambda pair: _weight(*pair))
     if (contest_of(won).place or 0) >= (contest_of(lost).place or 0):
         return False
+    if lost.fitness and lost.fitness.verdict not in ("", MET):
+        return True  # A higher score elsewhere does not show that it meets the limits.
     winners, losers = _level(first), _level(second)
     if not (winners and losers and _measure_the_same(winners, losers)):
         return True

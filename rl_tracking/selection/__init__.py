@@ -26,15 +26,25 @@ from rl_tracking.selection._intervals import (
     judge,
     paired_difference,
 )
+from rl_tracking.selection._limits import Limits, LimitTest, mildest_failure
 from rl_tracking.selection._ratings import DEFAULT_GAMES, Match, Pair, fit_ratings, schedule
+from rl_tracking.selection._scenarios import (
+    Difference,
+    worst_column,
+    worst_difference,
+    worst_estimate,
+)
 
 __all__ = [
     "DEFAULT_GAMES",
     "PROMOTED",
     "SMALLEST_BUDGET",
     "Budget",
+    "Difference",
     "EpisodeScores",
     "Estimate",
+    "LimitTest",
+    "Limits",
     "Match",
     "OutOfTimeError",
     "Pair",
@@ -51,7 +61,11 @@ __all__ = [
     "gap_in_luck",
     "has_a_stretch_like",
     "judge",
+    "mildest_failure",
     "paired_difference",
     "replayed_gap",
     "schedule",
+    "worst_column",
+    "worst_difference",
+    "worst_estimate",
 ]

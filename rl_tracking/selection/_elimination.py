@@ -2,6 +2,7 @@
 
 The worst third leaves round by round, and any that is clearly worse at once. The winner then plays
 seeds that had no part in choosing it. The evidence is each one's own scores, or else matches.
+Under limits, a score counts by the chance that those new seeds will show the limits to be met.
 """
 
 import math
@@ -9,22 +10,26 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 
 from rl_tracking.errors import ArgumentError
+from rl_tracking.scores import BROKEN, MET
 from rl_tracking.selection._intervals import (
     EpisodeScores,
     Estimate,
     estimate,
     estimate_again,
     estimate_among,
-    paired_difference,
 )
+from rl_tracking.selection._limits import TO_SEE_A_RARE_FAILURE, Limits
 from rl_tracking.selection._ratings import Fit, Match, Pair, fit_ratings, schedule
+from rl_tracking.selection._scenarios import columns_of, worst_column, worst_difference, worst_of
 
 # Plays these candidates on these episode numbers; higher is better. Failures are left out.
+# Where the worst scenario counts, the scores have a column for each.
 # The flag says that the episodes measure the winner. It may raise OutOfTimeError.
 TimedPlay = Callable[[Sequence[int], range, bool], Mapping[int, EpisodeScores]]
 
@@ -39,6 +44,9 @@ _HEAD_START = 2
 # No gap is clear in fewer episodes, and no tie in fewer than twice as many.
 _FEWEST_FOR_CLEAR = 15
 _CLEAR_CONFIDENCE = 0.99
+_SAFE_CHANCE = 0.8
+_FOR_CONFIRMING = 0.4  # The share of a budget
+_MOST_CONFIRMATIONS = 3  # Each is another chance for one that breaks a limit to pass by luck.
 
 
 class OutOfTimeError(Exception):
@@ -52,31 +60,41 @@ class Budget:
     total: int
     final: int | None = None
     has_spare: bool = False  # Whether some are set aside for the winner's other way of acting
+    baselines: int = 0  # Each plays the winner's final episodes too.
 
     def shares(self, total: int) -> tuple[int, int]:
         """The final and the spare episodes, if there is time for `total`."""
         final = max(3 * total // 20, min(20, total // 4))
+        final = min(final, total // (2 + 2 * self.baselines))
         if self.final:
             final = self.final * total // self.total
         spare = min(max(total // 20, min(10, total // 8)), final, (total - final) // 4)
         return final, spare if self.has_spare else 0
 
 
-def budget_for_all(budget: int, candidates: int, final_episodes: int | None) -> Budget:
-    """A budget in which every candidate plays, or else an error that names one."""
+def budget_for_all(
+    budget: int, candidates: int, final_episodes: int | None, scenarios: int = 1, baselines: int = 0
+) -> Budget:
+    """A budget in which every candidate plays, or else an error that names one.
+
+    It counts seeds, each of which is an episode in every scenario.
+    """
+    seeds, measured = budget // scenarios, 1 + baselines
     if candidates == 1:
-        final_episodes = final_episodes or budget
-    final = final_episodes or min(max(budget // 5, _FEWEST_FINAL_EPISODES), _MOST_FINAL_EPISODES)
+        final_episodes = final_episodes or max(1, seeds // measured)
+    final = final_episodes or min(max(seeds // 5, _FEWEST_FINAL_EPISODES), _MOST_FINAL_EPISODES)
     needed = 2 * (candidates - 1)
     if final_episodes is None:
-        final = max(min(final, budget - needed), _FEWEST_FINAL_EPISODES)
-    if budget < needed + final:
+        final = min(final, seeds - needed, seeds // (2 * measured) if baselines else final)
+        final = max(final, _FEWEST_FINAL_EPISODES)
+    if seeds < needed + measured * final:
+        choosing, measuring = scenarios * needed, scenarios * measured * final
         raise ArgumentError(
             f"budget={budget} is too small for {candidates} checkpoint(s): choosing takes at "
-            f"least {needed} episodes, and measuring the winner {final}. "
-            f"Pass budget={needed + final} or more."
+            f"least {choosing} episodes, and measuring the winner {measuring}. "
+            f"Pass budget={choosing + measuring} or more."
         )
-    return Budget(budget, final)
+    return Budget(seeds, final, baselines=baselines)
 
 
 @dataclass(frozen=True)
@@ -99,6 +117,7 @@ class Standings:
 @dataclass(frozen=True)
 class ScoreStandings(Standings):
     spare: int  # How many episodes are left for trying the winner's other way of acting
+    for_a_baseline: int  # How many of the winner's final episodes each baseline can play
 
 
 @dataclass(frozen=True)
@@ -129,6 +148,7 @@ def eliminate(
     defender: int | None = None,
     affordable: Callable[[], float] = lambda: math.inf,
     worst: float = math.inf,
+    limits: Limits | None = None,
 ) -> ScoreStandings:
     """Choose by each candidate's scores on shared seeds.
 
@@ -137,7 +157,7 @@ def eliminate(
     clearly worse. `affordable` says how many more episodes the time allows. `worst` is the lowest
     score that training saw, which hints at the cost of a failure.
     """
-    elimination = _ByScores(play, candidates, by_need, budget, affordable)
+    elimination = _ByScores(play, candidates, by_need, budget, affordable, limits)
     elimination.choose(defender)
     return elimination.measure(worst)
 
@@ -195,10 +215,18 @@ class _Elimination(ABC):
 
     def _episodes_left(self) -> tuple[int, int, int]:
         """The episodes that are left for choosing, and those for the winner's two measurements."""
-        total = int(min(self._budget.total, self._spent + self._affordable()))
+        total = self._total()
         final, spare = self._budget.shares(total)
         final = max(final, self._fewest_final)
-        return total - final - spare - self._spent, final, spare
+        set_aside = max(final, self._for_confirming()) + self._budget.baselines * final + spare
+        return total - set_aside - self._spent, final, spare
+
+    def _total(self) -> int:
+        return int(min(self._budget.total, self._spent + self._affordable()))
+
+    def _for_confirming(self) -> int:
+        """The episodes that are kept for showing that limits are met."""
+        return 0
 
     def _is_short_of_time(self) -> bool:
         return self._has_timed_out or self._spent + self._affordable() < self._budget.total
@@ -234,12 +262,16 @@ class _ByScores(_Elimination):
         by_need: Sequence[int] | None,
         budget: Budget,
         affordable: Callable[[], float],
+        limits: Limits | None,
     ) -> None:
         super().__init__(budget, affordable)
+        self._limits = limits
         self._play, self._candidates, self._by_need = play, candidates, by_need
         head_start = 0 if by_need is None else _HEAD_START
         self._favour = np.linspace(head_start, -head_start, candidates)
-        self._scores: dict[int, EpisodeScores] = {}
+        self._tables: dict[int, EpisodeScores] = {}
+        self._scores: dict[int, EpisodeScores] = {}  # Of each table, the column that counts
+        self._fresh: dict[int, EpisodeScores] = {}  # The tables that measure a winner
         self._reached = 0  # No candidate has played an episode of this number or above.
 
     def _play_up_to(self, players: Sequence[int], count: int) -> list[int]:
@@ -249,8 +281,17 @@ class _ByScores(_Elimination):
         self._reached = max(self._reached, count)
         results = self._play(players, episodes, False)
         for index, new in results.items():
-            self._scores[index] = np.concatenate([self._scores.get(index, []), new])
+            self._tables[index] = _joined(self._tables.get(index), new)
+            self._scores[index] = worst_column(self._tables[index])
+        if self._limits:
+            self._limits.note(results)
         return [index for index in players if index in results]
+
+    def _for_confirming(self) -> int:
+        if not self._limits:
+            return 0
+        total = self._total()
+        return max(int(_FOR_CONFIRMING * total), min(TO_SEE_A_RARE_FAILURE, 3 * total // 5))
 
     def _can_decide(self) -> bool:
         return len(self._alive) >= min(2, self._candidates)
@@ -259,7 +300,7 @@ class _ByScores(_Elimination):
         if self._by_need is not None:
             self._admit_by_need(list(self._by_need))
         elif self._candidates == 1:
-            self._alive, self._scores[0] = [0], np.zeros(0)
+            self._alive, self._scores[0], self._tables[0] = [0], np.zeros(0), np.zeros(0)
         else:
             self._rank(self._play_up_to(list(range(self._candidates)), 1))
 
@@ -293,7 +334,10 @@ class _ByScores(_Elimination):
             self._keep([index for index in self._alive if not self._is_settled(index)])
 
     def _spared(self) -> list[int]:
-        """Copies of one lucky policy must not take every place."""
+        """Copies of one lucky policy must not take every place, nor those close to a limit."""
+        if self._limits and self._alive:
+            chance = partial(self._limits.chance, count=self._for_confirming())
+            return [max(self._alive, key=lambda index: min(chance(index), _SAFE_CHANCE))]
         return [index for index in self._alive if not self._plays_as_leader(index)][:1]
 
     def _rank(self, players: list[int]) -> None:
@@ -305,6 +349,17 @@ class _ByScores(_Elimination):
             totals = table.sum(axis=1) + noise * self._favour[players]
             merits = dict(zip(players, totals.tolist(), strict=True))
         self._alive = sorted(players, key=lambda index: -merits[index])
+        if self._limits and players:
+            means = {index: merits[index] / len(self._scores[index]) for index in players}
+            self._alive = self._by_prospect(self._limits, means)
+
+    def _by_prospect(self, limits: Limits, means: dict[int, float]) -> list[int]:
+        """By what each would gain over having no policy, times its chance of being confirmed."""
+        every = [*means.values(), *(float(np.mean(each)) for each in self._scores.values())]
+        nothing = min(every) - (float(np.ptp(every)) / 10 or 1)
+        count = max(1, self._for_confirming())
+        gains = {i: limits.chance(i, count) * (mean - nothing) for i, mean in means.items()}
+        return sorted(self._alive, key=lambda i: (-gains[i], max(0, limits.excess(i))))
 
     def _plays_as_leader(self, index: int) -> bool:
         return np.array_equal(self._scores[index], self._scores[self._alive[0]])
@@ -314,9 +369,14 @@ class _ByScores(_Elimination):
         scores, leader = self._scores[index], self._alive[0]
         if index == leader or len(scores) < _FEWEST_FOR_CLEAR:
             return False
+        if self._limits and BROKEN in self._limits.verdicts(index):
+            return True
+        if self._limits and not self._limits.is_likely(leader, self._for_confirming()):
+            return False
         if self._plays_as_leader(index):
             return len(scores) >= 2 * _FEWEST_FOR_CLEAR
-        return paired_difference(scores, self._scores[leader], _CLEAR_CONFIDENCE).high < 0
+        gap = worst_difference(self._tables[index], self._tables[leader], _CLEAR_CONFIDENCE)
+        return gap.high < 0
 
     def _placed(self, order: list[int]) -> list[int]:
         """Move each loser past worse ones that outlasted it, as a defender or for being no twin."""
@@ -341,43 +401,127 @@ class _ByScores(_Elimination):
     def measure(self, worst: float) -> ScoreStandings:
         """Measure the winner. If it fails now, the runner-up takes its place."""
         order, (_, wanted, spare) = self._alive + self._dropped, self._episodes_left()
-        is_short, fresh = self._is_short_of_time(), np.zeros(0)
+        is_short = self._is_short_of_time()
         with suppress(OutOfTimeError):
-            while order:
-                left = min(wanted - len(fresh), self._budget.total - self._spent)
-                if left <= 0:
-                    break
-                # In parts if time is short, so that a timeout leaves the finished ones.
-                count = int(min(left, max(2, self._affordable() / 2)))
-                start = self._reached + len(fresh)
-                self._spent += count
-                new = self._play(order[:1], range(start, start + count), True)
-                if new:
-                    fresh = np.concatenate([fresh, new[order[0]]])
-                else:
-                    self._spent -= count + len(fresh)  # The next needs as many.
-                    order, fresh = order[1:], np.zeros(0)
+            if self._limits and order and len(self._scores[order[0]]):  # Else it plays all.
+                self._confirm(self._limits, order, wanted)
+            while order and not (self._fresh or self._play_anew(order[0], wanted)):
+                del order[0]
+        if self._limits and order:
+            order = self._by_their_limits(self._limits, order)
+        elif order:
+            order = self._placed(order)
+        final = len(self._fresh.get(order[0], ())) if order else 0
+        left = max(0, int(min(self._budget.total - self._spent, self._affordable())))
         return ScoreStandings(
-            scores=self._estimates(self._placed(order), fresh, worst) if order else {},
-            final_episodes=len(fresh),
-            was_shortened=is_short or len(fresh) < wanted,
-            spare=min(spare, len(fresh), self._budget.total - self._spent),
+            scores=self._estimates(order, worst) if order else {},
+            final_episodes=final,
+            was_shortened=is_short or (final < wanted and not self._limits),
+            spare=min(spare, final, self._budget.total - self._spent),
+            for_a_baseline=min(final, max(2, left // max(1, self._budget.baselines))),
         )
 
-    def _estimates(
-        self, order: list[int], fresh: EpisodeScores, worst: float
-    ) -> dict[int, Estimate]:
+    def _play_anew(
+        self, index: int, wanted: int, gives_up: Callable[[], bool] | None = None
+    ) -> bool:
+        """Have a candidate play seeds that none has had. False if it fails."""
+        while True:
+            done = len(self._fresh.get(index, ()))
+            left = min(wanted - done, self._budget.total - self._spent)
+            if left <= 0 or (done and gives_up and gives_up()):
+                self._reached += done
+                return True
+            if gives_up:
+                left = min(left, max(done, _FEWEST_FOR_CLEAR))
+            # In parts if time is short, so that a timeout leaves the finished ones.
+            count = int(min(left, max(2, self._affordable() / 2)))
+            start = self._reached + done
+            self._spent += count
+            new = self._play([index], range(start, start + count), True)
+            if not new:
+                self._spent -= count + done  # The next needs as many.
+                self._fresh.pop(index, None)
+                return False
+            self._fresh[index] = _joined(self._fresh.get(index), new[index])
+            if self._limits:
+                self._limits.note([index])
+
+    def _confirm(self, limits: Limits, order: list[int], least: int) -> None:
+        """Play the leader until it is shown to meet the limits, or else the next that may.
+
+        It may give up at any look, but passes only at a number of episodes that was set before.
+        """
+        index: int | None = order[0]
+        fewest = min(least, _FEWEST_FINAL_EPISODES)
+        while index is not None and len(self._fresh) < _MOST_CONFIRMATIONS:
+            left = self._total() - self._spent - self._budget.baselines * least
+            if self._fresh and left < least:
+                return
+            waiting = [each for each in order if each != index and each not in self._fresh]
+            count = limits.episodes_to_confirm(index, least, max(least, left))
+            reserve = _next_to_confirm(limits, waiting, max(1, left // 3))
+            if reserve is not None:
+                kept = limits.episodes_to_confirm(reserve, fewest, max(fewest, left // 3))
+                count = (
+                    count
+                    if limits.chance(index, count) > 0.995
+                    else max(least, min(count, left - kept))
+                )
+            gives_up = partial(self._is_lost, limits, index, count, least if reserve is None else 0)
+            if not self._play_anew(index, count, gives_up):
+                order.remove(index)
+            elif self._is_confirmed(limits, index):
+                return
+            least = fewest
+            index = _next_to_confirm(limits, waiting, max(1, self._total() - self._spent))
+
+    def _is_lost(self, limits: Limits, index: int, count: int, least: int) -> bool:
+        return len(self._fresh[index]) >= least and limits.is_hopeless(index, count)
+
+    def _is_confirmed(self, limits: Limits, index: int) -> bool:
+        return index in self._fresh and limits.verdicts(index, len(self._fresh[index])) == {MET}
+
+    def _by_their_limits(self, limits: Limits, order: list[int]) -> list[int]:
+        """The one that was confirmed or came closest, and those beyond a limit last."""
+        tried = list(self._fresh) or order[:1]
+        winner = min(tried, key=lambda i: (not self._is_confirmed(limits, i), limits.excess(i)))
+        losers = self._placed([winner, *(index for index in order if index != winner)])[1:]
+        return [winner, *sorted(losers, key=lambda index: max(0, limits.excess(index)))]
+
+    def _estimates(self, order: list[int], worst: float) -> dict[int, Estimate]:
         """Each interval allows for unseen episodes that score as badly as any that were seen."""
-        played = [scores for scores in self._scores.values() if len(scores)]
+        winner, tables = order[0], self._tables
+        played = [each for table in tables.values() for each in columns_of(table) if len(each)]
         lows = {float(scores.min()) for scores in played}
-        worst, best = min([worst, *lows]), float(np.concatenate([fresh, *played]).max())
-        winner, *losers = order
-        if not len(fresh):
-            return {index: estimate_among(self._scores[index], worst, best) for index in order}
+        every = np.concatenate([*played, *map(np.ravel, self._fresh.values())])
+        worst, best = min([worst, *lows]), float(every.max())
+
+        def among(index: int) -> Estimate:
+            table = tables[index]
+            own = columns_of(_joined(table, self._fresh[index]) if index in self._fresh else table)
+            return worst_of(len(own), lambda at, level: estimate_among(own[at], worst, best, level))
+
+        if winner not in self._fresh:
+            return {index: among(index) for index in order}
         # If weights matter and seeds do not, the winner has no failure to fear.
         is_deterministic = len(lows) > 1 and not any(map(np.ptp, played))
-        own = estimate_again(fresh, self._scores[winner], math.inf if is_deterministic else worst)
-        return {winner: own} | {i: estimate_among(self._scores[i], worst, best) for i in losers}
+        fresh, feared = columns_of(self._fresh[winner]), math.inf if is_deterministic else worst
+        earlier = np.reshape(tables[winner], (-1, len(fresh))).T
+        own = worst_of(
+            len(fresh), lambda at, level: estimate_again(fresh[at], earlier[at], feared, level)
+        )
+        return {winner: own} | {index: among(index) for index in order[1:]}
+
+
+def _joined(table: EpisodeScores | None, more: EpisodeScores) -> EpisodeScores:
+    return more if table is None or not len(table) else np.concatenate([table, more])
+
+
+def _next_to_confirm(limits: Limits, order: Sequence[int], count: int) -> int | None:
+    """The best that so many episodes will probably confirm, or else the best that they may."""
+    hopeful = [index for index in order if not limits.is_hopeless(index, count)]
+    probable = [index for index in hopeful if limits.chance(index, count) > 1 / 2]
+    return next(iter(probable or hopeful), None)
 
 
 def _lead(scores: EpisodeScores, others: EpisodeScores) -> float:

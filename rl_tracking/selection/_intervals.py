@@ -40,34 +40,38 @@ def estimate(scores: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
     return Estimate(float(np.mean(scores)), loss + low * (win - loss), loss + high * (win - loss))
 
 
-def estimate_again(fresh: EpisodeScores, earlier: EpisodeScores, worst: float) -> Estimate:
+def estimate_again(
+    fresh: EpisodeScores, earlier: EpisodeScores, worst: float, confidence: float = CONFIDENCE
+) -> Estimate:
     """The mean of a winner's `fresh` scores, with an interval that also heeds its `earlier` ones.
 
     Those chose it, so their mean is lucky. But they may hold a rare failure that the fresh lack.
     If it nearly always scores the same, an unseen failure may score the `worst` of any policy.
     """
-    (mean, low, high), every = estimate(fresh), np.concatenate([earlier, fresh])
+    (mean, low, high), every = estimate(fresh, confidence), np.concatenate([earlier, fresh])
     if len(fresh) < 2:
         return Estimate(mean, low, high)
     outcomes = _outcomes(fresh)
     if np.ptp(every) and not (outcomes and outcomes == _outcomes(every)):
-        below, above = _margins(every, len(fresh), CONFIDENCE)
+        below, above = _margins(every, len(fresh), confidence)
         ends = np.clip([mean - below, mean + above], every.min(), every.max())
         low, high = min(low, float(ends[0])), max(high, float(ends[1]))
     if np.sum(every != np.median(every)) < min(_FEWEST_EXCEPTIONS, len(every) / 2):
-        low = min(low, mean - unseen_rate(len(fresh)) * (mean - worst))
+        low = min(low, mean - unseen_rate(len(fresh), confidence) * (mean - worst))
     return Estimate(mean, low, high)
 
 
-def estimate_among(scores: EpisodeScores, worst: float, best: float) -> Estimate:
+def estimate_among(
+    scores: EpisodeScores, worst: float, best: float, confidence: float = CONFIDENCE
+) -> Estimate:
     """`estimate`, where other episodes are known to have scored from `worst` to `best`.
 
     Constant scores then get no point, since their unseen episodes may score either.
     """
-    mean, low, high = estimate(scores)
+    mean, low, high = estimate(scores, confidence)
     if low != high or len(scores) < 2:
         return Estimate(mean, low, high)
-    unseen = unseen_rate(len(scores))
+    unseen = unseen_rate(len(scores), confidence)
     return Estimate(mean, mean - unseen * (mean - worst), mean + unseen * (best - mean))
 
 

@@ -81,6 +81,7 @@ class KeptCheckpoint:
     score: _SavedScore | None
     key: str = ""
     staged: str | None = None  # Its folder in the journal; None if an earlier import sent it
+    label: str = ""
 
 
 @dataclass

@@ -121,6 +121,11 @@ class CheckpointRef:
         """Shared by the weights that one stretch of training gave."""
         return f"{self.run} {self.exploits}"
 
+    @property
+    def label(self) -> str:
+        copies = f" after {self.exploits} PBT copies" if self.exploits else ""
+        return f"trial {self.tags.get('trial_id')} at iteration {self.iteration}{copies}"
+
     def key(self, score: Measurement | None) -> str:
         # A retry that repeats an iteration with the same score adds no version.
         value = score and score.value

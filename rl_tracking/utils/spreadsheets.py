@@ -1,9 +1,7 @@
 """Tables as files: CSV that is safe to open, and JSON."""
 
 import json
-import math
 import os
-from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,12 +24,10 @@ def spreadsheet_text(table: "pd.DataFrame") -> str:
     return str(safe.to_csv(index=False, lineterminator="\n"))
 
 
-def json_text(records: Iterable[Mapping[str, Any]]) -> str:
-    def plain(value: Any) -> Any:
-        return None if isinstance(value, float) and not math.isfinite(value) else value
-
-    rows = [{name: plain(value) for name, value in record.items()} for record in records]
-    return json.dumps(rows, indent=2) + "\n"
+def json_text(data: Any) -> str:
+    """JSON that any program can read, so with null for NaN."""
+    plain = json.loads(json.dumps(data), parse_constant=lambda _: None)
+    return json.dumps(plain, indent=2) + "\n"
 
 
 def written(text: str, path: str | os.PathLike[str] | None) -> str:

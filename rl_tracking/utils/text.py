@@ -6,7 +6,7 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 # Tune appends each failure of a trial to one file, and Python chains exceptions.
 _NEXT_EXCEPTION = re.compile(
@@ -130,3 +130,13 @@ def shell_command(*arguments: str) -> str:
     """One of our commands, for the user to paste into a shell."""
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
     return join(["rl-tracking", *arguments])
+
+
+def cut_in_the_middle(text: str, limit: int) -> str:
+    half = limit // 2
+    return text if len(text) <= limit else f"{text[:half]}…{text[1 - half :]}"
+
+
+def markdown_row(cells: Iterable[object]) -> str:
+    """A row of a table, of cells that are Markdown already. MLflow gives them no padding."""
+    return "| " + "\N{EM SPACE} | ".join(map(str, cells)) + " |"

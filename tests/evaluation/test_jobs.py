@@ -239,7 +239,7 @@ def test_with_no_playable_checkpoint_best_says_why(tmp_path):
         ({"metric": "coins"}, r"one of \['return', 'length', 'agents"),
         ({"metric": "custom_metrics/length"}, "pass episode_metrics={'length': func}"),
         ({"mode": "best"}, "'max' or 'min'"),
-        ({"episode_metrics": [len]}, "dict of name"),
+        ({"episode_metrics": [len]}, "dict by name"),
         ({"max_concurrent": 0}, "max_concurrent"),
         ({"max_steps": 5}, "Unknown option 'max_steps'.*max_episode_steps"),
         ({"env": "CartPole-v99"}, "No env is known as 'CartPole-v99'"),

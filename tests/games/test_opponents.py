@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 from rl_tracking import ArgumentError, CheckpointError, evaluate_checkpoints, select_best
-from rl_tracking.evaluation.games._players import random_actions
+from rl_tracking.evaluation.episodes._rules import random_actions
 from tests.support.acting_checkpoints import save
 from tests.support.games import game, seated, with_levels
 from tests.support.sweeps import warnings

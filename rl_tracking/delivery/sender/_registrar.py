@@ -285,11 +285,11 @@ class Registrar:
             is_the_same = best and leading and best.number == leading.number
             if best and not (is_the_same and offer_tag(alias_for(stage)) in best.tags):
                 self._leading = best
-                offer(self._delivery, stage, best)
-                notices.warn(
-                    f"No version of {best.name!r} held {stage}, as after a deletion, so the best "
-                    f"that this sweep has left takes it: version {best.number}."
-                )
+                if offer(self._delivery, stage, best):
+                    notices.warn(
+                        f"No version of {best.name!r} held {stage}, as after a deletion, so the "
+                        f"best that this sweep has left takes it: version {best.number}."
+                    )
 
     @contextmanager
     def _minding_the_stage(self) -> Iterator[None]:

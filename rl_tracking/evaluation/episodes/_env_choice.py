@@ -102,6 +102,7 @@ class EnvChoice:
     is_own: bool  # Whether it is the env in that config, and so is made by it
     runners: Runners
     of_training: bool = False  # Whether training's settings count, and not evaluation's
+    scenario: str = ""
     task: Task | None = field(default=None, compare=False)  # As far as the driver can tell
     secrets: EnvSecrets = field(default_factory=EnvSecrets, compare=False)
 
@@ -123,18 +124,13 @@ class EnvChoice:
 class EnvChooser:
     """Finds each checkpoint's env, unless `env` names one for all.
 
-    The keys of `env_config` will go over the checkpoint's, and `secret_keys` hold secrets.
+    The `secret_keys` of a config hold secrets.
     """
 
     def __init__(
-        self,
-        env: Any,
-        env_config: Mapping[Any, Any] | None = None,
-        secret_keys: Collection[str] = (),
-        *,
-        of_training: bool = False,
+        self, env: Any, secret_keys: Collection[str] = (), *, of_training: bool = False
     ) -> None:
-        self._env_config, self._secret_keys = env_config, secret_keys
+        self._secret_keys = secret_keys
         self.secrets: set[str] = set()  # Of all envs so far
         self._of_training = of_training
         self._looked_up: dict[str, Any] = {}
@@ -155,17 +151,20 @@ class EnvChooser:
         self._packed: dict[str, str] = {}  # By env, the first code that was to make it
         self._notices = Notices()
 
-    def choose(self, checkpoint: Path, code: Code) -> EnvChoice:
-        """The env that a checkpoint is to play. `code` is what its model carries."""
+    def choose(self, checkpoint: Path, code: Code, env_config: Mapping[Any, Any]) -> EnvChoice:
+        """The env that a checkpoint is to play, with `env_config` over its own.
+
+        `code` is what its model carries.
+        """
         settings = runner_settings(
             read_settings(checkpoint, read_spaces_only), of_training=self._of_training
         )
         choice, withheld = self._choose(settings, code), Withheld.of(checkpoint)
         in_code = variables_in(sources_in_use(code)) if withheld.places and choice.is_own else set()
         withheld = replace(withheld, keys=[*withheld.keys, *self._secret_keys])
-        configs = {"stored": settings["env_config"], "given": self._env_config}
+        configs = {"stored": settings["env_config"], "given": env_config}
         self.secrets |= EnvSecrets(set(self.secrets), withheld).plain(configs, in_full=True).secrets
-        config = merged(settings["env_config"] if choice.is_own else {}, self._env_config or {})
+        config = merged(settings["env_config"] if choice.is_own else {}, env_config)
         secrets = EnvSecrets(set(self.secrets), withheld, in_code)
         task = secrets.task(choice.name, config)
         return replace(choice, task=task, secrets=secrets)

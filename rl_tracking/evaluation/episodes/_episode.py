@@ -10,6 +10,7 @@ import numpy as np
 from rl_tracking.results import AGENTS, CUSTOM, LENGTH, RATES, RETURN, Metric
 from rl_tracking.scores import Objective, Task, are_opposed, outcome, outcomes_by_module, two_sides
 from rl_tracking.selection import EpisodeScores
+from rl_tracking.utils.text import digest, listed
 
 OPPONENT = "opponent"  # The name of an `opponent=` among the modules
 
@@ -31,6 +32,9 @@ class Episode(NamedTuple):
     turns: Mapping[str, int] = {}
     outcome: int | None = None  # Against an `opponent=`: 1, 0 or -1
     moves: str = ""  # A hash of all actions and returns
+    # These are for any number of agents again.
+    infos: Sequence[str] = ()  # The keys that its infos had, if a metric is read from them
+    scenario: str = ""
 
     @property
     def sides(self) -> list[tuple[str, float]]:
@@ -97,15 +101,15 @@ def scores_of(episodes: Sequence[Episode], metric: Metric) -> EpisodeScores:
 
 
 def distinct_games(episodes: Sequence[Episode]) -> int:
-    return len({(episode.seats, episode.moves) for episode in episodes if episode.moves})
+    return len({(each.scenario, each.seats, each.moves) for each in episodes if each.moves})
 
 
 def are_repeats(episodes: Sequence[Episode]) -> bool:
     """Whether the same players in the same seats played again, and always the same episode."""
-    seatings = {each.seats for each in episodes}
+    seatings = {(each.scenario, each.seats) for each in episodes}
     courses = {
-        (each.seats, each.mark, each.moves, each.total_reward, each.length, repr(each.metrics))
-        for each in episodes
+        (e.scenario, e.seats, e.mark, e.moves, e.total_reward, e.length, repr(e.metrics))
+        for e in episodes
     }
     return len(courses) == len(seatings) < len(episodes)
 
@@ -138,6 +142,18 @@ class PlayedEnv(NamedTuple):
         settings = {**(task.settings or {}), "max_episode_steps": str(steps)}
         cut = Task(f"{task.name}-{steps}-steps", task.env, settings)
         return PlayedEnv(f"{self.env} cut at {steps} steps", cut.to_tag(), is_own_task=False)
+
+    @staticmethod
+    def of_scenarios(places: Mapping[str, "PlayedEnv"], aggregate: str) -> "PlayedEnv":
+        """The task that it is to be scored in several scenarios at once."""
+        first, tasks = next(iter(places.values())), {n: p.task for n, p in places.items()}
+        env, settings = first.task.env, {"aggregate": aggregate}
+        for name, task in tasks.items():
+            settings |= {f"{name}/{key}": value for key, value in (task.settings or {}).items()}
+        mark = digest(repr((aggregate, sorted(task.name for task in tasks.values()))), 8)
+        words = f"{env} in the {aggregate} of the scenarios {listed(list(places), 8)}"
+        tag = Task(f"{env}-{mark}", env, settings).to_tag()
+        return PlayedEnv(words, tag, is_own_task=False, unknown_callbacks=first.unknown_callbacks)
 
     def is_task_of(self, objective: Objective) -> bool:
         """Whether it is a version's task. If the tags cannot tell, the checkpoint's config does."""

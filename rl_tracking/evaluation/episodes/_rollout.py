@@ -14,8 +14,9 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation.episodes._env_groups import Envs, mark_of
 from rl_tracking.evaluation.episodes._episode import Episode
+from rl_tracking.evaluation.episodes._rules import Actor, Rule, chance_for
 from rl_tracking.policy import History, Inference, Step
-from rl_tracking.rllib import copied
+from rl_tracking.rllib import copied, info_key_of, info_names
 from rl_tracking.runtime import conform, leaves
 
 
@@ -55,16 +56,33 @@ def play_side_by_side(
 
 
 def play_alone(
-    inference: Inference, envs: Envs, seeds: Mapping[int, int], options: EvaluationOptions
+    inference: Inference,
+    envs: Envs,
+    seeds: Mapping[int, int],
+    options: EvaluationOptions,
+    rule: Rule | None = None,
 ) -> list[Episode]:
-    """Play a single-agent episode in each of some slots."""
+    """Play a single-agent episode in each of some slots. A `rule` acts in place of the module."""
 
     def choose(playing: list[_SingleAgentGame]) -> list[Any]:
-        actions = inference.act([each.history for each in playing], not options.deterministic)
+        if rule:
+            actions = [each.ask_its_rule() for each in playing]
+        else:
+            actions = inference.act([each.history for each in playing], not options.deterministic)
         return [each.for_the_env(action) for each, action in zip(playing, actions, strict=True)]
 
-    begin = {slot: partial(_SingleAgentGame, inference, seeds[slot], options) for slot in seeds}
-    return play_side_by_side(envs, seeds, begin, choose)
+    def beginning(seed: int) -> Callable[[Any, Any], _SingleAgentGame]:
+        space = inference.action_space if envs.action_space is None else envs.action_space
+        actor = rule.actor(space, chance_for(seed)) if rule else None
+        return partial(_SingleAgentGame, inference, seed, options, actor)
+
+    return play_side_by_side(envs, seeds, {slot: beginning(seeds[slot]) for slot in seeds}, choose)
+
+
+def infos_in(options: EvaluationOptions, record: History | None) -> list[str]:
+    """The keys of a whole episode's infos, if a metric is read from them."""
+    reads_infos = any(map(info_key_of, (options.episode_metrics or {}).values()))
+    return info_names(record.episode) if record and reads_infos else []
 
 
 def measure(options: EvaluationOptions, record: History | None) -> dict[str, float]:
@@ -87,13 +105,15 @@ class _SingleAgentGame:
         inference: Inference,
         seed: int,
         options: EvaluationOptions,
+        actor: Actor | None,
         observation: Any,
         info: Any,
     ) -> None:
         self.over = False
         self._space, self._seed, self._options = inference.observation_space, seed, options
         self._total, self._length, self._capped = 0.0, 0, False
-        self._mark = mark_of(observation)
+        self._mark, self._actor = mark_of(observation), actor
+        self._latest = copied((observation, info)) if actor else ()
         name, has_metrics = f"seed{seed}", bool(options.episode_metrics)
         self.history = inference.begin(self._conform(observation), copied(info), name, has_metrics)
         # An env may change its action in place, and write each step into the same arrays and dicts.
@@ -102,6 +122,10 @@ class _SingleAgentGame:
         self._record = None
         if has_metrics:
             self._record = inference.record(self._conform(observation), copied(info), name)
+
+    def ask_its_rule(self) -> Any:
+        assert self._actor
+        return self._actor(*self._latest)
 
     def for_the_env(self, action: Any) -> Any:
         if self._record is not None:
@@ -113,8 +137,11 @@ class _SingleAgentGame:
         reward = float(reward)
         self._length += 1
         self._total += reward
-        kept = copied(info) if self._keeps_steps else info
-        self.history.observe(Step(self._conform(observation), reward, terminated, truncated, kept))
+        if self._actor:  # It sees what the env gave, as in the user's own loop.
+            self._latest = copied((observation, info))
+        else:
+            own, kept = self._conform(observation), copied(info) if self._keeps_steps else info
+            self.history.observe(Step(own, reward, terminated, truncated, kept))
         if self._record is not None:
             own = self._conform(observation)
             self._record.observe(Step(own, reward, terminated, truncated, copied(info)))
@@ -123,8 +150,9 @@ class _SingleAgentGame:
             self._mark = mark_of((self._mark, observation))
 
     def result(self) -> Episode:
-        metrics = measure(self._options, self._record)
-        return Episode(self._seed, self._total, self._length, self._capped, self._mark, {}, metrics)
+        facts = self._seed, self._total, self._length, self._capped, self._mark
+        metrics, infos = measure(self._options, self._record), infos_in(self._options, self._record)
+        return Episode(*facts, {}, metrics, infos=infos)
 
     def _conform(self, observation: Any) -> Any:
         return conform(self._space, observation)

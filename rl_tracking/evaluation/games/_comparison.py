@@ -7,6 +7,7 @@ from typing import Any
 
 from rl_tracking.errors import ArgumentError, CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
+from rl_tracking.evaluation._options import FITNESS
 from rl_tracking.evaluation._own_objective import is_about_strength
 from rl_tracking.evaluation.episodes._episode import GameKind, modules_in
 from rl_tracking.evaluation.workers._batch import BorrowedOpponents, CheckpointOpponent
@@ -19,7 +20,7 @@ USE_AN_OPPONENT = (
     "'random', a module id or a checkpoint to evaluate_checkpoints, promote or confirm."
 )
 # Each names another measure than who beats whom.
-_NOT_FOR_MATCHES = ("opponent", "metric", "mode")
+_NOT_FOR_MATCHES = ("opponent", "metric", "mode", *FITNESS)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ def share_task_and_opponents(evaluator: Evaluator) -> None:
 
 
 def _other_measures(given: Mapping[str, Any]) -> list[str]:
-    return [name for name in _NOT_FOR_MATCHES if given.get(name) is not None]
+    return [name for name in _NOT_FOR_MATCHES if given.get(name) not in (None, {})]
 
 
 def check_matches(given: Mapping[str, Any], matches: bool | None) -> None:

@@ -23,13 +23,13 @@ from rl_tracking.evaluation.episodes._episode import (
     are_competitive,
     returns_by_side,
 )
-from rl_tracking.evaluation.episodes._rollout import measure, play_side_by_side
+from rl_tracking.evaluation.episodes._rollout import infos_in, measure, play_side_by_side
+from rl_tracking.evaluation.episodes._rules import random_actions
 from rl_tracking.evaluation.games._players import (
     OwnMapping,
     Player,
     Side,
     SimplePlayer,
-    random_actions,
     team_of,
 )
 from rl_tracking.policy import History, Inference, Lineup, Step, episode_id
@@ -150,6 +150,7 @@ class Game:
             turns={str(agent): self._turns[agent] for agent in agents},
             outcome=result,
             moves=digest(repr((self._moves, sorted(returns.items()))), 16),
+            infos=infos_in(self._options, self._record),
         )
 
     def _module_of(self, agent: Any) -> str:

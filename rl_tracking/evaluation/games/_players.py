@@ -1,25 +1,23 @@
 """Who plays a game, on which seats: a checkpoint's modules, chance, or the user's function."""
 
 import hashlib
-from collections.abc import Callable, Collection, Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tree
-from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation.episodes._env_groups import seed_global_generators
 from rl_tracking.evaluation.episodes._episode import OPPONENT, Participants, modules_in
-from rl_tracking.evaluation.workers._batch import CheckpointOpponent, SimpleOpponent
+from rl_tracking.evaluation.episodes._rules import Actor, Rule, chance_for
+from rl_tracking.evaluation.workers._batch import CheckpointOpponent
 from rl_tracking.policy import Inference, Lineup, ModuleChoice, Seating, Step, blank_episode
 from rl_tracking.results import AGENTS, RETURN, Metric
 
-_MASK_NAMES = ("action_mask", "action_masks", "mask", "avail_actions", "legal_actions_mask")
 _MOST_REDRAWS = 100
 
 
@@ -64,9 +62,8 @@ class ModulePlayer:
 
 @dataclass
 class _Latest:
-    agents: Collection[Any]
+    actors: dict[Any, Actor]  # By agent
     step: Step
-    chance: np.random.Generator
     remembers = False
 
     def observe(self, step: Step) -> None:
@@ -75,81 +72,25 @@ class _Latest:
 
 @dataclass(frozen=True, eq=False)
 class SimplePlayer:
-    """A player that calls the user's function, or else draws from the legal actions."""
+    """A rule as a player. By default it is chance."""
 
     action_space: Any  # By agent
-    function: Callable[[Any], Any] | None = None
+    rule: Rule = Rule("random")  # noqa: RUF009
 
     def begin(self, lineup: Lineup, first: Step, game_id: str, seed: int) -> View:
-        # Not the seed alone, from which the env draws the same numbers.
-        return _Latest(lineup.modules, first, np.random.default_rng([seed, 1]))
+        chance, agents = chance_for(seed), sorted(lineup.modules, key=str)
+        return _Latest({a: self.rule.actor(self.action_space[a], chance) for a in agents}, first)
 
     def act(self, views: Sequence[Any]) -> list[dict[Any, Any]]:
         return [self._act(view) for view in views]
 
     def _act(self, view: _Latest) -> dict[Any, Any]:
-        acting = {agent: seen for agent, seen in view.step.acting.items() if agent in view.agents}
-        if self.function is None:
-            return random_actions(self.action_space, acting, view.step.info, view.chance)
-        try:
-            actions = {agent: self.function(seen) for agent, seen in acting.items()}
-        except Exception as error:
-            raise ArgumentError(f"opponent(observation) failed: {error!r}") from error
-        for agent, action in actions.items():
-            space = self.action_space[agent]
-            if isinstance(space, spaces.Discrete) and not (
-                np.ndim(action) == 0 and action in range(space.start, space.start + space.n)
-            ):
-                raise ArgumentError(
-                    f"opponent(observation) gave {action!r}, which is not in {space}."
-                )
-        return actions
-
-
-def random_actions(
-    action_space: Any, acting: Mapping[Any, Any], infos: Any, chance: np.random.Generator
-) -> dict[Any, Any]:
-    """A random action for each agent, among those that its observation or its info allows."""
-    actions = {}
-    for agent in sorted(acting, key=str):
-        mask = _mask_in([acting[agent], (infos or {}).get(agent)])
-        actions[agent] = _draw(action_space[agent], mask, chance)
-    return actions
-
-
-def _mask_in(holders: list[Any]) -> Any:
-    """The outermost mask in some dicts."""
-    dicts = [holder for holder in holders if isinstance(holder, Mapping)]
-    for name in _MASK_NAMES:
-        for holder in dicts:
-            if name in holder:
-                return holder[name]
-    return _mask_in([value for holder in dicts for value in holder.values()]) if dicts else None
-
-
-def _draw(space: Any, mask: Any, chance: np.random.Generator) -> Any:
-    """A legal action. `Space.sample(mask=)` takes ten times as long, and refuses most masks."""
-    if isinstance(space, spaces.Discrete):
-        return space.start + _choose(int(space.n), mask, chance)
-    if isinstance(space, spaces.MultiDiscrete) and mask is not None:
-        sizes = space.nvec.ravel()
-        parts = np.split(np.hstack(mask), np.cumsum(sizes)[:-1])
-        chosen = [_choose(int(n), part, chance) for n, part in zip(sizes, parts, strict=True)]
-        return (space.start + np.reshape(chosen, space.shape)).astype(space.dtype)
-    if isinstance(space, spaces.Dict):
-        masks = mask if isinstance(mask, Mapping) else {}
-        return {key: _draw(part, masks.get(key), chance) for key, part in space.items()}
-    if isinstance(space, spaces.Tuple):
-        each = mask if isinstance(mask, tuple) else [None] * len(space)
-        return tuple(_draw(part, own, chance) for part, own in zip(space, each, strict=False))
-    own = deepcopy(space)
-    own.seed(int(chance.integers(2**31)))
-    return own.sample()
-
-
-def _choose(count: int, mask: Any, chance: np.random.Generator) -> int:
-    legal = np.flatnonzero(mask) if mask is not None and np.size(mask) == count else ()
-    return int(legal[chance.integers(len(legal))] if len(legal) else chance.integers(count))
+        acting, infos = view.step.acting, view.step.info or {}
+        return {
+            agent: actor(acting[agent], infos.get(agent))
+            for agent, actor in view.actors.items()
+            if agent in acting
+        }
 
 
 def team_of(seating: Seating, agents: Sequence[Any], module: ModuleChoice) -> Lineup | None:
@@ -275,7 +216,7 @@ class AgainstOpponent:
     def __init__(
         self,
         inference: Inference,
-        opponent: SimpleOpponent | CheckpointOpponent,
+        opponent: Rule | CheckpointOpponent,
         rival: Inference | None,
         options: EvaluationOptions,
     ) -> None:
@@ -283,8 +224,8 @@ class AgainstOpponent:
         self._opponent, self._rival = opponent, rival
         self._player = ModulePlayer(inference, not options.deterministic)
         self._other: Player
-        if isinstance(opponent, SimpleOpponent):
-            self._other = SimplePlayer(inference.action_space, opponent.function)
+        if isinstance(opponent, Rule):
+            self._other = SimplePlayer(inference.action_space, opponent)
         else:
             assert rival
             self._other = ModulePlayer(rival, not options.deterministic)
@@ -318,7 +259,7 @@ class AgainstOpponent:
         return found
 
     def _opponents_team(self, agents: Sequence[Any]) -> Lineup | None:
-        if isinstance(self._opponent, SimpleOpponent):
+        if isinstance(self._opponent, Rule):
             return Lineup(dict.fromkeys(agents, OPPONENT))
         assert self._rival
         return team_of(self._rival.seating, agents, self._opponent.module)
@@ -330,7 +271,27 @@ class AgainstOpponent:
         return self.seatings[(seed + leg) % len(self.seatings)]
 
 
-SeatPlan = OwnMapping | HostsMapping | AgainstOpponent
+class RuleInItsPlace:
+    """A baseline takes the seats that the checkpoint has in another plan."""
+
+    are_all_networks = False
+
+    def __init__(
+        self, plan: OwnMapping | HostsMapping | AgainstOpponent, player: SimplePlayer
+    ) -> None:
+        self._plan, self._player = plan, player
+
+    def participants(self) -> Participants:
+        return self._plan.participants()
+
+    def sides(self, seed: int, leg: int) -> list[Side]:
+        if isinstance(self._plan, OwnMapping):
+            return [Side(self._player, Lineup(self._plan.draw(seed)))]
+        own, *others = self._plan.sides(seed, leg)
+        return [own._replace(player=self._player), *others]
+
+
+SeatPlan = OwnMapping | HostsMapping | AgainstOpponent | RuleInItsPlace
 
 
 def _has_weights(module: Any) -> bool:

@@ -17,6 +17,7 @@ from rl_tracking.evaluation.episodes._episode import PlayedEnv
 from rl_tracking.registry import (
     add_measurements,
     describe_or_warn,
+    fitness_markdown,
     is_deleted,
     log_model,
     update_card,
@@ -27,6 +28,7 @@ from rl_tracking.scores import (
     PUBLISHED,
     Contest,
     Evidence,
+    Fitness,
     Measurement,
     Objective,
     Task,
@@ -42,11 +44,18 @@ from rl_tracking.store import (
     upload_files,
 )
 from rl_tracking.utils.notices import warn
-from rl_tracking.utils.text import interval_text, markdown_text, number_text, shortened, storable
+from rl_tracking.utils.text import (
+    interval_text,
+    markdown_row,
+    markdown_text,
+    number_text,
+    shortened,
+    storable,
+)
 
 _BATCH = 100
-_CELL_END = "\N{EM SPACE} | "  # MLflow gives the cells of a table no padding.
 _MOST_ROWS_DESCRIBED = 15
+_LONGEST_FITNESS = 1200
 
 
 @dataclass(frozen=True)
@@ -189,9 +198,10 @@ def _description(
         score = row.score
         interval = interval_text(score.low, score.high).strip("[]").replace(",", " to")
         cells = rank, name(row.label), number_text(score.value), interval, score.episodes
-        lines.append(f"| {_CELL_END.join(map(str, cells))} |")
+        lines.append(markdown_row(cells))
     more = " The whole table is among the artifacts." if len(rows) > _MOST_ROWS_DESCRIBED else ""
     shown = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in settings.items())
+    lines += ["", fitness_markdown(best, _LONGEST_FITNESS)] if best.fitness else []
     return "\n".join([*lines, "", f"Settings: {markdown_text(shown[:600])}.{more}"])
 
 
@@ -267,6 +277,7 @@ def measurement(
     settings: Mapping[str, Any],
     task: Task | None,
     opponents: str = "",
+    fitness: Fitness | None = None,
 ) -> Measurement:
     """A mean and its interval, with how they were measured. `opponents` are a checkpoint's own."""
     mean, low, high = map(float, estimate)
@@ -278,7 +289,7 @@ def measurement(
         opponents=_text(settings.get("opponent", opponents)),
     )
     actions = actions_word(sampled=not settings["deterministic"])
-    return Measurement(mean, objective, PUBLISHED, int(episodes), actions, low, high)
+    return Measurement(mean, objective, PUBLISHED, int(episodes), actions, low, high, None, fitness)
 
 
 def _now_ms() -> int:

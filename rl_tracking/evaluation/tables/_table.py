@@ -99,7 +99,7 @@ class ResultTable(ABC, Generic[AnyRow]):
         played their own task and objective, the result ranks them from now on. Nothing is deleted.
         """
         files: dict[str, str | bytes] = {**self.files(), **self._pictures()}
-        measured = [self._measured(row) for row in self._rows if not row.error]
+        measured = [each for row in self._rows if not row.error and (each := self._measured(row))]
         client = connect(*store_for(self._uris, tracking_uri, registry_uri), create=True)
         names = experiment_name, run_name
         return publish(
@@ -113,7 +113,7 @@ class ResultTable(ABC, Generic[AnyRow]):
         return len(self._rows)
 
     def __repr__(self) -> str:
-        return _as_text(self._layout())
+        return as_text(self._layout())
 
     def _repr_html_(self) -> str:
         return _as_html(self._layout())
@@ -126,7 +126,7 @@ class ResultTable(ABC, Generic[AnyRow]):
         return {}
 
     @abstractmethod
-    def _measured(self, row: AnyRow) -> Measured: ...
+    def _measured(self, row: AnyRow) -> Measured | None: ...
 
     @abstractmethod
     def _records(self) -> list[dict[str, Any]]: ...
@@ -135,11 +135,11 @@ class ResultTable(ABC, Generic[AnyRow]):
     def _layout(self) -> Layout: ...
 
 
-def _as_text(layout: Layout) -> str:
+def as_text(layout: Layout) -> str:
     header, cells, notes = layout
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for name in header:
-        is_label = name == "checkpoint"
+        is_label = name in ("checkpoint", "Scenario")
         table.add_column(Text(name), justify="left" if is_label else "right", overflow="fold")
     for line in cells:
         table.add_row(*map(Text, line))

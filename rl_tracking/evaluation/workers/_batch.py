@@ -1,6 +1,6 @@
 """What the driver sends to a worker, and what comes back. They share no disk."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,6 +12,7 @@ from ray import cloudpickle
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation.episodes._env_choice import EnvChoice
 from rl_tracking.evaluation.episodes._episode import Episode, GameKind, Participants, PlayedEnv
+from rl_tracking.evaluation.episodes._rules import Rule
 from rl_tracking.flavor import CHECKPOINT_FOLDER, MLMODEL, WITHHELD_FILE, code_in
 from rl_tracking.packing import Code, is_code_file, using, warn_of_differences, with_local_edits
 from rl_tracking.policy import CONSTRUCTOR, MODULES, ModuleChoice, needed_to_act
@@ -137,14 +138,6 @@ class Habits:
 
 
 @dataclass(frozen=True)
-class SimpleOpponent:
-    """The user's function, or else chance."""
-
-    name: str
-    function: Callable[[Any], Any] | None = None
-
-
-@dataclass(frozen=True)
 class CheckpointOpponent:
     """A checkpoint, which takes each seat in turn."""
 
@@ -162,11 +155,11 @@ class BorrowedOpponents:
     subject: Metric | None = None
 
 
-Opponent = SimpleOpponent | CheckpointOpponent | BorrowedOpponents
+Opponent = Rule | CheckpointOpponent | BorrowedOpponents
 
 
 def files_of(opponent: Opponent | None) -> CheckpointFiles | None:
-    return None if isinstance(opponent, SimpleOpponent | None) else opponent.checkpoint
+    return None if isinstance(opponent, Rule | None) else opponent.checkpoint
 
 
 class PlaySeeds(NamedTuple):
@@ -193,6 +186,7 @@ class Batch:
     options: EvaluationOptions
     env_seed: int = 0  # For what the env draws as it is made
     opponent: Opponent | None = None
+    rule: Rule | None = None  # A baseline that acts in the player's place
     is_match: bool = False  # Whether each seed is played from both seats
     keeps_players: bool = False  # Whether they will be back, so that they should stay loaded
     # The scheduler sets the rest.
@@ -203,21 +197,19 @@ class Batch:
     first: int = 0  # How many episodes this player has had before them
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle the env and the options apart: they may need the model's code to unpickle."""
+        """Pickle what the user gave apart: it may need the model's code to unpickle."""
         if not self.env_files.code:
             return Batch, tuple(vars(self).values())
-        rest = vars(self) | {"env": None, "options": None}
-        return _rebuilt, (rest, cloudpickle.dumps((self.env, self.options)))
+        given = {"env": self.env, "options": self.options, "rule": self.rule}
+        return _rebuilt, (vars(self) | dict.fromkeys(given), cloudpickle.dumps(given))
 
 
 def _rebuilt(fields: dict[str, Any], pickled: bytes) -> Batch:
     batch = Batch(**fields)
     with suppress(ImportError, AttributeError):  # What the caller passed is meant, if it is here.
-        env, options = cloudpickle.loads(pickled)
-        return replace(batch, env=env, options=options)
+        return replace(batch, **cloudpickle.loads(pickled))
     with using(batch.env_files.code, alone=True):
-        env, options = cloudpickle.loads(pickled)
-    return replace(batch, env=env, options=options)
+        return replace(batch, **cloudpickle.loads(pickled))
 
 
 class Played(NamedTuple):

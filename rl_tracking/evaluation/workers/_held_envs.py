@@ -90,7 +90,8 @@ class HeldEnvs:
         envs, seeds, rival = self._envs, batch.seeds, files_of(batch.opponent)
         origin = seeds.start - batch.first * seeds.step
         opponent = batch.opponent and batch.opponent.name, rival and rival.key
-        player = batch.player.key, opponent, batch.options.deterministic, leg, origin
+        who = batch.player.key, batch.rule and batch.rule.name
+        player = who, opponent, batch.options.deterministic, leg, origin
         if self._position != (player, batch.first, envs.resets):
             envs = envs if batch.habits.needs_a_new_process(batch.is_match) else self._new_envs()
             envs.listener = None

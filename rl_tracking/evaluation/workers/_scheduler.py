@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation.episodes._env_choice import EnvChoice
@@ -44,7 +45,8 @@ class Unfinished:
     """The episodes of an evaluation that has not ended, on disk: a line for each batch."""
 
     def __init__(self, file: Path, *, resume: bool) -> None:
-        self.file, self.reused, self.is_verified = file, 0, False
+        self.file, self.reused = file, 0
+        self.verified: set[Hashable] = set()  # The kinds of env whose episodes came out the same
         self._notices = Notices()
         self._kept: dict[str, tuple[str, Played]] = {}
         if not resume:
@@ -71,15 +73,15 @@ class Unfinished:
 
     def verify(self, samples: Sequence[tuple[Played, Result | None]]) -> bool:
         """Whether some batches began the same when they were played again. If not, all go."""
-        self.is_verified = all(
+        are_the_same = all(
             isinstance(again, Played)
             and json.dumps(again.episodes) == json.dumps(kept.episodes[: len(again.episodes)])
             for kept, again in samples
         )
-        if not self.is_verified:
+        if not are_the_same:
             self._kept = {}
             self.remove()
-        return self.is_verified
+        return are_the_same
 
     def add(self, name: str, batch: Batch, played: Played) -> None:
         facts = played.episodes, played.place, played.participants, played.slots
@@ -166,7 +168,7 @@ class Scheduler:
 
     def play(self, assignments: Sequence[Assignment], round_: Round) -> None:
         """Give each its result. After an OutOfTimeError, those that had ended have theirs."""
-        self.seconds_an_episode = None
+        self.seconds_an_episode, costs = None, list[float]()
         by_env: dict[Hashable, list[Assignment]] = {}
         for assignment in assignments:
             by_env.setdefault(_kind(assignment.env), []).append(assignment)
@@ -180,7 +182,8 @@ class Scheduler:
             playable = [each for each in alike if each.result is None]
             while playable:
                 try:
-                    self._play_assignments(playable, round_)
+                    costs += self._play_assignments(playable, round_)
+                    self.seconds_an_episode = fmean(costs) if costs else None
                     break
                 except _HabitsChanged:
                     for assignment in playable:
@@ -213,7 +216,8 @@ class Scheduler:
         self._play_pieces([piece], round_, lambda _, result: results.append(result), workers)
         return results[0]
 
-    def _play_assignments(self, assignments: list[Assignment], round_: Round) -> None:
+    def _play_assignments(self, assignments: list[Assignment], round_: Round) -> list[float]:
+        """Play those of one kind of env. Returns the seconds of each episode that was timed."""
         habits, size = self.habits_of(assignments[0].env), self._piece_size(assignments, round_)
         pieces = [piece for each in assignments for piece in _pieces(each, habits, size)]
         counts, timed = Counter(piece.assignment for piece in pieces), list[Played]()
@@ -243,9 +247,7 @@ class Scheduler:
             take(piece, played)
         self._play_pieces([each for each in pieces if each not in kept], round_, keep_and_take)
         timed = [each for each in timed if each.is_warm] or timed
-        if timed:
-            episodes = sum(len(each.episodes) for each in timed)
-            self.seconds_an_episode = sum(each.seconds for each in timed) / episodes
+        return [each.seconds / len(each.episodes) for each in timed for _ in each.episodes]
 
     def _piece_size(self, assignments: list[Assignment], round_: Round) -> int:
         """How many episodes go together. It decides sampled actions and rounding."""
@@ -268,7 +270,7 @@ class Scheduler:
             played = unfinished.find(piece.name(habits), piece.assignment.batch)
             if played:
                 kept[piece] = played
-        if kept and not unfinished.is_verified:
+        if kept and (kind := _kind(pieces[0].assignment.env)) not in unfinished.verified:
             samples, again = {}, dict[_Piece, Result]()
             for piece in dict.fromkeys([next(iter(kept)), next(reversed(kept))]):
                 # In order, only the last episodes show whether the later days are still the same.
@@ -278,6 +280,7 @@ class Scheduler:
             self._play_pieces(list(samples), round_, again.__setitem__)
             if not unfinished.verify([(was, again.get(new)) for new, was in samples.items()]):
                 return {}
+            unfinished.verified.add(kind)
         unfinished.reused += sum(len(played.episodes) for played in kept.values())
         return kept
 
@@ -373,7 +376,7 @@ class Scheduler:
 
 def _kind(env: EnvChoice) -> Hashable:
     """Shared by the envs that are taken to have the same habits."""
-    return env.name, env.is_own, env.runners
+    return env.name, env.is_own, env.runners, env.scenario
 
 
 def _lane(piece: _Piece, habits: Habits) -> Hashable:

@@ -118,7 +118,13 @@ class Worker:
             self._is_warm = True
             return held.find_habits(playing, recipe, batch)
         playing = Playing(
-            inference, envs, batch.options, batch.opponent, rival, is_match=batch.is_match
+            inference,
+            envs,
+            batch.options,
+            batch.opponent,
+            rival,
+            is_match=batch.is_match,
+            rule=batch.rule,
         )
         episodes, slots = held.play(playing, batch)
         habits = held.habits_after(batch)

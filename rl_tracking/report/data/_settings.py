@@ -13,7 +13,7 @@ from typing import Any
 
 from rl_tracking.scores import names_a_run
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import digest
+from rl_tracking.utils.text import cut_in_the_middle, digest
 
 UNSET = "default"
 # Python writes no number as "007" or "1.10", so those were text.
@@ -66,11 +66,6 @@ def short_value(text: str, digits: int = 4) -> str:
     return text
 
 
-def cut_in_the_middle(text: str, limit: int = _LONGEST_VALUE) -> str:
-    half = limit // 2
-    return text if len(text) <= limit else f"{text[:half]}…{text[1 - half :]}"
-
-
 def short_values(values: Iterable[str]) -> dict[str, str]:
     """For each of a param's values a short text, all of them different."""
     texts = list(dict.fromkeys(values))
@@ -79,14 +74,14 @@ def short_values(values: Iterable[str]) -> dict[str, str]:
         if len(set(rounded)) == len(texts):
             break
     rounded = [masked(text) for text in rounded]
-    shown = [cut_in_the_middle(text) for text in rounded]
+    shown = [cut_in_the_middle(text, _LONGEST_VALUE) for text in rounded]
     for alike in [text for text, count in Counter(shown).items() if count > 1]:
         places = [place for place, text in enumerate(shown) if text == alike]
         # The cut took the difference, so show the text from just before it.
         letters = zip(*(rounded[place] for place in places), strict=False)
         start = max(len(list(takewhile(lambda own: len(set(own)) == 1, letters))) - 8, 0)
         for place in places:
-            rest = cut_in_the_middle(rounded[place][start:])
+            rest = cut_in_the_middle(rounded[place][start:], _LONGEST_VALUE)
             shown[place] = f"…{rest}" if start else rest
     counts = Counter(shown)
     return {

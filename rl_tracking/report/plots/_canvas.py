@@ -5,7 +5,6 @@ which wraps on any screen.
 """
 
 import base64
-import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
@@ -18,34 +17,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rl_tracking.report.data._settings import cut_in_the_middle
 from rl_tracking.report.data._trials import Floats
-from rl_tracking.utils.drawing import GREY, rendered
+from rl_tracking.utils.drawing import literal, rendered
 
-_WIDTH = 9.0  # In inches
 # The page shows a chart at about these sizes, so that its text has the size of the page's.
 _WIDE, _NARROW = 10.5, 3.6
 _NARROW_HEIGHT = 2.7
-
-
-def literal(text: str, limit: int = 60) -> str:
-    """Users' text for a picture: printable, cut in the middle, and not read as a formula."""
-    text = "".join(letter if letter.isprintable() else " " for letter in text)
-    return cut_in_the_middle(text, limit).replace("$", r"\$")
-
-
-def panels(count: int, height: float = 3.0, columns: int = 3) -> tuple[Figure, list[Any]]:
-    columns = 2 if count == 4 else min(count, columns)
-    rows = math.ceil(count / columns)
-    picture = Figure(figsize=(_WIDTH, height * rows), layout="constrained")
-    every = [picture.add_subplot(rows, columns, place + 1) for place in range(count)]
-    for axes in every:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(GREY)
-        axes.tick_params(color=GREY, labelsize=9)
-        axes.grid(axis="y", color="#E9ECEF")
-        axes.set_axisbelow(True)
-    return picture, every
 
 
 def title(axes: Any, text: str, limit: int = 90) -> None:

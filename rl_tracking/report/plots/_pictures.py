@@ -13,15 +13,17 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
 
+from rl_tracking.registry import limit_picture
 from rl_tracking.report.data._ancestry import Stretch, exploits_of
 from rl_tracking.report.data._artifacts import Distribution, Rows
 from rl_tracking.report.data._pooling import Band
 from rl_tracking.report.data._settings import short_names
 from rl_tracking.report.data._studies import Study
 from rl_tracking.report.data._trials import Floats, Trial
-from rl_tracking.report.plots._canvas import legend, literal, panels, step_axis, thinned, title
+from rl_tracking.report.plots._canvas import legend, step_axis, thinned, title
 from rl_tracking.results import Metric
-from rl_tracking.utils.drawing import COLOURS, GREY
+from rl_tracking.scores import Measurement
+from rl_tracking.utils.drawing import COLOURS, GREY, literal, panels
 
 MOST_CURVES = 8
 MOST_PANELS = 12
@@ -254,3 +256,14 @@ def rating_curves(rows: Rows) -> Figure:
     step_axis(axes, "iteration" if has_iterations else "checkpoint")
     axes.set_ylabel("Elo rating", fontsize=9)
     return picture
+
+
+def score_against_limits(played: Measurement, label: str) -> list[Figure]:
+    """A picture for each of a measurement's limits."""
+    drawn = []
+    for at, result in enumerate(played.fitness.tightest[:MOST_PANELS] if played.fitness else ()):
+        picture, (axes,) = panels(1)
+        title(axes, f"{result.limit}: grey dots are other checkpoints, and squares baselines")
+        limit_picture(played, at, axes, label)
+        drawn.append(picture)
+    return drawn

@@ -24,11 +24,12 @@ from rl_tracking.results import (
     module_ids,
     module_returns,
     nearest_keys,
+    read_mean,
     read_score,
     returns_cancel,
     trained_modules,
 )
-from rl_tracking.scores import DEFAULT_MODE, Measurement, Objective, Task
+from rl_tracking.scores import DEFAULT_MODE, Measurement, Objective, Task, limits_of
 from rl_tracking.tracking._options import TrackingOptions
 from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking._state import RankingState, TrialState
@@ -88,6 +89,7 @@ class Scorer:
         self._options = options
         self._tunes = tunes
         self._notices = notices
+        self._limits = limits_of(options.require)
         self._misses = 0
         self._keys: set[str] = set()
         self._key_exists = False
@@ -156,11 +158,28 @@ class Scorer:
             episodes=reading.episodes,
             actions=actions,
             modules=", ".join(reading.modules),
+            excess=self._excess(result, reading.source),
         )
         score = _against_opponents(score, result, trial, run.state, self._notices)
         if state.task:  # The user has said what compares.
             score = replace(score, objective=objective)
         return _unless_constant(score, result, run.pairing.top.ranking, self._notices)
+
+    def _excess(self, result: Result, source: str) -> float | None:
+        """How far the score's own episodes were beyond the sweep's limits, if it has any."""
+        phase, excesses = "evaluation/" if source == "evaluation" else "", []
+        for limit in self._limits:
+            mean = read_mean(result, limit.metric, phase)
+            excesses.append(limit.excess(mean))
+            if math.isnan(mean):
+                self._notices.warn(
+                    f"require has {limit.metric!r}, but a result with a score lacks it, so "
+                    "training cannot tell whether that checkpoint meets the limit. Measure it with "
+                    f"instrument(config, info_keys={{{limit.metric!r}: 'sum'}}), or with "
+                    "episode_metrics there.",
+                    f"unmeasured limit {limit.metric}",
+                )
+        return max(excesses, default=None)
 
     @property
     def is_from_evaluation(self) -> bool:

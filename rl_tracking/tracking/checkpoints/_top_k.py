@@ -62,7 +62,8 @@ class TopK:
         self.save_time = SaveTime(sweep.seconds)
         self.shortlist = shortlist_for(self.key, self.save_time) if shortlist_for else None
         self.latest: Measurement | None = None  # Of the scores that were noted
-        self.has_gaps = False  # Whether it is no news that a best score lacks its checkpoint
+        self._has_limits = bool(recording.options.require)
+        self.has_gaps = self._has_limits  # Whether a best score without a checkpoint is no news
         self._recording = recording
         self._stage = recording.options.stage
         self._descriptions: dict[str, dict[str, Any]] = {}
@@ -74,7 +75,7 @@ class TopK:
         """Note a score, and say whether it is the best so far."""
         self.latest = score
         # Of constant scores the newest checkpoint is kept, but the best value has not changed.
-        score = replace(score, recency=0)
+        score = replace(score, recency=0, excess=None)
         is_best = beats(score, self.ranking.best)
         if is_best:
             self.ranking.best = score
@@ -92,13 +93,18 @@ class TopK:
         return next((kept.score for kept in self._best_with()), None)
 
     @property
+    def best_label(self) -> str:
+        return next((kept.label for kept in self._best_with()), "")
+
+    @property
     def has_a_best(self) -> bool:
         return self.best is not None or self.ranking.has_unmeasured
 
     def put_unmeasured(self, checkpoint: CheckpointRef, aim: Objective, staged: Staged) -> None:
         """Register weights that no episode has measured, to fill a stage that would stay empty."""
         self.ranking.has_unmeasured = True
-        self._add(checkpoint, None, staged, self._stage, aim.to_tags())
+        stage = None if self._has_limits else self._stage
+        self._add(checkpoint, None, staged, stage, aim.to_tags())
 
     def put(self, checkpoint: CheckpointRef, score: Measurement | None, staged: Staged) -> None:
         newcomer = KeptCheckpoint(score)
@@ -120,9 +126,11 @@ class TopK:
         if any(kept.key == key for kept in self.ranking.kept):
             staged.remove()
             return
-        newcomer = KeptCheckpoint(score, key, staged.name)
+        newcomer = KeptCheckpoint(score, key, staged.name, checkpoint.label)
         event = self._event(checkpoint, score, staged, stage)
         event.tags = {**tags, **event.tags}
+        if self._has_limits and (score is None or (self.shortlist and self.shortlist.is_playable)):
+            event.tags[Tag.NEEDS_PLAYOFF] = "true"
         self._recording.append(event)
         staying = {kept.key for kept in self._best_with(newcomer)}
         every = [*self.ranking.kept, newcomer]

@@ -5,6 +5,7 @@ import math
 import shutil
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -236,7 +237,7 @@ class TrialRun:
 
     def note_score(self, score: Measurement) -> Measurement:
         """Note a score, and return the trial's best."""
-        best = self.state.best
+        best, score = self.state.best, replace(score, excess=None)  # Its curve ignores limits.
         if best and not beats(score, best):
             return best
         if score.era > (best.era if best else 0):  # After a restore, the sender must know too.

@@ -1,0 +1,126 @@
+"""What a policy must show, from a command's options and from a team's YAML file."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from rl_tracking.cli._common import FILE, given_options, option_group
+from rl_tracking.errors import ArgumentError
+
+GATE_KEYS = ("margin", "episodes", "confidence", "bounds", "seed")
+
+
+def _by_name(
+    example: str, read: Callable[[str], Any] = str, pattern: str = "(.+?)=(.*)"
+) -> Callable[..., Any]:
+    """A callback that makes a dict of an option's repeats."""
+
+    def parse(_: Any, __: Any, texts: tuple[str, ...]) -> dict[str, Any] | None:
+        named = {}
+        for text in texts:
+            match = re.fullmatch(pattern, text, re.DOTALL)
+            if match and match[1].strip() in named:
+                raise click.BadParameter(f"{match[1].strip()!r} is given twice. Keep one.")
+            try:
+                if not match:
+                    raise ValueError(text)
+                named[match[1].strip()] = read(match[2].strip())
+            except ValueError:
+                raise click.BadParameter(f"give it as in {example}.") from None
+        return named or None
+
+    return parse
+
+
+terms_options = option_group(
+    click.option(
+        "--terms",
+        "terms_file",
+        type=FILE,
+        help="A YAML file of keywords, such as scenarios and require. Options add to it.",
+    ),
+    click.option(
+        "--baseline",
+        "baselines",
+        metavar="NAME=WHO",
+        multiple=True,
+        callback=_by_name("rule=my_module:my_function"),
+        help="Who else plays: random, MODULE:NAME or a model URI. Repeatable.",
+    ),
+    click.option(
+        "--scenario",
+        "scenarios",
+        metavar="NAME=JSON",
+        multiple=True,
+        callback=_by_name("""'storm={"wind": 20}', or 'calm={}'""", json.loads),
+        help="Changes to the env's config, which every seed is played with. Repeatable.",
+    ),
+    click.option(
+        "--aggregate",
+        type=click.Choice(["mean", "worst"]),
+        help="What of the scenarios ranks. [default: mean]",
+    ),
+    click.option(
+        "--require",
+        metavar="LIMIT",
+        multiple=True,
+        callback=_by_name("'violations <= 2', in quotes", pattern="([^<>≤≥=]+)=?([<>≤≥].*)"),
+        help="A limit on a metric's mean, such as 'violations <= 2'. Repeatable.",
+    ),
+    click.option(
+        "--info-key",
+        "info_keys",
+        metavar="KEY=HOW",
+        multiple=True,
+        callback=_by_name("violations=sum"),
+        help="A metric from the env's info: its sum, last, mean, max or min. Repeatable.",
+    ),
+    click.option(
+        "--episode-metric",
+        "episode_metrics",
+        metavar="NAME=FUNCTION",
+        multiple=True,
+        callback=_by_name("waste=my_module:my_function"),
+        help="A metric from a function of the episode, as MODULE:NAME. Repeatable.",
+    ),
+)
+
+
+def over(terms: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's options over a file's terms. Two dicts are joined."""
+    both = {**options, **terms}
+    for name, value in given_options(options).items():
+        are_dicts = isinstance(value, dict) and isinstance(terms.get(name), dict)
+        both[name] = terms[name] | value if are_dicts else value
+    return both
+
+
+def read_terms(file: Path | None) -> dict[str, Any]:
+    """The keywords in a file. A mistake names the file, the key and the fix."""
+    if file is None:
+        return {}
+    from rl_tracking.cli._yaml import read_yaml
+    from rl_tracking.evaluation import EvaluationOptions, GateTerms
+    from rl_tracking.utils.validation import checked_fields
+
+    try:
+        terms = read_yaml(file.expanduser())
+        if not (isinstance(terms, dict) and terms):
+            raise ArgumentError(
+                "it has no terms. Write one key to a line, as in: require: {violations: '<= 2'}"
+            )
+        terms = {str(key): value for key, value in terms.items()}
+        others = ("env", "budget", *GATE_KEYS)
+        options = {key: value for key, value in terms.items() if key not in others}
+        checked_fields(EvaluationOptions, given_options(options), others)
+        for key in (key for key, value in terms.items() if value is None):
+            raise ArgumentError(f"{key} is empty. Indent what belongs to it, or take it out.")
+        EvaluationOptions.of(**options | {"metric": None})  # A version may bring that metric.
+        GateTerms.of(**{key: terms.get(key) for key in GATE_KEYS if key != "episodes"})
+    except ArgumentError as error:
+        raise ArgumentError(f"{file}: {error}") from None
+    return terms
