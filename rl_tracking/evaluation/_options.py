@@ -157,9 +157,9 @@ def metric_functions(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _by_name(key: str, given: Any, example: str) -> dict[str, Any]:
     named = {} if given is None else given
-    if not (isinstance(named, Mapping) and all(isinstance(n, str) and n.strip() for n in named)):
+    if not (isinstance(named, Mapping) and all(str(name).strip() for name in named)):
         raise ArgumentError(f"{key} is not valid: give a dict by name, as in {example}.")
-    return dict(named)
+    return {str(name): value for name, value in named.items()}
 
 
 def _imported(key: str, given: Any) -> Any:

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from rl_tracking.results import Metric
 from rl_tracking.scores._evidence import PLAYOFF, Evidence, contest_of, is_relative
-from rl_tracking.scores._limits import MET
+from rl_tracking.scores._limits import BROKEN, MET
 from rl_tracking.scores._measurement import Contest, Measurement, Objective, merit
 
 T = TypeVar("T")
@@ -311,7 +311,7 @@ class Basis(Enum):
 
 def challenge(challenger: Evidence, holder: Evidence) -> tuple[bool, Basis]:
     """Whether a challenger takes the stage. From a confirmed holder, it must be shown better."""
-    if _has_beaten(challenger, holder):
+    if _has_beaten(challenger, holder) or _alone_met_the_limits(challenger, holder):
         return True, Basis.CONTEST
     if _has_beaten(holder, challenger):
         return False, Basis.CONTEST
@@ -319,6 +319,14 @@ def challenge(challenger: Evidence, holder: Evidence) -> tuple[bool, Basis]:
         ours, theirs = _level(challenger), _level(holder)
         return bool(ours and theirs and _unseats(ours, theirs)), Basis.MEASUREMENTS
     return bool(challenger.trained and beats(challenger.trained, holder.trained)), Basis.TRAINING
+
+
+def _alone_met_the_limits(challenger: Evidence, holder: Evidence) -> bool:
+    """Whether the holder broke a limit in the playoff, whatever task it was confirmed on."""
+    playoff = challenger.own_playoff
+    there = (each for each in holder.played if playoff and contest_of(each).id == playoff.id)
+    is_broken = any(each.fitness and each.fitness.verdict == BROKEN for each in there)
+    return is_broken and challenger.meets_its_limits
 
 
 def why_not_alike(challenger: Evidence, holder: Evidence) -> str | None:

@@ -8,14 +8,13 @@ from rl_tracking.selection._agreement import (
     has_a_stretch_like,
     replayed_gap,
 )
+from rl_tracking.selection._by_matches import eliminate_by_matches
+from rl_tracking.selection._by_scores import ScoreStandings, eliminate
 from rl_tracking.selection._elimination import (
     SMALLEST_BUDGET,
     Budget,
     OutOfTimeError,
-    ScoreStandings,
     budget_for_all,
-    eliminate,
-    eliminate_by_matches,
 )
 from rl_tracking.selection._intervals import (
     PROMOTED,
