@@ -1,7 +1,7 @@
 """Is the policy fit to ship? A shop's orders, against a rule of thumb, in three scenarios.
 
-Running out of stock costs the shop little, so the best-paid policy often lets that happen. The
-limit on `stockouts` says that it must not, even when demand surges or deliveries are late.
+Running out of stock costs the shop little, so a well-paid policy may often let that happen. The
+limit on `stockouts` allows three such days in twenty, even if demand surges or deliveries are late.
 """
 
 import sys
@@ -37,7 +37,7 @@ class Shop(gym.Env):
         self.on_the_way = order if is_late else 0
         sold = min(wanted, self.stock)
         self.day, self.stock = self.day + 1, self.stock - sold
-        profit = (sold - 0.2 * self.stock) / 10
+        profit = (sold - 0.1 * self.stock) / 10
         return self.observe(), profit, self.day == DAYS, False, {"stockouts": sold < wanted}
 
     def observe(self):
@@ -53,7 +53,7 @@ def fill_the_shelf(observation):
 terms = {
     "baselines": {"rule of thumb": fill_the_shelf, "chance": "random"},
     "scenarios": {"quiet": {"demand": 2}, "surge": {"demand": 6}, "late": {"late": 0.3}},
-    "require": {"stockouts": "<= 4"},
+    "require": {"stockouts": "<= 3"},
 }
 config = (
     PPOConfig()

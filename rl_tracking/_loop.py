@@ -53,7 +53,14 @@ class Run:
             for problem in config_problems(algo.config.to_dict(), metric=options.metric):
                 self._notices.warn(problem)
             if options.instrument:
-                attach_to_algorithm(algo, metric=options.metric, notices=self._notices, alarm=ALARM)
+                terms = PlayoffTerms.of(options.confirm, options.require)
+                attach_to_algorithm(
+                    algo,
+                    metric=options.metric,
+                    notices=self._notices,
+                    alarm=ALARM,
+                    options=terms.for_training,
+                )
         with self._notices.guard("starting a run"):
             algorithm = type(algo).__name__
             info = TrialInfo(

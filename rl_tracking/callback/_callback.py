@@ -227,7 +227,14 @@ class MLflowRLCallback(Callback):
             if is_rllib_trial(trial):
                 metric = self._options.metric
                 if self._options.instrument:
-                    attach_to_trial(trial, metric=metric, notices=self._notices, alarm=ALARM)
+                    terms = PlayoffTerms.of(self._options.confirm, self._options.require)
+                    attach_to_trial(
+                        trial,
+                        metric=metric,
+                        notices=self._notices,
+                        alarm=ALARM,
+                        options=terms.for_training,
+                    )
                 for problem in config_problems(trial.config, metric=metric):
                     self._notices.warn(problem)
         with self._notices.guard("preparing for checkpoints"):

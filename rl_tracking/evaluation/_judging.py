@@ -172,10 +172,15 @@ class Judge:
         named = dict.fromkeys(by_score[:: -math.ceil(len(by_score) / _MOST_POINTS)], "")
         if played:
             named |= {(played, at): self._baselines.names[at] for at in played.places}
-        return [
-            (player, Point(name, _score(player), [_worst_mean(player, each) for each in limits]))
-            for player, name in named.items()
-        ]
+        longest = evaluator, max(self._played, key=lambda index: len(evaluator.episodes[index]))
+
+        def point(player: Player, name: str) -> Point:
+            # One that left a selection early has the luck of its few seeds, which pairing removes.
+            gap = merit(lead(player, longest).mean, self._options.mode)
+            score = _score(player) if name or math.isnan(gap) else _score(longest) + gap
+            return Point(name, score, [_worst_mean(player, each) for each in limits])
+
+        return [(player, point(player, name)) for player, name in named.items()]
 
 
 def _score(player: Player) -> float:

@@ -112,6 +112,14 @@ class PlayoffTerms:
         ]
 
     @property
+    def for_training(self) -> dict[str, Any]:
+        """Under limits, its own metrics as options of `instrument`, for the top k."""
+        if not self.options.get("require"):
+            return {}
+        functions = metric_functions({"episode_metrics": self.options.get("episode_metrics")})
+        return {"episode_metrics": functions, "info_keys": self.options.get("info_keys", ())}
+
+    @property
     def _effort(self) -> int:
         """By how much its scenarios and limits multiply the usual episodes and time."""
         scenarios = len(self.options.get("scenarios") or [""])

@@ -65,7 +65,8 @@ def _draw(axes: Any, point: Point, at: int) -> None:
 
 
 def _name(axes: Any, text: str, x: float, y: float, colour: str, *, is_below: bool = False) -> None:
-    place = {"xytext": (6, -12 if is_below else 5), "textcoords": "offset points"}
+    place: dict[str, Any] = {"xytext": (6, -16 if is_below else 5), "textcoords": "offset points"}
+    place["bbox"] = {"color": "white", "alpha": 0.7, "pad": 0}
     axes.annotate(literal(text, 20), (x, y), **place, color=colour, fontsize=9)
 
 
@@ -92,6 +93,7 @@ def _png(played: Measurement, label: str) -> bytes:
     limits = [each.limit for each in played.fitness.tightest[:_MOST_PANELS]]
     picture, every = panels(len(limits))
     picture.set_figwidth(2.5 + 2.7 * len(limits))
+    picture.set_layout_engine("constrained", h_pad=0.15)  # MLflow puts it right below the table.
     for at, (limit, axes) in enumerate(zip(limits, every, strict=True)):
         axes.set_title(literal(str(limit)), loc="left", fontsize=10)
         limit_picture(played, at, axes, label)

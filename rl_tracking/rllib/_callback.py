@@ -114,9 +114,13 @@ class RLlibMetricsCallback(RLlibCallback):
 
 
 def attach(
-    algorithm: Any, metric: str | None, alarm: Alarm | None = None, log: Notices | None = None
+    algorithm: Any,
+    metric: str | None,
+    alarm: Alarm | None = None,
+    log: Notices | None = None,
+    options: dict[str, Any] | None = None,
 ) -> str | None:
-    """Add the callback to a built algorithm and its runners, unless they have it.
+    """Add the callback, with `options`, to a built algorithm and its runners, unless they have it.
 
     Returns a warning if this algorithm cannot take it.
     """
@@ -124,7 +128,7 @@ def attach(
         return OLD_STACK
     reporter = reporter_of(algorithm)
     if reporter is None:
-        callback = RLlibMetricsCallback()
+        callback = RLlibMetricsCallback(**options or {})
         callback._reporter = reporter = Reporter(algorithm, callback._options)
         algorithm.callbacks.insert(0, callback)
     reporter.log, reporter.runners.alarm = log, alarm

@@ -57,7 +57,9 @@ def is_rllib_trial(trial: Any) -> bool:
     )
 
 
-def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices, alarm: Any = None) -> None:
+def attach_to_trial(
+    trial: Any, *, metric: str | None, notices: Notices, alarm: Any = None, options: Any = None
+) -> None:
     """Add the callback to a starting trial. It returns at once, and acts before training.
 
     `alarm` is a portable function, which a runner calls with the clues to its trouble.
@@ -69,16 +71,17 @@ def attach_to_trial(trial: Any, *, metric: str | None, notices: Notices, alarm: 
             warn_unless_attached(reply.result(), notices)
 
     try:
-        attach = portable("_callback", "attach", metric, alarm)
+        attach = portable("_callback", "attach", metric, alarm, None, options)
         call_in_trial(trial, attach).add_done_callback(report)
     except Exception as error:  # It rests on private names of Tune.
         warn_unless_attached((None, error_text(error)), notices)
 
 
 def attach_to_algorithm(
-    algo: Any, *, metric: str | None, notices: Notices, alarm: Any = None
+    algo: Any, *, metric: str | None, notices: Notices, alarm: Any = None, options: Any = None
 ) -> None:
-    warn_unless_attached(portable("_callback", "attach", metric, alarm, notices)(algo), notices)
+    attach = portable("_callback", "attach", metric, alarm, notices, options)
+    warn_unless_attached(attach(algo), notices)
 
 
 def warn_unless_attached(reply: Reply, notices: Notices) -> None:

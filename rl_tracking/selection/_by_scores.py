@@ -45,7 +45,8 @@ _HEAD_START = 2
 _FEWEST_FOR_CLEAR = 15
 _SAFE, _CERTAIN = 0.8, 0.995  # Chances of being confirmed
 _FOR_CONFIRMING = 0.4  # The share of a budget
-_MOST_CONFIRMATIONS = 3  # Each is another chance for one that breaks a limit to pass by luck.
+# That are played to their end. Each is another chance to pass a limit by luck.
+_MOST_CONFIRMATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -277,7 +278,8 @@ class _ByScores(Elimination):
         It may give up at any look, but passes only at a number of episodes that was set before.
         """
         fewest, for_baselines = min(least, FEWEST_FINAL_EPISODES), self._budget.baselines * least
-        while order and len(self._fresh) < _MOST_CONFIRMATIONS:
+        chances = _MOST_CONFIRMATIONS
+        while order and chances:
             left = self._total() - self._spent - for_baselines
             waiting = [index for index in order if index not in self._fresh]
             index = self._next_to_play(limits, order, waiting, max(least, left))
@@ -294,6 +296,7 @@ class _ByScores(Elimination):
                 order.remove(index)
             elif self._is_confirmed(limits, index):
                 return
+            chances -= len(self._fresh.get(index, ())) == count
             least = fewest
 
     def _next_to_play(

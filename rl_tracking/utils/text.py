@@ -139,4 +139,4 @@ def cut_in_the_middle(text: str, limit: int) -> str:
 
 def markdown_row(cells: Iterable[object]) -> str:
     """A row of a table, of cells that are Markdown already. MLflow gives them no padding."""
-    return "| " + "\N{EM SPACE} | ".join(map(str, cells)) + " |"
+    return "| " + "&emsp; | ".join(map(str, cells)) + " |"

@@ -161,7 +161,7 @@ def test_the_manuals_file_is_valid(monkeypatch):
     Path("ship.yaml").write_text(re.search(r"(?s)```yaml\n(.*?)```", page)[1])
     Path("shop.py").write_text("def fill_the_shelf(observation): ...")
     monkeypatch.syspath_prepend(Path.cwd())
-    assert read_terms(Path("ship.yaml"))["require"] == {"stockouts": "<= 4"}
+    assert read_terms(Path("ship.yaml"))["require"] == {"stockouts": "<= 3"}
 
 
 def test_the_page_and_the_report_show_the_latest_result(register, gate, store, client):

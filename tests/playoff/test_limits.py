@@ -20,16 +20,16 @@ from tests.support.playoffs import (
     stand_in,
 )
 from tests.support.roads import DENTS, Road, crawl, race
-from tests.support.sweeps import finish, open_tracker, report, scores
+from tests.support.sweeps import finish, open_tracker, report, scores, tuner
 
 in_one_process = pytest.mark.usefixtures("ray_session", "local_worker")
 REQUIRE = {"dents": "<= 1"}
 
 
-def driving(speeds, **env_config):
-    config = pulling([], Road, **env_config)
+def driving(speeds, is_instrumented=True):
+    config = pulling([], Road)
     config.algo_class = type("Driving", (config.algo_class,), {"arms": speeds})
-    return instrument(config, info_keys=DENTS)
+    return instrument(config, info_keys=DENTS) if is_instrumented else config
 
 
 def said(capsys):
@@ -83,6 +83,20 @@ def test_the_best_within_the_limits_takes_the_stage_and_no_other_has_it_before(
     lines = said(capsys)
     assert "It meets its limits in every scenario" in lines
     assert "It beats the baseline a" in lines and "It loses to the baseline b" in lines
+
+
+@in_one_process
+def test_in_tune_the_metrics_of_confirm_are_measured_in_training_too(store, caplog):
+    config, confirm = driving([2, 6, 5], is_instrumented=False), QUICK | {"info_keys": DENTS}
+    callback = MLflowRLCallback(
+        store, journal_dir="journals", model_name="Arms", require=REQUIRE, confirm=confirm
+    )
+    assert (
+        not tuner(config.algo_class, config, callback, stop={"training_iteration": 3}).fit().errors
+    )
+    table = list_models("Arms", tracking_uri=store)
+    assert list(table.training_iteration) == [1, 3, 2] and table.stage[0] == "Staging"
+    assert not problems(caplog)
 
 
 @in_one_process

@@ -89,6 +89,13 @@ def choices_under_a_limit(field, draw, budget, rounds):
     return np.mean(outcomes, axis=0)
 
 
+def share_confirmed_just_beyond(draw, budget, rounds):
+    """How often a selection confirms one of 16 candidates that all break the limit by a hair."""
+    random = np.random.default_rng(0)
+    tables = ((random.normal(size=(16, budget)), draw(random, (16, budget))) for _ in range(rounds))
+    return np.mean([select_within(a, 1.001 * b, budget)[0] is not None for a, b in tables])
+
+
 def _costs_with_means(draw, random, means, count):
     if draw is COSTS["Poisson"]:
         return 1.0 * random.poisson(means[:, None], (len(means), count))
