@@ -22,6 +22,7 @@ from rl_tracking.evaluation.workers._batch import files_of
 from rl_tracking.evaluation.workers._worker import load_player
 from rl_tracking.flavor import prepare
 from rl_tracking.policy import load_inference
+from rl_tracking.utils.tensors import without_torch
 
 _DEFAULT_FPS = 30
 
@@ -36,7 +37,7 @@ class CompressedFrames(Sequence[Any]):
     def film(self, envs: Envs) -> None:
         """Take a frame before each step."""
         self.fps = (getattr(envs.first, "metadata", None) or {}).get("render_fps") or _DEFAULT_FPS
-        envs.on_step = lambda: self._add(np.asarray(envs.render()))
+        envs.on_step = lambda: self._add(np.asarray(without_torch(envs.render())))
 
     def _add(self, frame: Any) -> None:
         if frame.ndim != 3:

@@ -13,6 +13,7 @@ import numpy as np
 
 from rl_tracking.results._media import is_media
 from rl_tracking.results._names import key_text, safe_part
+from rl_tracking.utils.tensors import without_torch
 from rl_tracking.utils.text import digest, shortened
 
 MAX_KEYS = 20_000
@@ -211,14 +212,13 @@ class Flattener:
         if _count(values) > MAX_LIST_LENGTH:
             self._limit(f"a list of more than {MAX_LIST_LENGTH:,} items", key, "list")
             return
-        if hasattr(values, "detach"):
-            values = values.detach().cpu().double().numpy()
+        values = without_torch(values)
         if not hasattr(values, "shape") and values and as_number(values[0]) is None:
             first = values[0]
             is_row = isinstance(first, list | tuple) and first and as_number(first[0]) is not None
             if not (is_row or hasattr(first, "shape")):
                 return
-            values = np.concatenate([np.ravel(row) for row in values])
+            values = np.concatenate([np.ravel(without_torch(row)) for row in values])
         elif not hasattr(values, "shape"):
             values = [number for item in values if (number := as_number(item)) is not None]
         array = np.asarray(values)

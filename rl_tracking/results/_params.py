@@ -17,6 +17,7 @@ import numpy as np
 from rl_tracking.results._flatten import MAX_DEPTH, MAX_KEYS
 from rl_tracking.results._names import key_text, safe_key, without_addresses
 from rl_tracking.utils.secrets import MaskedConfig, rank_of
+from rl_tracking.utils.tensors import without_torch
 from rl_tracking.utils.text import digest, storable
 
 _MAX_PARAM_LENGTH = 6000
@@ -56,7 +57,7 @@ def _contents(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "__array__") and not isinstance(value, type):  # Also tensors and DataFrames
-        array = np.asarray(value)
+        array = np.asarray(without_torch(value))
         if array.size <= _LONGEST_ARRAY:
             return array.tolist() if array.ndim else str(array)
         data = repr(array.tolist()).encode() if array.dtype == object else array.tobytes()

@@ -15,6 +15,7 @@ import numpy as np
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.rllib._config import callbacks_in
+from rl_tracking.utils.tensors import without_torch
 
 EpisodeMetrics = Mapping[str, Callable[[Any], Any]]
 InfoKeys = Mapping[str, str] | Iterable[str | Mapping[str, str]]
@@ -203,7 +204,7 @@ class InfoTotals:
 
 
 def as_number(value: Any) -> float:
-    return math.nan if value is None else float(np.asarray(value).item())
+    return math.nan if value is None else float(np.asarray(without_torch(value)).item())
 
 
 def info_metric(key: str, reduction: str, episode: Any) -> float | None:

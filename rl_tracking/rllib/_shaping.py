@@ -24,6 +24,7 @@ from rl_tracking.rllib._keeping import Config, keep_additions, require_editable
 from rl_tracking.rllib._ray_internals import PHANTOM_STEP_FLAG, learner_connector_of
 from rl_tracking.rllib._replay import REPLAYED_STEPS, replay_in_full, steps_in
 from rl_tracking.utils.notices import Notices, warn
+from rl_tracking.utils.tensors import without_torch
 
 Shaper = Callable[[Any], ArrayLike]
 
@@ -210,7 +211,7 @@ def _rewards_by_episode(column: Any) -> dict[Any, NDArray[np.float64]]:
 
 def _checked(returned: Any, steps: int) -> NDArray[np.float64]:
     try:
-        rewards = np.asarray(returned, dtype=np.float64)
+        rewards = np.asarray(without_torch(returned), dtype=np.float64)
         found = "None" if returned is None else f"shape {rewards.shape}"
     except (TypeError, ValueError, RuntimeError):
         rewards, found = np.empty(0), f"a {type(returned).__name__} that is not a row of numbers"

@@ -23,6 +23,7 @@ from rl_tracking.results import PAYLOAD
 from rl_tracking.rllib._ray_internals import call_in_trial
 from rl_tracking.rllib._remote import TIMEOUT_S, call_in_runners, portable
 from rl_tracking.utils.notices import Notices
+from rl_tracking.utils.tensors import without_torch
 from rl_tracking.utils.text import error_text
 
 Video = tuple[str, bytes]
@@ -108,6 +109,7 @@ def _renderer(env: Any) -> Any:
 def _shrunk(frame: Any) -> NDArray[np.uint8]:
     from PIL import Image
 
+    frame = without_torch(frame)
     if np.ndim(frame) != 3:
         raise ValueError(f"render() returned a {type(frame).__name__}, not an RGB image")
     image = Image.fromarray(np.asarray(frame, dtype=np.uint8)).convert("RGB")
