@@ -5,6 +5,7 @@ import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -36,6 +37,14 @@ def seed_global_generators(seed: int) -> None:
     _entropy.seed(seed + 2**64)
     np.random.seed(seed % 2**32)
     torch.default_generator.manual_seed(seed)
+    if _has_a_gpu():  # Until CUDA starts, torch keeps this call with its stack, which is slow.
+        torch.cuda.manual_seed_all(seed)
+
+
+@cache
+def _has_a_gpu() -> bool:
+    """Unlike `is_available`, this does not start the driver, so an env can still fork."""
+    return bool(torch.cuda.device_count())
 
 
 def core_of(env: Any) -> Any:
