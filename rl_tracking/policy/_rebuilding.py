@@ -97,6 +97,7 @@ def _build_module(stored: dict[str, Any], **overrides: Any) -> Any:
     finally:
         logger.removeFilter(_is_not_about_module_config)
     if isinstance(module, torch.nn.Module):
+        module.cpu()  # Its own code may have chosen a GPU. RLlib's runners move it too.
         module.eval()  # Else every forward pass switches it there and back.
     return module
 
