@@ -34,6 +34,7 @@ from rl_tracking.rllib import (
     is_rllib_trial,
     take_videos,
 )
+from rl_tracking.scores import Require
 from rl_tracking.tracking import (
     Counters,
     Live,
@@ -132,7 +133,7 @@ class MLflowRLCallback(Callback):
         keep_top_k: int | None = 5,
         stage: str | None = "Staging",
         confirm: bool | Literal["auto"] | Mapping[str, Any] = "auto",
-        require: Mapping[str, str] | None = None,
+        require: Require | None = None,
         save_code: bool | Literal["needed"] = "needed",
         code_paths: Sequence[str | os.PathLike[str]] | None = None,
         secrets: Sequence[str] | None = None,

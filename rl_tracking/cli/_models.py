@@ -62,6 +62,7 @@ def _for_people(table: "pd.DataFrame") -> "pd.DataFrame":
         shown += ["ci_low", "ci_high", "headline_basis", Tag.SCORE]
     else:
         shown += ["headline_basis"]
+    shown += ["limits"] if table["limits"].notna().any() else []
     shown += _ORIGIN
     shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
     return table[shown].rename(

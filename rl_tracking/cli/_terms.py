@@ -1,8 +1,10 @@
 """What a policy must show, from a command's options and from a team's YAML file."""
 
+import difflib
 import json
 import re
 from collections.abc import Callable, Mapping
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +14,16 @@ from rl_tracking.cli._common import FILE, given_options, option_group
 from rl_tracking.errors import ArgumentError
 
 GATE_KEYS = ("margin", "episodes", "confidence", "bounds", "seed")
+_USUAL = "baselines, scenarios, aggregate, require, info_keys and episodes"
 
 
-def _by_name(
-    example: str, read: Callable[[str], Any] = str, pattern: str = "(.+?)=(.*)"
-) -> Callable[..., Any]:
+def _by_name(example: str, read: Callable[[str], Any] = str) -> Callable[..., Any]:
     """A callback that makes a dict of an option's repeats."""
 
     def parse(_: Any, __: Any, texts: tuple[str, ...]) -> dict[str, Any] | None:
         named = {}
         for text in texts:
-            match = re.fullmatch(pattern, text, re.DOTALL)
+            match = re.fullmatch("(.+?)=(.*)", text, re.DOTALL)
             if match and match[1].strip() in named:
                 raise click.BadParameter(f"{match[1].strip()!r} is given twice. Keep one.")
             try:
@@ -34,6 +35,16 @@ def _by_name(
         return named or None
 
     return parse
+
+
+def _limits(_: Any, __: Any, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
+    require: dict[str, list[str]] = {}
+    for text in texts:
+        match = re.fullmatch("([^<>≤≥=]+)=?([<>≤≥].*)", text)
+        if not match:
+            raise click.BadParameter("give it as in 'violations <= 2', in quotes.")
+        require.setdefault(match[1].strip(), []).append(match[2])
+    return require or None
 
 
 terms_options = option_group(
@@ -68,7 +79,7 @@ terms_options = option_group(
         "--require",
         metavar="LIMIT",
         multiple=True,
-        callback=_by_name("'violations <= 2', in quotes", pattern="([^<>≤≥=]+)=?([<>≤≥].*)"),
+        callback=_limits,
         help="A limit on a metric's mean, such as 'violations <= 2'. Repeatable.",
     ),
     click.option(
@@ -91,11 +102,15 @@ terms_options = option_group(
 
 
 def over(terms: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """A command's options over a file's terms. Two dicts are joined."""
+    """A command's options over a file's terms. Two dicts are joined, and all limits hold."""
+    from rl_tracking.scores import joint_require
+
     both = {**options, **terms}
     for name, value in given_options(options).items():
         are_dicts = isinstance(value, dict) and isinstance(terms.get(name), dict)
         both[name] = terms[name] | value if are_dicts else value
+    if terms.get("require"):
+        both["require"] = joint_require(terms["require"], options.get("require"))
     return both
 
 
@@ -105,7 +120,6 @@ def read_terms(file: Path | None) -> dict[str, Any]:
         return {}
     from rl_tracking.cli._yaml import read_yaml
     from rl_tracking.evaluation import EvaluationOptions, GateTerms
-    from rl_tracking.utils.validation import checked_fields
 
     try:
         terms = read_yaml(file.expanduser())
@@ -116,7 +130,13 @@ def read_terms(file: Path | None) -> dict[str, Any]:
         terms = {str(key): value for key, value in terms.items()}
         others = ("env", "budget", *GATE_KEYS)
         options = {key: value for key, value in terms.items() if key not in others}
-        checked_fields(EvaluationOptions, given_options(options), others)
+        known = [each.name for each in fields(EvaluationOptions)]
+        for key in options.keys() - known:
+            close = difflib.get_close_matches(key, [*known, *others], n=1)
+            raise ArgumentError(
+                f"{key!r} is no term. "
+                + (f"Did you mean {close[0]!r}?" if close else f"The usual ones are {_USUAL}.")
+            )
         for key in (key for key, value in terms.items() if value is None):
             raise ArgumentError(f"{key} is empty. Indent what belongs to it, or take it out.")
         EvaluationOptions.of(**options | {"metric": None})  # A version may bring that metric.

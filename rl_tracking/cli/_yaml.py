@@ -25,11 +25,13 @@ class _Loader(yaml.SafeLoader):
 
     def construct_mapping(self, node: Any, deep: bool = False) -> Any:
         names = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if key.tag in (f"{_TAG}bool", f"{_TAG}null"):  # A scenario may be called `off`.
                 key.tag = f"{_TAG}str"
+            line = key.start_mark.line + 1
+            if value.value == "" and isinstance(key, yaml.ScalarNode) and ":" in key.value:
+                raise ArgumentError(f"line {line} has {key.value!r}. Put a space after the colon.")
             if isinstance(key.value, str) and key.value in names:
-                line = key.start_mark.line + 1
                 raise ArgumentError(f"line {line} has {key.value!r} a second time. Keep one.")
             names.add(str(key.value))
         return super().construct_mapping(node, deep)
@@ -44,7 +46,7 @@ def read_yaml(file: Path) -> Any:
         shown = " ".join(((mark and mark.get_snippet(0)) or "").removesuffix("^").split())
         raise ArgumentError(
             f"{line} is no YAML ({error.problem}): {shown!r}. Put a limit in quotes, as in "
-            "length: '>= 100', and indent with spaces."
+            "length: '>= 100', and use plain spaces, no tabs or no-break ones."
         ) from None
     except yaml.YAMLError:
         raise ArgumentError("it is no text in UTF-8. Save it as that.") from None

@@ -2,6 +2,7 @@ from ._baselines import Baselines as Baselines
 from ._doubts import DISAGREEMENT_TAG as DISAGREEMENT_TAG
 from ._evaluator import Evaluator as Evaluator
 from ._export import export_policy as export_policy
+from ._idle_terms import warn_of_idle_terms as warn_of_idle_terms
 from ._jobs import evaluate_checkpoints as evaluate_checkpoints
 from ._jobs import rate_checkpoints as rate_checkpoints
 from ._jobs import select_best as select_best

@@ -2,16 +2,14 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.evaluation._evaluator import Evaluator, require_picklable
 from rl_tracking.evaluation._options import EvaluationOptions
-from rl_tracking.evaluation._sources import Candidate, Fetched, Finder
+from rl_tracking.evaluation._sources import Candidate, Finder
 from rl_tracking.evaluation.episodes._rules import Rule
-from rl_tracking.evaluation.workers._batch import BorrowedOpponents
-from rl_tracking.results import RETURN
 from rl_tracking.selection import OutOfTimeError
 from rl_tracking.utils.secrets import masked
 
@@ -46,28 +44,8 @@ class Baselines:
         """Have each play `count` seeds, which are the latest of the candidate `beside`."""
         if not (self.names and count):
             return
-        own, host = (
-            Fetched(main.candidates[index].label, main.read(index, lambda folder, _: folder))
-            for index in (beside, main.host_of(beside))
-        )
-        opening = main.participants[beside].opening_moves
-        self.played = evaluator = Evaluator(
-            [*(own if isinstance(each, Rule) else each for each in self._found), host],
-            main.named_env,
-            replace(main.options, opening_moves=opening),
-            seed=main.seed,
-            expected_episodes=len(self.names) * count * len(main.scenarios),
-            host=len(self.names),
-            scheduler=main.scheduler,
-            resumable=False,
-            rules={at: each for at, each in enumerate(self._found) if isinstance(each, Rule)},
-        )
-        evaluator.opponent, evaluator.info_names = main.opponent, main.info_names
-        evaluator.secrets.update(main.secrets)
-        if main.opponent is None and main.opponents_of(beside):
-            subject = main.options.metric if main.participants[beside].metric == RETURN else None
-            name = f"the opponents of {own.label}"
-            evaluator.opponent = BorrowedOpponents(name, main.files(beside), subject)
+        total = len(self.names) * count * len(main.scenarios)
+        self.played = evaluator = main.aside(beside, self._found, main.options, total)
         first = main.seeds(beside)[-count] - main.seed
         with evaluator:
             for index in range(len(self.names)):  # One by one, so that a slow one loses no other.

@@ -7,6 +7,7 @@ import numpy as np
 
 from rl_tracking.errors import CheckpointError
 from rl_tracking.evaluation._evaluator import Evaluator
+from rl_tracking.evaluation._idle_terms import warn_of_idle_terms
 from rl_tracking.evaluation._own_objective import played_as
 from rl_tracking.evaluation._sources import Registered
 from rl_tracking.evaluation.episodes._episode import PlayedEnv
@@ -25,7 +26,7 @@ _CONFIDENCE = 0.995  # A false alarm costs only a warning here.
 
 def warn_of_doubts(evaluator: Evaluator) -> None:
     """Warn if RLlib is known to have measured something else, unless the caller named the env."""
-    _warn_of_idle_scenarios(evaluator)
+    warn_of_idle_terms(evaluator)
     if warn_of_own_evaluation(evaluator, evaluator.places) or _is_named(evaluator):
         return
     versions = {
@@ -59,22 +60,6 @@ def warn_of_own_evaluation(evaluator: Evaluator, places: Mapping[int, PlayedEnv]
                 )
                 return True
     return False
-
-
-def _warn_of_idle_scenarios(evaluator: Evaluator) -> None:
-    """An env ignores a key that it does not know, so a misspelt one makes a scenario a copy."""
-    configs, count = evaluator.options.env_configs, len(evaluator.scenarios)
-    courses: dict[str, str] = {}
-    for at, name in enumerate(configs if count > 1 and evaluator.places else ()):
-        episodes = (each for own in evaluator.episodes for each in own[at::count])
-        twin = courses.setdefault(repr([each._replace(scenario="") for each in episodes]), name)
-        ours, theirs = configs[name], configs[twin]
-        keys = [repr(k) for k in ours | theirs if repr(ours.get(k)) != repr(theirs.get(k))]
-        if keys:
-            warn(
-                f"the scenarios {twin!r} and {name!r} gave the very same episodes. Check that the "
-                f"env reads {listed(keys)} from its config."
-            )
 
 
 def _is_named(evaluator: Evaluator) -> bool:

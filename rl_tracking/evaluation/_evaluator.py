@@ -13,11 +13,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
-
 from rl_tracking.errors import ArgumentError, CheckpointError, NotFoundError, RLTrackingError
 from rl_tracking.evaluation._options import EvaluationOptions
-from rl_tracking.evaluation._sources import Candidate, Finder
+from rl_tracking.evaluation._sources import Candidate, Fetched, Finder
 from rl_tracking.evaluation.episodes._env_choice import EnvChoice, EnvChooser, name_of
 from rl_tracking.evaluation.episodes._episode import (
     Episode,
@@ -31,6 +29,7 @@ from rl_tracking.evaluation.episodes._episode import (
 from rl_tracking.evaluation.episodes._rules import Rule
 from rl_tracking.evaluation.workers._batch import (
     Batch,
+    BorrowedOpponents,
     CheckpointFiles,
     CheckpointOpponent,
     Failure,
@@ -46,7 +45,6 @@ from rl_tracking.evaluation.workers._timing import Stopwatch
 from rl_tracking.flavor import checkpoint_in, code_in, require_permission, with_secrets
 from rl_tracking.policy import MODULES, read_settings, read_spaces_only, require_new_stack
 from rl_tracking.results import AGENTS, CUSTOM, RATES, RETURN, Metric, PlainConfig
-from rl_tracking.rllib import info_key_of
 from rl_tracking.scores import Limit, merit
 from rl_tracking.selection import EpisodeScores
 from rl_tracking.utils.notices import warn
@@ -376,14 +374,41 @@ class Evaluator:
 
     def limited(self, index: int, limit: Limit) -> EpisodeScores:
         """The `table` of a limit's metric."""
-        table = self.table(index, self.options.metric_under(limit))
-        return np.full_like(table, math.nan) if self.unreported_key(limit) else table
+        return self.table(index, self.options.metric_under(limit))
 
-    def unreported_key(self, limit: Limit) -> str | None:
-        """A limit's info key, if no episode has had it. It sums to 0, but may be misspelt."""
-        metric, functions = self.options.metric_under(limit), self.options.episode_metrics or {}
-        key = info_key_of(functions.get(metric.name)) if metric.namespace == CUSTOM else None
-        return None if key in self.info_names else key
+    def aside(
+        self,
+        beside: int,
+        players: Sequence[Candidate | Rule | None],
+        options: EvaluationOptions,
+        expected_episodes: int = 0,
+    ) -> "Evaluator":
+        """One for other players, on the env, the seeds and the opponents of a candidate.
+
+        None stands for that candidate, and a rule acts in its place. Use it while this one is open.
+        """
+        own, host = (
+            Fetched(self.candidates[index].label, self.read(index, lambda folder, _: folder))
+            for index in (beside, self.host_of(beside))
+        )
+        other = Evaluator(
+            [*(each if isinstance(each, Candidate) else own for each in players), host],
+            self.named_env,
+            replace(options, opening_moves=self.participants[beside].opening_moves),
+            seed=self.seed,
+            expected_episodes=expected_episodes,
+            host=len(players),
+            scheduler=self.scheduler,
+            resumable=False,
+            rules={at: each for at, each in enumerate(players) if isinstance(each, Rule)},
+        )
+        other.opponent, other.info_names = self.opponent, self.info_names
+        other.secrets.update(self.secrets)
+        if self.opponent is None and any(players) and self.opponents_of(beside):
+            subject = self.options.metric if self.participants[beside].metric == RETURN else None
+            name = f"the opponents of {own.label}"
+            other.opponent = BorrowedOpponents(name, self.files(beside), subject)
+        return other
 
     def opponents_of(self, index: int) -> str:
         """Whom a candidate met. The text is the same only if their weights and seats are too."""

@@ -32,7 +32,7 @@ from rl_tracking.evaluation.tables._publishing import measurement
 from rl_tracking.evaluation.workers._batch import STOCK_BATCH_SIZE
 from rl_tracking.registry import Version
 from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import BROKEN, MATCH_SCORE, MET, Contest, Fitness, Measurement
+from rl_tracking.scores import BROKEN, GATE, MATCH_SCORE, MET, Contest, Fitness, Measurement
 from rl_tracking.selection import (
     PROMOTED,
     Difference,
@@ -147,7 +147,7 @@ def _with_their_fitness(
     for index, place in sorted(evaluator.places.items()):
         score = turned(worst_estimate(evaluator.scores(index)), evaluator.options.mode)
         own = measurement(score, terms.episodes, settings, place.task, fitness=judging.of(index))
-        measured.append(replace(own, source="gate", contest=contest))
+        measured.append(replace(own, source=GATE, contest=contest))
     return measured
 
 

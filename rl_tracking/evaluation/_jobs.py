@@ -25,7 +25,7 @@ from rl_tracking.evaluation.tables._ratings import Ratings
 from rl_tracking.evaluation.tables._rows import best_first
 from rl_tracking.policy import ModuleChoice, read_iteration
 from rl_tracking.rllib import InfoKeys
-from rl_tracking.scores import MET
+from rl_tracking.scores import MET, Require
 from rl_tracking.selection import DEFAULT_GAMES, Limits, budget_for_all, eliminate, schedule
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.validation import checked
@@ -48,7 +48,7 @@ def evaluate_checkpoints(
     baselines: Mapping[str, Any] | None = None,
     scenarios: Mapping[str, Mapping[str, Any]] | None = None,
     aggregate: str = "mean",
-    require: Mapping[str, str] | None = None,
+    require: Require | None = None,
     info_keys: InfoKeys | None = None,
     **options: Any,
 ) -> Leaderboard:

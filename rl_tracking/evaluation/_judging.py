@@ -11,6 +11,7 @@ from rl_tracking.evaluation._baselines import Baselines
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._options import EvaluationOptions
 from rl_tracking.evaluation.episodes._episode import are_repeats
+from rl_tracking.rllib import info_key_of
 from rl_tracking.scores import (
     UNDECIDED,
     BaselineResult,
@@ -121,11 +122,18 @@ class Judge:
         test = LimitTest(limit, table, self._failures[limit], self._confidence)
         for scenario, values in zip(evaluator.scenarios, table[-last:].T, strict=True):
             decision = test.decide(values)
+            if self._unreported_key(limit):
+                decision = decision._replace(verdict=UNDECIDED, at_worst=math.nan)
             advice = self._advice(test, limit, values) if decision.verdict == UNDECIDED else ""
             yield LimitResult(limit.metric, limit.condition, scenario, *decision, advice)
 
+    def _unreported_key(self, limit: Limit) -> str | None:
+        """A limit's info key, if no episode has had it. It sums to 0, but may be misspelt."""
+        key = info_key_of(self._options.function_under(limit))
+        return None if key in self._evaluator.info_names else key
+
     def _advice(self, test: LimitTest, limit: Limit, values: EpisodeScores) -> str:
-        if key := self._evaluator.unreported_key(limit):
+        if key := self._unreported_key(limit):
             names = listed(sorted(self._evaluator.info_names), 12) or "no keys"
             return (
                 f"No info had the key {key!r}; they had {names}. If the env reports it only when "
@@ -155,7 +163,9 @@ class Judge:
         own = self._of_baselines[at]
         means = {name: each.mean for name, each in own.scenarios.items()}
         verdict = joint_verdict(each.verdict for each in own.limits)
-        return BaselineResult(_score(theirs), Mean(*advantage), means, verdict)
+        return BaselineResult(
+            _score(theirs), Mean(*advantage), means, verdict, len(played.seeds(at))
+        )
 
     @cached_property
     def _of_baselines(self) -> dict[int, Fitness]:

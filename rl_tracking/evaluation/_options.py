@@ -14,7 +14,7 @@ from rl_tracking.evaluation.episodes._episode import EpisodeMetrics
 from rl_tracking.policy import check_module
 from rl_tracking.results import AGENTS, CUSTOM, LENGTH, RETURN, Metric, merged
 from rl_tracking.rllib import MetricOptions
-from rl_tracking.scores import Limit, limits_of
+from rl_tracking.scores import Limit, Require, limits_of
 from rl_tracking.utils.student import CONFIDENCE
 from rl_tracking.utils.text import error_text
 from rl_tracking.utils.validation import Number, Whole, checked, checked_fields, checked_secret_keys
@@ -63,7 +63,7 @@ class EvaluationOptions:
     baselines: Mapping[str, Any] | None = None
     scenarios: Mapping[str, Mapping[Any, Any]] | None = None
     aggregate: Annotated[Literal["mean", "worst"], "give 'mean' or 'worst'"] = "mean"
-    require: Mapping[str, str] | None = None
+    require: Require | None = None
 
     @classmethod
     def of(cls, **given: Any) -> "EvaluationOptions":
@@ -95,6 +95,10 @@ class EvaluationOptions:
 
     def metric_under(self, limit: Limit) -> Metric:
         return Metric.asked_for(limit.metric, self.episode_metrics or ())
+
+    def function_under(self, limit: Limit) -> Any:
+        metric = self.metric_under(limit)
+        return (self.episode_metrics or {}).get(metric.name) if metric.namespace == CUSTOM else None
 
     def lacks(self, metric: Metric) -> bool:
         """Whether it is a custom metric, and nothing says how to measure it."""

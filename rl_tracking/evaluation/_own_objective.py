@@ -1,5 +1,6 @@
 """A version's own objective, as the options with which played episodes measure it."""
 
+import difflib
 import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -103,27 +104,29 @@ def with_limited_metrics(
     """The options with a function for each limit's metric. It may come from one of `trainings`."""
     for limit in options.limits:
         metric = options.metric_under(limit)
-        if options.lacks(metric) and (function := _first_function(metric.name, trainings)):
-            functions = {**(options.episode_metrics or {}), metric.name: function}
-            options = replace(options, episode_metrics=functions)
         if options.lacks(metric):
-            known = [RETURN, LENGTH, *(options.episode_metrics or ()), "agents/ID/return"]
-            raise ArgumentError(
-                f"require has {limit.metric!r}, but nothing says how to measure it. If it is in "
-                f"the env's info, pass info_keys={{{metric.name!r}: 'sum'}} (--info-key "
-                f"{metric.name}=sum), or else its function in episode_metrics. Known are {known}."
-            )
+            functions = dict(options.episode_metrics or {})
+            functions[metric.name] = _borrowed_function(metric.name, trainings, list(functions))
+            options = replace(options, episode_metrics=functions)
         options.check_metric(metric, limit.metric)
     return options
 
 
-def _first_function(name: str, trainings: Sequence[Trained]) -> Callable[[Any], Any] | None:
+def _borrowed_function(name: str, trainings: Sequence[Trained], known: list[str]) -> Any:
     for trained in trainings:
         with suppress(RLTrackingError):  # Playing says why a checkpoint cannot be read.
-            function = instrument_options(trained()).function_for(name)
-            if function and not absent_name(function):
+            own = instrument_options(trained())
+            known = [*known, *own.episode_metrics, *own.info_metrics]
+            if (function := own.function_for(name)) and not absent_name(function):
                 return function
-    return None
+    known = [each for each in dict.fromkeys([RETURN, LENGTH, *known]) if each != name]
+    close = difflib.get_close_matches(name, known, n=1)
+    raise ArgumentError(
+        f"require has {name!r}, but nothing says how to measure it. "
+        + (f"Did you mean {close[0]!r}? " if close else f"Known are {known}. ")
+        + f"If it is in the env's info, pass info_keys={{{name!r}: 'sum'}} (--info-key "
+        f"{name}=sum), or else its function in episode_metrics."
+    )
 
 
 def measured_as_scored(

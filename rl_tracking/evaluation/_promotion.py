@@ -20,7 +20,7 @@ from rl_tracking.registry import (
     sole_best,
     update_card,
 )
-from rl_tracking.scores import Fitness, Mean, Measurement, actions_word, direction
+from rl_tracking.scores import MET, Fitness, Mean, Measurement, actions_word, direction
 from rl_tracking.store import Client, StoreError, connect
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.student import what_is_unseen
@@ -223,6 +223,9 @@ def promote(
                 f"{stage} of {name!r} changed hands while the episodes were played, so nothing "
                 "moved. Promote again to play against its new holder."
             )
+    known = challenger.evidence.under_limits
+    if known and known.verdict != MET and not options.get("require"):
+        warn(f"{challenger.uri} was not shown to meet its limits: {known.unmet_text}")
     promotion = Promotion(name, alias, challenger.number, previous, verdict, evidence, dry_run)
     if dry_run:
         return promotion

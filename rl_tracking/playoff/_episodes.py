@@ -27,6 +27,7 @@ from rl_tracking.evaluation import (
     own_options,
     records_of,
     runner_settings,
+    warn_of_idle_terms,
     with_limited_metrics,
 )
 from rl_tracking.playoff._check import disagreement
@@ -219,6 +220,7 @@ class PlayoffEpisodes:
         final = standings.final_episodes
         count = standings.for_a_baseline
         baselines.play(evaluator, standings.order[0], count, self._clock.deadline)
+        warn_of_idle_terms(evaluator, self._clock.deadline)
         counts = {"budget": self._budget, "final_episodes": final, "seed": evaluator.seed}
         board = Leaderboard(evaluator, baselines, counts, standings)
         placed = list(zip(standings.order, board, strict=False))

@@ -10,7 +10,16 @@ from rl_tracking.errors import RLTrackingError
 from rl_tracking.evaluation import what_was_played
 from rl_tracking.playoff._plan import NAME_THE_ENV, Plan
 from rl_tracking.playoff._shortlist import Shortlist
-from rl_tracking.scores import MET, UNDECIDED, Evidence, Fitness, Measurement, Tag, limits_of
+from rl_tracking.scores import (
+    BROKEN,
+    MET,
+    UNDECIDED,
+    Evidence,
+    Fitness,
+    Measurement,
+    Tag,
+    limits_of,
+)
 from rl_tracking.tracking import TopK, TrackingOptions
 from rl_tracking.utils.text import listed, number_text
 
@@ -70,6 +79,7 @@ class Ending:
     model: str | None  # None while only MLflow knows the experiment's name
     verdict: Verdict | None = None
     labels: list[str] = field(default_factory=list)  # Of the entrants
+    has_a_rival: bool = False  # Whether the first of them is the stage's holder
     contest: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     seconds: float = 0
     failure: str = "it was interrupted"
@@ -200,6 +210,9 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
         )
         yield f"Its scores by scenario: {listed(list(means), _MOST_SCENARIOS_NAMED)}."
     yield from verdict.fitness.sentences()
+    rivals = verdict.scores[0].fitness if ending.has_a_rival and 0 in verdict.scores else None
+    if rivals and rivals.verdict == BROKEN:
+        yield f"The stage's earlier holder, {ending.labels[0]}, breaks a limit: {rivals.unmet_text}"
     if ending.command:
         yield f"To play it in full, run: {ending.command}"
     # Some left after a few episodes, so each says how many it played.

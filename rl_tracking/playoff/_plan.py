@@ -23,6 +23,7 @@ from rl_tracking.evaluation import (
 from rl_tracking.playoff._shortlist import Shortlist
 from rl_tracking.results import CUSTOM, evaluation_env, training_env
 from rl_tracking.rllib import instrument_options, is_external, on_new_stack
+from rl_tracking.scores import Require
 from rl_tracking.selection import SMALLEST_BUDGET
 from rl_tracking.tracking import ShortlistFor, TrackingOptions, TrialInfo
 from rl_tracking.utils.notices import Notices
@@ -39,6 +40,9 @@ _ELSEWHERE = {
     ),
 }
 BY_TRAINING = "The version with the best training score counts as this sweep's best."
+_BY_TRAININGS_MEANS = (
+    "Only a checkpoint whose means in training meet the limits can take the stage."
+)
 OWN_EVALUATION = "the config has a custom_evaluation_function, whose episodes we cannot play"
 NAME_THE_ENV = (
     "To play off all the same, name what is to be played: confirm={'env': ...} or "
@@ -71,7 +75,7 @@ class PlayoffTerms:
     options: Mapping[str, Any] = field(default_factory=dict)  # As given; a checkpoint adds to them.
 
     @classmethod
-    def of(cls, confirm: Any, require: Mapping[str, str] | None = None) -> "PlayoffTerms":
+    def of(cls, confirm: Any, require: Require | None = None) -> "PlayoffTerms":
         given = dict(confirm) if isinstance(confirm, Mapping) else {}
         given["require"] = require or given.get("require")
         given = {name: value for name, value in given.items() if value is not None}
@@ -180,7 +184,8 @@ class Plan:
         obstacle = plan._obstacle(first)
         if obstacle:
             if plan.is_asked_for or options.require:
-                notices.warn(f"There will be no playoff, since {obstacle}. {BY_TRAINING}")
+                decides = _BY_TRAININGS_MEANS if options.require else BY_TRAINING
+                notices.warn(f"There will be no playoff, since {obstacle}. {decides}")
         elif first.config.get("custom_evaluation_function") and not plan.terms.names_the_env:
             notices.warn(
                 f"There will be no playoff, since {OWN_EVALUATION}. {BY_TRAINING} {NAME_THE_ENV}"
@@ -220,6 +225,11 @@ class Plan:
         if self.options.require:
             return "No checkpoint is shown to meet the limits, so no stage moves."
         return BY_TRAINING
+
+    @property
+    def larger_budget(self) -> int:
+        """One that halves an interval, and is no less than the default."""
+        return max(4 * self.budget, replace(self.terms, budget=None).budget_for(0))
 
     def allow_for(self, trained_s: float) -> None:
         """Set the seconds and the episodes that a sweep of this length gets."""

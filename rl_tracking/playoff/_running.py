@@ -37,7 +37,6 @@ _SENDING_AFTER_SIGTERM_S = 10
 if TYPE_CHECKING:
     from rl_tracking.playoff._clock import Workers
 
-_TO_DECIDE = 4  # Times the episodes, which halves an interval
 _PLAYING = 0.97  # The share of the time limit
 _LEAST_WAIT_FOR_THE_HOLDER_S = 10
 
@@ -87,7 +86,7 @@ def _settle_the_shortlists(
         if ending.is_unfinished and plan.is_saved:
             verdict = ending.verdict
             needs_more = verdict and verdict.is_undecided and not verdict.was_shortened
-            more = ("--budget", str(_TO_DECIDE * plan.budget)) if needs_more else ()
+            more = ("--budget", str(plan.larger_budget)) if needs_more else ()
             ending.command = shell_command("playoff", str(plan.folder), *more)
             kept.add(ending.top.key)
         line = why_no_playoff(ending, status, plan)
@@ -186,6 +185,7 @@ class _Playoff:
         labels = [entrant.label for entrant in entrants]
         self._record(verdict, own, rival, score)
         ending.verdict, ending.labels, ending.seconds = verdict, labels, time.monotonic() - began
+        ending.has_a_rival = bool(rival.folder)
         self._warn_of_failures(verdict, rival)
         with self._notices.guard("describing the playoff"):
             title = (

@@ -11,6 +11,7 @@ from rl_tracking.registry._versions import Version, version_from
 from rl_tracking.rllib import WARM_START
 from rl_tracking.scores import (
     EVAL_TAGS,
+    GATE,
     MATCH_SCORE,
     PLAYOFF,
     RATING,
@@ -193,6 +194,7 @@ def _score_facts(evidence: Evidence) -> list[tuple[str, str]]:
     if evidence.is_provisional:
         facts.append(("Provisional", "ranked by its score from training, which is partly luck"))
     others = [each for each in evidence.strongest_first if each is not evidence.headline]
+    others = [each for each in others if each.source != GATE or each is evidence.judged]
     for each in others[:_MOST_MEASUREMENTS_LISTED]:
         facts.append(("Also measured", _result(each, ranks=each not in evidence.unranked)))
     return facts

@@ -8,7 +8,7 @@ from rl_tracking.registry._holders import alias_for, follow_alias, holder_of, mo
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._stages import move_alias
 from rl_tracking.registry._versions import Version, newest_with_tag
-from rl_tracking.scores import Basis, Evidence, Measurement, challenge
+from rl_tracking.scores import Basis, Evidence, Measurement, challenge, unchecked_limits
 from rl_tracking.store import Client
 
 # An older offer is no race: someone may have moved the alias off it with other tools.
@@ -60,6 +60,8 @@ def _challenge(ours: Evidence, holder: Version) -> Offer:
     if not (held.headline and ours.headline) or held.objective.why_incomparable(ours.objective):
         return Offer(moved=False, rival=holder)
     moved, basis = challenge(ours, held)
+    if moved and unchecked_limits(ours, held):
+        return Offer(moved=False, rival=holder)
     return Offer(moved, holder, basis)
 
 

@@ -38,6 +38,7 @@ def _row(version: Version) -> dict[str, Any]:
         "uri": version.uri,
         "task": task.name if task else None,
         "provisional": evidence.is_provisional,
+        "limits": evidence.under_limits and evidence.under_limits.verdict,
         "measurements": [each.to_record() for each in evidence.strongest_first],
     }
 
@@ -68,7 +69,7 @@ def list_models(
     versions = best_first(read_versions(connect(tracking_uri, registry_uri), name))
     columns = ["version", "stage", "headline", "headline_basis", Tag.SCORE, *_COUNTS, *_TEXTS]
     columns += ["aliases", "run_id", "uri", "task", Tag.ACTIONS, "provisional"]
-    columns += [*EVAL_TAGS, "eval_ranks", "measurements"]
+    columns += [*EVAL_TAGS, "eval_ranks", "limits", "measurements"]
     numbers = "headline", Tag.SCORE, "eval_mean", "eval_ci_low", "eval_ci_high"
     table = pd.DataFrame(map(_row, versions), columns=columns).astype(dict.fromkeys(numbers, float))
     for column in (*_COUNTS, "eval_episodes"):

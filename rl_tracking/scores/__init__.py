@@ -6,6 +6,7 @@ No other package spells a score's tag or decides between two scores.
 from rl_tracking.scores._evidence import (
     DETAIL_TAGS,
     EVAL_TAGS,
+    GATE,
     PLAYOFF,
     PUBLISHED,
     Evidence,
@@ -25,7 +26,16 @@ from rl_tracking.scores._games import (
     outcomes_by_module,
     two_sides,
 )
-from rl_tracking.scores._limits import BROKEN, MET, UNDECIDED, Limit, joint_verdict, limits_of
+from rl_tracking.scores._limits import (
+    BROKEN,
+    MET,
+    UNDECIDED,
+    Limit,
+    Require,
+    joint_require,
+    joint_verdict,
+    limits_of,
+)
 from rl_tracking.scores._measurement import (
     BEST_SCORE,
     DEFAULT_MODE,
@@ -51,6 +61,7 @@ from rl_tracking.scores._ranking import (
     ranked_groups,
     sweep_top_k,
     top_k,
+    unchecked_limits,
     why_not_alike,
 )
 from rl_tracking.scores._task import Task, names_a_run
@@ -62,6 +73,7 @@ __all__ = [
     "DETAIL_TAGS",
     "EVAL_TAGS",
     "GAME_TAG",
+    "GATE",
     "MATCH_SCORE",
     "MET",
     "PLAYOFF",
@@ -80,6 +92,7 @@ __all__ = [
     "Measurement",
     "Objective",
     "Point",
+    "Require",
     "Tag",
     "Task",
     "actions_word",
@@ -93,6 +106,7 @@ __all__ = [
     "have_one_prize",
     "is_better",
     "is_relative",
+    "joint_require",
     "joint_verdict",
     "limits_of",
     "merit",
@@ -108,5 +122,6 @@ __all__ = [
     "sweep_top_k",
     "top_k",
     "two_sides",
+    "unchecked_limits",
     "why_not_alike",
 ]

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any
 
 from rl_tracking.results import Metric
+from rl_tracking.scores._fitness import Fitness
 from rl_tracking.scores._games import GAME_TAG, MATCH_SCORE, RATING, TRAINED_TAG
 from rl_tracking.scores._limits import MET
 from rl_tracking.scores._measurement import (
@@ -26,7 +27,7 @@ from rl_tracking.scores._measurement import (
 )
 from rl_tracking.utils.text import digest, number_text
 
-PLAYOFF, PUBLISHED = "playoff", "publish"
+PLAYOFF, PUBLISHED, GATE = "playoff", "publish", "gate"
 _MEASURED = "rl_tracking_measured_"
 _LONGEST_TAG = 4900  # A record with many scenarios goes on in further tags.
 _PLACINGS = "rl_tracking_placings"  # Release 0.1 listed those that rank in this one tag.
@@ -162,6 +163,12 @@ class Evidence:
         """The latest measurement with scenarios, limits or baselines."""
         found = (each for each in self.strongest_first if each.fitness)
         return max(found, key=lambda each: contest_of(each).time_ms, default=None)
+
+    @property
+    def under_limits(self) -> Fitness | None:
+        """The latest fitness with limits."""
+        latest_first = sorted(self.strongest_first, key=lambda each: -contest_of(each).time_ms)
+        return next((e.fitness for e in latest_first if e.fitness and e.fitness.limits), None)
 
     @property
     def meets_its_limits(self) -> bool:

@@ -56,7 +56,8 @@ class LimitResult:
 
     def __str__(self) -> str:
         where = f" in {self.scenario}" if self.scenario else ""
-        return f"{self.limit} is {self.verdict}, with {self.numbers}{where}"
+        numbers = "no value" if math.isnan(self.mean) else self.numbers
+        return f"{self.limit} is {self.verdict}, with {numbers}{where}"
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class BaselineResult:
     advantage: Mean = Mean(math.nan, math.nan, math.nan)  # The policy's, paired by seed
     scenarios: dict[str, _Number] = field(default_factory=dict)
     limits: str = ""  # Its own verdict on them
+    episodes: int = 0
     error: str = ""
 
     @property
@@ -118,12 +120,12 @@ class Fitness:
     @property
     def tightest(self) -> list[LimitResult]:
         """For each limit, the scenario that decides it."""
-        by_metric: dict[str, list[LimitResult]] = {}
+        by_limit: dict[Limit, list[LimitResult]] = {}
         for result in self.limits:
-            by_metric.setdefault(result.metric, []).append(result)
+            by_limit.setdefault(result.limit, []).append(result)
         return [
             max(own, key=lambda r: (r.verdict == BROKEN, r.verdict != MET, r.limit.excess(r.mean)))
-            for own in by_metric.values()
+            for own in by_limit.values()
         ]
 
     @property
@@ -177,5 +179,5 @@ def _about_a_baseline(name: str, baseline: BaselineResult) -> str:
     breaks = " and breaks a limit" if baseline.limits == BROKEN else ""
     return (
         f"It {how} the baseline {name}, which scores {number_text(baseline.mean)}{breaks}. "
-        f"Its advantage is {baseline.advantage}."
+        f"Its advantage on the same {baseline.episodes} seeds is {baseline.advantage}."
     )

@@ -2,12 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.utils.secrets import masked
+
+Require = Mapping[str, str | Sequence[str]]  # By metric, one condition or several
 
 MET, UNDECIDED, BROKEN = "met", "undecided", "broken"
 _SIGNS = {"<=": "<=", "≤": "<=", "<": "<", ">=": ">=", "≥": ">=", ">": ">"}
@@ -66,7 +68,20 @@ def limits_of(require: Any) -> list[Limit]:
             f"require={masked(repr(require))} is not valid: give each metric its limit, as in "
             "{'violations': '<= 2'}."
         )
-    return [Limit.of(*each) for each in (require or {}).items()]
+    limits = (
+        Limit.of(metric, condition)
+        for metric, given in (require or {}).items()
+        for condition in (given if isinstance(given, list | tuple) and given else [given])
+    )
+    return list(dict.fromkeys(limits))
+
+
+def joint_require(*requires: Any) -> dict[str, list[str]] | None:
+    """One `require` with all the limits of several."""
+    joint: dict[str, list[str]] = {}
+    for limit in (limit for each in requires for limit in limits_of(each)):
+        joint.setdefault(limit.metric, []).append(limit.condition)
+    return joint or None
 
 
 def joint_verdict(verdicts: Iterable[str]) -> str:

@@ -329,6 +329,17 @@ def _alone_met_the_limits(challenger: Evidence, holder: Evidence) -> bool:
     return is_broken and challenger.meets_its_limits
 
 
+def unchecked_limits(challenger: Evidence, holder: Evidence) -> list[str]:
+    """The limits that a holder is shown to meet, on metrics that the challenger was not held to."""
+    theirs, ours = holder.under_limits, challenger.under_limits
+    if not theirs or theirs.verdict != MET:
+        return []
+    if ours is None and challenger.trained and challenger.trained.excess is not None:
+        return []  # Its sweep had limits, and no playoff.
+    checked = {each.metric for each in ours.limits} if ours else set()
+    return [str(each.limit) for each in theirs.tightest if each.metric not in checked]
+
+
 def why_not_alike(challenger: Evidence, holder: Evidence) -> str | None:
     """Why the measurements that decide a challenge cannot be compared, if both have one."""
     ours, theirs = _level(challenger), _level(holder)

@@ -16,7 +16,7 @@ from rl_tracking.errors import ArgumentError
 from rl_tracking.packing import SaveCode, checked_code_paths
 from rl_tracking.registry import alias_for, check_model_name
 from rl_tracking.results import PlainConfig, key_text, param_text, safe_key
-from rl_tracking.scores import DEFAULT_MODE, limits_of
+from rl_tracking.scores import DEFAULT_MODE, Require, joint_require
 from rl_tracking.store import check_uri
 from rl_tracking.utils.secrets import MASK, masked_uri, remember
 from rl_tracking.utils.validation import Number, Whole, checked, checked_fields, checked_secret_keys
@@ -92,7 +92,7 @@ class TrackingOptions:
     code_paths: tuple[str, ...] = ()
     secrets: tuple[str, ...] = ()
     notify_handle: str | None = None
-    require: Mapping[str, str] | None = None  # With those in `confirm`
+    require: Require | None = None  # With those in `confirm`
 
     @classmethod
     def from_pickle(cls, stored: dict[str, Any]) -> "TrackingOptions":
@@ -152,23 +152,11 @@ def checked_options(
     values["secrets"] = checked_secret_keys(values["secrets"])
     plain_tags = PlainConfig(tags or {}, keys=values["secrets"]).data.items()
     values["tags"] = tuple((safe_key(key_text(k)), param_text(v)) for k, v in plain_tags)
-    values["require"] = _all_limits(values["require"], values["confirm"])
+    confirm = values["confirm"] if isinstance(values["confirm"], Mapping) else {}
+    values["require"] = joint_require(values["require"], confirm.get("require"))
     values["code_paths"] = checked_code_paths(code_paths)
     values["secrets_handle"] = _put_secrets_away(values, tracking_token)
     return TrackingOptions(**values)
-
-
-def _all_limits(require: Any, confirm: Any) -> dict[str, str] | None:
-    """Limits hold for the whole sweep, in whichever of the two places they are given."""
-    limits = limits_of(require)
-    limits += limits_of(confirm.get("require") if isinstance(confirm, Mapping) else None)
-    conditions = {limit.metric: limit.condition for limit in limits}
-    for limit in limits:
-        if conditions[limit.metric] != limit.condition:
-            raise ArgumentError(
-                f"require and confirm give {limit.metric!r} different limits. Keep one of them."
-            )
-    return conditions or None
 
 
 def _is_webhook(text: str) -> bool:

@@ -86,6 +86,8 @@ def test_chance_repeats_and_a_failing_baseline_costs_no_other_row(drivers, caplo
     ("space", "given", "taken"),
     [
         (spaces.Box(0, 9, (1,)), 3, [3]),
+        (spaces.Box(0, 9, (2,)), [-1, 50], [0, 9]),
+        (spaces.MultiDiscrete([3, 3]), [1, 3], None),
         (spaces.MultiDiscrete([3, 3]), [1, 2], [1, 2]),
         (spaces.Discrete(3), np.float32(2), 2),
         (spaces.Box(0, 9, (2,)), 3, None),
@@ -161,6 +163,32 @@ def test_a_scenario_that_changes_nothing_or_fails_is_named(drivers, caplog):
     assert row.error.startswith("In the scenario storm: ")
 
 
+def test_a_scenario_that_is_only_the_plain_config_is_named(tmp_path, caplog):
+    checkpoint = save(ppo(Road), tmp_path / "own")
+    scenarios = {"storm": {"wnid": 1}, "gale": {"wind": 1}}
+    evaluate_checkpoints(checkpoint, scenarios=scenarios, deterministic=False)
+    (warning,) = warnings(caplog)
+    assert "'storm' gave the same episodes as the plain config" in warning
+
+
+def test_a_range_is_two_limits_and_a_last_value_is_pointed_out(drivers, caplog):
+    board = evaluate(drivers(4, 5, 6), require={"dents": ["> 1", "< 3"]}, info_keys=["dents"])
+    assert [row["limits/dents"] for row in board] == ["undecided", "broken", "broken"]
+    assert speeds(board)[0] == 5 and "each episode's last value" in warnings(caplog)[0]
+
+
+class Sparse(Road):
+    def step(self, speed):
+        *step, info = super().step(speed)
+        return *step, info | ({"fires": 1} if self.luck > 0.4 else {})
+
+
+def test_a_key_that_is_seldom_reported_does_not_blind_a_selection(drivers):
+    terms = {"require": {"dents": "<= 1", "fires": "<= 0.5"}, "info_keys": DENTS | {"fires": "sum"}}
+    board = select_best(drivers(*range(7)), Sparse, budget=400, **terms)
+    assert (speeds(board)[0], board.best.limits) == (3, "met")
+
+
 def test_those_that_meet_a_limit_rank_first_and_then_the_closest(drivers):
     board = evaluate(drivers(1, 2, 5, 6), episodes=40, baselines={"race": race}, **LIMIT)
     table = board.to_pandas()
@@ -197,6 +225,8 @@ def test_a_limit_takes_its_metric_from_the_checkpoint(tmp_path):
     checkpoint = save(instrument(ppo(Road), info_keys=DENTS), tmp_path / "own")
     board = evaluate_checkpoints(checkpoint, require={"dents": "<= 9", "length": ">= 1"})
     assert board.best["limits/length"] == "met" and board.best["limits/dents/mean"] <= 6
+    with pytest.raises(ArgumentError, match="Did you mean 'dents'"):
+        evaluate_checkpoints(checkpoint, require={"dnets": "<= 9"})
 
 
 def test_a_selection_confirms_the_best_within_the_limits_and_its_budget(drivers, store):

@@ -15,7 +15,7 @@ from rl_tracking.report import render_page
 from rl_tracking.store import connect
 from tests.support.journals import send
 from tests.support.roads import DENTS, Road, crawl, race
-from tests.support.sweeps import finish, open_tracker, report_scores, runs
+from tests.support.sweeps import finish, open_tracker, report_scores, runs, warnings
 
 pytestmark = pytest.mark.usefixtures("local_worker")
 LIMIT = {"require": {"dents": "<= 1"}, "info_keys": DENTS}
@@ -87,6 +87,13 @@ def test_a_holder_that_breaks_a_limit_fails_its_check_and_need_not_be_beaten(reg
     assert gate(2, **LIMIT).verdict == "unchanged" and holders(store) == [1, 2]
 
 
+def test_a_version_that_broke_a_limit_is_not_promoted_without_a_word(register, gate, run, caplog):
+    register(5)
+    assert not gate(1, **LIMIT)
+    assert run("promote", "road", "Production", "--version", "1").exit_code == 0
+    assert "dents <= 1 is broken" in warnings(caplog)[-1] and "broken" in run("list", "road").stdout
+
+
 def test_a_rare_crash_does_not_slip_through_a_short_gate(register, gate):
     register(3)
     promotion = gate(1, env_config={"risk": 0.02}, **LIMIT)
@@ -111,7 +118,7 @@ def test_a_dry_run_prints_the_verdict_as_json_and_writes_nothing(register, run, 
     calm, storm = (evidence["scenarios"][name]["mean"] for name in ("calm", "storm"))
     assert calm - storm == pytest.approx(0.8) and evidence["challenger_mean"] == storm
     assert evidence["baselines"]["rule"]["advantage"]["mean"] == pytest.approx(3.2 - 1.8)
-    code, failed = check("1", "--require", "steps >= 3", "--scenario", 'gale={"wind": 1}')
+    code, failed = check("1", "--require", "dents >= 3", "--scenario", 'gale={"wind": 1}')
     assert (code, failed["verdict"], len(failed["evidence"]["limits"])) == (3, "limit broken", 6)
     assert stored() == before
 
@@ -128,15 +135,16 @@ def test_evaluate_reads_the_same_file(register, run, store):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("requires:\n  dents: <= 1", "Unknown option 'requires'. Did you mean 'require'"),
-        ("require:\ndents: <= 1", "Unknown option 'dents'"),
+        ("requires:\n  dents: <= 1", "'requires' is no term. Did you mean 'require'"),
+        ("require:\ndents: <= 1", "'dents' is no term. The usual ones"),
         ("require:\n", "require is empty"),
         ("require:\n  length: >= 100", "line 2 is no YAML .*'length: >= 100'. Put a limit in quo"),
-        ("require:\n\tlength: '> 1'", "line 2 .*indent with spaces"),
+        ("require:\n\tlength: '> 1'", "line 2 .*use plain spaces"),
         ("require:\n  dents: 2", r"require\['dents'\]=2 is not valid"),
         ("require: {a: <= 1}\nrequire: {b: <= 1}", "line 2 has 'require' a second time"),
         ("baselines: {rule: 'json:rule'}", r"baselines\['rule'\]='json:rule' cannot be imported"),
         ("baselines: {rule: !!python/name:os.getcwd ''}", "line 1 is no YAML"),
+        ("scenarios:\n  icy: {toll:1}", "line 2 has 'toll:1'. Put a space"),
         ("margin: a lot", "margin='a lot' is not valid"),
         ("# nothing yet", "it has no terms"),
     ],

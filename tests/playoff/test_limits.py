@@ -125,10 +125,19 @@ def test_an_undecided_limit_moves_nothing_until_the_command_decides_it(store, ca
 
 @in_one_process
 @pytest.mark.parametrize("more", [{}, {"scenarios": {"calm": {}, "storm": {"wind": 0.01}}}])
-def test_a_safe_sweep_takes_the_stage_from_a_holder_that_breaks_the_limit(store, more):
+def test_a_safe_sweep_takes_the_stage_from_a_holder_that_breaks_the_limit(store, more, capsys):
     loop(driving([6]), store, 1, confirm=QUICK)
     table = loop(driving([2]), store, 1, require=REQUIRE, confirm=QUICK | more, offline=False)
     assert list(table.version) == [2, 1] and table.stage[0] == "Staging"
+    assert "earlier holder, version 1, breaks a limit" in said(capsys)
+
+
+@in_one_process
+def test_a_sweep_without_limits_does_not_displace_a_holder_that_meets_them(store, caplog):
+    loop(driving([2]), store, 1, require=REQUIRE, confirm=QUICK)
+    loop(driving([6]), store, 1, confirm=QUICK)
+    assert list(staged(store).version) == [1]
+    assert "was not held to: dents <= 1" in problems(caplog)[-1]
 
 
 @in_one_process
@@ -149,7 +158,6 @@ def test_a_baseline_that_is_gone_costs_no_verdict(store, capsys):
     ("options", "message"),
     [
         ({"require": {"dents": 1}}, "such as '<= 2'"),
-        ({"require": REQUIRE, "confirm": {"require": {"dents": "< 5"}}}, "different limits"),
         ({"confirm": {"scenarios": {"a": {}, "b": {}}, "budget": 10}}, "at least 20"),
         ({"confirm": {"scenarios": {"a": {}}, "matches": True}}, "leave out scenarios="),
     ],

@@ -5,9 +5,9 @@ from dataclasses import replace
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry import Offer, Version, offer_stage
-from rl_tracking.scores import Basis, why_not_alike
+from rl_tracking.scores import Basis, unchecked_limits, why_not_alike
 from rl_tracking.store import RejectedError, UnavailableError
-from rl_tracking.utils.text import shell_command
+from rl_tracking.utils.text import listed, shell_command
 
 
 def offer(
@@ -40,10 +40,17 @@ def _explanation(
     if holder is None or outcome.basis is Basis.CONTEST:
         return None
     stays = f"{stage} of {holder.name!r} stays with version {holder.number}"
+    if outcome.basis is None and (limits := unchecked_limits(ours, holder.evidence)):
+        move = shell_command("promote", holder.name, stage, "--version", str(best.number))
+        return (
+            f"{stays}, which meets limits that this sweep was not held to: {listed(limits)}. Train "
+            f"with require=, or move the stage with `{move}`, and add --terms to check them."
+        )
     if outcome.basis is None:
         return f"{stays}: {_why_incomparable(stage, holder, best)}"
     flags = "--episodes", "100", "--publish", "--promote", stage
     fix = f"To have them play, run: {shell_command('evaluate', holder.uri, best.uri, *flags)}"
+    fix += " (and add your scenarios and limits with --terms FILE)" if ours.judged else ""
     if outcome.basis is Basis.MEASUREMENTS:
         if outcome.moved:
             return None

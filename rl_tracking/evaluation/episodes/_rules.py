@@ -66,7 +66,11 @@ class Rule:
         elif isinstance(space, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
             with suppress(ValueError, TypeError):
                 if np.isfinite(action).all():
-                    return np.array(action, space.dtype).reshape(space.shape)
+                    shaped = np.reshape(action, space.shape)
+                    if isinstance(space, spaces.Box):  # A policy cannot leave it either.
+                        return np.clip(shaped, space.low, space.high).astype(space.dtype)
+                    if shaped.astype(space.dtype) in space:
+                        return shaped.astype(space.dtype)
         elif action is not None:
             return action
         shown = shortened(repr(action), 100)

@@ -18,7 +18,7 @@ from rl_tracking.evaluation.episodes._episode import (
     distinct_games,
 )
 from rl_tracking.results import CUSTOM, MODULES, RATES, RETURN, Metric
-from rl_tracking.scores import MET, Fitness, merit
+from rl_tracking.scores import MET, Fitness, joint_verdict, merit
 from rl_tracking.selection import Estimate, ScoreStandings, estimate, worst_column, worst_estimate
 
 NAN = math.nan
@@ -61,7 +61,12 @@ class Row:
     def columns(self) -> dict[str, Any]:
         own = {k: v for k, v in vars(self).items() if k not in ("metrics", "error", "fitness")}
         tightest = self.fitness.tightest if self.fitness else []
-        verdicts = {f"limits/{each.metric}": each.verdict for each in tightest}
+        verdicts = {
+            f"limits/{each.metric}": joint_verdict(
+                r.verdict for r in tightest if r.metric == each.metric
+            )
+            for each in tightest
+        }
         return {**own, "limits": self.limits, **verdicts, **self.metrics, "error": self.error}
 
 
@@ -157,7 +162,7 @@ def _numbers_of(fitness: Fitness) -> dict[str, float]:
         for name, mean in fitness.scenarios.items()
         for what, number in vars(mean).items()
     }
-    for each in fitness.tightest:
+    for each in sorted(fitness.tightest, key=lambda r: r.limit.excess(r.mean)):  # Closest last
         numbers[f"limits/{each.metric}/mean"] = each.mean
         numbers[f"limits/{each.metric}/at_worst"] = each.at_worst
     return numbers
