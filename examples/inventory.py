@@ -68,7 +68,7 @@ tune.Tuner(
     "PPO",
     param_space=instrument(config, info_keys={"stockouts": "sum"}),
     run_config=tune.RunConfig(
-        stop={"training_iteration": 6 if "--quick" in sys.argv else 30},
+        stop={"training_iteration": 12 if "--quick" in sys.argv else 30},
         callbacks=[MLflowRLCallback(confirm=terms)],
         verbose=0,
     ),

@@ -15,15 +15,18 @@ from tests.support.sweeps import warnings, write_sweep
 
 ROOT = Path(__file__).parent.parent
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
-# test_install.py runs the quickstart, and the battery has a test of its own.
-EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")} - {"quickstart", "battery"}
+# test_install.py runs the quickstart, and two need a whole playoff, in tests of their own.
+EXAMPLES = {path.stem for path in ROOT.glob("examples/*.py")} - {
+    "quickstart",
+    "battery",
+    "inventory",
+}
 OUTCOMES = {
     "action_distributions": r"entropy\n +-\d+ ",
     "evaluate_checkpoints": r"It is version 1 of cartpole",
     "export_to_onnx": r"models:/pendulum-onnx/1[\s\S]+scored -\d+[\s\S]+alone scored -\d+",
     "fine_tuning": r"lr=0.001, from models:/pole/1: returns \[\d[\s\S]+Staging",
     "flappy_bird": r"Staging[\s\S]+passes [\d.]+ pipes",
-    "inventory": r"Version \d+, on 200 seeds[\s\S]+surge +\d[\s\S]+the baseline rule of thumb",
     "per_agent_rewards": r"all agents, summed +-?\d+\.\d",
     "report": r"ci_high +seeds\n.*\d",
     "reward_shaping": r"shaped return\n +-\d+\.\d +-?\d",
@@ -124,6 +127,11 @@ def test_the_battery_earns_what_the_closing_line_says(run):
     printed = run(ROOT / "examples/battery.py", "--quick")
     said, low, high, earned = map(float, re.findall(r"-?\d+\.\d+", printed)[-4:])
     assert abs(said - earned) <= high - low < 2  # Twice the margin: 95% would fail at times.
+
+
+def test_the_shops_policy_is_shown_to_be_fit_to_ship(run):
+    printed = run(ROOT / "examples/inventory.py", "--quick")
+    assert re.search(r"surge +\d[\s\S]+It beats the baseline rule of thumb", printed)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if code_of(page)], ids=lambda p: p.stem)

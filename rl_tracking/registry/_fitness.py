@@ -46,7 +46,7 @@ def limit_picture(played: Measurement, at: int, axes: Any, label: str) -> None:
     for across, up in ends:
         axes.plot(across, up, color=_OWN, linewidth=1)
     axes.plot(own.mean, played.value, "o", color=_OWN, markersize=8)
-    _name(axes, label, own.mean, played.value, _OWN, is_below=True)
+    _name(axes, label, own.mean, played.value, _OWN, is_above=True)
     axes.axvline(limit.bound, color=_BEYOND, linewidth=1, linestyle="--")
     axes.margins(0.15)
     left, right = axes.get_xlim()
@@ -64,8 +64,8 @@ def _draw(axes: Any, point: Point, at: int) -> None:
         _name(axes, point.name, point.limited[at], point.score, colour)
 
 
-def _name(axes: Any, text: str, x: float, y: float, colour: str, *, is_below: bool = False) -> None:
-    place: dict[str, Any] = {"xytext": (6, -16 if is_below else 5), "textcoords": "offset points"}
+def _name(axes: Any, text: str, x: float, y: float, colour: str, *, is_above: bool = False) -> None:
+    place: dict[str, Any] = {"xytext": (6, 9 if is_above else -12), "textcoords": "offset points"}
     place["bbox"] = {"color": "white", "alpha": 0.7, "pad": 0}
     axes.annotate(literal(text, 20), (x, y), **place, color=colour, fontsize=9)
 

@@ -46,7 +46,7 @@ _FEWEST_FOR_CLEAR = 15
 _SAFE, _CERTAIN = 0.8, 0.995  # Chances of being confirmed
 _FOR_CONFIRMING = 0.4  # The share of a budget
 # That are played to their end. Each is another chance to pass a limit by luck.
-_MOST_CONFIRMATIONS = 2
+_MOST_CONFIRMATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -351,9 +351,9 @@ def _joined(table: EpisodeScores | None, more: EpisodeScores) -> EpisodeScores:
 
 
 def _next_to_confirm(limits: Limits, order: Sequence[int], count: int) -> int | None:
-    """The best that so many episodes will probably confirm, or else the best that they may."""
+    """The best that so many episodes will very likely confirm, or else the best that they may."""
     hopeful = [index for index in order if not limits.is_hopeless(index, count)]
-    probable = [index for index in hopeful if limits.chance(index, count) > 1 / 2]
+    probable = [index for index in hopeful if limits.chance(index, count) > _SAFE]
     return next(iter(probable or hopeful), None)
 
 

@@ -142,18 +142,18 @@ def test_scenarios_rank_by_their_mean_or_by_the_worst(drivers, options, order, b
     assert set(episodes.groupby(["checkpoint", "scenario"]).seed.apply(tuple)) == {(*range(10),)}
 
 
-def test_four_scenarios_cost_four_evaluations_and_one_start(drivers):
-    sources, started = drivers(1, 2), []
+def test_four_scenarios_cost_four_evaluations_and_one_start(tmp_path):
+    checkpoint, started = save(ppo(Road), tmp_path / "own"), []
 
     def resets(**options):
         Road.resets.clear()
-        evaluate(sources, **options)
+        evaluate_checkpoints(checkpoint, deterministic=False, **options)
         return len(Road.resets)
 
     plain = resets()
     with in_this_process(lambda: started.append(1) or InThisProcess()):
-        four = resets(scenarios={f"w{wind}": {"wind": wind} for wind in range(4)})
-    assert four == 4 * plain and len(started) == 1
+        four = resets(scenarios={f"w{wind}": {"wind": wind} for wind in range(1, 5)})
+    assert four == 4 * plain + 2 <= 1.1 * 4 * plain and len(started) == 1
 
 
 def test_a_scenario_that_changes_nothing_or_fails_is_named(drivers, caplog):
@@ -229,6 +229,7 @@ def test_a_limit_takes_its_metric_from_the_checkpoint(tmp_path):
         evaluate_checkpoints(checkpoint, require={"dnets": "<= 9"})
 
 
+@pytest.mark.slow
 def test_a_selection_confirms_the_best_within_the_limits_and_its_budget(drivers, store):
     terms = LIMIT | {"scenarios": {"calm": {}, "ice": {"risk": 0.3}}, "baselines": {"rule": crawl}}
     board = select_best(

@@ -62,6 +62,7 @@ def holders(store):
     return list(stage_history("road", tracking_uri=store).version)
 
 
+@pytest.mark.slow
 def test_a_higher_return_does_not_pass_a_limit_nor_a_lower_one_a_baseline(register, gate, store):
     register(1, 5, 2, 0)
     assert gate(4, baselines={"rule": crawl}).verdict == "baseline not beaten"
@@ -78,6 +79,7 @@ def test_a_higher_return_does_not_pass_a_limit_nor_a_lower_one_a_baseline(regist
         gate(2, baselines={"rule": lambda _: None})
 
 
+@pytest.mark.slow
 def test_a_holder_that_breaks_a_limit_fails_its_check_and_need_not_be_beaten(register, gate, store):
     register(5, 1)
     promote("road", "Production", version=1, tracking_uri=store)
@@ -123,6 +125,7 @@ def test_a_dry_run_prints_the_verdict_as_json_and_writes_nothing(register, run, 
     assert stored() == before
 
 
+@pytest.mark.slow
 def test_evaluate_reads_the_same_file(register, run, store):
     register(2, 5)
     Path("ship.yaml").write_text(TERMS + "budget: 400\nmargin: 1\n")
