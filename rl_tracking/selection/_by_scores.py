@@ -286,11 +286,14 @@ class _ByScores(Elimination):
             if index is None or (self._fresh and left < least):
                 return
             waiting.remove(index)
-            count = limits.episodes_to_confirm(index, least, max(least, left))
-            reserve = _next_to_confirm(limits, waiting, max(1, left // 3))
-            if reserve is not None and limits.chance(index, count) < _CERTAIN:
-                kept = limits.episodes_to_confirm(reserve, fewest, max(fewest, left // 3))
-                count = max(least, min(count, left - kept))
+            reserve, spare = _next_to_confirm(limits, waiting, max(1, left // 3)), left
+            if reserve is not None:
+                spare -= limits.episodes_to_confirm(reserve, fewest, max(fewest, left // 3))
+            # Even one that seems certain plays on, as it may have a rare failure.
+            wanted = max(least, min(TO_SEE_A_RARE_FAILURE, spare))
+            count = limits.episodes_to_confirm(index, wanted, max(least, left))
+            if limits.chance(index, count) < _CERTAIN:
+                count = max(least, min(count, spare))
             gives_up = partial(self._is_lost, limits, index, count, least if reserve is None else 0)
             if not self._play_anew(index, count, gives_up):
                 order.remove(index)

@@ -54,3 +54,12 @@ def test_another_is_confirmed_if_the_leader_was_only_lucky():
     values[0, 130:] = 3
     winner, played = select_within(scores + np.array([[0], [0.7]]), values, 600)
     assert winner == 1 and sum(map(len, played)) <= 600
+
+
+def test_a_small_budget_still_goes_to_finding_a_rare_failure():
+    random, chosen = np.random.default_rng(0), []
+    for _ in range(60):  # One is safe, one always a little over, and the best has a mean of 2.
+        scores = np.arange(3)[:, None] + random.normal(0, 0.1, (3, 300))
+        values = np.array([np.zeros(300), np.full(300, 2), 100 * (random.random(300) < 0.02)])
+        chosen.append(select_within(scores, values, 300)[0])
+    assert chosen.count(2) <= 3 and chosen.count(0) >= 50

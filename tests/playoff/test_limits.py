@@ -1,5 +1,6 @@
 """Sweeps under limits: what they keep, what they stage, and what they say."""
 
+import math
 import re
 import shlex
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 from rl_tracking import ArgumentError, MLflowRLCallback, instrument, list_models, stage_history
 from rl_tracking.cli import main
+from rl_tracking.playoff._clock import Clock
 from tests.support.journals import send
 from tests.support.playoffs import (
     QUICK,
@@ -138,6 +140,13 @@ def test_a_sweep_without_limits_does_not_displace_a_holder_that_meets_them(store
     loop(driving([6]), store, 1, confirm=QUICK)
     assert list(staged(store).version) == [1]
     assert "was not held to: dents <= 1" in problems(caplog)[-1]
+
+
+@in_one_process
+def test_a_winner_that_had_no_time_for_new_episodes_is_not_staged(store, capsys, monkeypatch):
+    monkeypatch.setattr(Clock, "end_of_round", lambda clock, is_final: 0 if is_final else math.inf)
+    loop(driving([2, 6]), store, 2, require={"dents": "<= 3"}, confirm=QUICK)
+    assert staged(store).empty and "No time was left for new episodes" in said(capsys)
 
 
 @in_one_process

@@ -18,7 +18,7 @@ from rl_tracking.evaluation.episodes._episode import (
     distinct_games,
 )
 from rl_tracking.results import CUSTOM, MODULES, RATES, RETURN, Metric
-from rl_tracking.scores import MET, Fitness, joint_verdict, merit
+from rl_tracking.scores import MET, UNDECIDED, Fitness, joint_verdict, merit
 from rl_tracking.selection import Estimate, ScoreStandings, estimate, worst_column, worst_estimate
 
 NAN = math.nan
@@ -85,6 +85,8 @@ def rows_of(
     for index, score in scores.items():
         last, episodes = final if index == winner else 0, evaluator.episodes[index]
         row = _row(labels[index], (evaluator, index), score, judge.of(index, last), last)
+        if selection and index == winner and not final and row.fitness:
+            row = replace(row, fitness=_unconfirmed(row.fitness))
         split = len(evaluator.seeds(index)) - last
         if final:
             chosen_by = merit(worst_column(evaluator.scores(index)[:split]), evaluator.options.mode)
@@ -110,6 +112,17 @@ def rows_of(
         records += [{"checkpoint": name, **phase, **episode_record(e)} for e in played.episodes[at]]
     rows += [Row(labels[index], error=error) for index, error in sorted(evaluator.errors.items())]
     return rows, records
+
+
+def _unconfirmed(fitness: Fitness) -> Fitness:
+    """The episodes that chose a winner cannot show that it meets a limit."""
+    limits = [
+        replace(each, verdict=UNDECIDED, advice="No time was left for new episodes.")
+        if each.verdict == MET
+        else each
+        for each in fitness.limits
+    ]
+    return replace(fitness, limits=limits)
 
 
 def best_first(evaluator: Evaluator) -> dict[int, Estimate]:
