@@ -113,7 +113,9 @@ def test_evaluate_publishes_and_promotes_on_evidence(register, run, client, stor
     assert published.info.status == "FINISHED"
     assert published.data.metrics["best/mean"] == best["mean"]
     assert published.data.metrics["checkpoints/mean"] == best["mean"]
-    ranks = re.findall(r"\| (\d)\W+\[signs.*?versions/(\d)", published.data.tags[DESCRIPTION_TAG])
+    ranks = re.findall(
+        r"\| (\d)&emsp;\W+\[signs.*?versions/(\d)", published.data.tags[DESCRIPTION_TAG]
+    )
     assert ranks == [("1", "2"), ("2", "1")]
     assert "Best of 2 versions" in client.get_registered_model("signs").description
     model = client.get_logged_model(logged_model_id(version.source))
