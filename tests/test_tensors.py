@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from rl_tracking import instrument, shape_rewards
+from rl_tracking import ArgumentError, instrument, shape_rewards
 from rl_tracking.evaluation._watching import CompressedFrames
 from rl_tracking.evaluation.episodes._env_groups import SeparateEnvs
 from rl_tracking.results import flatten
 from rl_tracking.rllib._videos import _shrunk
+from rl_tracking.runtime import conform
 from rl_tracking.scores import Task
 from tests.support.acting_checkpoints import ppo
 from tests.support.gpus import needs_a_gpu
@@ -84,3 +85,8 @@ def test_a_task_depends_only_on_their_values(tensor):
         return Task.of("Maze", {"goal": goal}).name
 
     assert task(tensor([1.0, 2.0])) == task(torch.tensor([1.0, 2.0])) != task(tensor([1.0, 3.0]))
+
+
+def test_an_observation_on_another_device_is_refused_with_the_fix():
+    with pytest.raises(ArgumentError, match=r"Tensor.cpu\(\)"):
+        conform(Simulator.observation_space, torch.zeros(1, device="meta"))

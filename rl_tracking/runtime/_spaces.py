@@ -146,11 +146,12 @@ def _column(space: Any, value: Any, name: str, as_rllib: bool) -> tuple[Any, int
         raise ArgumentError(
             f"The {name}{where} has the value {wrong.value}, which {space} cannot hold."
         ) from None
-    except (TypeError, ValueError, OverflowError):
+    except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+        # Torch's names the fix, for a tensor that is on a GPU or requires grad.
+        if isinstance(error, RuntimeError) or "Tensor.cpu()" in str(error):
+            raise ArgumentError(f"The {name} cannot be read as an array. {error}") from None
         hint = " env.reset() returns (observation, info)." if _is_reset_result(value) else ""
         raise ArgumentError(f"The {name} is not an array that fits {space}.{hint}") from None
-    except RuntimeError as error:  # Torch's names the fix, for a tensor that requires grad.
-        raise ArgumentError(f"The {name} cannot be read as an array. {error}") from None
     if array.shape == space.shape:
         return array[()], None
     if array.ndim and array.shape[1:] == space.shape:

@@ -66,7 +66,8 @@ def test_removing_a_node_midway_changes_no_result(players, local_worker):  # noq
     undisturbed = evaluate_checkpoints("sweep", deterministic=False, max_concurrent=1)
     rows = json.loads(Path("board.json").read_text())
     for row in rows:
-        del row["custom_metrics/wait_mean"]
+        for name in ("mean", "ci_low", "ci_high"):
+            del row[f"custom_metrics/wait_{name}"]
     assert rows == json.loads(undisturbed.to_json())
 
 
