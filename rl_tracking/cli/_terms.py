@@ -19,19 +19,21 @@ _USUAL = "baselines, scenarios, aggregate, require, info_keys and episodes"
 
 def _by_name(example: str, read: Callable[[str], Any] = str) -> Callable[..., Any]:
     """A callback that makes a dict of an option's repeats."""
+    fix = f"give it as in {example}."
 
     def parse(_: Any, __: Any, texts: tuple[str, ...]) -> dict[str, Any] | None:
         named = {}
         for text in texts:
             match = re.fullmatch("(.+?)=(.*)", text, re.DOTALL)
-            if match and match[1].strip() in named:
-                raise click.BadParameter(f"{match[1].strip()!r} is given twice. Keep one.")
+            if not match:
+                raise click.BadParameter(fix)
+            name = match[1].strip()
+            if name in named:
+                raise click.BadParameter(f"{name!r} is given twice. Keep one.")
             try:
-                if not match:
-                    raise ValueError(text)
-                named[match[1].strip()] = read(match[2].strip())
+                named[name] = read(match[2].strip())
             except ValueError:
-                raise click.BadParameter(f"give it as in {example}.") from None
+                raise click.BadParameter(fix) from None
         return named or None
 
     return parse

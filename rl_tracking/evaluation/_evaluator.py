@@ -289,7 +289,9 @@ class Evaluator:
             for index, own in assignments.items():
                 for each in reversed(own):
                     if reason := self._why_it_failed(each.result):
-                        where = f"In the scenario {each.env.scenario}: " * bool(each.env.scenario)
+                        where = (
+                            f"In the scenario {each.env.scenario}: " if each.env.scenario else ""
+                        )
                         self.put_out(index, where + reason)
         scores = {}
         for index, own in assignments.items():

@@ -2,8 +2,6 @@
 
 import math
 import secrets
-import time
-import uuid
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,7 +14,7 @@ from rl_tracking.evaluation._baselines import Baselines
 from rl_tracking.evaluation._doubts import warn_of_doubts
 from rl_tracking.evaluation._evaluator import Evaluator
 from rl_tracking.evaluation._judging import Judge, turned
-from rl_tracking.evaluation._options import FITNESS, SEED_LIMIT, EvaluationOptions, GateTerms
+from rl_tracking.evaluation._options import SEED_LIMIT, EvaluationOptions, GateTerms
 from rl_tracking.evaluation._own_objective import (
     first_scored,
     gate_options,
@@ -28,11 +26,11 @@ from rl_tracking.evaluation.episodes._episode import GameKind, PlayedEnv, are_re
 from rl_tracking.evaluation.games._comparison import Comparison
 from rl_tracking.evaluation.games._tournament import Tournament, records_of
 from rl_tracking.evaluation.tables._leaderboard import settings_of
-from rl_tracking.evaluation.tables._publishing import measurement
+from rl_tracking.evaluation.tables._publishing import measurement, new_contest
 from rl_tracking.evaluation.workers._batch import STOCK_BATCH_SIZE
 from rl_tracking.registry import Version
 from rl_tracking.results import is_multi_agent
-from rl_tracking.scores import BROKEN, GATE, MATCH_SCORE, MET, Contest, Fitness, Measurement
+from rl_tracking.scores import BROKEN, GATE, MATCH_SCORE, MET, Fitness, Measurement
 from rl_tracking.selection import (
     PROMOTED,
     Difference,
@@ -131,7 +129,7 @@ def _with_their_fitness(
     evaluator: Evaluator, baselines: Baselines, terms: GateTerms
 ) -> list[Measurement]:
     """Play the baselines, and measure each version. Empty if the gate asks only for a score."""
-    if not _asks_for_fitness(evaluator):
+    if not evaluator.options.asks_for_fitness:
         return []
     baselines.play(evaluator, 0, terms.episodes)
     for at, name in enumerate(baselines.names):
@@ -143,16 +141,12 @@ def _with_their_fitness(
         _require_bounds(baselines.played, at, f"The baseline {name!r}", terms.bounds)
     judging = Judge(evaluator, baselines, terms.confidence, _difference(terms))
     settings, measured = settings_of(evaluator), []
-    contest = Contest(uuid.uuid4().hex, time.time_ns() // 1_000_000, place=None)
+    contest = new_contest(place=None)
     for index, place in sorted(evaluator.places.items()):
         score = turned(worst_estimate(evaluator.scores(index)), evaluator.options.mode)
         own = measurement(score, terms.episodes, settings, place.task, fitness=judging.of(index))
         measured.append(replace(own, source=GATE, contest=contest))
     return measured
-
-
-def _asks_for_fitness(evaluator: Evaluator) -> bool:
-    return any(getattr(evaluator.options, name) for name in FITNESS)
 
 
 def _difference(terms: GateTerms) -> Difference:
@@ -210,7 +204,7 @@ def _by_scores(evaluator: Evaluator, terms: GateTerms) -> tuple[Estimate | None,
     while played < terms.episodes:
         # A betting test may be looked at as often as we like, and any other only once.
         more = terms.episodes
-        if bounds and not _asks_for_fitness(evaluator):
+        if bounds and not options.asks_for_fitness:
             # Ever more, since an env with a memory first plays the earlier ones again.
             more = max(options.batch_size or STOCK_BATCH_SIZE, played // 50 * 10)
         scores = _play(evaluator, range(played, min(played + more, terms.episodes)), bounds)
@@ -252,8 +246,10 @@ def _play(
 def _require_bounds(
     evaluator: Evaluator, index: int, who: str, bounds: tuple[float, float] | None
 ) -> None:
-    for score in evaluator.table(index, evaluator.metric_of(index)).ravel() if bounds else ():
-        if bounds and not bounds[0] <= score <= bounds[1]:
+    if bounds is None:
+        return
+    for score in evaluator.table(index, evaluator.metric_of(index)).ravel():
+        if not bounds[0] <= score <= bounds[1]:
             raise ArgumentError(
                 f"{who} had a {evaluator.metric} of {score:g}, outside bounds={bounds}, so nothing "
                 "moved. Give the lowest and the highest score that an episode can have."

@@ -20,7 +20,6 @@ from rl_tracking.scores import (
     LimitResult,
     Mean,
     Point,
-    joint_verdict,
     merit,
 )
 from rl_tracking.selection import (
@@ -106,7 +105,7 @@ class Judge:
     def own(self, player: Player, last: int = 0) -> Fitness | None:
         """Any player's scenarios and limits."""
         (evaluator, index), options = player, self._options
-        if not (options.scenarios or options.require or options.baselines):
+        if not options.asks_for_fitness:
             return None
         columns = evaluator.table(index, evaluator.metric_of(index), last).T
         scenarios = {
@@ -162,9 +161,8 @@ class Judge:
             advantage = Estimate(*3 * [advantage.mean])  # More episodes would be the same.
         own = self._of_baselines[at]
         means = {name: each.mean for name, each in own.scenarios.items()}
-        verdict = joint_verdict(each.verdict for each in own.limits)
         return BaselineResult(
-            _score(theirs), Mean(*advantage), means, verdict, len(played.seeds(at))
+            _score(theirs), Mean(*advantage), means, own.verdict, len(played.seeds(at))
         )
 
     @cached_property

@@ -93,6 +93,10 @@ class EvaluationOptions:
     def limits(self) -> list[Limit]:
         return limits_of(self.require)
 
+    @property
+    def asks_for_fitness(self) -> bool:
+        return any(getattr(self, name) for name in FITNESS)
+
     def metric_under(self, limit: Limit) -> Metric:
         return Metric.asked_for(limit.metric, self.episode_metrics or ())
 

@@ -96,8 +96,7 @@ class Ending:
 
 def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
     """The line for a playoff that was planned. None if it has a verdict, or is no news."""
-    is_playable = ending.top.shortlist and ending.top.shortlist.is_playable
-    if ending.verdict or not (is_playable or plan.is_asked_for):
+    if ending.verdict or not (ending.top.awaits_playoff or plan.is_asked_for):
         return None
     if not ending.top.has_a_best:
         return None  # A warning has said why nothing is registered.
@@ -116,7 +115,7 @@ def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
 def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
     """Which version is staged, how good it is, and how to load it."""
     options = plan.options
-    if options.require and not _has_an_allowed_best(ending, plan):
+    if options.require and not _has_an_allowed_best(ending):
         yield from _about_unmet_limits(ending, holding, plan)
         return
     if holding:
@@ -135,11 +134,10 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
         yield f"{when}: {_loading_line(model, holding, plan.acts or bool(ending.verdict), options)}"
 
 
-def _has_an_allowed_best(ending: Ending, plan: Plan) -> bool:
+def _has_an_allowed_best(ending: Ending) -> bool:
     if ending.verdict:
         return ending.verdict.fitness.verdict == MET
-    awaits_playoff = ending.top.shortlist and ending.top.shortlist.is_playable
-    return bool(ending.top.best and not ending.top.best.breach and not awaits_playoff)
+    return bool(ending.top.best and not ending.top.best.breach and not ending.top.awaits_playoff)
 
 
 def _about_unmet_limits(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
@@ -154,7 +152,7 @@ def _about_unmet_limits(ending: Ending, holding: Holding | None, plan: Plan) -> 
         yield from replace(verdict.fitness, limits=[]).sentences()
         if ending.command:
             yield f"To play more episodes, run: {ending.command}"
-    elif best and not (ending.top.shortlist and ending.top.shortlist.is_playable):
+    elif best and not ending.top.awaits_playoff:
         limits = ", ".join(map(str, limits_of(plan.options.require)))
         closest_one = f"The closest in training was {ending.top.best_label}"
         how = f", {100 * best.breach:.3g}% beyond" if math.isfinite(best.breach) else None

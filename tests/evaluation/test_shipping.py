@@ -135,6 +135,22 @@ def test_evaluate_reads_the_same_file(register, run, store):
     assert result.exit_code == 0 and holders(store) == [1]
 
 
+def test_options_stand_in_for_the_file(register, run):
+    register(2)
+    words = [
+        *("evaluate", "models:/road", "--json", "--env", "tests.support.roads:Road"),
+        *("--scenario", "calm={}", "--scenario", 'storm={"wind": 0.25}', "--aggregate", "worst"),
+        *("--baseline", "rule=tests.support.roads:crawl", "--info-key", "dents=sum"),
+        *("--episode-metric", "steps=tests.support.roads:steps"),
+    ]
+    own, rule = json.loads(run(*words).stdout)
+    assert own["mean"] == own["scenarios/storm/mean"] and rule["diff"] == pytest.approx(1.5 - 2)
+    assert (own["custom_metrics/steps_mean"], own["custom_metrics/dents_mean"]) == (2, 0)
+    for wrong, fix in [("calm={}", "given twice"), ("gale", "as in"), ("gale={wind}", "as in")]:
+        result = run(*words, "--scenario", wrong)
+        assert result.exit_code == 2 and fix in result.stderr
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -154,7 +154,7 @@ def register_winner(
         return candidate.version.number
     objective = replace(played.objective, metric=f"{PLAYED_PREFIX}{played.objective.metric}_mean")
     score = Measurement(played.value, objective, played.source, played.episodes, played.actions)
-    played = replace(played, contest=Contest(uuid.uuid4().hex, _now_ms(), place=1))
+    played = replace(played, contest=new_contest(place=1))
     tags = score.to_tags() | Evidence(objective, played=frozenset([played])).played_tags()
     with tempfile.TemporaryDirectory() as scratch:
         logged = log_model(
@@ -290,6 +290,11 @@ def measurement(
     )
     actions = actions_word(sampled=not settings["deterministic"])
     return Measurement(mean, objective, PUBLISHED, int(episodes), actions, low, high, None, fitness)
+
+
+def new_contest(place: int | None) -> Contest:
+    """One that has just ended, and has no run."""
+    return Contest(uuid.uuid4().hex, _now_ms(), place)
 
 
 def _now_ms() -> int:

@@ -93,6 +93,10 @@ class TopK:
         return next((kept.score for kept in self._best_with()), None)
 
     @property
+    def awaits_playoff(self) -> bool:
+        return self.shortlist is not None and self.shortlist.is_playable
+
+    @property
     def best_label(self) -> str:
         return next((kept.label for kept in self._best_with()), "")
 
@@ -110,8 +114,8 @@ class TopK:
         newcomer = KeptCheckpoint(score)
         is_best = score is not None and self._best_with(newcomer)[0] is newcomer
         # Without a top k the versions are many, and a playoff would have to retag them all.
-        awaits_playoff = self.shortlist and self.shortlist.is_playable and (self.keep or is_best)
-        tags = {Tag.PROVISIONAL: "true"} if score and awaits_playoff else {}
+        is_provisional = self.awaits_playoff and (self.keep or is_best)
+        tags = {Tag.PROVISIONAL: "true"} if score and is_provisional else {}
         self._add(checkpoint, score, staged, self._stage if is_best else None, tags)
 
     def _add(
@@ -129,7 +133,7 @@ class TopK:
         newcomer = KeptCheckpoint(score, key, staged.name, checkpoint.label)
         event = self._event(checkpoint, score, staged, stage)
         event.tags = {**tags, **event.tags}
-        if self._has_limits and (score is None or (self.shortlist and self.shortlist.is_playable)):
+        if self._has_limits and (score is None or self.awaits_playoff):
             event.tags[Tag.NEEDS_PLAYOFF] = "true"
         self._recording.append(event)
         staying = {kept.key for kept in self._best_with(newcomer)}
