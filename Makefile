@@ -21,7 +21,7 @@ COMPILE := python -c "import matplotlib.figure, mlflow.store.tracking.sqlalchemy
 # conda-forge has the oldest Python, and a torch for it without CUDA's several GB.
 .venv-oldest/installed: pyproject.toml constraints-oldest.txt
 	micromamba create -q -y -p $(CURDIR)/.venv-oldest -c conda-forge python=3.10 pip pytorch-cpu
-	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[onnx,video]" pytest pytest-timeout pytest-xdist hypothesis pettingzoo boto3
+	.venv-oldest/bin/pip install -q --no-compile -c constraints-oldest.txt -e ".[onnx,serve,video]" pytest pytest-timeout pytest-xdist hypothesis pettingzoo boto3
 	$(RUN_OLDEST) $(COMPILE)
 	touch $@
 

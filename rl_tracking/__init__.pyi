@@ -26,6 +26,8 @@ from .report import learning_curves as learning_curves
 from .rllib import RLlibMetricsCallback as RLlibMetricsCallback
 from .rllib import instrument as instrument
 from .rllib import shape_rewards as shape_rewards
+from .serving import follow as follow
+from .serving import serve_app as serve_app
 from .tracking import find_run as find_run
 from .tracking import log_artifact as log_artifact
 from .warm import warm_start as warm_start

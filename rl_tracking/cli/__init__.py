@@ -19,6 +19,7 @@ from rl_tracking.cli._experiments import diagnose_command, import_command, repor
 from rl_tracking.cli._journals import status_command, sync_command
 from rl_tracking.cli._models import list_command, prune_command, rollback_command
 from rl_tracking.cli._policies import export_command, play_command
+from rl_tracking.cli._serving import serve_command
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import printable
@@ -60,5 +61,6 @@ main.add_command(prune_command)
 main.add_command(rate_command)
 main.add_command(report_command)
 main.add_command(rollback_command)
+main.add_command(serve_command)
 main.add_command(status_command)
 main.add_command(sync_command)

@@ -134,5 +134,6 @@ def export_command(
     if check["ties"]:
         lines.append(f"In {check['ties']} of those steps, rounding decided between actions.")
     if export.model_uri:
-        lines.append(f"Registered it as {export.model_uri}.")
+        held = f", which now holds {export.stage}" if export.stage else ""
+        lines.append(f"Registered it as {export.model_uri}{held}.")
     echo("\n".join(lines))

@@ -25,15 +25,18 @@ from rl_tracking.policy import Inference, ModuleChoice, load_inference
 from rl_tracking.registry import (
     check_model_name,
     fetch_with_version,
+    give_stage_to_export,
+    model_of_exports,
     register_export,
     require_model_of_exports,
+    stage_named_in,
 )
 from rl_tracking.runtime import keep_onnx_runtime_quiet
 from rl_tracking.scores import score_tags
 from rl_tracking.store import connect
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import printable_line, shortened
+from rl_tracking.utils.text import printable_line
 from rl_tracking.utils.validation import Whole, checked
 
 if TYPE_CHECKING:
@@ -53,6 +56,7 @@ class Export:
     path: Path
     description: dict[str, Any]
     model_uri: str | None  # Of its own version, if it was registered
+    stage: str | None = None  # The stage that this version took
 
 
 def export_policy(
@@ -83,12 +87,13 @@ def export_policy(
         env_config: Overrides keys of that env's config, and asks for the env to be played.
         max_episode_steps: The check cuts longer episodes.
         register: True registers the file of `models:/NAME/...` as the model NAME-onnx, in MLflow's
-            ONNX flavor. A string registers it under that name.
+            ONNX flavor. A string registers it under that name. If `uri` names a stage, the new
+            version takes that stage in its own model.
         tracking_uri: The MLflow store. By default MLflow's own.
         registry_uri: The model registry, if it is another store.
 
     Returns:
-        The file's `path` and `description`, and its `model_uri` if it was registered.
+        The file's `path` and `description`, and its `model_uri` and `stage` if it was registered.
     """
     target = _target(path)
     limit = checked("max_episode_steps", max_episode_steps, _Steps)
@@ -105,7 +110,7 @@ def export_policy(
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
         folder, version = fetch_with_version(uri, Path(scratch), tracking_uri, registry_uri)
         source = version.uri if version else masked(str(getattr(uri, "path", uri)))
-        name = shortened(f"{version.name}-onnx") if register is True and version else str(register)
+        name = model_of_exports(version.name) if register is True and version else str(register)
         if register:
             client = connect(tracking_uri, registry_uri, create=True)
             require_model_of_exports(client, name)
@@ -146,7 +151,9 @@ def export_policy(
         return Export(target, description, None)
     served = for_mlflow(draft.model)
     registered = register_export(client, name, draft.model, served, description, version)
-    return Export(target, description, registered.uri)
+    stage = stage_named_in(str(uri)) if version else None
+    has_stage = version and stage and give_stage_to_export(client, registered, version, stage)
+    return Export(target, description, registered.uri, stage if has_stage else None)
 
 
 def _target(path: Any) -> Path:

@@ -16,6 +16,7 @@ from rl_tracking.flavor._format import (
     CHECKPOINT_FOLDER,
     MLMODEL,
     checkpoint_in,
+    export_in,
     save_export,
     write_metadata,
 )
@@ -47,6 +48,7 @@ __all__ = [
     "checkpoint_in",
     "code_in",
     "describe_checkpoint",
+    "export_in",
     "load_model_folder",
     "local_folder",
     "pickles_in",

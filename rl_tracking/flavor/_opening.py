@@ -20,6 +20,7 @@ from rl_tracking.packing import (
     module_of,
     references_of,
     sources_in_use,
+    using,
     warn_of_differences,
 )
 from rl_tracking.policy import (
@@ -110,20 +111,27 @@ def require_permission() -> None:
         )
 
 
-def load_model_folder(folder: Path, module: ModuleChoice = None) -> Policy:
+def load_model_folder(
+    folder: Path, module: ModuleChoice = None, version: int | None = None, uri: str | None = None
+) -> Policy:
     """Load a model folder, or a bare checkpoint. The folder may then be deleted."""
     file = export_in(folder)
-    if file:
-        return cast(Policy, load_exported(file, module))
+    policy = cast(Policy, load_exported(file, module)) if file else _load_checkpoint(folder, module)
+    policy.version, policy.uri = version, uri
+    return policy
+
+
+def _load_checkpoint(folder: Path, module: ModuleChoice) -> Policy:
     # pyfunc adds the folder itself, where it would be found for every later model.
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(folder, CODE_FOLDER)]
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
         # A module may use a secret if it is there, as to download its backbone.
         has_any = Withheld.of(checkpoint_in(folder)).places.keys() & os.environ.keys()
         checkpoint, code = prepare(with_secrets(folder, Path(scratch))[0] if has_any else folder)
-        policy = load_policy(checkpoint, module, code)
+        with using(code):  # Else a model that acts on another thread would swap its own code in.
+            policy = load_policy(checkpoint, module, code)
+            borrowed = borrowed_modules(code, lambda: _modules_to_act(checkpoint))
         _warn_of_placeholders(checkpoint, code)
-        borrowed = borrowed_modules(code, lambda: _modules_to_act(checkpoint))
     if borrowed:
         raise CheckpointError(
             f"This checkpoint does not carry {listed(borrowed)}, and would run the code of that "

@@ -1,5 +1,6 @@
 from ._carrier import CodeCarrier as CodeCarrier
 from ._carrier import inherited_code as inherited_code
+from ._carrier import release as release
 from ._code import CODE_FOLDER as CODE_FOLDER
 from ._code import Code as Code
 from ._code import is_code_file as is_code_file

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from weakref import WeakValueDictionary
 
 from rl_tracking.packing._code import Code
 from rl_tracking.packing._envs import is_registered_here
-from rl_tracking.packing._importing import install
+from rl_tracking.packing._importing import install, uninstall
 from rl_tracking.packing._references import attributes_within
 
 _registered: dict[str, str] = {}  # By env, the code whose factory this process registered last
+_carriers: "WeakValueDictionary[int, CodeCarrier]" = WeakValueDictionary()
 
 
 class CodeCarrier:
@@ -20,6 +22,7 @@ class CodeCarrier:
 
     def __init__(self, code: Code, envs: Sequence[str] = ()) -> None:
         self.code, self._envs = code, list(envs)
+        _carriers[id(self)] = self
 
     def unload(self, *, again: bool = False) -> None:
         install(self.code)
@@ -35,6 +38,7 @@ class CodeCarrier:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.code, self._envs = Code(state["files"]), state["envs"]
+        _carriers[id(self)] = self
         self.unload()
 
     def __deepcopy__(self, memo: object) -> "CodeCarrier":
@@ -43,6 +47,15 @@ class CodeCarrier:
 
     def __repr__(self) -> str:
         return f"<model code {self.code.key[:8]}>"
+
+
+def release(key: str) -> bool:
+    """Uninstall the code that has this key, unless a policy or a config still carries it."""
+    carriers = (reference() for reference in _carriers.valuerefs())
+    if any(each and each.code.key == key for each in carriers):
+        return False
+    uninstall(key)
+    return True
 
 
 def inherited_code(config: bytes) -> Code:

@@ -7,12 +7,12 @@ Packed code has a finder of its own, since even the end of the path would beat a
 It has a folder of its own too, since MLflow and older releases put `code/` first on the path.
 """
 
-import atexit
 import shutil
 import sys
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
@@ -42,17 +42,18 @@ from rl_tracking.utils.secrets import PLACEHOLDER_START
 from rl_tracking.utils.text import listed
 
 _LOCK_FILE = "in-use.lock"
+_LONGEST_STEP_S = 5
 
 _notices = Notices()
 
 
 class _Unpacked:
-    """A model's code in a folder that lasts as long as this process."""
+    """A model's code in a folder that lasts as long as this process, unless it is uninstalled."""
 
     def __init__(self, code: Code) -> None:
         _remove_leftovers()
         self.folder = Path(tempfile.mkdtemp(prefix=MODEL_CODE_PREFIX))
-        atexit.register(shutil.rmtree, self.folder, ignore_errors=True)
+        self._delete = weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
         self._lock = FileLock(self.folder / _LOCK_FILE, thread_local=False)
         self._lock.acquire()
         write_files(code.unlinked.files, self.folder)
@@ -61,6 +62,7 @@ class _Unpacked:
         self.modules = self.explicit | self.packed
         self.envs = list(code.envs.values())
         self.rivals: list[_Unpacked] = []
+        self.threads: list[int] = []  # Those that use it without a lock, as it had no rival
         self._entry = str(self.folder / CODE_FOLDER) if code.inside(CODE_FOLDER) else None
         self._waiting: dict[str, ModuleType] = {}
 
@@ -85,6 +87,19 @@ class _Unpacked:
             if self._entry in sys.path:
                 sys.path.remove(self._entry)
             self._waiting = _take_out(self.modules, self.owns)
+
+    def remove(self) -> None:
+        was_active = self in _active
+        self.deactivate()
+        for rival in self.rivals:
+            rival.rivals.remove(self)
+        if was_active and self.rivals:
+            self.rivals[-1].activate()
+        for path in list(sys.path_importer_cache):
+            if path.startswith(str(self.folder)):
+                sys.path_importer_cache.pop(path, None)
+        self._lock.release()
+        self._delete()
 
 
 _unpacked: dict[str, _Unpacked] = {}
@@ -166,14 +181,22 @@ def _remove_leftovers() -> None:
 
 
 def _unpack(code: Code) -> _Unpacked:
-    if code.key not in _unpacked:
-        with _swapping:
+    known = _unpacked.get(code.key)
+    if known:
+        return known
+    with _swapping:
+        if code.key not in _unpacked:
             new = _Unpacked(code)
             new.rivals = [other for other in _unpacked.values() if other.modules & new.modules]
             for rival in new.rivals:
                 rival.rivals.append(new)
             _unpacked[code.key] = new
-    return _unpacked[code.key]
+        new = _unpacked[code.key]
+    # A step that began on another thread may still import, so its code must stay until it ends.
+    deadline, own = time.monotonic() + _LONGEST_STEP_S, {threading.get_ident()}
+    while any(set(each.threads) - own for each in new.rivals) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    return new
 
 
 def folder_of(code: Code) -> Path:
@@ -183,16 +206,35 @@ def folder_of(code: Code) -> Path:
 def install(code: Code) -> None:
     """Make code importable, until other code that has one of its names is installed."""
     if code:
+        unpacked = _unpack(code)
         with _swapping:
-            _unpack(code).activate()
+            unpacked.activate()
+
+
+def uninstall(key: str) -> None:
+    """Delete the files of the code that has this key, and forget its modules."""
+    with _swapping:
+        if key in _unpacked:
+            _unpacked.pop(key).remove()
 
 
 def using(code: Code | None, *, alone: bool = False) -> AbstractContextManager[None]:
     """Make code importable for a block. `alone`, its `code_paths` beat what is imported already."""
-    unpacked = _unpack(code) if code else None
-    if unpacked is None or (unpacked in _active and not unpacked.rivals):
-        return nullcontext()
-    return _swapped_in(unpacked, alone)
+    return _in_use(_unpack(code), alone) if code else nullcontext()
+
+
+@contextmanager
+def _in_use(code: _Unpacked, alone: bool) -> Iterator[None]:
+    thread = threading.get_ident()
+    code.threads.append(thread)  # Before the look at its rivals, so that a new one waits.
+    try:
+        if code in _active and not code.rivals:
+            yield
+            return
+    finally:
+        code.threads.remove(thread)
+    with _swapped_in(code, alone):
+        yield
 
 
 @contextmanager

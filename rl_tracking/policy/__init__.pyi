@@ -28,6 +28,7 @@ from ._seating import blank_episode as blank_episode
 from ._seating import check_module as check_module
 from ._seating import episode_id as episode_id
 from ._seating import parse_module as parse_module
+from ._served import GLOBAL_GENERATORS as GLOBAL_GENERATORS
 from ._served import ServedPolicy as ServedPolicy
 from ._step import Step as Step
 from ._unpickling import Absent as Absent

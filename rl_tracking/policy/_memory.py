@@ -67,6 +67,11 @@ class InputGuard:
                 self._uses |= {PAST, ITSELF}
         self.has_memory = PAST in self._uses
 
+    @property
+    def uses_the_past(self) -> bool:
+        """Unlike `has_memory`, this counts what real steps have shown since."""
+        return PAST in self._uses
+
     def lacks(self, begins: bool, reward: Any, info: Any, has_past: bool = True) -> set[str]:
         """What a step comes without, for its history's `lacks`. A known need is refused."""
         given = {PAST: has_past, REWARD: begins or reward is not None, INFO: info is not None}

@@ -45,8 +45,12 @@ class _State:
 class Policy:
     """A trained RLlib policy that acts on the CPU, with no Ray cluster and no env.
 
-    Get one from `load_best_model` or `load_model`.
+    Get one from `load_best_model` or `load_model`. `version` is its number in the registry, if it
+    came from there. `uri` is `models:/NAME/3` then, and else the URI or path that it came from.
     """
+
+    version: int | None = None
+    uri: str | None = None
 
     def __init__(self, inference: "Inference", module: ModuleChoice = None) -> None:
         self._inference = inference
@@ -83,7 +87,9 @@ class Policy:
 
     def with_module(self, module: ModuleChoice) -> "Policy":
         """A policy with the same weights, in which `module` plays. See `load_model`."""
-        return Policy(self._inference, module)
+        other = Policy(self._inference, module)
+        other.version, other.uri = self.version, self.uri
+        return other
 
     def predict(
         self,

@@ -13,8 +13,7 @@ A row's state is a dict:
 import random
 import threading
 import uuid
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -30,19 +29,22 @@ from rl_tracking.policy._seating import Lineup, blank_episode, episode_id, own_r
 from rl_tracking.policy._step import Step
 from rl_tracking.runtime import (
     EMPTY_BATCH,
-    Array,
+    arrays_from_plain,
     assemble,
     checked,
+    example_of,
     follow,
     leaves,
     per_row,
     plain,
+    reading_state,
     rewards_per_row,
+    with_own_keys,
 )
 
 _NOT_DRAWN = -1  # A seat for which the mapping needs the episode
 _chance = random.SystemRandom()
-_replaying = threading.Lock()  # It seeds the global generators.
+GLOBAL_GENERATORS = threading.RLock()  # A replay seeds them, so nothing else may draw meanwhile.
 
 
 class _Row(NamedTuple):
@@ -66,6 +68,23 @@ class ServedPolicy:
             self._seating = self._inference.seating
             self._is_drawn_early = self._seating.is_known_early(self._lineup.mapping)
         self._is_compiled = self._inference.is_fast and self._is_drawn_early
+
+    @property
+    def has_memory(self) -> bool:
+        """As far as is known by now. A connector may look back only after a rare observation."""
+        return self._guard.uses_the_past
+
+    @property
+    def spaces(self) -> dict[str, Any]:
+        """What its clients rely on."""
+        return {"observation": self.policy.observation_space, "action": self.policy.action_space}
+
+    def example(self) -> Any:
+        return example_of(self.policy.observation_space)
+
+    def rows(self, obs: Any) -> tuple[list[Any], bool]:
+        """The observations in what `predict` takes, or in its JSON, and whether it is a batch."""
+        return self.policy._split(with_own_keys(self.policy.observation_space, obs))  # noqa: SLF001
 
     def act(
         self,
@@ -96,7 +115,7 @@ class ServedPolicy:
             for n, each in enumerate(observations)
         ]
         for row in rows:
-            with _reading(row):
+            with reading_state(row.number):
                 if row.state and row.state["policy"] != self._inference.weights_id:
                     raise ArgumentError("It is from another model.")
             self._guard.lacks(row.state is None, row.reward, row.info)
@@ -111,7 +130,7 @@ class ServedPolicy:
             actions = self._inference.act(histories, explore)
             after = [self._plain_state(history) for history in histories]
         else:
-            with _replaying, own_randomness():
+            with GLOBAL_GENERATORS, own_randomness():
                 played = [self._replay(row, explore) for row in rows]
             actions, after = [action for action, _ in played], [each for _, each in played]
         require_no_nan(actions)
@@ -160,7 +179,7 @@ class ServedPolicy:
             modules = {agent: ours(agent, episode) for agent in self._seating.spaces}
         else:
             names = dict(enumerate(sorted(self._seating.modules)))
-            with _reading(row):
+            with reading_state(row.number):
                 seats = zip(self._seating.spaces, row.state["seats"], strict=True)
                 modules = {agent: names[seat] for agent, seat in seats if seat != _NOT_DRAWN}
             for agent, module in ours.modules.items():
@@ -182,17 +201,17 @@ class ServedPolicy:
         if row.state is None:
             return self._begin(row.observation, None, lineup)
         history = self._begin({}, None, lineup)
-        with _reading(row):
+        with reading_state(row.number):
             if lineup is None:
                 kinds = compiler.runner().signature.state
-                history.state = _arrays_from_plain(kinds, row.state["arrays"])
+                history.state = arrays_from_plain(kinds, row.state["arrays"])
             else:
                 for agent, own in self._by_agent(row.state["agents"]).items():
                     runner = compiler.runner(
                         lineup.modules[agent], lineup.aliases.get(agent, agent)
                     )
                     step = history.steps[agent] = LatestStep(None)
-                    step.state = _arrays_from_plain(runner.signature.state, own["arrays"])
+                    step.state = arrays_from_plain(runner.signature.state, own["arrays"])
                     step.reward = rewards_per_row(own["reward"], 1)[0] or 0.0
         reward = row.reward if lineup else row.reward or 0.0
         history.observe(Step(row.observation, reward))
@@ -211,7 +230,7 @@ class ServedPolicy:
         """Only the connectors know what they keep, and where. So they get the episode again."""
         lineup, seed, past = self._lineup_of(row), _chance.getrandbits(31), []
         if row.state is not None:
-            with _reading(row):
+            with reading_state(row.number):
                 seed = int(row.state["seed"])
                 if not 0 <= seed < 2**31:
                     raise ArgumentError("Its seed is out of range.")
@@ -270,26 +289,6 @@ def _states(state: Any, starts: list[Any]) -> list[Any]:
                 "the state from its last reply."
             )
     return [None if start else each for start, each in zip(starts, states, strict=True)]
-
-
-@contextmanager
-def _reading(row: _Row) -> Iterator[None]:
-    """For reading a state, which a client may have changed in any way."""
-    try:
-        yield
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        reason = str(error) if isinstance(error, ArgumentError) else repr(error)
-        raise ArgumentError(
-            f"The state of row {row.number} is not one that this policy gave. Send it back as it "
-            f"came, or begin again with episode_start=true. {reason}"
-        ) from None
-
-
-def _arrays_from_plain(kinds: list[Array], given: Any) -> list[Any]:
-    """One row of each of a signature's state arrays."""
-    if not isinstance(given, list) or len(given) != len(kinds):
-        raise ArgumentError(f"The policy remembers the arrays {kinds}.")
-    return list(checked(tuple(kinds), given, "arrays"))
 
 
 def _typed(space: Any, value: Any) -> Any:

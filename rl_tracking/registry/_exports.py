@@ -10,9 +10,12 @@ from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError
 from rl_tracking.registry._cards import EXPORT_KIND, EXPORTED_FROM
 from rl_tracking.registry._descriptions import describe_or_warn
+from rl_tracking.registry._holders import holder_of
 from rl_tracking.registry._registering import ModelUpload, register_version
+from rl_tracking.registry._stages import move_stage
 from rl_tracking.registry._versions import Version, search_versions
 from rl_tracking.store import Client, MissingError, end_run, experiment_id
+from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import shortened, storable
 
 _ORIGIN_TAGS = ("algorithm", "trial_id", "training_iteration", "env_steps")
@@ -54,6 +57,16 @@ def register_export(
         version = register_version(client, name, upload, description["score"] | tags)
     describe_or_warn(client, name, [version])
     return version
+
+
+def give_stage_to_export(client: Client, export: Version, source: Version, stage: str) -> bool:
+    """Give an export the stage of its source, unless that has lost it during the export."""
+    holder = holder_of(client, source.name, stage)
+    if holder is None or holder.number != source.number:
+        warn(f"{export.uri} gets no stage, since {source.uri} no longer holds {stage}.")
+        return False
+    move_stage(client, export.name, stage, export.number)
+    return True
 
 
 def _run_for(client: Client, name: str, source: Version | None) -> Any:

@@ -34,14 +34,14 @@ MOVE_TAG = "stage_move_"
 _AT_ONCE_MS = 60_000
 
 
-def _is_stage(alias: str) -> bool:
+def is_stage(alias: str) -> bool:
     return bool(re.fullmatch(r"(?!(?:latest|none|v?\d+)$)[a-z0-9_-]{1,200}", alias))
 
 
 def alias_for(stage: str) -> str:
     """The alias that stands for a stage. It is an error if the name cannot be one."""
     alias = stage.lower() if isinstance(stage, str) else ""
-    if not _is_stage(alias):
+    if not is_stage(alias):
         raise ArgumentError(
             f"{stage!r} cannot be a stage. Use 'Staging', 'Production' or another name of letters, "
             "digits, '_' and '-'; 'latest', 'none' and version numbers are reserved."
@@ -74,8 +74,8 @@ def required_holder(client: Client, name: str, stage: str) -> Version:
 
 def named_version(client: Client, name: str, which: int | str) -> Version:
     """The version with this number, or the one that holds this stage."""
-    is_stage = isinstance(which, str) and _is_stage(which.lower())
-    return (is_stage and holder_of(client, name, str(which))) or numbered(client, name, which)
+    names_a_stage = isinstance(which, str) and is_stage(which.lower())
+    return (names_a_stage and holder_of(client, name, str(which))) or numbered(client, name, which)
 
 
 def follow_alias(client: Client, name: str, alias: str, moved: set[int], vacated: str) -> None:

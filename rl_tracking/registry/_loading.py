@@ -14,7 +14,7 @@ from tenacity import retry, retry_if_exception_type, stop_after_attempt
 from rl_tracking import flavor
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.flavor import local_folder
-from rl_tracking.registry._holders import required_holder
+from rl_tracking.registry._holders import is_stage, required_holder
 from rl_tracking.registry._ranking import leading_best
 from rl_tracking.registry._versions import (
     Version,
@@ -35,8 +35,7 @@ class _DeletedError(NotFoundError):
     """A version went while it was being downloaded."""
 
 
-def resolve(client: Client, uri: str) -> Version:
-    """The version behind `models:/NAME/3`, `/Staging`, `/latest` or `@staging`."""
+def _parts_of(uri: str) -> tuple[str, str]:
     match = re.fullmatch(r"models:/([^/]+)/([^/]+)/?|models:/([^/]+)@([^/@]+)", uri)
     if not match:
         raise ArgumentError(
@@ -44,6 +43,18 @@ def resolve(client: Client, uri: str) -> Version:
             "models:/NAME@staging."
         )
     name, which = (part for part in match.groups() if part)
+    return name, which
+
+
+def stage_named_in(uri: str) -> str | None:
+    """The stage of `models:/NAME/Staging` or `@staging`. None for a number, or for `latest`."""
+    which = _parts_of(uri)[1]
+    return which if is_stage(which.lower()) else None
+
+
+def resolve(client: Client, uri: str) -> Version:
+    """The version behind `models:/NAME/3`, `/Staging`, `/latest` or `@staging`."""
+    name, which = _parts_of(uri)
     if which.lower() == "latest" and (versions := read_versions(client, name)):
         return versions[-1]
     if which.isdigit():
@@ -129,8 +140,12 @@ def load_stored(
 ) -> "Policy":
     """`load_model`, for all but an .onnx file."""
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        found = fetch(uri, Path(folder), tracking_uri, registry_uri)
-        return flavor.load_model_folder(found, module)
+        found, version = fetch_with_version(uri, Path(folder), tracking_uri, registry_uri)
+        if version:
+            return flavor.load_model_folder(found, module, version.number, version.uri)
+        is_download = found.is_relative_to(folder)
+        origin = masked(str(getattr(uri, "path", uri))) if is_download else str(found)
+        return flavor.load_model_folder(found, module, uri=origin)
 
 
 def load_best_model(
@@ -148,8 +163,8 @@ def load_best_model(
     """
     client = connect(tracking_uri, registry_uri)
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        found, _ = _download_current(client, lambda: _best(client, name, stage), Path(folder))
-        return flavor.load_model_folder(found, module)
+        found, version = _download_current(client, lambda: _best(client, name, stage), Path(folder))
+        return flavor.load_model_folder(found, module, version.number, version.uri)
 
 
 def _best(client: Client, name: str, stage: str | None) -> Version:

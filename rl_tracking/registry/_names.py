@@ -24,6 +24,11 @@ def check_model_name(name: str) -> None:
         )
 
 
+def model_of_exports(name: str) -> str:
+    """The model in which the exports of a model's versions are registered by default."""
+    return shortened(f"{name}-onnx")
+
+
 def model_for_env(first_model: str, env: str, *, is_default: bool) -> str:
     """The model of a sweep's further env: by default the env's name, and else NAME-ENV."""
     return (

@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from rl_tracking.errors import NotFoundError
+from rl_tracking.errors import NotFoundError, RLTrackingError
+from rl_tracking.registry._cards import EXPORTED_FROM
 from rl_tracking.registry._holders import (
     Move,
     alias_for,
@@ -18,6 +19,7 @@ from rl_tracking.registry._holders import (
     record,
     required_holder,
 )
+from rl_tracking.registry._names import model_of_exports
 from rl_tracking.registry._retention import pin, pinned
 from rl_tracking.registry._versions import (
     Version,
@@ -25,6 +27,8 @@ from rl_tracking.registry._versions import (
     read_versions,
 )
 from rl_tracking.store import Client, StoreError, connect, set_alias
+from rl_tracking.utils.notices import warn
+from rl_tracking.utils.text import shell_command
 
 
 def move_stage(
@@ -122,4 +126,18 @@ def rollback(
             f"No version of {name!r} that still exists held {stage} before version "
             f"{holder.number}. Choose one with `rl-tracking promote --version`."
         )
-    return move_stage(client, name, stage, earlier[-1], "rollback")
+    move = move_stage(client, name, stage, earlier[-1], "rollback")
+    _warn_of_its_export(client, holder, stage)
+    return move
+
+
+def _warn_of_its_export(client: Client, former: Version, stage: str) -> None:
+    """Whoever follows the exports goes on with the version that was just taken back."""
+    name = model_of_exports(former.name)
+    with suppress(RLTrackingError):  # Most models have no exports.
+        export = holder_of(client, name, stage)
+        if export and export.tags.get(EXPORTED_FROM) == former.uri:
+            warn(
+                f"{export.uri} was exported from version {former.number}, and still holds {stage}. "
+                f"To take it back too, run: {shell_command('rollback', name, stage)}"
+            )

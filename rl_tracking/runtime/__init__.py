@@ -21,6 +21,7 @@ from rl_tracking.runtime._predictor import (
     rewards_per_row,
     wrong_state,
 )
+from rl_tracking.runtime._served import ServedExport, arrays_from_plain, reading_state
 from rl_tracking.runtime._spaces import (
     Array,
     Route,
@@ -28,12 +29,14 @@ from rl_tracking.runtime._spaces import (
     checked,
     choices,
     conform,
+    example_of,
     follow,
     is_array,
     leaves,
     plain,
     split,
     stack,
+    with_own_keys,
 )
 
 __all__ = [
@@ -48,12 +51,15 @@ __all__ = [
     "Layout",
     "Predictor",
     "Route",
+    "ServedExport",
     "Signature",
+    "arrays_from_plain",
     "assemble",
     "checked",
     "choices",
     "conform",
     "describe_export",
+    "example_of",
     "follow",
     "is_array",
     "keep_onnx_runtime_quiet",
@@ -61,9 +67,11 @@ __all__ = [
     "load_exported",
     "per_row",
     "plain",
+    "reading_state",
     "require_numbers",
     "rewards_per_row",
     "split",
     "stack",
+    "with_own_keys",
     "wrong_state",
 ]

@@ -46,10 +46,13 @@ class ExportedPolicy:
     """A policy from `export_policy`, which acts with NumPy and ONNX Runtime alone.
 
     Get one from `load_model("policy.onnx")`. `description` is a dict with its source, its spaces
-    and the result of its check. `session` is ONNX Runtime's `InferenceSession`.
+    and the result of its check. `session` is ONNX Runtime's `InferenceSession`. `version` and `uri`
+    are as a Policy's: the export's own, and not its source's.
     """
 
     is_multi_agent = False
+    version: int | None = None
+    uri: str | None = None
 
     def __init__(self, model: bytes, name: str = "The model") -> None:
         self._model = model
@@ -63,6 +66,7 @@ class ExportedPolicy:
         self._inputs, self._outputs = signature.input_names, signature.output_names
         self._text = f"{signature.observation.space} -> {signature.action.space}"
         self._predictor = Predictor(signature, self.run, crc32(model) if signature.state else 0)
+        self._signature = signature
 
     @cached_property
     def observation_space(self) -> Any:
@@ -114,7 +118,7 @@ class ExportedPolicy:
         return f"ExportedPolicy({self._text})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ExportedPolicy, (self._model,)
+        return ExportedPolicy, (self._model,), {"version": self.version, "uri": self.uri}
 
     def _space(self, name: str) -> Any:
         try:
@@ -179,6 +183,7 @@ def load_exported(file: Path, module: Any = None) -> ExportedPolicy:
     if not file.is_file():
         raise NotFoundError(f"There is no file {file}. `rl-tracking export` writes one.")
     policy = ExportedPolicy(file.read_bytes(), str(file))
+    policy.uri = str(file.absolute())
     own, agents = policy.description["module"], policy.description["agents"] or ()
     is_own = module in (None, own or "default_policy") or (
         isinstance(module, Mapping)

@@ -212,6 +212,14 @@ class Predictor:
             state.arrays = outputs[-len(self._state) :]
         return self._action.nest(outputs) if is_batch else self._action.row(outputs, 0), state
 
+    def state_of(self, rows: list[list[Any] | None]) -> _State:
+        """The state that has these arrays in each row, and zeros for None."""
+        arrays = [kind.zeros(len(rows)) for kind in self._state]
+        for number, row in enumerate(rows):
+            for column, array in zip(arrays, row or (), strict=False):
+                column[number] = array
+        return _State(self._state, arrays, self._weights_id)
+
     def _recall(self, state: Any, starts: list[Any] | None, count: int) -> tuple[_State, list[Any]]:
         """The state to advance, and its arrays with zeros where an episode starts."""
         if state is not None and not (

@@ -234,6 +234,37 @@ class Numbers:
         return array
 
 
+def with_own_keys(space: Any, given: Any) -> Any:
+    """A value, or a list of them, with its space's keys where JSON has made texts of those."""
+    if isinstance(space, Mapping) and isinstance(given, list):
+        return [with_own_keys(space, row) if isinstance(row, Mapping) else row for row in given]
+    if isinstance(space, Mapping) and isinstance(given, Mapping):
+        known = {str(key): (key, child) for key, child in space.items()}
+        found = ((*known.get(str(name), (name, None)), value) for name, value in given.items())
+        return {key: with_own_keys(child, value) for key, child, value in found}
+    if isinstance(space, Sequence) and isinstance(given, list) and len(given) == len(space):
+        is_rows = all(isinstance(row, tuple) for row in given)
+        return given if is_rows else list(map(with_own_keys, space, given))
+    return given
+
+
+def example_of(space: Any) -> Any:
+    """An observation that hardly a module minds: it is small and positive, and masks no action."""
+    chance = np.random.default_rng(0)
+
+    def value_of(leaf: Any) -> Any:
+        if not is_array(leaf):
+            return deepcopy(leaf).sample()
+        bounds = choices(leaf)
+        if bounds:
+            return np.full(leaf.shape, np.subtract(bounds[1], 1), leaf.dtype)
+        values = chance.uniform(0.5, 1, leaf.shape) if leaf.dtype.kind == "f" else 1
+        within = np.clip(values, getattr(leaf, "low", 0), getattr(leaf, "high", 1))
+        return np.full(leaf.shape, within, leaf.dtype)
+
+    return assemble(space, (value_of(leaf) for _, leaf in leaves(space)))
+
+
 def plain(value: Any) -> Any:
     """Lists, dicts and Python's numbers. A float32 comes back from them bit for bit."""
     if isinstance(value, np.ndarray | np.generic):

@@ -12,6 +12,7 @@ from ._artifacts import version_location as version_location
 from ._client import Client as Client
 from ._client import every_page as every_page
 from ._connecting import connect as connect
+from ._connecting import probe_server as probe_server
 from ._description_parts import PART_PREFIX as PART_PREFIX
 from ._description_parts import comparison_links as comparison_links
 from ._description_parts import describe_run as describe_run

@@ -66,8 +66,8 @@ def connect(
         folder = store_folder(uri)
         if folder and not create and not folder.exists():
             raise _no_store(folder)
-        if probe_servers and uri.startswith(("http://", "https://")):
-            _probe_server(uri)
+        if probe_servers:
+            _probe_a_few_times(uri)
         file = sqlite_file(uri)
         is_new = file and not file.exists()
         if uri.partition(":")[0].partition("+")[0] in _DATABASES and not is_new:
@@ -118,14 +118,11 @@ def _create_sqlite_store(file: Path) -> None:
             os.link(draft, file)
 
 
-@retry(
-    retry=retry_if_exception_type(UnavailableError),
-    stop=stop_after_attempt(4) | stop_after_delay(3),
-    wait=wait_fixed(0.5),
-    reraise=True,
-)
-def _probe_server(uri: str) -> None:
+def probe_server(uri: str) -> None:
     """Raise unless an MLflow server answers. Any answer will do, even a refusal of our login."""
+    if not uri.startswith(("http://", "https://")):
+        return
+
     import requests
     from mlflow.exceptions import MlflowException
 
@@ -153,6 +150,16 @@ def _probe_server(uri: str) -> None:
             f"What answers at {uri} is not an MLflow server. Give the address that "
             "`mlflow server` prints, without the path of a page.",
         )
+
+
+@retry(
+    retry=retry_if_exception_type(UnavailableError),
+    stop=stop_after_attempt(4) | stop_after_delay(3),
+    wait=wait_fixed(0.5),
+    reraise=True,
+)
+def _probe_a_few_times(uri: str) -> None:
+    probe_server(uri)
 
 
 def _not_answering(uri: str, cause: str) -> StoreError:

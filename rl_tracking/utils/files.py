@@ -18,6 +18,11 @@ def write_files(files: Files, folder: Path) -> None:
         (folder / name).write_bytes(data)
 
 
+def read_files(folder: Path) -> Files:
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
 def links_to_parents(folder: str, names: Iterable[str]) -> list[str]:
     """The entries of a folder that lead back to it or above it, as `copytree` wants to `ignore`."""
     real = Path(folder).resolve()

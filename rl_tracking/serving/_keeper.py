@@ -1,0 +1,120 @@
+"""The one process of a service that talks to MLflow, and the replicas' way to it.
+
+It keeps the files of the versions in use. So while the registry is down, any replica can still go
+on with an episode that another began, and a new replica can start with the version that works.
+"""
+
+import asyncio
+import os
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any
+
+from rl_tracking.errors import NotFoundError, RLTrackingError
+from rl_tracking.serving._serve_internals import keep_replica_port_local
+from rl_tracking.serving._source import Call, Following, Look, Registry, VersionId
+from rl_tracking.store import StoreError, UnavailableError
+from rl_tracking.utils.files import Files, read_files, write_files
+from rl_tracking.utils.secrets import masked
+from rl_tracking.utils.text import error_text
+
+_SPARE_VERSIONS = 4
+_LOOK_S, _DOWNLOAD_S = 60, 3600
+
+
+class _Kept:
+    """What is kept for the replicas of one application."""
+
+    def __init__(self, following: Following) -> None:
+        self._registry = Registry(following)
+        self._files: dict[VersionId, Files] = {}  # The one that was used last comes last.
+        self._holder: VersionId | None = None
+        self._working: VersionId | None = None
+        self._call: Call | None = None
+        self._changing, self._downloading = threading.Lock(), threading.Lock()
+
+    def first(self) -> VersionId:
+        return self._working or self._registry.first()
+
+    def look(self, in_use: list[VersionId]) -> Look:
+        self._working = in_use[0]
+        with self._changing:
+            for version in self._files.keys() & in_use:
+                self._files[version] = self._files.pop(version)
+            for version in list(self._files)[: -_SPARE_VERSIONS - len(set(in_use))]:
+                del self._files[version]
+        holder, problem = self._registry.look(in_use)
+        self._holder = holder or self._holder
+        # A replica that missed the last move before an outage catches up with the others.
+        return Look(self._holder if holder or self._holder in self._files else None, problem)
+
+    def call_to_try(self, own: Call | None) -> Call | None:
+        """A new replica has had no call, and must refuse what the others have refused."""
+        self._call = own or self._call
+        return self._call
+
+    def files(self, version: VersionId) -> Files:
+        return self._files.get(version) or self._download(version)
+
+    def _download(self, version: VersionId) -> Files:
+        with self._downloading, tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
+            files = self._files.get(version) or read_files(
+                self._registry.fetch(version, Path(scratch))
+            )
+            with self._changing:
+                self._files[version] = files
+        return files
+
+
+class Keeper:
+    """The deployment. In a rolling update, the replicas of two applications ask it."""
+
+    def __init__(self) -> None:
+        keep_replica_port_local()
+        # The next look is the retry. MLflow's own would take minutes.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+        self._kept: dict[str, _Kept] = {}
+
+    async def ask(self, app: str, following: Following, method: str, *arguments: Any) -> Any:
+        """An error is returned, since Serve would log one that is raised, at every look."""
+        if app not in self._kept:
+            self._kept[app] = _Kept(following)
+        try:
+            return await asyncio.to_thread(getattr(self._kept[app], method), *arguments)
+        except Exception as error:
+            is_final = isinstance(error, RLTrackingError) and not isinstance(error, StoreError)
+            text = masked(error_text(error, plain=RLTrackingError))
+            return NotFoundError(text) if is_final else UnavailableError(text)
+
+
+class KeeperSource:
+    """A replica's source. Its methods block, so they are not for the event loop."""
+
+    def __init__(self, keeper: Any, app: str, following: Following) -> None:
+        self._keeper, self._app, self._following = keeper, app, following
+
+    def first(self) -> VersionId:
+        return VersionId(*self._ask(_LOOK_S, "first"))
+
+    def look(self, in_use: list[VersionId]) -> Look:
+        return Look(*self._ask(_LOOK_S, "look", in_use))
+
+    def fetch(self, version: VersionId, folder: Path) -> Path:
+        write_files(self._ask(_DOWNLOAD_S, "files", version), folder)
+        return folder
+
+    def call_to_try(self, own: Call | None) -> Call | None:
+        call: Call | None = self._ask(_LOOK_S, "call_to_try", own)
+        return call
+
+    def _ask(self, seconds: float, *question: Any) -> Any:
+        try:
+            reply = self._keeper.ask.remote(self._app, self._following, *question)
+            answer = reply.result(timeout_s=seconds)
+        except Exception as error:  # Serve starts it again, if it has died.
+            raise UnavailableError(f"The deployment Keeper is not answering: {error!r}") from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer

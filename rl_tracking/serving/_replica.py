@@ -1,0 +1,41 @@
+"""The deployment that acts. Serve gives it replicas, and batches its requests."""
+
+import asyncio
+from typing import Any
+
+from ray import serve
+from starlette.requests import Request
+from starlette.responses import Response
+
+from rl_tracking.serving._follower import Follower
+from rl_tracking.serving._keeper import KeeperSource
+from rl_tracking.serving._requests import Acted, Job, act_on
+from rl_tracking.serving._serve_internals import keep_replica_port_local
+from rl_tracking.serving._service import Service
+from rl_tracking.serving._source import Following
+
+
+class Replica:
+    async def __init__(  # type: ignore[misc]
+        self, keeper: Any, app: str, following: Following, max_batch_size: int, max_body_mb: float
+    ) -> None:
+        keep_replica_port_local()
+        source = KeeperSource(keeper, app, following)
+        self._follower = await asyncio.to_thread(_started, following, source)
+        self._service = Service(self._follower, self._act, max_body_mb)
+        self._act.set_max_batch_size(max_batch_size)
+
+    async def __call__(self, request: Request) -> Response:
+        return await self._service.answer(request)
+
+    # A batch is what has arrived during the one before, so a lone request waits for nothing.
+    @serve.batch(max_batch_size=1, batch_wait_timeout_s=0)  # type: ignore[untyped-decorator]
+    async def _act(self, jobs: list[Job]) -> list[list[Acted] | Exception]:
+        return act_on(jobs)
+
+
+def _started(following: Following, source: KeeperSource) -> Follower:
+    follower = Follower(following, source)
+    follower.look()  # It began with the other replicas' version, which may have lost the stage.
+    follower.start()
+    return follower
