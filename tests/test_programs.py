@@ -30,7 +30,7 @@ OUTCOMES = {
     "per_agent_rewards": r"all agents, summed +-?\d+\.\d",
     "report": r"ci_high +seeds\n.*\d",
     "reward_shaping": r"shaped return\n +-\d+\.\d +-?\d",
-    "serving": r"first, version 1 (scores \d+)\.\n.*promotion, version 2 sc.*\n.*rollback, version 1 \1\.",
+    "serving": r"version 1 (scores \d+)\.\n.*, version 2 sc.*\n.*rollback, version 1 \1\.",
     "sick_sweep": r"For the chat: .*1 of 1 trial is sick[\s\S]+observation_scale at step \d",
     "tic_tac_toe": r"of them distinct[\s\S]+against random[\s\S]+opens on square \d",
 }

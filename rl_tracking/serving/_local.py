@@ -36,9 +36,8 @@ def serve_here(
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Of Ray to itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, SystemExit):  # Ray's handler raises the second.
-        app = serve_app(
-            name, stage, num_replicas=replicas, graceful_shutdown_wait_loop_s=0.5, **options
-        )
+        hasty = {"graceful_shutdown_wait_loop_s": 0.5, "max_constructor_retry_count": 1}
+        app = serve_app(name, stage, num_replicas=replicas, **hasty, **options)
         same = (options[key] for key in ("every", "module", "tracking_uri", "registry_uri"))
         Registry(Following.of(name, stage, *same)).first()  # A typo shows before Ray starts.
         _run(app, host, _free_port(host, port), replicas, ready)
@@ -80,8 +79,10 @@ def _run(app: Any, host: str, port: int, replicas: int, ready: Callable[[str], N
         serve.start(http_options={"host": host, "port": port}, logging_config=QUIET)
         try:
             serve.run(app, name=_APP)
-        except RuntimeError as error:
-            cause = exception_line(str(error))
+        except RuntimeError:
+            status = serve.status().applications[_APP]
+            messages = [status.message, *(each.message for each in status.deployments.values())]
+            cause = exception_line(max(messages, key=len))
             raise RLTrackingError(f"The service did not start. {cause}") from None
         with suppress(KeyboardInterrupt):
             ready(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")

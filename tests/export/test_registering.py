@@ -36,10 +36,13 @@ def test_the_command_registers_a_stage_with_its_version_and_score(
     arguments = ["export", "models:/signs/Staging", "signs.onnx", "--register"]
     result = CliRunner().invoke(main, [*arguments, "--tracking-uri", store], catch_exceptions=False)
     assert "Wrote signs.onnx from models:/signs/2" in result.output
-    assert "Registered it as models:/signs-onnx/1" in result.output
+    assert "Registered it as models:/signs-onnx/1, which now holds Staging." in result.output
 
     version = client.get_model_version("signs-onnx", "1")
-    assert version.tags == SCORE | {"exported_from": "models:/signs/2", "source_version": "2"}
+    origin = {"exported_from": "models:/signs/2", "source_version": "2"}
+    tags = {tag: text for tag, text in version.tags.items() if not tag.startswith("stage_move_")}
+    assert tags == SCORE | origin | {"rl_tracking_keep": "true"}
+    assert version.aliases == ["staging"]
     assert version.run_id == logged.run_id and version.description.startswith("Score 9.5")
     assert list(list_models("signs-onnx", tracking_uri=store).score) == [9.5]
     with pytest.raises(FormatError, match="exported_from"):
