@@ -18,7 +18,7 @@ algo = (
     PPOConfig()
     .environment("CartPole-v1")
     .env_runners(num_env_runners=0)
-    .rl_module(model_config={"fcnet_hiddens": [32], "use_lstm": True, "lstm_cell_size": 32})
+    .rl_module(model_config={"fcnet_hiddens": [32], "use_lstm": True, "max_seq_len": 20})
     .training(train_batch_size_per_learner=500, num_epochs=5, lr=1e-3)
     .build_algo()
 )

@@ -28,16 +28,17 @@ def require_same_spaces(new: Served, working: Served) -> None:
 
 def require_acting(new: Served, working: "Served | None", latest: Call | None) -> None:
     """Try a version on an example of its space, and on the latest real call if there was one."""
+    uri = new.policy.uri
     example: Call = new.example(), {} if new.policy.is_multi_agent else 0.0, {}
     failure = _failure(new, example)
     # A module may refuse a made-up observation with good reason, but should never give NaN.
     counts = isinstance(failure, CheckpointError) or (working and not latest)
     if failure and counts and not (working and _failure(working, example)):
-        raise CheckpointError(f"It fails on an example of its space. {_text(failure)}")
+        raise CheckpointError(f"{uri} fails on an example of its space. {_text(failure)}")
     if working and latest:
         failure = _failure(new, latest)
         if failure and not _failure(working, latest):
-            raise CheckpointError(f"It fails on what its callers send. {_text(failure)}")
+            raise CheckpointError(f"{uri} fails on what its callers send. {_text(failure)}")
 
 
 def _failure(served: Served, call: Call) -> Exception | None:

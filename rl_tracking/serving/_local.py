@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import socket
 import time
@@ -14,7 +15,6 @@ import psutil
 from rl_tracking.errors import ArgumentError, RLTrackingError
 from rl_tracking.serving._app import QUIET, serve_app
 from rl_tracking.serving._source import Following, Registry
-from rl_tracking.utils.text import exception_line
 
 _APP = "rl-tracking"
 
@@ -36,8 +36,8 @@ def serve_here(
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Of Ray to itself
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt, SystemExit):  # Ray's handler raises the second.
-        hasty = {"graceful_shutdown_wait_loop_s": 0.5, "max_constructor_retry_count": 1}
-        app = serve_app(name, stage, num_replicas=replicas, **hasty, **options)
+        options |= {"graceful_shutdown_wait_loop_s": 0.5, "max_constructor_retry_count": 1}
+        app = serve_app(name, stage, num_replicas=replicas, **options)
         same = (options[key] for key in ("every", "module", "tracking_uri", "registry_uri"))
         Registry(Following.of(name, stage, *same)).first()  # A typo shows before Ray starts.
         _run(app, host, _free_port(host, port), replicas, ready)
@@ -82,7 +82,8 @@ def _run(app: Any, host: str, port: int, replicas: int, ready: Callable[[str], N
         except RuntimeError:
             status = serve.status().applications[_APP]
             messages = [status.message, *(each.message for each in status.deployments.values())]
-            cause = exception_line(max(messages, key=len))
+            cause = max(messages, key=len).strip().rpartition("\n")[2]  # The end of its traceback
+            cause = re.sub(r"^rl_tracking\S+: ", "", cause)
             raise RLTrackingError(f"The service did not start. {cause}") from None
         with suppress(KeyboardInterrupt):
             ready(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")

@@ -153,7 +153,7 @@ def test_the_command_listens_only_on_this_machine_and_ends_cleanly(model, store,
     port, log = free_port(), tmp_path / "serve.log"
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "rl_tracking", "serve", "marked", "Production", "--port", port]
-    command += ["--every", 0.2, "--max-body-mb", 1]
+    command += ["--every", 0.2, "--max-body-mb", 1, "--tracking-uri", store]
     env = {name: value for name, value in os.environ.items() if "OSX_CLUSTER" not in name}
     with running(command, log, lambda: f"{url}/predict" in log.read_text(), env=env) as service:
         assert listening(psutil.Process(service.pid)) == {"127.0.0.1"}
