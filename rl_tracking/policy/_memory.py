@@ -77,6 +77,10 @@ class InputGuard:
         given = {PAST: has_past, REWARD: begins or reward is not None, INFO: info is not None}
         lacks = {name for name in given if not given[name]}
         self._refuse(lacks)
+        if REWARD in self._uses and isinstance(reward, Mapping):
+            agents = self._inference.seating.spaces
+            if not reward.keys() <= agents.keys():  # It would count as no reward.
+                raise ArgumentError(f"reward names {list(reward)}; the agents are {list(agents)}.")
         return lacks
 
     def act(self, histories: Sequence[History], explore: bool) -> list[Any]:

@@ -14,6 +14,7 @@ import random
 import threading
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -32,14 +33,12 @@ from rl_tracking.runtime import (
     arrays_from_plain,
     assemble,
     checked,
-    example_of,
     follow,
     leaves,
     per_row,
     plain,
     reading_state,
     rewards_per_row,
-    with_own_keys,
 )
 
 _NOT_DRAWN = -1  # A seat for which the mapping needs the episode
@@ -59,7 +58,7 @@ class ServedPolicy:
     """Acts for rows that may each come from another client."""
 
     def __init__(self, policy: Policy) -> None:
-        self.policy = policy
+        self.policy, self.observations = policy, policy.observation_space
         self._inference = policy._inference  # noqa: SLF001
         self._lineup = policy._lineup  # noqa: SLF001
         self._guard = policy._guard  # noqa: SLF001
@@ -79,12 +78,9 @@ class ServedPolicy:
         """What its clients rely on."""
         return {"observation": self.policy.observation_space, "action": self.policy.action_space}
 
-    def example(self) -> Any:
-        return example_of(self.policy.observation_space)
-
     def rows(self, obs: Any) -> tuple[list[Any], bool]:
-        """The observations in what `predict` takes, or in its JSON, and whether it is a batch."""
-        return self.policy._split(with_own_keys(self.policy.observation_space, obs))  # noqa: SLF001
+        """The observations in what `predict` takes, and whether it is a batch."""
+        return self.policy._split(obs)  # noqa: SLF001
 
     def act(
         self,
@@ -164,8 +160,11 @@ class ServedPolicy:
         agents = {str(agent): agent for agent in self._seating.spaces}
         return {agents.get(str(name), name): value for name, value in values.items()}
 
+    def _info(self, given: Any) -> Any:
+        return self._by_agent(_with_arrays(given))
+
     def _begin(self, observation: Any, info: Any, lineup: Any, id_: str | None = None) -> Any:
-        return self._inference.begin(observation, self._by_agent(info), id_, lineup=lineup)
+        return self._inference.begin(observation, self._info(info), id_, lineup=lineup)
 
     def _lineup_of(self, row: _Row) -> Lineup | None:
         """The episode's seats. All are drawn at once, as `hash(episode.id_)` differs by process."""
@@ -248,7 +247,7 @@ class ServedPolicy:
         history = self._begin(first.observation, first.info, lineup, id_)
         for step, samples in steps:
             if step is not first:
-                history.observe(step._replace(info=self._by_agent(step.info)))
+                history.observe(step._replace(info=self._info(step.info)))
             history.lacks |= self._guard.lacks(step is first, step.reward, step.info)
             (action,) = self._guard.act([history], samples)
         return action, state
@@ -289,6 +288,18 @@ def _states(state: Any, starts: list[Any]) -> list[Any]:
                 "the state from its last reply."
             )
     return [None if start else each for start, each in zip(starts, states, strict=True)]
+
+
+def _with_arrays(info: Any) -> Any:
+    """JSON has made lists of an env's arrays, and `==` or `*` would silently mean another thing."""
+    if isinstance(info, Mapping):
+        return {key: _with_arrays(value) for key, value in info.items()}
+    if isinstance(info, list) and info:
+        with suppress(ValueError):  # Its rows differ in length.
+            array = np.array(info)
+            if array.dtype.kind in "biuf":
+                return array
+    return info
 
 
 def _typed(space: Any, value: Any) -> Any:

@@ -29,14 +29,14 @@ from rl_tracking.runtime._spaces import (
     checked,
     choices,
     conform,
-    example_of,
+    examples_of,
     follow,
+    from_json,
     is_array,
     leaves,
     plain,
     split,
     stack,
-    with_own_keys,
 )
 
 __all__ = [
@@ -59,8 +59,9 @@ __all__ = [
     "choices",
     "conform",
     "describe_export",
-    "example_of",
+    "examples_of",
     "follow",
+    "from_json",
     "is_array",
     "keep_onnx_runtime_quiet",
     "leaves",
@@ -72,6 +73,5 @@ __all__ = [
     "rewards_per_row",
     "split",
     "stack",
-    "with_own_keys",
     "wrong_state",
 ]

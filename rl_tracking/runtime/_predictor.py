@@ -266,7 +266,7 @@ def rewards_per_row(given: Any, count: int, by_agent: bool = False) -> list[Any]
 def _reward(value: Any, name: str, row: int) -> float:
     try:
         number = float(value if isinstance(value, float) else np.asarray(value).item())
-    except (TypeError, ValueError, RuntimeError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         number = math.nan
     if math.isnan(number):
         raise ArgumentError(f"The {name} in row {row} is {value!r}. It must be one number.")

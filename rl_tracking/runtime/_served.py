@@ -9,11 +9,9 @@ from rl_tracking.runtime._exported import ExportedPolicy
 from rl_tracking.runtime._spaces import (
     Array,
     checked,
-    example_of,
     follow,
     plain,
     split,
-    with_own_keys,
 )
 
 
@@ -23,6 +21,7 @@ class ServedExport:
     def __init__(self, policy: ExportedPolicy) -> None:
         self.policy = policy
         self._signature, self._predictor = policy._signature, policy._predictor  # noqa: SLF001
+        self.observations = self._signature.observation.space
         self.has_memory = bool(self._signature.state)
         facts = policy.description
         self.spaces = {
@@ -31,12 +30,8 @@ class ServedExport:
             "agents": facts["agents"],
         }
 
-    def example(self) -> Any:
-        return example_of(self._signature.observation.space)
-
     def rows(self, obs: Any) -> tuple[list[Any], bool]:
-        space = self._signature.observation.space
-        return split(space, with_own_keys(space, obs))
+        return split(self.observations, obs)
 
     def act(
         self, observations: list[Any], *, state: list[Any] | None, episode_start: Any, **step: Any

@@ -234,35 +234,49 @@ class Numbers:
         return array
 
 
-def with_own_keys(space: Any, given: Any) -> Any:
-    """A value, or a list of them, with its space's keys where JSON has made texts of those."""
-    if isinstance(space, Mapping) and isinstance(given, list):
-        return [with_own_keys(space, row) if isinstance(row, Mapping) else row for row in given]
+def from_json(space: Any, given: Any) -> Any:
+    """An observation, or a list of them, with the keys and tuples that JSON has taken away."""
+    if not isinstance(given, list) or parts(space) is None:
+        return _nested(space, given)
+    if isinstance(space, Mapping):
+        return [_nested(space, row) for row in given]
+    try:
+        return checked(space, _nested(space, given), "observation")
+    except ArgumentError:  # A list is one Tuple if it can be, and else a list of them.
+        with suppress(ArgumentError):
+            return [checked(space, _nested(space, row), "observation") for row in given]
+        raise
+
+
+def _nested(space: Any, given: Any) -> Any:
     if isinstance(space, Mapping) and isinstance(given, Mapping):
         known = {str(key): (key, child) for key, child in space.items()}
-        found = ((*known.get(str(name), (name, None)), value) for name, value in given.items())
-        return {key: with_own_keys(child, value) for key, child, value in found}
-    if isinstance(space, Sequence) and isinstance(given, list) and len(given) == len(space):
-        is_rows = all(isinstance(row, tuple) for row in given)
-        return given if is_rows else list(map(with_own_keys, space, given))
+        found = ((*known.get(name, (name, None)), value) for name, value in given.items())
+        return {key: _nested(child, value) for key, child, value in found}
+    if isinstance(space, Sequence) and isinstance(given, list):
+        if len(given) != len(space):
+            raise ArgumentError(f"The observation has {len(given)} part(s) for {space}.")
+        return tuple(map(_nested, space, given))
     return given
 
 
-def example_of(space: Any) -> Any:
-    """An observation that hardly a module minds: it is small and positive, and masks no action."""
+def examples_of(space: Any) -> list[Any]:
+    """Observations that hardly a module minds: all ones, which mask no action, and uneven ones."""
     chance = np.random.default_rng(0)
 
-    def value_of(leaf: Any) -> Any:
+    def value_of(leaf: Any, least: float) -> Any:
         if not is_array(leaf):
             return deepcopy(leaf).sample()
         bounds = choices(leaf)
         if bounds:
             return np.full(leaf.shape, np.subtract(bounds[1], 1), leaf.dtype)
-        values = chance.uniform(0.5, 1, leaf.shape) if leaf.dtype.kind == "f" else 1
+        values = chance.uniform(least, 1, leaf.shape) if leaf.dtype.kind == "f" else 1
         within = np.clip(values, getattr(leaf, "low", 0), getattr(leaf, "high", 1))
         return np.full(leaf.shape, within, leaf.dtype)
 
-    return assemble(space, (value_of(leaf) for _, leaf in leaves(space)))
+    return [
+        assemble(space, (value_of(leaf, least) for _, leaf in leaves(space))) for least in (1, 0.5)
+    ]
 
 
 def plain(value: Any) -> Any:

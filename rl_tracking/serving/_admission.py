@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from rl_tracking.errors import CheckpointError, RLTrackingError
-from rl_tracking.runtime import per_row
+from rl_tracking.runtime import examples_of, per_row
 from rl_tracking.serving._source import Call
 from rl_tracking.utils.text import error_text
 
@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from rl_tracking.runtime import ServedExport
 
 Served: TypeAlias = "ServedPolicy | ServedExport"
+
+_ROWS = 64
 
 
 def require_same_spaces(new: Served, working: Served) -> None:
@@ -26,32 +28,48 @@ def require_same_spaces(new: Served, working: Served) -> None:
             )
 
 
-def require_acting(new: Served, working: "Served | None", latest: Call | None) -> None:
-    """Try a version on an example of its space, and on the latest real call if there was one."""
+def require_acting(new: Served, working: "Served | None", calls: list[Call]) -> None:
+    """Try a version on the latest real calls, and on made-up ones for what those leave out."""
     uri = new.policy.uri
-    example: Call = new.example(), {} if new.policy.is_multi_agent else 0.0, {}
-    failure = _failure(new, example)
-    # A module may refuse a made-up observation with good reason, but should never give NaN.
-    counts = isinstance(failure, CheckpointError) or (working and not latest)
-    if failure and counts and not (working and _failure(working, example)):
-        raise CheckpointError(f"{uri} fails on an example of its space. {_text(failure)}")
-    if working and latest:
-        failure = _failure(new, latest)
-        if failure and not _failure(working, latest):
+    no_reward: Any = {} if new.policy.is_multi_agent else 0.0
+    # Where some calls have a reward, the others have begun an episode.
+    default = no_reward if any(map(_has_reward, calls)) else None
+    for call in calls:
+        failure = _failure(new, call, default)
+        if failure and not (working and _failure(working, call, default)):
             raise CheckpointError(f"{uri} fails on what its callers send. {_text(failure)}")
+    if calls and not new.policy.is_multi_agent:
+        return
+    examples: list[Call] = [(each, no_reward, {}) for each in examples_of(new.observations)]
+    failures = [failure for failure in (_failure(new, each) for each in examples) if failure]
+    if len(failures) < len(examples):
+        return
+    # A module may refuse a made-up observation with good reason, but should not give NaN.
+    counts = isinstance(failures[0], CheckpointError) or (working and not calls)
+    if counts and not (working and all(_failure(working, each) for each in examples)):
+        raise CheckpointError(
+            f"{uri} fails on made-up observations, such as all ones. {_text(failures[0])}"
+        )
 
 
-def _failure(served: Served, call: Call) -> Exception | None:
+def _has_reward(call: Call) -> bool:
+    rewards = call[1] if isinstance(call[1], list) else [call[1]]
+    return any(each is not None for each in rewards)
+
+
+def _failure(served: Served, call: Call, default_reward: Any = None) -> Exception | None:
     """Two steps, since only the second reads the memory and the reward."""
     obs, reward, info = call
     try:
         rows, _ = served.rows(obs)
-        rewards, infos = per_row("reward", reward, len(rows)), per_row("info", info, len(rows))
+        rewards = [default_reward if r is None else r for r in per_row("reward", reward, len(rows))]
+        step: dict[str, Any] = {
+            "reward": rewards[:_ROWS],
+            "info": per_row("info", info, len(rows))[:_ROWS],
+        }
         state = None
         for _step in range(2):
-            actions, state = served.act(
-                rows[:1], state=state, episode_start=not state, reward=rewards[:1], info=infos[:1]
-            )
+            actions, state = served.act(rows[:_ROWS], state=state, episode_start=not state, **step)
             if not _is_finite(actions):
                 return CheckpointError("Its action is not finite.")
     except Exception as error:  # The user's module and connectors may raise anything.

@@ -1,6 +1,5 @@
 """`serve_app`: a followed policy as a Ray Serve application."""
 
-import uuid
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -70,4 +69,4 @@ def serve_app(
         graceful_shutdown_wait_loop_s=0.5,
         logging_config=QUIET,
     )
-    return policy.bind(keeper.bind(), uuid.uuid4().hex, following, batch, megabytes)
+    return policy.bind(keeper.bind(), following, batch, megabytes)

@@ -65,10 +65,17 @@ class FollowedPolicy:
     """A policy that tracks its stage. Get one from `follow`. Threads may share it."""
 
     def __init__(self, following: Following) -> None:
-        self._follower = Follower(following, Registry(following))
-        self._follower.start()
-        self._process = os.getpid()
-        weakref.finalize(self, self._follower.close)
+        self._own, self._process = Follower(following, Registry(following)), os.getpid()
+        self._own.start()
+        weakref.finalize(self, self._own.close)
+
+    @property
+    def _follower(self) -> Follower:
+        """A fork has no thread. It begins at its first use, since most forks never act."""
+        if self._process != os.getpid():
+            self._process = os.getpid()
+            self._own.resume()
+        return self._own
 
     @property
     def current(self) -> Policy:
@@ -114,9 +121,6 @@ class FollowedPolicy:
     ) -> tuple[Any, Any]:
         """As `Policy.predict`. A state's `version` is the one that acts in its episode."""
         follower = self._follower
-        if self._process != os.getpid():  # A server has forked its workers.
-            self._process = os.getpid()
-            follower.start()
         now = follower.current
         if state is None:
             if follower.had_no_memory and now.served.has_memory:
@@ -137,7 +141,7 @@ class FollowedPolicy:
         else:
             step = {"deterministic": deterministic, "reward": reward, "info": info}
             action, state = self._across_versions(now, obs, state, episode_start, step)
-        follower.note(obs, reward, info)
+        follower.calls.append((obs, reward, info))
         return action, state
 
     def _across_versions(
@@ -174,7 +178,7 @@ class FollowedPolicy:
 
     def close(self) -> None:
         """Stop looking. The version that acts now goes on."""
-        self._follower.close()
+        self._own.close()
 
     def __enter__(self) -> "FollowedPolicy":
         return self

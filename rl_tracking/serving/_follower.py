@@ -6,6 +6,7 @@ An older version lives as long as something refers to it, such as the state of a
 import tempfile
 import threading
 import time
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from rl_tracking.utils.text import error_text
 
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 60, 3600
 _CLOSING_S = 5
+_CALLS = 8
 
 
 @dataclass(eq=False)
@@ -51,7 +53,7 @@ class Follower:
 
     def __init__(self, following: Following, source: Source) -> None:
         self.following, self._source = following, source
-        self._latest: Call | None = None
+        self.calls: deque[Call] = deque(maxlen=_CALLS)  # The latest, to try new versions on
         self._refusal: _Refusal | None = None
         self._source_problem: str | None = None
         self._alive: WeakValueDictionary[VersionId, Loaded] = WeakValueDictionary()
@@ -60,7 +62,7 @@ class Follower:
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
         self.current = self._load(source.first())
-        require_acting(self.current.served, None, None)
+        require_acting(self.current.served, None, [])
         self.had_no_memory = not self.current.served.has_memory
 
     @property
@@ -70,21 +72,20 @@ class Follower:
         return self._source_problem or (refusal.reason if refusal else None)
 
     def start(self) -> None:
-        """Also for the child of a fork, which has no thread, and whose locks may be held."""
-        self._turns = WeakValueDictionary()
         self._thread = threading.Thread(target=self._run, name="rl-tracking-follow", daemon=True)
         self._thread.start()
+
+    def resume(self) -> None:
+        """Catch up at once, and then follow. This is also for the child of a fork."""
+        self._turns = WeakValueDictionary()  # The parent's thread may have held one.
+        if not self._closed.is_set():
+            self.look()
+            self.start()
 
     def close(self) -> None:
         self._closed.set()
         if self._thread and self._thread is not threading.current_thread():
             self._thread.join(_CLOSING_S)
-
-    def note(self, obs: Any, reward: Any, info: Any) -> None:
-        """Keep a call to try new versions on. One without a reward may be an episode's first."""
-        latest = self._latest
-        if reward is not None or latest is None or latest[1] is None:
-            self._latest = obs, reward, info
 
     def loaded(self, version: VersionId) -> Loaded | None:
         return self._alive.get(version)
@@ -153,8 +154,8 @@ class Follower:
             return None
         try:
             loaded = self.load(holder)
-            call = self._source.call_to_try(self._latest)
-            require_acting(loaded.served, self.current.served, call)
+            calls = self._source.calls_to_try(list(self.calls.copy()))
+            require_acting(loaded.served, self.current.served, calls)
         except Exception as error:
             log_traceback()
             text = error_text(error, plain=RLTrackingError)

@@ -8,6 +8,7 @@ import asyncio
 import os
 import tempfile
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,14 +25,14 @@ _LOOK_S, _DOWNLOAD_S = 60, 3600
 
 
 class _Kept:
-    """What is kept for the replicas of one application."""
+    """What is kept for the replicas that follow one stage."""
 
     def __init__(self, following: Following) -> None:
         self._registry = Registry(following)
         self._files: dict[VersionId, Files] = {}  # The one that was used last comes last.
         self._holder: VersionId | None = None
         self._working: VersionId | None = None
-        self._call: Call | None = None
+        self._calls: list[Call] = []
         self._changing, self._downloading = threading.Lock(), threading.Lock()
 
     def first(self) -> VersionId:
@@ -49,10 +50,10 @@ class _Kept:
         # A replica that missed the last move before an outage catches up with the others.
         return Look(self._holder if holder or self._holder in self._files else None, problem)
 
-    def call_to_try(self, own: Call | None) -> Call | None:
+    def calls_to_try(self, own: list[Call]) -> list[Call]:
         """A new replica has had no call, and must refuse what the others have refused."""
-        self._call = own or self._call
-        return self._call
+        self._calls = own or self._calls
+        return self._calls
 
     def files(self, version: VersionId) -> Files:
         return self._files.get(version) or self._download(version)
@@ -68,7 +69,7 @@ class _Kept:
 
 
 class Keeper:
-    """The deployment. In a rolling update, the replicas of two applications ask it."""
+    """The deployment. In a rolling update, old and new replicas may follow different stages."""
 
     def __init__(self) -> None:
         keep_replica_port_local()
@@ -77,12 +78,13 @@ class Keeper:
         os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
         self._kept: dict[str, _Kept] = {}
 
-    async def ask(self, app: str, following: Following, method: str, *arguments: Any) -> Any:
+    async def ask(self, following: Following, method: str, *arguments: Any) -> Any:
         """An error is returned, since Serve would log one that is raised, at every look."""
-        if app not in self._kept:
-            self._kept[app] = _Kept(following)
+        key = repr(replace(following, every=0))
+        if key not in self._kept:
+            self._kept[key] = _Kept(following)
         try:
-            return await asyncio.to_thread(getattr(self._kept[app], method), *arguments)
+            return await asyncio.to_thread(getattr(self._kept[key], method), *arguments)
         except Exception as error:
             is_final = isinstance(error, RLTrackingError) and not isinstance(error, StoreError)
             text = masked(error_text(error, plain=RLTrackingError))
@@ -92,8 +94,8 @@ class Keeper:
 class KeeperSource:
     """A replica's source. Its methods block, so they are not for the event loop."""
 
-    def __init__(self, keeper: Any, app: str, following: Following) -> None:
-        self._keeper, self._app, self._following = keeper, app, following
+    def __init__(self, keeper: Any, following: Following) -> None:
+        self._keeper, self._following = keeper, following
 
     def first(self) -> VersionId:
         return VersionId(*self._ask(_LOOK_S, "first"))
@@ -105,13 +107,13 @@ class KeeperSource:
         write_files(self._ask(_DOWNLOAD_S, "files", version), folder)
         return folder
 
-    def call_to_try(self, own: Call | None) -> Call | None:
-        call: Call | None = self._ask(_LOOK_S, "call_to_try", own)
-        return call
+    def calls_to_try(self, own: list[Call]) -> list[Call]:
+        calls: list[Call] = self._ask(_LOOK_S, "calls_to_try", own)
+        return calls
 
     def _ask(self, seconds: float, *question: Any) -> Any:
         try:
-            reply = self._keeper.ask.remote(self._app, self._following, *question)
+            reply = self._keeper.ask.remote(self._following, *question)
             answer = reply.result(timeout_s=seconds)
         except Exception as error:  # Serve starts it again, if it has died.
             raise UnavailableError(f"The deployment Keeper is not answering: {error!r}") from None

@@ -17,10 +17,10 @@ from rl_tracking.serving._source import Following
 
 class Replica:
     async def __init__(  # type: ignore[misc]
-        self, keeper: Any, app: str, following: Following, max_batch_size: int, max_body_mb: float
+        self, keeper: Any, following: Following, max_batch_size: int, max_body_mb: float
     ) -> None:
         keep_replica_port_local()
-        source = KeeperSource(keeper, app, following)
+        source = KeeperSource(keeper, following)
         self._follower = await asyncio.to_thread(_started, following, source)
         self._service = Service(self._follower, self._act, max_body_mb)
         self._act.set_max_batch_size(max_batch_size)
@@ -36,6 +36,5 @@ class Replica:
 
 def _started(following: Following, source: KeeperSource) -> Follower:
     follower = Follower(following, source)
-    follower.look()  # It began with the other replicas' version, which may have lost the stage.
-    follower.start()
+    follower.resume()  # It began with the other replicas' version, which may have lost the stage.
     return follower

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rl_tracking.errors import ArgumentError
-from rl_tracking.runtime import EMPTY_BATCH, NO_STATE, per_row, plain
+from rl_tracking.runtime import EMPTY_BATCH, from_json, per_row, plain
 from rl_tracking.serving._follower import Follower, Loaded
 from rl_tracking.serving._source import VersionId
 from rl_tracking.utils.text import listed
@@ -35,7 +35,6 @@ class Step(NamedTuple):
     rows: list[Row]
     is_batch: bool
     deterministic: bool
-    given: Mapping[str, Any]
 
 
 class Acted(NamedTuple):
@@ -49,7 +48,8 @@ def read_request(body: bytes, follower: Follower) -> Step:
     deterministic = given.get("deterministic")
     if not isinstance(deterministic, bool | None):
         raise ArgumentError("deterministic must be true or false.")
-    observations, is_batch = follower.current.served.rows(given["obs"])
+    served = follower.current.served
+    observations, is_batch = served.rows(from_json(served.observations, given["obs"]))
     if not observations:
         raise ArgumentError(EMPTY_BATCH)
 
@@ -67,10 +67,13 @@ def read_request(body: bytes, follower: Follower) -> Step:
         if not isinstance(info, dict | None):
             raise ArgumentError("info must be an object.")
         if start is False and state is None and not follower.had_no_memory:
-            raise ArgumentError(NO_STATE)
+            raise ArgumentError(
+                "This policy has memory, so a step with episode_start false needs the state from "
+                "the last reply."
+            )
         own = None if start else state
         rows.append(Row(observation, own, reward, info, None if own is None else _version_of(own)))
-    return Step(rows, is_batch, deterministic is not False, given)
+    return Step(rows, is_batch, deterministic is not False)
 
 
 def _json_object(body: bytes) -> dict[str, Any]:
@@ -91,10 +94,15 @@ def _json_object(body: bytes) -> dict[str, Any]:
 def _version_of(state: Any) -> VersionId:
     if not isinstance(state, dict):
         raise ArgumentError(_BAD_STATE)
-    number, created = state.get("version"), state.get("created")
-    if not (type(number) is type(created) is int and 0 < number < 2**31):
+    numbers: list[Any] = [state.get("version"), state.get("created")]
+    # Some clients hold all numbers as floats.
+    if not all(
+        type(each) in (int, float) and 0 <= each < 2**53 and each % 1 == 0 for each in numbers
+    ):
         raise ArgumentError(_BAD_STATE)
-    return VersionId(number, created)
+    if numbers[0] >= 2**31:
+        raise ArgumentError(_BAD_STATE)
+    return VersionId(*map(int, numbers))
 
 
 class Job(NamedTuple):

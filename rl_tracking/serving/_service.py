@@ -98,7 +98,8 @@ class Service:
         for version, own in numbers.items():
             loaded = follower.loaded(version) or await self._load(version)
             acted.update(zip(own, await self._act_on(loaded, step, own), strict=True))
-        follower.note(step.given["obs"], step.given.get("reward"), step.given.get("info"))
+        observations, _, rewards, infos, _ = map(list, zip(*step.rows, strict=True))
+        follower.calls.append((observations, rewards, infos))
         return reply_to(step, [acted[number] for number in range(len(step.rows))])
 
     async def _act_on(self, loaded: Loaded, step: Step, numbers: list[int]) -> list[Acted]:

@@ -98,8 +98,8 @@ class Source(Protocol):
     def fetch(self, version: VersionId, folder: Path) -> Path:
         """The model folder of a version that has held the stage."""
 
-    def call_to_try(self, own: Call | None) -> Call | None:
-        """What to try a new version on, given the follower's own latest call."""
+    def calls_to_try(self, own: list[Call]) -> list[Call]:
+        """What to try a new version on, given the follower's own latest calls."""
 
 
 class Registry:
@@ -144,7 +144,7 @@ class Registry:
             )
         return download_version(client, found, folder)
 
-    def call_to_try(self, own: Call | None) -> Call | None:
+    def calls_to_try(self, own: list[Call]) -> list[Call]:
         return own
 
     def _has_held(self, version: VersionId) -> bool:

@@ -50,7 +50,9 @@ policy = follow("marked", "Production", every=0.05)
 if child := os.fork():
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 promote("marked", "Production", version=2)
-while policy.predict([1, 0, 0])[0][0] != 2:
+assert policy.predict([1, 0, 0])[0][0] == 2
+promote("marked", "Production", version=1)
+while policy.version != 1:
     time.sleep(0.01)
 """
 

@@ -183,6 +183,30 @@ def test_a_broken_version_replaces_nothing_and_warns_once(
     assert (policy.version, policy.problem) == (3, None)
 
 
+def test_the_trial_goes_by_all_rows_of_the_latest_calls(model, following, swap):
+    policy = following(model.add())
+    policy.predict(SEEN, reward=1)
+    for _ in range(8):
+        policy.predict([SEEN, [3e38, 0, 0]] if _ == 2 else SEEN)
+    paid(model)
+    for number, cause in ((2, "past rewards"), (model.add(), "NaN")):  # Version 3 overflows.
+        swap(policy, number)
+        assert policy.version == 1 and cause in policy.problem
+    policy.predict(SEEN, reward=1), policy.predict(SEEN)  # The second begins an episode.
+    swap(policy, 2)
+    assert policy.version == 2
+
+
+class Picky(Marked):
+    def _forward(self, batch, **_):
+        return self._output(1 / (batch["obs"][..., :1] == 1).float())
+
+
+def test_a_mask_of_floats_is_no_reason_to_refuse_a_version(model, following):
+    policy = following(model.add_checkpoint(save(marked_config(Picky), Path("picky").absolute())))
+    assert acts(policy, SEEN)[0] == [1, 1]
+
+
 def test_a_refused_version_gets_another_try_later(model, following, swap, caplog):
     policy, files = following(model.add()), model.files(model.add())
     files.rename("away")

@@ -98,6 +98,38 @@ def test_keys_that_json_makes_texts_of_are_understood(model, replica):
     assert_plays([replica(model.add_checkpoint(Path("numbered")))], diary[:5])
 
 
+def test_a_list_of_tuples_is_a_batch_by_rows(model, replica):
+    pair = spaces.Tuple([spaces.Discrete(3)] * 2)
+    config = through(ppo(Diary, {"observations": pair, "actions": VECTOR}), FlattenObservations)
+    diary, _ = train_and_watch(config, Path("pairs").absolute())
+    one = replica(model.add_checkpoint(Path("pairs")))
+    for count in (1, 2, 3):
+        reply = one.post({"obs": [step[1] for step in diary[:count]]})
+        assert_same(reply["action"], [plain(step[3]) for step in diary[:count]])
+    assert "3 part(s)" in one.post({"obs": [0, 1, 2]})["error"]
+
+
+class CountsIdle(Rewriting):
+    def rewritten(self, episode):
+        idle = np.sum(episode.get_infos(-1).get("load", 1) == 0)
+        return np.float32(episode.get_observations(-1) + idle)
+
+
+def test_an_infos_lists_are_arrays_again(model, replica):
+    checkpoint = save(through(marked_config(Marked), CountsIdle), Path("idle").absolute())
+    one = replica(model.add_checkpoint(checkpoint))
+    assert one.post({"obs": SEEN, "info": {"load": [0, 4, 0]}})["action"] == [1, 3]
+
+
+def test_a_reward_for_an_unknown_agent_is_refused(recorded, model, replica):
+    checkpoint, diary, _ = recorded("multi-agent past")
+    one = replica(model.add_checkpoint(checkpoint))
+    state = json.loads(json.dumps(one.post({"obs": diary[0][1]})["state"]), parse_int=float)
+    request = {"obs": diary[1][1], "state": state}
+    assert_same(one.post(request | {"reward": diary[1][2]})["action"], plain(diary[1][3]))
+    assert "reward names ['Red']" in one.post(request | {"reward": {"Red": 1}})["error"]
+
+
 def test_a_batch_holds_several_versions_and_a_bad_request_spoils_no_other(model, replica, swap):
     one = replica(model.add("tally"))
     old = one.post({"obs": SEEN})["state"]
@@ -178,6 +210,7 @@ BAD = [
     ({"obs": SEEN, "episode_start": "no"}, 400, "true or false"),
     ({"obs": SEEN, "deterministic": "false"}, 400, "true or false"),
     ({"obs": SEEN, "reward": "x" * 9000}, 400, "one number"),
+    ({"obs": SEEN, "reward": 10**400}, 400, "one number"),
     ({"obs": SEEN, "info": 3}, 400, "an object"),
 ]
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 import requests
+import yaml
 from click.testing import CliRunner
 
 from rl_tracking import ArgumentError, promote, rollback, serve_app
@@ -216,12 +217,31 @@ def test_serve_deploy_runs_it_on_a_cluster(model, store, tmp_path):
         except (OSError, KeyError):
             return None
 
+    def running_replicas():
+        printed = subprocess.check_output(["serve", "status", "--address", address])
+        status = yaml.safe_load(printed)["applications"]["marked"]
+        assert status["status"] != "DEPLOY_FAILED", status["message"]
+        return status["deployments"]["Policy"]["replica_states"].get("RUNNING")
+
     log = tmp_path / "head/log"
     with running([sys.executable, "-c", head], log, lambda: "Started" in log.read_text()):
         subprocess.run(["serve", "deploy", "service.yaml", "--address", address], check=True)
         wait_for(lambda: version() == 1, 180)
         model.move(model.add("tally"))
         wait_for(lambda: version() == 2)
+
+        model.move(model.add("tally", mark=-1))  # An update must not forget what works.
+        application["deployments"] = [
+            {
+                "name": "Policy",
+                "autoscaling_config": {"min_replicas": 3, "max_replicas": 3},
+                "ray_actor_options": {"num_cpus": 0},
+            }
+        ]
+        Path("service.yaml").write_text(json.dumps(config))
+        subprocess.run(["serve", "deploy", "service.yaml", "--address", address], check=True)
+        wait_for(lambda: running_replicas() == 3, 180)
+        assert {version() for _ in range(30)} == {2}
 
 
 def test_wrong_options_name_the_fix(store):
