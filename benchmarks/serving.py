@@ -71,6 +71,12 @@ class Constant:
         return {"action": 0, "state": None, "version": 1}
 
 
+class ReadingConstant(Constant):
+    async def __call__(self, request) -> dict:
+        await request.body()
+        return await super().__call__(request)
+
+
 async def requests_a_second(url: str, body: dict, clients: int) -> float:
     async def client(session) -> int:
         count = 0
@@ -88,9 +94,11 @@ async def requests_a_second(url: str, body: dict, clients: int) -> float:
 
 
 def print_throughput(root: str) -> None:
-    constant = serve.deployment(Constant, max_ongoing_requests=64, logging_config=QUIET)
-    serve.run(constant.bind(), name="constant", route_prefix="/constant")
-    targets = {"constant": (f"{root}/constant", {"obs": SEEN})}
+    targets = {}
+    for name, kind in (("constant", Constant), ("reading", ReadingConstant)):
+        deployment = serve.deployment(kind, max_ongoing_requests=64, logging_config=QUIET)
+        serve.run(deployment.bind(), name=name, route_prefix=f"/{name}")
+        targets[name] = f"{root}/{name}", {"obs": SEEN}
     for name in ("plain", "plain-onnx", "lstm"):
         serve.run(serve_app(name, "Production"), name=name, route_prefix=f"/{name}")
         url = f"{root}/{name}/predict"
@@ -111,10 +119,11 @@ def print_throughput(root: str) -> None:
             ]
             for name in targets:
                 rate = statistics.median(each[name] for each in rounds)
-                ratio = statistics.median(each[name] / each["constant"] for each in rounds)
-                print(
-                    f"{clients:2} clients, {name:20} {rate:5.0f} a second | /constant {ratio:.2f}"
+                ratios = (
+                    f"| /{peer} {statistics.median(r[name] / r[peer] for r in rounds):.2f}"
+                    for peer in ("constant", "reading")
                 )
+                print(f"{clients:2} clients, {name:20} {rate:5.0f} a second", *ratios)
     for name in list(targets)[:-1]:
         serve.delete(name)
 
@@ -167,7 +176,7 @@ def print_memory(name: str, version_now, processes: list) -> None:
             wanted = copy_of_version_one()
             while version_now() != wanted:
                 time.sleep(0.005)
-        time.sleep(21 if name == "service" else 1)  # A replica waits for its episodes to be idle.
+        time.sleep(11 if name == "service" else 1)  # A replica waits for its episodes to be idle.
         found.append(held())
     print(f"The {name} after 0, {SWAPS // 2} and {SWAPS} swaps: {' | '.join(found)}")
 
@@ -200,7 +209,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         tempfile.tempdir = folder  # So that only our own folders are counted
         ray.init(
-            num_cpus=6,
+            num_cpus=8,
             include_dashboard=False,
             log_to_driver=False,
             logging_level="ERROR",

@@ -13,6 +13,10 @@ from rl_tracking.runtime import per_row
 from rl_tracking.serving._follower import Follower, Loaded
 from rl_tracking.serving._source import Following, Registry, VersionId
 
+_forks: list[None] = []  # Those that led to this process. Asking for its id would slow every step.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _forks.append(None))
+
 
 def follow(
     name: str,
@@ -65,15 +69,15 @@ class FollowedPolicy:
     """A policy that tracks its stage. Get one from `follow`. Threads may share it."""
 
     def __init__(self, following: Following) -> None:
-        self._own, self._process = Follower(following, Registry(following)), os.getpid()
+        self._own, self._forks = Follower(following, Registry(following)), len(_forks)
         self._own.start()
         weakref.finalize(self, self._own.close)
 
     @property
     def _follower(self) -> Follower:
         """A fork has no thread. It begins at its first use, since most forks never act."""
-        if self._process != os.getpid():
-            self._process = os.getpid()
+        if self._forks != len(_forks):
+            self._forks = len(_forks)
             self._own.resume()
         return self._own
 
@@ -120,7 +124,7 @@ class FollowedPolicy:
         info: Any = None,
     ) -> tuple[Any, Any]:
         """As `Policy.predict`. A state's `version` is the one that acts in its episode."""
-        follower = self._follower
+        follower = self._own if self._forks == len(_forks) else self._follower
         now = follower.current
         if state is None:
             if follower.had_no_memory and now.served.has_memory:

@@ -10,7 +10,7 @@ from starlette.responses import Response
 from rl_tracking.serving._follower import Follower
 from rl_tracking.serving._keeper import KeeperSource
 from rl_tracking.serving._requests import Acted, Job, act_on
-from rl_tracking.serving._serve_internals import keep_replica_port_local
+from rl_tracking.serving._serve_internals import keep_replica_port_local, stop_asking_after_the_body
 from rl_tracking.serving._service import Service
 from rl_tracking.serving._source import Following
 
@@ -26,6 +26,7 @@ class Replica:
         self._act.set_max_batch_size(max_batch_size)
 
     async def __call__(self, request: Request) -> Response:
+        stop_asking_after_the_body(request)
         return await self._service.answer(request)
 
     # A batch is what has arrived during the one before, so a lone request waits for nothing.

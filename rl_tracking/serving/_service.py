@@ -20,7 +20,7 @@ from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import cut_in_the_middle, error_text
 
 _METHODS = {"/predict": ("POST",), "/health": ("GET", "HEAD")}
-_IDLE_S = 10
+_IDLE_S, _IDLE_AMONG_MANY_S, _MANY = 10, 0.5, 4
 _LONGEST_ERROR = 1000
 
 
@@ -107,17 +107,19 @@ class Service:
         has_state = loaded.served.has_memory or any(row.state for row in rows)
         if has_state:
             if loaded not in self._last_use:
-                asyncio.get_running_loop().call_later(_IDLE_S, self._drop_if_idle, loaded)
+                self._drop_when_idle(loaded)
             self._last_use[loaded] = time.monotonic()
         result = await self._act(Job(loaded, step.deterministic, has_state, rows))
         if isinstance(result, Exception):
             raise result
         return result
 
-    def _drop_if_idle(self, loaded: Loaded) -> None:
+    def _drop_when_idle(self, loaded: Loaded) -> None:
         """No client says that its episode has ended. One that comes back waits for a load."""
-        if time.monotonic() - self._last_use[loaded] < _IDLE_S:
-            asyncio.get_running_loop().call_later(_IDLE_S, self._drop_if_idle, loaded)
+        now = time.monotonic()
+        limit = _IDLE_S if len(self._last_use) <= _MANY else _IDLE_AMONG_MANY_S
+        if now - self._last_use.get(loaded, now) < limit:
+            asyncio.get_running_loop().call_later(_IDLE_AMONG_MANY_S, self._drop_when_idle, loaded)
         else:
             del self._last_use[loaded]
 

@@ -180,7 +180,7 @@ def test_a_version_is_dropped_once_its_episodes_are_idle(model, replica, swap, m
         state = (await one.send({"obs": SEEN}))["state"]
         swap(one.policy, 2)
         assert follower.loaded(first)
-        await asyncio.sleep(0.5)
+        await asyncio.sleep(0.7)
         assert not follower.loaded(first)
         return await one.send({"obs": SEEN, "state": state})
 

@@ -221,7 +221,7 @@ def test_serve_deploy_runs_it_on_a_cluster(model, store, tmp_path):
         printed = subprocess.check_output(["serve", "status", "--address", address])
         status = yaml.safe_load(printed)["applications"]["marked"]
         assert status["status"] != "DEPLOY_FAILED", status["message"]
-        return status["deployments"]["Policy"]["replica_states"].get("RUNNING")
+        return status["deployments"].get("Policy", {}).get("replica_states", {}).get("RUNNING")
 
     log = tmp_path / "head/log"
     with running([sys.executable, "-c", head], log, lambda: "Started" in log.read_text()):
