@@ -13,13 +13,14 @@ import tempfile
 import time
 from contextlib import chdir
 from pathlib import Path
+from timeit import timeit
 
 import aiohttp
 import numpy as np
 import psutil
 import ray
 import requests
-from acting import microseconds, stepper
+from acting import stepper
 from ray import serve
 from ray.rllib.algorithms.ppo import PPOConfig
 
@@ -55,9 +56,10 @@ def print_predict() -> None:
         with follow(name, "Production", every=EVERY) as followed:
             policies = {"plain": load_best_model(name, "Production"), "followed": followed}
             steps = {kind: stepper(policy, seen) for kind, policy in policies.items()}
-            rounds = [microseconds(steps) for _ in range(5)]
-        plain = statistics.median(each["plain"] for each in rounds)
-        ratio = statistics.median(each["followed"] / each["plain"] for each in rounds)
+            # Turns of a few milliseconds, since the machine's speed changes within a second.
+            turns = [{k: timeit(step, number=20) for k, step in steps.items()} for _ in range(500)]
+        plain = 1e6 / 20 * statistics.median(each["plain"] for each in turns)
+        ratio = statistics.median(each["followed"] / each["plain"] for each in turns)
         print(f"predict, {name:10} {plain:4.0f} us | followed/plain {ratio:.2f}")
 
 
