@@ -31,7 +31,7 @@ _CALLS = 8
 
 @dataclass(eq=False)
 class Loaded:
-    """A version that has been tried, in the two forms in which it acts."""
+    """A version, in the two forms in which it acts."""
 
     id: VersionId
     policy: Any
@@ -156,15 +156,14 @@ class Follower:
             loaded = self.load(holder)
             calls = self._source.calls_to_try(list(self.calls.copy()))
             require_acting(loaded.served, self.current.served, calls)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # A version's code may exit as it is imported.
             log_traceback()
             text = error_text(error, plain=RLTrackingError)
             reason = masked(f"Version {holder.number} holds the stage, but is not used. {text}")
             pause = 0.0  # A store's fault says nothing about the version.
             if not isinstance(error, StoreError):
-                pause = min(
-                    max(_FIRST_PAUSE_S, 2 * refusal.pause if refusal else 0), _LONGEST_PAUSE_S
-                )
+                doubled = 2 * refusal.pause if refusal else 0
+                pause = min(max(_FIRST_PAUSE_S, doubled), _LONGEST_PAUSE_S)
             if not refusal or (pause and not refusal.pause):
                 self._warn(reason)
             self._refusal = _Refusal(holder, reason, pause, time.monotonic() + pause)

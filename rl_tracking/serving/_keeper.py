@@ -8,6 +8,7 @@ import asyncio
 import os
 import tempfile
 import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import error_text
 
 _SPARE_VERSIONS = 4
+_TIME_TO_LOAD_S = 30
 _LOOK_S, _DOWNLOAD_S = 60, 3600
 
 
@@ -30,6 +32,7 @@ class _Kept:
     def __init__(self, following: Following) -> None:
         self._registry = Registry(following)
         self._files: dict[VersionId, Files] = {}  # The one that was used last comes last.
+        self._unused_since: dict[VersionId, float] = {}  # Files that no replica has loaded yet
         self._holder: VersionId | None = None
         self._working: VersionId | None = None
         self._calls: list[Call] = []
@@ -41,14 +44,22 @@ class _Kept:
     def look(self, in_use: list[VersionId]) -> Look:
         self._working = in_use[0]
         with self._changing:
-            for version in self._files.keys() & in_use:
-                self._files[version] = self._files.pop(version)
-            for version in list(self._files)[: -_SPARE_VERSIONS - len(set(in_use))]:
-                del self._files[version]
+            self._tidy(set(in_use))
         holder, problem = self._registry.look(in_use)
         self._holder = holder or self._holder
         # A replica that missed the last move before an outage catches up with the others.
         return Look(self._holder if holder or self._holder in self._files else None, problem)
+
+    def _tidy(self, in_use: set[VersionId]) -> None:
+        for version in self._files.keys() & in_use:
+            self._files[version] = self._files.pop(version)
+            self._unused_since.pop(version, None)
+        # Files that did not load may have been repaired by the next try.
+        too_old = time.monotonic() - _TIME_TO_LOAD_S
+        failed = [version for version, since in self._unused_since.items() if since < too_old]
+        for version in {*failed, *list(self._files)[: -_SPARE_VERSIONS - len(in_use)]}:
+            del self._files[version]
+            self._unused_since.pop(version, None)
 
     def calls_to_try(self, own: list[Call]) -> list[Call]:
         """A new replica has had no call, and must refuse what the others have refused."""
@@ -60,11 +71,11 @@ class _Kept:
 
     def _download(self, version: VersionId) -> Files:
         with self._downloading, tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
-            files = self._files.get(version) or read_files(
-                self._registry.fetch(version, Path(scratch))
-            )
-            with self._changing:
-                self._files[version] = files
+            files = self._files.get(version)  # Another replica may have asked first.
+            if not files:
+                files = read_files(self._registry.fetch(version, Path(scratch)))
+                with self._changing:
+                    self._files[version], self._unused_since[version] = files, time.monotonic()
         return files
 
 

@@ -154,7 +154,18 @@ def paid(model):
     model.add_checkpoint(save(through(marked_config(Marked), Paid), Path("paid").absolute()))
 
 
+class Exits:
+    def __reduce__(self):
+        return sys.exit, (2,)
+
+
+def exits(model):
+    file = (model.files(model.add()) / "checkpoint" / WEIGHTS).with_name("class_and_ctor_args.pkl")
+    file.write_bytes(pickle.dumps(Exits()))
+
+
 BROKEN = {
+    "SystemExit": exits,
     "module_state.pkl": truncated,
     "are missing": lambda model: shutil.rmtree(model.files(model.add())),
     "other spaces": lambda model: model.add("wide"),
