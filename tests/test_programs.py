@@ -38,7 +38,7 @@ OUTCOMES = {
 CONFIRMED = {
     "action_distributions.py": {"Acrobot-v1"},
     "battery.py": {"Battery"},
-    "export_to_onnx.py": {"pendulum"},
+    "export_to_onnx.py": {"pendulum", "pendulum-onnx"},  # The export takes its source's stage.
     "fine_tuning.py": {"pole", "long-pole"},
     "flappy_bird.py": {"flappy-bird"},
     "inventory.py": {"Shop"},
