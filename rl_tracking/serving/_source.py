@@ -123,6 +123,7 @@ class Registry:
         return self._noted(required_holder(self._answering(), name, stage))
 
     def look(self, in_use: list[VersionId]) -> Look:
+        self._holders.update(in_use)  # Replicas outlive a keeper that an update restarts.
         try:
             holder = holder_of(self._answering(), self._following.name, self._following.stage)
         except Exception as error:  # A store's driver or plugin may raise anything.

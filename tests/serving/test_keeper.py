@@ -31,6 +31,16 @@ def test_it_holds_the_versions_in_use_and_four_more(model, kept):
         kept.files(versions[2])
 
 
+def test_a_new_keeper_learns_the_working_version_from_the_replicas(model, kept, store):
+    working = kept.first()
+    model.move(model.add(mark=-1))
+    restarted = _keeper._Kept(Following.of("marked", "Production", 1, None, store, None))
+    with pytest.raises(NotFoundError, match="never held"):
+        restarted.files(working)
+    restarted.look([working])
+    assert restarted.first() == working and "MLmodel" in restarted.files(working)
+
+
 def test_files_that_no_replica_could_load_are_fetched_again(model, kept, monkeypatch):
     working = kept.first()
     model.move(model.add())

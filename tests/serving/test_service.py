@@ -221,7 +221,7 @@ def test_serve_deploy_runs_it_on_a_cluster(model, store, tmp_path):
         printed = subprocess.check_output(["serve", "status", "--address", address])
         status = yaml.safe_load(printed)["applications"]["marked"]
         assert status["status"] != "DEPLOY_FAILED", status["message"]
-        return status["deployments"].get("Policy", {}).get("replica_states", {}).get("RUNNING")
+        return status["status"] == "RUNNING" and status["deployments"]["Policy"]["replica_states"]
 
     log = tmp_path / "head/log"
     with running([sys.executable, "-c", head], log, lambda: "Started" in log.read_text()):
@@ -240,7 +240,7 @@ def test_serve_deploy_runs_it_on_a_cluster(model, store, tmp_path):
         ]
         Path("service.yaml").write_text(json.dumps(config))
         subprocess.run(["serve", "deploy", "service.yaml", "--address", address], check=True)
-        wait_for(lambda: running_replicas() == 3, 180)
+        wait_for(lambda: running_replicas() == {"RUNNING": 3}, 180)
         assert {version() for _ in range(30)} == {2}
 
 
