@@ -17,7 +17,7 @@ from rl_tracking.errors import NotFoundError, RLTrackingError
 from rl_tracking.serving._serve_internals import keep_replica_port_local
 from rl_tracking.serving._source import Call, Following, Look, Registry, VersionId
 from rl_tracking.store import StoreError, UnavailableError
-from rl_tracking.utils.files import Files, read_files, write_files
+from rl_tracking.utils.files import Files, read_folder, write_files
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import error_text
 
@@ -73,7 +73,7 @@ class _Kept:
         with self._downloading, tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
             files = self._files.get(version)  # Another replica may have asked first.
             if not files:
-                files = read_files(self._registry.fetch(version, Path(scratch)))
+                files = read_folder(self._registry.fetch(version, Path(scratch)))
                 with self._changing:
                     self._files[version], self._unused_since[version] = files, time.monotonic()
         return files

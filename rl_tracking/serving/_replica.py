@@ -20,9 +20,10 @@ class Replica:
         self, keeper: Any, following: Following, max_batch_size: int, max_body_mb: float
     ) -> None:
         keep_replica_port_local()
-        source = KeeperSource(keeper, following)
-        self._follower = await asyncio.to_thread(_started, following, source)
-        self._service = Service(self._follower, self._act, max_body_mb)
+        follower = await asyncio.to_thread(Follower, following, KeeperSource(keeper, following))
+        # It began with the other replicas' version, which may have lost the stage.
+        await asyncio.to_thread(follower.resume)
+        self._service = Service(follower, self._act, max_body_mb)
         self._act.set_max_batch_size(max_batch_size)
 
     async def __call__(self, request: Request) -> Response:
@@ -33,9 +34,3 @@ class Replica:
     @serve.batch(max_batch_size=1, batch_wait_timeout_s=0)  # type: ignore[untyped-decorator]
     async def _act(self, jobs: list[Job]) -> list[list[Acted] | Exception]:
         return act_on(jobs)
-
-
-def _started(following: Following, source: KeeperSource) -> Follower:
-    follower = Follower(following, source)
-    follower.resume()  # It began with the other replicas' version, which may have lost the stage.
-    return follower

@@ -92,17 +92,15 @@ def _json_object(body: bytes) -> dict[str, Any]:
 
 
 def _version_of(state: Any) -> VersionId:
-    if not isinstance(state, dict):
+    marks = state if isinstance(state, dict) else {}
+    return VersionId(_whole(marks.get("version"), 2**31), _whole(marks.get("created"), 2**53))
+
+
+def _whole(number: Any, end: int) -> int:
+    """Some clients hold all numbers as floats."""
+    if not (type(number) in (int, float) and 0 <= number < end and number % 1 == 0):
         raise ArgumentError(_BAD_STATE)
-    numbers: list[Any] = [state.get("version"), state.get("created")]
-    # Some clients hold all numbers as floats.
-    if not all(
-        type(each) in (int, float) and 0 <= each < 2**53 and each % 1 == 0 for each in numbers
-    ):
-        raise ArgumentError(_BAD_STATE)
-    if numbers[0] >= 2**31:
-        raise ArgumentError(_BAD_STATE)
-    return VersionId(*map(int, numbers))
+    return int(number)
 
 
 class Job(NamedTuple):
@@ -118,7 +116,7 @@ def act_on(jobs: list[Job]) -> list[list[Acted] | Exception]:
     """Jobs that are alike share a forward pass. One that fails does not fail the others."""
     alike: dict[tuple[Any, ...], list[int]] = {}
     for number, job in enumerate(jobs):
-        alike.setdefault(job[:3], []).append(number)
+        alike.setdefault((job.loaded, job.deterministic, job.has_state), []).append(number)
     results: dict[int, list[Acted] | Exception] = {}
     for numbers in alike.values():
         results.update(zip(numbers, _act_together([jobs[n] for n in numbers]), strict=True))

@@ -107,7 +107,7 @@ class Service:
         has_state = loaded.served.has_memory or any(row.state for row in rows)
         if has_state:
             if loaded not in self._last_use:
-                self._drop_when_idle(loaded)
+                asyncio.get_running_loop().call_soon(self._drop_when_idle, loaded)
             self._last_use[loaded] = time.monotonic()
         result = await self._act(Job(loaded, step.deterministic, has_state, rows))
         if isinstance(result, Exception):
@@ -116,9 +116,8 @@ class Service:
 
     def _drop_when_idle(self, loaded: Loaded) -> None:
         """No client says that its episode has ended. One that comes back waits for a load."""
-        now = time.monotonic()
         limit = _IDLE_S if len(self._last_use) <= _MANY else _IDLE_AMONG_MANY_S
-        if now - self._last_use.get(loaded, now) < limit:
+        if time.monotonic() - self._last_use[loaded] < limit:
             asyncio.get_running_loop().call_later(_IDLE_AMONG_MANY_S, self._drop_when_idle, loaded)
         else:
             del self._last_use[loaded]

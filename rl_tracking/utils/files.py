@@ -18,7 +18,7 @@ def write_files(files: Files, folder: Path) -> None:
         (folder / name).write_bytes(data)
 
 
-def read_files(folder: Path) -> Files:
+def read_folder(folder: Path) -> Files:
     files = (path for path in folder.rglob("*") if path.is_file())
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
