@@ -121,6 +121,30 @@ def test_agents_that_remember_nothing_get_a_new_version_at_once(recorded, model,
     assert state.version == 2
 
 
+@pytest.mark.parametrize("case", ["multi-agent past", "multi-agent turns with lstm"])
+def test_a_batch_of_teams_takes_each_row_from_its_own_version(
+    case, recorded, model, following, swap
+):
+    checkpoint, diary, _ = recorded(case)
+    policy = following(model.add_checkpoint(checkpoint))
+    _, state = policy.predict([diary[0][1]] * 2)
+    swap(policy, model.add_checkpoint(checkpoint))
+    seen, rewards = [diary[0][1], diary[1][1]], [None, diary[1][2]]
+    actions, state = policy.predict(seen, state, [True, False], reward=rewards)
+    assert_same(actions, [diary[0][3], diary[1][3]])
+    assert state.version == [2, 1]
+
+
+def test_the_chosen_module_plays_in_every_version(recorded, model, following, swap):
+    checkpoint, diary, _ = recorded("multi-agent past")
+    seen = [{"red": each[1]["red"]} for each in diary if "red" in each[1]]
+    chosen, usual = (load_model(checkpoint, module=m).predict(seen)[0] for m in ("cold", None))
+    policy = following(model.add_checkpoint(checkpoint), module="cold")
+    assert policy.predict(seen)[0] == chosen != usual
+    swap(policy, model.add_checkpoint(checkpoint))
+    assert (policy.version, policy.predict(seen)[0]) == (2, chosen)
+
+
 def test_a_state_can_be_copied_and_pickled_but_not_lost_or_foreign(model, following, swap):
     policy = following(model.add("tally"))
     _, state = policy.predict(SEEN)

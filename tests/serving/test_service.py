@@ -17,7 +17,7 @@ import requests
 import yaml
 from click.testing import CliRunner
 
-from rl_tracking import ArgumentError, promote, rollback, serve_app
+from rl_tracking import ArgumentError, RLTrackingError, promote, rollback, serve_app
 from rl_tracking.cli import main
 from tests.support.marked import SEEN, Model
 from tests.support.proxy import DROP, proxy_to
@@ -141,6 +141,17 @@ def test_a_new_replica_starts_with_the_working_version_while_the_registry_is_dow
     assert set(served) == {1}
 
 
+def test_serve_batches_requests_up_to_the_size_given(ray_session, model, store):
+    model.move(model.add("crowded"))
+    options = {"max_batch_size": 4, "max_ongoing_requests": 16, "tracking_uri": store}
+    with (
+        serving(serve_app("marked", "Production", **options)) as url,
+        ThreadPoolExecutor(16) as pool,
+    ):
+        replies = pool.map(lambda _: requests.post(f"{url}/predict", json={"obs": SEEN}), range(48))
+        assert max(reply.json()["action"][1] for reply in replies) == 4
+
+
 def listening(process):
     family = [process, *process.children(recursive=True)]
     found = (each for member in family for each in member.net_connections())
@@ -242,6 +253,13 @@ def test_serve_deploy_runs_it_on_a_cluster(model, store, tmp_path):
         subprocess.run(["serve", "deploy", "service.yaml", "--address", address], check=True)
         wait_for(lambda: running_replicas() == {"RUNNING": 3}, 180)
         assert {version() for _ in range(30)} == {2}
+
+
+def test_without_ray_serve_the_error_names_the_extra(store, monkeypatch):
+    monkeypatch.delattr("ray.serve", raising=False)
+    monkeypatch.setitem(sys.modules, "ray.serve", None)
+    with pytest.raises(RLTrackingError, match=r"rl-tracking\[serve\]"):
+        serve_app("marked", "Production", tracking_uri=store)
 
 
 def test_wrong_options_name_the_fix(store):

@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import time
 import uuid
 from functools import partial
 from pathlib import Path
@@ -54,6 +55,15 @@ class Tally(Marked):
         return self._output(total[:, None]) | {Columns.STATE_OUT: {"total": total}}
 
 
+class Crowded(Marked):
+    """The second number of its action is the size of its batch. It is slow, so requests queue."""
+
+    def _forward(self, batch, **_):
+        time.sleep(0.1)
+        seen = batch[Columns.OBS][..., :1]
+        return self._output(torch.full_like(seen, len(seen)))
+
+
 def marked_config(module, observations=VECTOR):
     actions = spaces.Box(-np.inf, np.inf, (2,))
     spec = RLModuleSpec(module, model_config={"max_seq_len": 4})
@@ -64,6 +74,7 @@ def marked_config(module, observations=VECTOR):
 KINDS = {
     "plain": partial(marked_config, Marked),
     "tally": partial(marked_config, Tally),
+    "crowded": partial(marked_config, Crowded),
     "wide": partial(marked_config, Marked, spaces.Box(-5, 5, (4,))),
 }
 
