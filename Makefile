@@ -1,6 +1,8 @@
 PYTHON ?= python3
 RUN := $(CURDIR)/.venv/bin/python $(CURDIR)/scripts/loopback.py
-RUN_OLDEST := $(CURDIR)/.venv-oldest/bin/python $(CURDIR)/scripts/loopback.py
+# Ray 2.53's metrics exporter reads the environment on a thread while a new worker writes it, which
+# now and then crashes the worker (ray-project/ray#61281).
+RUN_OLDEST := RAY_enable_open_telemetry=0 $(CURDIR)/.venv-oldest/bin/python $(CURDIR)/scripts/loopback.py
 PYTEST := pytest -n 2 --dist worksteal
 
 .PHONY: install install-services demo test test-slow test-services test-oldest lint benchmark
