@@ -159,9 +159,9 @@ def test_a_connector_sees_the_actions_that_were_sampled(recorded, monkeypatch):
     box = LEVERS["actions"]
     scaled = box.low + (np.clip(episodes[-1].get_actions(), -1, 1) + 1) * (box.high - box.low) / 2
     np.testing.assert_allclose(scaled, given[:3], atol=1e-5)
-    assert not np.array_equal(
-        model.predict(np.zeros((1, 3)), BEGIN | {"deterministic": False})["action"][0], given[0]
-    )
+    # Many, since two samples may be clipped to one corner of the box.
+    firsts = model.predict(np.zeros((30, 3)), BEGIN | {"deterministic": False})["action"]
+    assert len(np.unique(firsts, axis=0)) > 1
 
 
 @pytest.mark.parametrize("name", ["lstm", "trail", "multi-agent past"])
