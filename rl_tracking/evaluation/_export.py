@@ -29,6 +29,7 @@ from rl_tracking.registry import (
     model_of_exports,
     register_export,
     require_model_of_exports,
+    source_name,
     stage_named_in,
 )
 from rl_tracking.runtime import keep_onnx_runtime_quiet
@@ -109,7 +110,7 @@ def export_policy(
 
     with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
         folder, version = fetch_with_version(uri, Path(scratch), tracking_uri, registry_uri)
-        source = version.uri if version else masked(str(getattr(uri, "path", uri)))
+        source = version.uri if version else source_name(uri)
         name = model_of_exports(version.name) if register is True and version else str(register)
         if register:
             client = connect(tracking_uri, registry_uri, create=True)

@@ -25,6 +25,7 @@ from ._loading import load_best_model as load_best_model
 from ._loading import load_checkpoint as load_checkpoint
 from ._loading import load_stored as load_stored
 from ._loading import resolve as resolve
+from ._loading import source_name as source_name
 from ._loading import stage_named_in as stage_named_in
 from ._logging import log_model as log_model
 from ._names import check_model_name as check_model_name

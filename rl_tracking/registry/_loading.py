@@ -46,6 +46,11 @@ def _parts_of(uri: str) -> tuple[str, str]:
     return name, which
 
 
+def source_name(source: Any) -> str:
+    """The URI or path of what `load_model` takes, without its secrets."""
+    return masked(str(getattr(source, "path", source)))
+
+
 def stage_named_in(uri: str) -> str | None:
     """The stage of `models:/NAME/Staging` or `@staging`. None for a number, or for `latest`."""
     which = _parts_of(uri)[1]
@@ -144,7 +149,7 @@ def load_stored(
         if version:
             return flavor.load_model_folder(found, module, version.number, version.uri)
         is_download = found.is_relative_to(folder)
-        origin = masked(str(getattr(uri, "path", uri))) if is_download else str(found)
+        origin = source_name(uri) if is_download else str(found)
         return flavor.load_model_folder(found, module, uri=origin)
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from rl_tracking import flavor
 from rl_tracking.errors import NotFoundError
 from rl_tracking.packing import Code
-from rl_tracking.registry import fetch, pinned, resolve
+from rl_tracking.registry import fetch, pinned, resolve, source_name
 from rl_tracking.store import absolute_uri, connect
 from rl_tracking.utils.notices import warn
-from rl_tracking.utils.secrets import masked, masked_uri
+from rl_tracking.utils.secrets import masked_uri
 
 _IN_MLFLOW = ("models:/", "runs:/")
 
@@ -28,7 +28,7 @@ class Source:
 
     @property
     def name(self) -> str:
-        return masked(str(getattr(self.location, "path", self.location)))
+        return source_name(self.location)
 
     def settled(self) -> "Source":
         """A source that stays the same at any time and in any folder. A version gets pinned."""

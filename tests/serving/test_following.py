@@ -52,6 +52,13 @@ def test_a_loaded_policy_knows_its_version_and_uri(model, store):
     assert (local.version, local.uri) == (None, str(model.files(1)))
 
 
+def test_a_followed_policy_has_the_envs_spaces(model, following):
+    policy, config = following(model.add()), marked_config(Marked)
+    assert policy.observation_space == config.env_config["observations"]
+    assert policy.action_space == config.env_config["actions"]
+    assert policy.is_multi_agent is False
+
+
 @pytest.mark.oldest
 def test_a_promotion_and_a_rollback_arrive_by_themselves(model, following, store, caplog):
     policy = following(model.add(), every=0.02)
