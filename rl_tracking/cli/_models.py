@@ -52,14 +52,16 @@ def list_command(
 
 def _for_people(table: "pd.DataFrame") -> "pd.DataFrame":
     """The columns of `list_models` that say something about this model."""
+    from rl_tracking.registry import shown_headline
     from rl_tracking.scores import Tag
 
     table.loc[table["provisional"] & (table["stage"] != ""), "stage"] += " (provisional)"
     shown = ["version", "stage", "headline"]
     if table["eval_ranks"].any():
-        for end in ("low", "high"):
-            table[f"ci_{end}"] = table[f"eval_ci_{end}"].where(table["eval_ranks"])
-        shown += ["ci_low", "ci_high", "headline_basis", Tag.SCORE]
+        rows = table.to_dict("records")
+        table["95% interval"] = [shown_headline(row).interval_text for row in rows]
+        shown += ["95% interval"] if table["95% interval"].any() else []
+        shown += ["headline_basis", Tag.SCORE]
     else:
         shown += ["headline_basis"]
     shown += ["limits"] if table["limits"].notna().any() else []

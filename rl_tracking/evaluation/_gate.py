@@ -27,6 +27,7 @@ from rl_tracking.evaluation.games._comparison import Comparison
 from rl_tracking.evaluation.games._tournament import Tournament, records_of
 from rl_tracking.evaluation.tables._leaderboard import settings_of
 from rl_tracking.evaluation.tables._publishing import measurement, new_contest
+from rl_tracking.evaluation.tables._rows import span_of
 from rl_tracking.evaluation.workers._batch import STOCK_BATCH_SIZE
 from rl_tracking.registry import Version
 from rl_tracking.results import is_multi_agent
@@ -141,11 +142,11 @@ def _with_their_fitness(
         _require_bounds(baselines.played, at, f"The baseline {name!r}", terms.bounds)
     judging = Judge(evaluator, baselines, terms.confidence, _difference(terms))
     settings, measured = settings_of(evaluator), []
-    contest = new_contest(place=None)
+    contest, span = new_contest(place=None), span_of(evaluator, baselines)
     for index, place in sorted(evaluator.places.items()):
         score = turned(worst_estimate(evaluator.scores(index)), evaluator.options.mode)
         own = measurement(score, terms.episodes, settings, place.task, fitness=judging.of(index))
-        measured.append(replace(own, source=GATE, contest=contest))
+        measured.append(replace(own, source=GATE, contest=contest, span=span))
     return measured
 
 

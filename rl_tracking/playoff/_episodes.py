@@ -227,15 +227,17 @@ class PlayoffEpisodes:
         scores = {}
         for index, row in placed:
             interval, task = (row.mean, row.ci_low, row.ci_high), evaluator.places[index].task
-            facts = row.episodes, board.settings, task, row.opponents, row.fitness
+            facts = row.episodes, board.settings, task, row.opponents, row.fitness, row.span
             scores[index] = measurement(interval, *facts)
         winner, sampled, better = placed[0][0], self._sampled_scores(standings, field.newest), None
         if len(sampled) and paired_difference(sampled, evaluator.scores(winner)).low > 0:
+            returns = merit(sampled, evaluator.options.mode)
             better = measurement(
-                estimate(merit(sampled, evaluator.options.mode)),
+                estimate(returns),
                 len(sampled),
                 board.settings | {"deterministic": False},
                 scores[winner].objective.task,
+                span=(float(returns.min()), float(returns.max())),
             )
         return Verdict(
             scores=scores,

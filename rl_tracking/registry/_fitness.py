@@ -18,7 +18,7 @@ _OWN, _BEYOND, _BASELINE, _OTHER = *COLOURS[:3], "#7B848C"
 def fitness_markdown(played: Measurement, longest: int) -> str:
     """Its sentences and its table, with as many scenarios as `longest` characters allow."""
     assert played.fitness
-    header, rows = played.fitness.table(played.objective.metric, played.mean)
+    header, rows = played.fitness_table()
     said = markdown_text(" ".join(played.fitness.sentences()))[: longest // 2]
     head, *scenarios, last = (markdown_row(map(markdown_text, r)) for r in (header, *rows))
     for count in reversed(range(len(scenarios) + 1)):
@@ -41,7 +41,7 @@ def limit_picture(played: Measurement, at: int, axes: Any, label: str) -> None:
         _draw(axes, point, at)
     ends = (
         ((own.mean, own.at_worst), 2 * [played.value]),
-        (2 * [own.mean], (played.low, played.high)),
+        (2 * [own.mean], (played.mean.ci_low, played.mean.ci_high)),
     )
     for across, up in ends:
         axes.plot(across, up, color=_OWN, linewidth=1)

@@ -14,7 +14,15 @@ from rl_tracking.scores._evidence import (
     is_relative,
     score_tags,
 )
-from rl_tracking.scores._fitness import BaselineResult, Fitness, LimitResult, Mean, Point
+from rl_tracking.scores._fitness import (
+    FEWEST_FOR_AN_INTERVAL,
+    BaselineResult,
+    Fitness,
+    LimitResult,
+    Mean,
+    Point,
+    Span,
+)
 from rl_tracking.scores._games import (
     GAME_TAG,
     MATCH_SCORE,
@@ -72,6 +80,7 @@ __all__ = [
     "DEFAULT_MODE",
     "DETAIL_TAGS",
     "EVAL_TAGS",
+    "FEWEST_FOR_AN_INTERVAL",
     "GAME_TAG",
     "GATE",
     "MATCH_SCORE",
@@ -93,6 +102,7 @@ __all__ = [
     "Objective",
     "Point",
     "Require",
+    "Span",
     "Tag",
     "Task",
     "actions_word",

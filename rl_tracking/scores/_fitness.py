@@ -17,6 +17,9 @@ _Number = Annotated[
     PlainSerializer(lambda number: float(number) if math.isfinite(number) else None),
 ]
 
+FEWEST_FOR_AN_INTERVAL = 10  # Fewer episodes show too little of how scores are spread.
+Span = tuple[float, float]  # The lowest and the highest score of any episode in an evaluation
+
 
 @dataclass(frozen=True)
 class Mean:
@@ -26,9 +29,25 @@ class Mean:
     ci_low: _Number
     ci_high: _Number
 
+    def shown(self, episodes: int | None, span: Span | None = None) -> "Mean":
+        """The same for people to read. Decisions and stored numbers use the whole interval.
+
+        The interval is cut to the `span`. It is NaN where it says nothing: if it rests on a few
+        episodes, has no width, or covers every score that was seen.
+        """
+        low, high = self.ci_low, self.ci_high
+        says_nothing = not low < high or (episodes or math.inf) < FEWEST_FOR_AN_INTERVAL
+        if span and span[0] < span[1]:  # A run of wins alone does not bound the rate of losses.
+            low, high = max(low, span[0]), min(high, span[1])
+            says_nothing = says_nothing or (low, high) == span or not low < high
+        return Mean(self.mean, math.nan, math.nan) if says_nothing else Mean(self.mean, low, high)
+
+    @property
+    def interval_text(self) -> str:
+        return interval_text(self.ci_low, self.ci_high) if self.ci_low < self.ci_high else ""
+
     def __str__(self) -> str:
-        interval = interval_text(self.ci_low, self.ci_high) if self.ci_low < self.ci_high else ""
-        return f"{number_text(self.mean)} {interval}".strip()
+        return f"{number_text(self.mean)} {self.interval_text}".strip()
 
 
 @dataclass(frozen=True)
@@ -146,14 +165,19 @@ class Fitness:
         for name, baseline in self.baselines.items():
             yield _about_a_baseline(name, baseline)
 
-    def table(self, metric: str, score: Mean) -> tuple[list[str], list[list[str]]]:
-        """A header, and a row for each scenario and for all of them. `score` is that of all."""
+    def table(
+        self, metric: str, score: Mean, episodes: int | None = None, span: Span | None = None
+    ) -> tuple[list[str], list[list[str]]]:
+        """A header, and a row for each scenario and for all of them.
+
+        `score` is that of all. `episodes` and `span` are as for `Mean.shown`.
+        """
         tightest, baselines = self.tightest, self.baselines.values()
         header = ["Scenario", metric, *(str(each.limit) for each in tightest), *self.baselines]
         rows = [
             [
                 name,
-                str(own),
+                str(own.shown(episodes, span)),
                 *(f"{r.verdict}: {r.numbers}" for r in self.limits if r.scenario == name),
                 *(number_text(each.scenarios.get(name, math.nan)) for each in baselines),
             ]
@@ -161,7 +185,7 @@ class Fitness:
         ]
         last = [
             f"({self.aggregate})",
-            str(score),
+            str(score.shown(episodes, span)),
             *(r.verdict if rows else f"{r.verdict}: {r.numbers}" for r in tightest),
             *(f"{'' if b.is_beaten else 'not '}beaten: {number_text(b.mean)}" for b in baselines),
         ]
@@ -176,8 +200,9 @@ def _about_a_baseline(name: str, baseline: BaselineResult) -> str:
         return f"The baseline {name} could not play: {baseline.error.rstrip('.')}."
     how = "beats" if baseline.is_beaten else "is not shown to beat"
     how = "loses to" if baseline.advantage.ci_high < 0 else how
+    advantage = baseline.advantage.shown(baseline.episodes)
     breaks = " and breaks a limit" if baseline.limits == BROKEN else ""
     return (
         f"It {how} the baseline {name}, which scores {number_text(baseline.mean)}{breaks}. "
-        f"Its advantage on the same {baseline.episodes} seeds is {baseline.advantage}."
+        f"Its advantage on the same {baseline.episodes} seeds is {advantage}."
     )

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Final
 
 from rl_tracking.results import PLAYED_PREFIX, Metric
-from rl_tracking.scores._fitness import Fitness, Mean
+from rl_tracking.scores._fitness import Fitness, Mean, Span
 from rl_tracking.scores._task import Task
 from rl_tracking.utils.student import what_is_unseen
-from rl_tracking.utils.text import counted, interval_text, number_text, shortened
+from rl_tracking.utils.text import counted, shortened
 
 BEST_SCORE = "best_score"  # A run's metric, and a tag of a sweep's parent run
 DEFAULT_MODE = "max"
@@ -117,6 +117,7 @@ class Measurement:
     high: float = math.nan
     contest: Contest | None = None
     fitness: Fitness | None = field(default=None, compare=False)
+    span: Span | None = field(default=None, compare=False)
     # The rest is for scores from training.
     ranking: str = ""
     modules: str = ""
@@ -173,6 +174,7 @@ class Measurement:
             "opponents": objective.opponents,
             "actions": self.actions,
             "source": self.source,
+            **({"span": list(self.span)} if self.span else {}),
             **(vars(self.contest) if self.contest else {}),
             **(self.fitness.to_record() if self.fitness else {}),
         }
@@ -204,6 +206,7 @@ class Measurement:
                     run_id=str(record["run_id"]),
                 ),
                 fitness=Fitness.from_record(record),
+                span=_span_in(record.get("span")),
             )
         except (ValueError, TypeError, KeyError):  # Anyone can edit a tag.
             return None
@@ -228,7 +231,12 @@ class Measurement:
 
     @property
     def mean(self) -> Mean:
-        return Mean(self.value, self.low, self.high)
+        """Its value, with the interval that people are shown; see `Mean.shown`."""
+        return Mean(self.value, self.low, self.high).shown(self.episodes, self.span)
+
+    def fitness_table(self) -> tuple[list[str], list[list[str]]]:
+        assert self.fitness
+        return self.fitness.table(self.objective.metric, self.mean, self.episodes, self.span)
 
     @property
     def has_fixed_opponents(self) -> bool:
@@ -244,8 +252,7 @@ class Measurement:
         return sample_text(self.episodes, self.actions)
 
     def __str__(self) -> str:
-        interval = interval_text(self.low, self.high) if self.low < self.high else ""
-        text = f"{number_text(self.value)} {interval}".strip() + f" over {self.sample}"
+        text = f"{self.mean} over {self.sample}"
         if self.is_constant:
             return f"{text}; all scored the same, which {what_is_unseen(self.episodes or 0)}"
         if self.contest and math.isnan(self.low) and (self.episodes or 0) > 1:
@@ -258,6 +265,13 @@ def number_in(text: Any) -> float:
         return float(text)
     except (ValueError, TypeError):  # Anyone can edit a tag.
         return math.nan
+
+
+def _span_in(ends: Any) -> Span | None:
+    if ends is None:
+        return None
+    lowest, highest = ends
+    return float(lowest), float(highest)
 
 
 def count_in(text: Any) -> int | None:

@@ -8,9 +8,9 @@ from typing import Any
 from rl_tracking.evaluation.tables._rows import Row
 from rl_tracking.evaluation.tables._table import ROWS_SHOWN, UNPAIRED, Layout, layout_of
 from rl_tracking.results import CUSTOM, Metric
-from rl_tracking.scores import MET, Fitness, Mean, actions_word, direction
+from rl_tracking.scores import FEWEST_FOR_AN_INTERVAL, MET, Fitness, Mean, actions_word, direction
 from rl_tracking.utils.student import what_is_unseen
-from rl_tracking.utils.text import interval_text, number_text, printable_line
+from rl_tracking.utils.text import number_text, printable_line
 
 _MOST_MODULES = 3
 
@@ -34,15 +34,14 @@ def _columns(rows: Sequence[Row]) -> dict[str, list[str]]:
     fitness = [row.fitness or Fitness() for row in rows]
     columns = {
         "mean": [number_text(row.mean) for row in rows],
-        "95% interval": [interval_text(row.ci_low, row.ci_high) for row in rows],
+        "95% interval": [row.shown.interval_text for row in rows],
         "std": [number_text(row.std) for row in rows],
         "q10": [number_text(row.q10) for row in rows],
         "episodes": [str(row.episodes) for row in rows],
-        "vs best": [
-            "",
-            *(f"{number_text(r.diff)} {interval_text(r.diff_low, r.diff_high)}" for r in rows[1:]),
-        ],
+        "vs best": ["", *map(_difference_cell, rows[1:])],
     }
+    if not any(columns["95% interval"]):
+        del columns["95% interval"]
     if fitness[0].scenarios or fitness[0].limits:
         del columns["std"], columns["q10"]
     for name in fitness[0].scenarios:
@@ -57,10 +56,15 @@ def _columns(rows: Sequence[Row]) -> dict[str, list[str]]:
     return columns
 
 
+def _difference_cell(row: Row) -> str:
+    return str(Mean(row.diff, row.diff_low, row.diff_high).shown(row.episodes))
+
+
 def _other_cell(row: Row, name: str) -> str:
     stem = name.removesuffix("_mean")
     names = name, f"{stem}_ci_low", f"{stem}_ci_high"
-    return str(Mean(*(row.metrics.get(each, math.nan) for each in names)))
+    mean = Mean(*(row.metrics.get(each, math.nan) for each in names))
+    return str(mean.shown(row.episodes, row.metric_spans.get(stem)))
 
 
 def _headings(names: Sequence[str]) -> list[str]:
@@ -108,6 +112,8 @@ def _about_the_scores(rows: Sequence[Row], settings: Mapping[str, Any]) -> list[
         )
     if not settings.get("paired", True):
         notes.append(UNPAIRED)
+    if all(row.episodes < FEWEST_FOR_AN_INTERVAL for row in rows):
+        notes.append(f"An interval takes at least {FEWEST_FOR_AN_INTERVAL} episodes.")
     varied = [row for row in rows if not _repeats(row)]
     repeating = sum(_repeats(row) and not row.distinct_games for row in rows)
     if repeating:

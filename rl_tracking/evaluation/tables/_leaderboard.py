@@ -82,7 +82,7 @@ class Leaderboard(ResultTable[Row]):
     def _score(self, row: Row, opponents: str) -> Measurement:
         task, interval = self._envs[row.checkpoint].task, (row.mean, row.ci_low, row.ci_high)
         settings = {**self._settings, "env": self._played_on}
-        return measurement(interval, row.episodes, settings, task, opponents, row.fitness)
+        return measurement(interval, row.episodes, settings, task, opponents, row.fitness, row.span)
 
     def files(self) -> dict[str, str]:
         """The tables as the text of files, by name."""

@@ -31,6 +31,7 @@ from rl_tracking.scores import (
     Fitness,
     Measurement,
     Objective,
+    Span,
     Task,
     actions_word,
 )
@@ -45,7 +46,6 @@ from rl_tracking.store import (
 )
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import (
-    interval_text,
     markdown_row,
     markdown_text,
     number_text,
@@ -196,7 +196,7 @@ def _description(
     ]
     for rank, row in enumerate(rows[:_MOST_ROWS_DESCRIBED], 1):
         score = row.score
-        interval = interval_text(score.low, score.high).strip("[]").replace(",", " to")
+        interval = score.mean.interval_text
         cells = rank, name(row.label), number_text(score.value), interval, score.episodes
         lines.append(markdown_row(cells))
     more = " The whole table is among the artifacts." if len(rows) > _MOST_ROWS_DESCRIBED else ""
@@ -278,6 +278,7 @@ def measurement(
     task: Task | None,
     opponents: str = "",
     fitness: Fitness | None = None,
+    span: Span | None = None,
 ) -> Measurement:
     """A mean and its interval, with how they were measured. `opponents` are a checkpoint's own."""
     mean, low, high = map(float, estimate)
@@ -289,7 +290,9 @@ def measurement(
         opponents=_text(settings.get("opponent", opponents)),
     )
     actions = actions_word(sampled=not settings["deterministic"])
-    return Measurement(mean, objective, PUBLISHED, int(episodes), actions, low, high, None, fitness)
+    return Measurement(
+        mean, objective, PUBLISHED, int(episodes), actions, low, high, fitness=fitness, span=span
+    )
 
 
 def new_contest(place: int | None) -> Contest:

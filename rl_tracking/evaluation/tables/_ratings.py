@@ -15,12 +15,12 @@ from rl_tracking.evaluation.tables._table import (
     layout_of,
     shared_folder,
 )
-from rl_tracking.scores import actions_word
+from rl_tracking.scores import Mean, actions_word
 from rl_tracking.selection import fit_ratings
 from rl_tracking.store import RATINGS_FILE, RATINGS_KIND
 from rl_tracking.utils.drawing import GREY, rendered
 from rl_tracking.utils.spreadsheets import spreadsheet_text
-from rl_tracking.utils.text import interval_text, printable_line
+from rl_tracking.utils.text import printable_line
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -185,7 +185,7 @@ def _layout(rows: Sequence[RatedRow], settings: Mapping[str, Any], only_repeats:
     cells = [
         [
             f"{row.rating:.0f}",
-            interval_text(round(row.ci_low), round(row.ci_high)),
+            Mean(row.rating, round(row.ci_low), round(row.ci_high)).shown(row.games).interval_text,
             *map(str, (row.wins, row.draws, row.losses, row.distinct_games)),
             f"{row.worst_score:.0%} vs {(row.worst_opponent or '').removeprefix(folder)}",
         ]

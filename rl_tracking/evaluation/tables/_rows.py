@@ -18,11 +18,12 @@ from rl_tracking.evaluation.episodes._episode import (
     distinct_games,
 )
 from rl_tracking.results import CUSTOM, MODULES, RATES, RETURN, Metric
-from rl_tracking.scores import MET, UNDECIDED, Fitness, joint_verdict, merit
+from rl_tracking.scores import MET, UNDECIDED, Fitness, Mean, Span, joint_verdict, merit
 from rl_tracking.selection import Estimate, ScoreStandings, estimate, worst_column, worst_estimate
 
 NAN = math.nan
 _NO_DIFFERENCE: dict[str, Any] = {"diff": 0.0, "diff_low": 0.0, "diff_high": 0.0}
+_NO_PLAIN_COLUMN = ("metrics", "error", "fitness", "span", "metric_spans")
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,9 @@ class Row:
     error: str | None = None
     baseline: bool = False
     fitness: Fitness | None = None
+    # What bounds the intervals that are printed: the score's, and by name those of `metrics`
+    span: Span | None = field(default=None, repr=False)
+    metric_spans: Mapping[str, Span | None] = field(default_factory=dict, repr=False)
 
     def __getitem__(self, column: str) -> Any:
         return self.columns()[column]
@@ -58,8 +62,13 @@ class Row:
         """The verdict on all limits: "met", "broken" or "undecided". Empty if there are none."""
         return self.fitness.verdict if self.fitness else ""
 
+    @property
+    def shown(self) -> Mean:
+        """The mean with its interval, as it is printed."""
+        return Mean(self.mean, self.ci_low, self.ci_high).shown(self.episodes, self.span)
+
     def columns(self) -> dict[str, Any]:
-        own = {k: v for k, v in vars(self).items() if k not in ("metrics", "error", "fitness")}
+        own = {k: v for k, v in vars(self).items() if k not in _NO_PLAIN_COLUMN}
         tightest = self.fitness.tightest if self.fitness else []
         verdicts = {
             f"limits/{each.metric}": joint_verdict(
@@ -82,9 +91,14 @@ def rows_of(
     final = selection.final_episodes if selection else 0
     labels = [candidate.label for candidate in evaluator.candidates]
     rows, records, winner = list[Row](), [], next(iter(scores), 0)
+    span = span_of(evaluator, baselines)
     for index, score in scores.items():
         last, episodes = final if index == winner else 0, evaluator.episodes[index]
         row = _row(labels[index], (evaluator, index), score, judge.of(index, last), last)
+        row = replace(row, span=span)
+        if span and selection and score.low < worst_estimate(evaluator.scores(index, last)).low:
+            # The selection has allowed for a failure that these episodes lack.
+            row = replace(row, span=_span([*span, merit(score.low, evaluator.options.mode)]))
         if selection and index == winner and not final and row.fitness:
             row = replace(row, fitness=_unconfirmed(row.fitness))
         split = len(evaluator.seeds(index)) - last
@@ -105,13 +119,28 @@ def rows_of(
             rows.append(Row(name, error=error, baseline=True))
             continue
         row = _row(name, (played, at), worst_estimate(played.scores(at)), judge.own((played, at)))
-        rows.append(
-            _with_difference(replace(row, baseline=True), (played, at), (evaluator, winner))
-        )
+        row = replace(row, baseline=True, span=span)
+        rows.append(_with_difference(row, (played, at), (evaluator, winner)))
         phase = {"phase": "baseline"} if final else {}
         records += [{"checkpoint": name, **phase, **episode_record(e)} for e in played.episodes[at]]
     rows += [Row(labels[index], error=error) for index, error in sorted(evaluator.errors.items())]
     return rows, records
+
+
+def span_of(evaluator: Evaluator, baselines: Baselines) -> Span | None:
+    """The lowest and the highest score of all episodes, whoever played them."""
+    tables = [
+        each.table(index, each.metric_of(index)).ravel()
+        for each in filter(None, (evaluator, baselines.played))
+        for index in each.places
+        if each.episodes[index]
+    ]
+    return _span(np.concatenate(tables)) if tables else None
+
+
+def _span(scores: Any) -> Span | None:
+    finite = np.asarray(scores)[np.isfinite(scores)]
+    return (float(finite.min()), float(finite.max())) if len(finite) else None
 
 
 def _unconfirmed(fitness: Fitness) -> Fitness:
@@ -147,11 +176,13 @@ def _row(
     mean, low, high = turned(score, mode)
     is_repeated = are_repeats(evaluator.episodes[index])  # They count as one: no interval.
     metrics = _other_means(reported, evaluator.metric_of(index))
+    spans = {}
     for name in evaluator.options.episode_metrics or ():
         by_seed = [_mean(list(row)) for row in evaluator.table(index, Metric(CUSTOM, name), last)]
         present = np.array([each for each in by_seed if math.isfinite(each)])
         _, *ends = estimate(present) if len(present) and not is_repeated else (NAN, NAN, NAN)
         metrics |= {f"{CUSTOM}/{name}_ci_low": ends[0], f"{CUSTOM}/{name}_ci_high": ends[1]}
+        spans[f"{CUSTOM}/{name}"] = _span(present)
     return Row(
         label,
         mean=mean,
@@ -166,6 +197,7 @@ def _row(
         opponents=evaluator.opponents_of(index),
         metrics=_numbers_of(fitness or Fitness()) | metrics,
         fitness=fitness,
+        metric_spans=spans,
     )
 
 
