@@ -1,4 +1,8 @@
-"""Baselines, which play a checkpoint's own episodes: its env, its seeds and its opponents."""
+"""Baselines, which play a checkpoint's own episodes: its env, its seeds and its opponents.
+
+In a multi-agent env a baseline takes the checkpoint's seats, with one call, or one instance of a
+class, for each agent. It is never the best, and is never registered.
+"""
 
 import math
 from contextlib import suppress

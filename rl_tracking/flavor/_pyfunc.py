@@ -1,4 +1,10 @@
-"""A policy behind MLflow's generic `predict(data, params)`."""
+"""A policy behind MLflow's generic `predict(data, params)`.
+
+The parts of an observation go by name, or are nested as the env does. Over HTTP, a Tuple whose
+parts differ in shape needs the names. If other agents act in each row, the input is a list of
+dicts, and an agent's action is None in the rows where it waits. The params `state`, `reward` and
+`info` have an entry for each row, and `module` is written as `main` or `red=main,blue=old`.
+"""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence

@@ -5,6 +5,8 @@ KEY/         a candidate's files; on the disk of Tune's storage, hard links to T
 references/  the checkpoints for the check against RLlib, with an index of their own
 
 The index is written at each change, since Tune's saved state can be many seconds old.
+
+A restore on another machine starts a new list, which the staged version joins.
 """
 
 import json

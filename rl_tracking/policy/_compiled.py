@@ -5,6 +5,9 @@ together. On this fast path the same steps run on the whole batch, to the very s
 
 The export is traced from this too, with float32 in place of the filter's float64. So an export is
 checked against the connectors themselves, and never against this code.
+
+A custom connector or MultiRLModule, a mapping that reads more of the episode than its id, and an
+evaluation with `episode_metrics` all need RLlib's own episodes, and so take the slow path.
 """
 
 from collections.abc import Mapping, Sequence

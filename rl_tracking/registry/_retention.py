@@ -2,6 +2,9 @@
 
 A deletion and a promotion may meet. Each first puts its tag on the version and then looks for the
 other's, so at least one of them sees the other.
+
+An alias that another tool sets at the instant of a deletion is lost. A stage's moves are recorded
+on the version that received it, so a sweep's own moves leave the history with their versions.
 """
 
 import time

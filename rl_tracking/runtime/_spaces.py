@@ -1,6 +1,10 @@
 """Values of nested spaces: checking them, and going between one, a batch and JSON data.
 
 A space is Gymnasium's, or dicts and tuples of anything that has a shape and a dtype.
+
+None and NaN are refused. So are a fraction where whole numbers belong, as in an image that was
+scaled to 0..1, a value that is not one of the choices, and one that the dtype would wrap. Values
+beyond a Box's bounds pass, since real envs give them. Evaluation casts instead, as RLlib does.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""A task: the problem that a score was earned on."""
+"""A task: the problem that a score was earned on.
+
+An object in the env's config counts by its class and contents, and a function by its name and
+closure, but not by its code.
+"""
 
 import json
 import re

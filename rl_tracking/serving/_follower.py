@@ -1,6 +1,11 @@
 """Keeping the holder of a stage loaded, from a thread of its own.
 
 An older version lives as long as something refers to it, such as the state of an episode.
+
+A holder that was refused is tried again after a minute, and then ever more rarely. Building a
+module draws from the global random generators, so a seeded program does not repeat across a swap.
+Acting waits for a load only if two versions carry different code, or in a service if a connector of
+the user's has memory.
 """
 
 import tempfile

@@ -2,6 +2,9 @@
 
 It keeps the files of the versions in use. So while the registry is down, any replica can still go
 on with an episode that another began, and a new replica can start with the version that works.
+
+An update of the config may restart it. It then learns the working version at the replicas' next
+look, and a replica that starts before that begins from the holder.
 """
 
 import asyncio

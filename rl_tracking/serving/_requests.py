@@ -1,6 +1,9 @@
 """The service's protocol: from a request's body to rows, and from their actions to its reply.
 
 A client's state is a served policy's, with the `version` and `created` of the one that gave it.
+
+For a batch, `action`, `state`, `reward` and `info` are lists by row, and so is `version` while the
+rows' versions differ. In `info`, a list of numbers becomes an array.
 """
 
 import json

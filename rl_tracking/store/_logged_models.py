@@ -2,6 +2,8 @@
 
 A version's source is its logged model's location: for `models:/m-...`, a SQL registry would ask the
 process's global store.
+
+On a server with a file store that does not serve its artifacts, logged models show no scores.
 """
 
 import json

@@ -1,4 +1,8 @@
-"""How the players of a game are compared: by matches, or against the same opponents."""
+"""How the players of a game are compared: by matches, or against the same opponents.
+
+Common opponents come from the last checkpoint, or in a gate from the stage's holder. If more than
+two sides learn and their returns have a constant sum, each takes every seat in turn against those.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,6 +1,8 @@
 """A worker's envs, and finding their habits. They stay unless a player needs new ones.
 
 No config says whether an env respects seeds or has a memory, so a noted episode is replayed.
+
+A memory that shows only in rare episodes is missed, unless a whole number in the env counts them.
 """
 
 from collections.abc import Callable
