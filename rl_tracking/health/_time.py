@@ -5,7 +5,11 @@ from rl_tracking.health._wording import duration
 
 
 def time_spent(history: History, settings: Settings) -> str | None:
-    """The shares as one runner sees them: while it does not sample, it waits for the learner."""
+    """The shares as one runner sees them: while it does not sample, it waits for the learner.
+
+    Inference includes the runner's connectors. APPO and IMPALA learn while their runners sample, so
+    there "learning" is only the time that those waited.
+    """
     seconds = dict(history.seconds)
     total = seconds.pop("all", 0)
     if not (total > 0 and "env" in seconds):

@@ -1,4 +1,9 @@
-"""Reading result.json and progress.csv, as kills, editors and spreadsheets leave them."""
+"""Reading result.json and progress.csv, as kills, editors and spreadsheets leave them.
+
+Another encoding, delimiter or number format, empty rows or columns, title rows and a repeated
+header change no result. Text among numbers is left out with a warning. What has more than one
+reading is an error, such as a doubled column, or a `1.234` that may be thousands.
+"""
 
 import ast
 import csv

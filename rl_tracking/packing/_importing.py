@@ -1,7 +1,8 @@
 """Making a model's code importable beside the user's, so that no model runs another's by accident.
 
 Of the models whose code has a top-level name in common, one is active. The modules of the others
-wait outside `sys.modules`, and are swapped in while their model acts.
+wait outside `sys.modules`, and are swapped in while their model acts. So a plain `import` gives the
+code that was loaded last.
 
 Packed code has a finder of its own, since even the end of the path would beat an editable install.
 It has a folder of its own too, since MLflow and older releases put `code/` first on the path.

@@ -31,7 +31,8 @@ def instrument(
         episode_metrics: Names, each with a function from a whole episode to a number.
         info_keys: Keys of the env's `info`, each with "sum", "last", "mean", "max" or "min" over an
             episode's steps. A bare key in a list counts its last value, and if it comes at several
-            steps, also its sum as `<key>_sum`.
+            steps, also its sum as `<key>_sum`. The info of `reset` is no step, None and NaN are no
+            values, and True is 1.
         actions: Whether to report the distribution of actions.
         video_every: Record one episode of every Nth evaluation.
         metric: The result key behind `checkpoint_score` and `latest_score`, which also ranks the

@@ -29,7 +29,15 @@ NAN_GUARD = "an input or a result is NaN"  # The name of the node that fails the
 
 
 def describe_export(signature: Signature, **facts: Any) -> dict[str, Any]:
-    """What the file says about itself, as JSON under `METADATA_KEY` in its metadata."""
+    """What the file says about itself, as JSON under `METADATA_KEY` in its metadata.
+
+    The `facts` of an export are:
+        source, source_version, score: The version, or else the URI or path; its number; its
+            score tags, which an untrained module lacks.
+        module, agents: Who plays, in a multi-agent env.
+        check: `passed`, `env` (null for sampled observations), `episodes`, `cut_episodes`,
+            `steps`, `largest_difference`, `tolerance` and `ties`.
+    """
     arrays = [{"shape": list(each.shape), "dtype": each.dtype.name} for each in signature.state]
     return {
         "format_version": FORMAT_VERSION,

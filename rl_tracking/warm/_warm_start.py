@@ -58,7 +58,8 @@ def warm_start(
     the scaling of actions are the version's wherever `config` leaves them unset. Secrets that the
     version lacks come from `config`'s `env_config`, or else from environment variables.
 
-    Like RLlib's own setters, it changes `config` and returns it.
+    Like RLlib's own setters, it changes `config` and returns it. A function trainable's run gets
+    the tag `warm_start_from` only with its first registered checkpoint.
 
     Args:
         config: An RLlib config on the new API stack, for `build_algo()` or for a Tuner.

@@ -1,4 +1,7 @@
-"""From a compiled policy to an ONNX graph, around what torch's tracer gets wrong."""
+"""From a compiled policy to an ONNX graph, around what torch's tracer gets wrong.
+
+The graph has only standard operators, and float64 only for float64 spaces or a filter on integers.
+"""
 
 import io
 import logging

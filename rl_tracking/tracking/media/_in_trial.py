@@ -24,10 +24,13 @@ def log_artifact(name: str, value: Any) -> None:
 
     Call it in a trial, in an RLlib callback on any node, or in a `start_run` block. It copies the
     value and returns; the driver encodes it. It never raises, and warns of what it leaves out.
+    An image or a video gets the step of the trial's next result if that comes within 3 s, and else
+    of the last one. Floats up to 1 are scaled to 255, and values outside 0 to 255 are stretched.
 
     Args:
         name: A path inside the run, such as "plots/q_values". With a suffix, such as ".png" or
-            ".npy", the file has exactly this name, and a later call replaces it.
+            ".npy", the file has exactly this name, and a later call replaces it. ".json"
+            stores a DataFrame or a Plotly figure as JSON.
         value: An array, a PIL image, a Matplotlib or Plotly figure, a list of frames, a DataFrame,
             text, bytes, a dict, or the path of a file or folder. At most 100 MB before encoding.
     """

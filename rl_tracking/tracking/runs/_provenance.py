@@ -1,4 +1,7 @@
-"""What it takes to repeat a run: the command, the state of git, the packages and the code."""
+"""What it takes to repeat a run: the command, the state of git, the packages and the code.
+
+Under Ray Client, the packages are the cluster's, and the rest is of the user's own program.
+"""
 
 import getpass
 import json
