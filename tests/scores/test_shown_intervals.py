@@ -39,7 +39,7 @@ def test_a_few_episodes_show_no_interval():
 
 
 def test_an_interval_ends_where_the_episodes_do_and_is_stored_whole():
-    ten = measured(*[500] * 8, 210, 350)
+    ten = measured(*[500] * 8, 210, 350, span=(9, 500))
     stored = Measurement.from_record(json.dumps(ten.to_record()))
     assert stored.high == ten.high > 520
     assert stored.mean == Mean(456, ten.low, 500) and ", 500] over 10" in str(stored)
@@ -47,7 +47,7 @@ def test_an_interval_ends_where_the_episodes_do_and_is_stored_whole():
 
 
 def test_an_interval_that_covers_every_score_says_nothing():
-    assert str(Mean(5, -1, 12).shown(50, (0, 10))) == "5"
+    assert str(measured(*[500] * 8, 210, 350)) == "456 over 10 episodes"
 
 
 def test_a_run_of_wins_keeps_its_doubt():
