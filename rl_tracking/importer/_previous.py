@@ -187,10 +187,12 @@ class PreviousImport:
     def _versions_of(self, other_env: str | None) -> list[Version]:
         options = self.options
         experiment = self._client.host.without_folder(self._experiment_name)
-        name = Sweep(model=options.model_name).model_for(experiment, other_env)
-        if options.keep_top_k == 0 or self._client.why_no_model(name):
+        sweep = Sweep(model=options.model_name, env=self.first.env_id)
+        names = sweep.models_for(experiment, other_env)
+        if options.keep_top_k == 0 or self._client.why_no_model(names[0]):
             return []
-        return search_versions(self._client, name, (Tag.RANKING, ranking_key(self.key, other_env)))
+        ranking = Tag.RANKING, ranking_key(self.key, other_env)
+        return [each for name in names for each in search_versions(self._client, name, ranking)]
 
     def completed_versions(self) -> list[Version]:
         """The versions of a finished import. Others may still lack their card or their stage."""

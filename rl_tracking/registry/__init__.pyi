@@ -59,5 +59,6 @@ from ._tables import stage_history as stage_history
 from ._versions import Version as Version
 from ._versions import find_version as find_version
 from ._versions import is_deleted as is_deleted
+from ._versions import newest_with_tag as newest_with_tag
 from ._versions import read_versions as read_versions
 from ._versions import search_versions as search_versions

@@ -54,6 +54,7 @@ from ._logged_models import log_model_metrics as log_model_metrics
 from ._logged_models import logged_model_id as logged_model_id
 from ._logged_models import upload_logged_model as upload_logged_model
 from ._mlflow_internals import any_thread_has_a_run as any_thread_has_a_run
+from ._model_versions import claim_model as claim_model
 from ._model_versions import create_model_version as create_model_version
 from ._model_versions import ensure_model as ensure_model
 from ._model_versions import models_of_runs as models_of_runs

@@ -22,14 +22,16 @@ from rl_tracking.store._errors import (
 from rl_tracking.store._experiments import KEY_TAG
 from rl_tracking.store._hosts import CannotRegisterError, Feature
 from rl_tracking.store._logged_models import logged_model_id
+from rl_tracking.utils.text import shortened
 
+_ENV_TAG = "rl_tracking_env"
 _UNFINISHED = ("PENDING_REGISTRATION", "FAILED_REGISTRATION")
 _RUNS_PER_QUERY = 50
 _AT_ONCE = 6
 
 
-def ensure_model(client: Client, name: str) -> None:
-    """Create a registered model, unless it exists.
+def ensure_model(client: Client, name: str, tags: Mapping[str, str] | None = None) -> bool:
+    """Create a registered model, unless it exists. Says whether it is new.
 
     Creating comes before looking, because a look reads every version, and a server without a
     default permission forbids a look at a missing model.
@@ -37,14 +39,28 @@ def ensure_model(client: Client, name: str) -> None:
     if problem := client.why_no_model(name):
         raise problem
     try:
-        client.create_registered_model(name)
+        client.create_registered_model(name, tags)
     except ExistsError:
-        pass
+        return False
     except StoreError:
         with suppress(StoreError):  # One may be allowed to add to a model, but not to make one.
             client.get_registered_model(name)
-            return
+            return False
         raise
+    return True
+
+
+def claim_model(client: Client, name: str, env: str) -> bool:
+    """Make a model for an env, and say whether no other env has made it first.
+
+    Of processes that start together, only one can create it, so all get the same answer.
+    """
+    claim = shortened(env.strip(), 200)
+    if ensure_model(client, name, {_ENV_TAG: claim}):
+        return True
+    with suppress(MissingError, ForbiddenError):  # Registering says what to do about those.
+        return bool(client.get_registered_model(name).tags.get(_ENV_TAG, claim) == claim)
+    return True
 
 
 def create_model_version(

@@ -61,6 +61,7 @@ def open_sweep(
         keep=options.keep_top_k,
         stage=options.stage,
         default_experiment=state.default_experiment,
+        env=state.rankings[0].env if state.rankings else first.env_id,
     )
     recording = Recording(options, state, notices, sweep, is_live=is_live)
     for warning in destination_warnings(options, recording.destination):

@@ -75,11 +75,15 @@ class Recording:
 
     def model_name(self, other_env: str | None) -> str | None:
         """None if it is named after an experiment whose name only MLflow knows."""
+        return next(iter(self.model_names(other_env)), None)
+
+    def model_names(self, other_env: str | None) -> list[str]:
+        """Those among which the sender chooses; see `Sweep.models_for`."""
         destination = self.destination
         experiment = None if destination.joins_outer_run else destination.experiment_name
         if not (experiment or self.sweep.model):
-            return None
-        return self.sweep.model_for(destination.host.without_folder(experiment or ""), other_env)
+            return []
+        return self.sweep.models_for(destination.host.without_folder(experiment or ""), other_env)
 
     def append(self, event: Event) -> None:
         if self.rewrite:

@@ -117,10 +117,12 @@ def test_envs_behind_one_env_and_a_named_task_rank_as_one(store, client, caplog)
 
 
 def test_no_warning_suggests_uniting_two_envs(store, caplog):
-    drain(sweep(store, ({"env": "a"}, [1])))
-    drain(sweep(store, ({"env": "b"}, [2])))
+    drain(sweep(store, ({"env": "a"}, [1]), model_name="mine"))
+    drain(sweep(store, ({"env": "b"}, [2]), model_name="mine"))
     (message,) = warnings(caplog)
-    assert "env differs ('a' and 'b')" in message and "task=" not in message
+    assert "env differs ('a' and 'b')" in message and "its own model_name" in message
+    assert "task=" not in message and "promote" not in message
+    assert list(list_models("mine", tracking_uri=store).score) == [1, 2]
 
 
 def test_an_import_says_that_it_maximises_instruments_metric(store):

@@ -67,12 +67,19 @@ class Sweep:
     stage: str | None = None
     default_experiment: str | None = None  # The experiment's name, unless the user chose one
     other_envs: list[str] = field(default_factory=list)  # Those after the first
+    env: str | None = None  # The first
 
-    def model_for(self, experiment: str, other_env: str | None) -> str:
-        """The name of the first env's model, or of another env's."""
+    def models_for(self, experiment: str, other_env: str | None) -> list[str]:
+        """The name of the first env's model, or of another env's.
+
+        A second name is for an experiment in which another sweep's env came first.
+        """
         first = self.model or safe_model_name(experiment)
         is_default = self.model is None and experiment == self.default_experiment
-        return model_for_env(first, other_env, is_default=is_default) if other_env else first
+        usual = model_for_env(first, other_env, is_default=is_default) if other_env else first
+        if self.model or is_default or not self.env:
+            return [usual]
+        return [usual, first if other_env else model_for_env(first, self.env, is_default=False)]
 
 
 def ranking_key(sweep_key: str, other_env: str | None) -> str:

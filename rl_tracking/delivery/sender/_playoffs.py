@@ -7,6 +7,7 @@ from rl_tracking.delivery._faults import explain
 from rl_tracking.delivery.journal._events import Confirm, Register
 from rl_tracking.delivery.journal._journal import ranking_key
 from rl_tracking.delivery.sender._lane import Delivery
+from rl_tracking.delivery.sender._model_choice import choose_model
 from rl_tracking.errors import NotFoundError, RLTrackingError
 from rl_tracking.registry import (
     Version,
@@ -60,7 +61,7 @@ def rival_key(version: Version) -> str:
 
 def fetch_rival(delivery: Delivery, request: RivalRequest) -> Rival:
     client, sweep = delivery.store.client, delivery.sweep
-    name = sweep.model_for(delivery.store.experiment_title, request.other_env)
+    name = choose_model(delivery.store, sweep, request.other_env, request.tags)
     ranking = ranking_key(sweep.key or "", request.other_env)
     best = Measurement.from_tags(request.tags | {Tag.RANKING: ranking})
     try:

@@ -16,6 +16,7 @@ from rl_tracking.delivery.journal._packs import PACK_KEY, StoredPack
 from rl_tracking.delivery.journal._staging import Staged
 from rl_tracking.delivery.sender._descriptions import VersionPages
 from rl_tracking.delivery.sender._lane import Delivery
+from rl_tracking.delivery.sender._model_choice import choose_model
 from rl_tracking.delivery.sender._playoffs import Holding, record_verdict
 from rl_tracking.delivery.sender._pruner import Pruner
 from rl_tracking.delivery.sender._stage_offers import offer
@@ -63,10 +64,20 @@ class Registrar:
         # Without a top k the sweep's versions are many, so the best is kept in mind instead.
         self._leading: Version | None = None
         self._watched_at = 0.0
+        self._name = ""  # Of the model, which the first checkpoint or the sweep's end settles
 
-    @property
-    def _name(self) -> str:
-        return self._sweep.model_for(self._delivery.store.experiment_title, self._other_env)
+    def _settle_the_name(self, event: Register | None) -> None:
+        if self._name:
+            return
+        store, sweep = self._delivery.store, replace(self._delivery.sweep, model=self._sweep.model)
+        tags = event.tags if event else {}
+        self._name = choose_model(store, sweep, self._other_env, tags, claims=bool(event))
+        usual = sweep.models_for(store.experiment_title, None)[0]
+        if event and not self._other_env and self._name != usual:
+            self._delivery.notices.warn(
+                f"The model {usual!r} is another env's, so the checkpoints of {sweep.env} go to "
+                f"the model {self._name!r}."
+            )
 
     def _ours(self) -> list[Version]:
         client, key = self._delivery.store.client, self._sweep.key
@@ -76,9 +87,12 @@ class Registrar:
         """Make a checkpoint a version, and say whether it is new. Safe to repeat after an error."""
         stage = event.stage or self._sweep.stage
         model = self._delivery.model_name or event.model
+        if model != self._sweep.model:  # A restore may name another.
+            self._name = ""
         self._sweep = replace(
             self._sweep, key=event.sweep, model=model, keep=event.keep, stage=stage
         )
+        self._settle_the_name(event)
         client, name = self._delivery.store.client, self._name
         leading, self._leading = self._leading, None
         if event.keep is None and leading and not isinstance(event, Confirm):
@@ -243,6 +257,7 @@ class Registrar:
         """At the end, make up for what others did to the registry, and for what failed."""
         if self._sweep.keep == 0 or not self._sweep.key:
             return None
+        self._settle_the_name(None)
         if self._delivery.store.client.why_no_model(self._name):
             return None
         self._fill_the_stage()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from rl_tracking.delivery.sender._lane import Delivery
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.registry import Offer, Version, offer_stage
-from rl_tracking.scores import Basis, unchecked_limits, why_not_alike
+from rl_tracking.scores import Basis, Tag, unchecked_limits, why_not_alike
 from rl_tracking.store import RejectedError, UnavailableError
 from rl_tracking.utils.text import listed, shell_command
 
@@ -79,6 +79,9 @@ def _why_incomparable(stage: str, holder: Version, best: Version) -> str:
     held, offered = holder.evidence.objective, best.evidence.objective
     move = shell_command("promote", holder.name, stage, "--version", str(best.number))
     fix = f"Use another model_name, or move the stage with `{move}`."
+    envs = holder.tags.get(Tag.ENV), best.tags.get(Tag.ENV)
+    if all(envs) and envs[0] != envs[1]:  # Whoever loads the stage expects the holder's env.
+        fix = "Give each env its own model_name."
     if unscored := [each for each in (holder, best) if each.evidence.headline is None]:
         reason: str | None = f"version {unscored[0].number} has no score"
     else:

@@ -93,6 +93,10 @@ class TopK:
         return next((kept.score for kept in self._best_with()), None)
 
     @property
+    def model_names(self) -> list[str]:
+        return self._recording.model_names(self.other_env)
+
+    @property
     def awaits_playoff(self) -> bool:
         return self.shortlist is not None and self.shortlist.is_playable
 
