@@ -23,7 +23,11 @@ from rl_tracking.callback._storage import (
     name_of,
     withhold_score,
 )
-from rl_tracking.callback._tune_internals import CheckpointList, tune_objective
+from rl_tracking.callback._tune_internals import (
+    CheckpointList,
+    keep_save_out_of_output,
+    tune_objective,
+)
 from rl_tracking.errors import ArgumentError
 from rl_tracking.playoff import Finale, PlayoffTerms
 from rl_tracking.rllib import (
@@ -269,6 +273,8 @@ class MLflowRLCallback(Callback):
         with self._notices.guard("counting a checkpoint"):
             is_ours, can_load = self._saver.received(trial), self._saver.can_load(trial)
             self._footprint.before_save(trial, checkpoint, is_ours=is_ours, can_load=can_load)
+            if is_ours:
+                keep_save_out_of_output(trial)
         if not buffers_results(trial):
             self._add_checkpoint(trial, checkpoint, None)
 

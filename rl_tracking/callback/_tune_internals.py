@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ray.tune import Checkpoint, Trainable
@@ -112,6 +113,24 @@ class CheckpointList:
         self.saves.sort(key=self._manager._get_checkpoint_score)
 
 
+def keep_save_out_of_output(trial: Trial) -> None:
+    """Within `on_checkpoint`, keep the driver from printing anything because of this save."""
+    controller = _controller()
+    with suppress(AttributeError):
+        # Tune is about to count it. Every `num_to_keep` saves it forces a snapshot of its state,
+        # and warns if that is often. It needs none for ours, which push no checkpoint out.
+        controller._checkpoint_manager._trial_num_checkpoints_since_last_sync[trial] -= 1
+    with suppress(AttributeError):
+        for callback in controller._callbacks._callbacks:
+            if type(callback).__module__ == "ray.tune.experimental.output":
+                _skip_next_checkpoint(callback)
+
+
+def _skip_next_checkpoint(reporter: Any) -> None:
+    """With `verbose=2`, it would print "saved a checkpoint". Tune calls it after our hook."""
+    reporter.on_checkpoint = lambda **info: delattr(reporter, "on_checkpoint")
+
+
 def can_forgive_saves() -> bool:
     return hasattr(Trainable, "_report_class_trainable_checkpoint")
 
@@ -120,6 +139,8 @@ def forgiving_next_save() -> Callable[[Any], Any]:
     """A function for a trial's actor, after which a failure of its next save fails no trial.
 
     Tune fails a trial whose save raises, but lets it go on if the save gives no checkpoint.
+    Nor is that save announced: the user did not ask for it, and it may soon be deleted.
+
     The function is nested so that it is pickled whole, for nodes that lack this package.
     """
 
@@ -138,11 +159,19 @@ def forgiving_next_save() -> Callable[[Any], Any]:
                 failed.append(error)
                 logging.getLogger("rl_tracking").exception("rl_tracking: a checkpoint failed")
 
+        def is_news(record: logging.LogRecord) -> bool:
+            return not str(record.msg).startswith("Checkpoint successfully created")
+
         def report_once(*args: Any) -> Any:
             del trainable.save_checkpoint, trainable._report_class_trainable_checkpoint
             storage = trainable._storage
             index = storage.current_checkpoint_index
-            reported = attempt(report, *args)
+            storage_log = logging.getLogger(type(storage).__module__)
+            storage_log.addFilter(is_news)
+            try:
+                reported = attempt(report, *args)
+            finally:
+                storage_log.removeFilter(is_news)
             if not failed:
                 return reported
             if storage.current_checkpoint_index != index:

@@ -1,5 +1,6 @@
 """What the callback and its media rely on, of the insides of Tune, Ray and MLflow."""
 
+import inspect
 import re
 from pathlib import Path
 from types import SimpleNamespace
@@ -55,6 +56,7 @@ class Probe(tune.Callback):
 
     def on_checkpoint(self, trial, **info):
         self.note("saving", lambda: internals.metrics_being_saved()["training_iteration"])
+        self.note("controller", internals._controller)
         self.note("decision", lambda: internals.decisions_after_saves()[trial.trial_id])
 
     def on_trial_complete(self, trial, **info):
@@ -117,6 +119,22 @@ def test_the_controller_has_scheduler_alg_with_its__base_scheduler(found):
 
 def test_the_controller_has__cached_trial_decisions(found):
     assert found("decision") == "STOP"
+
+
+def test_the_controller_has__callbacks_and_counts_each_trials_saves(found):
+    controller = found("controller")
+    assert Probe in map(type, controller._callbacks._callbacks)
+    assert controller._checkpoint_manager._trial_num_checkpoints_since_last_sync["new"] == 0
+
+
+def test_tunes_reporter_and_storage_announce_a_checkpoint():
+    from ray.train._internal.storage import StorageContext
+    from ray.tune.experimental.output import TuneTerminalReporter
+
+    assert TuneTerminalReporter.__module__ == "ray.tune.experimental.output"
+    assert "saved a checkpoint" in inspect.getsource(TuneTerminalReporter.on_checkpoint)
+    said = inspect.getsource(StorageContext.persist_current_checkpoint)
+    assert 'logger.info(f"Checkpoint successfully created' in said
 
 
 def test__process_trial_save_has_checkpoint_value_as_a_local(found):
