@@ -21,8 +21,10 @@ from .registry import load_checkpoint as load_checkpoint
 from .registry import log_model as log_model
 from .registry import rollback as rollback
 from .registry import stage_history as stage_history
+from .report import compare as compare
 from .report import diagnose as diagnose
 from .report import learning_curves as learning_curves
+from .reruns import rerun as rerun
 from .rllib import RLlibMetricsCallback as RLlibMetricsCallback
 from .rllib import instrument as instrument
 from .rllib import shape_rewards as shape_rewards
@@ -30,6 +32,7 @@ from .serving import follow as follow
 from .serving import serve_app as serve_app
 from .tracking import find_run as find_run
 from .tracking import log_artifact as log_artifact
+from .warm import load_config as load_config
 from .warm import warm_start as warm_start
 
 __version__: str

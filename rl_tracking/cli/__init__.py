@@ -15,10 +15,12 @@ from rl_tracking.cli._choosing import (
     promote_command,
     rate_command,
 )
+from rl_tracking.cli._comparing import compare_command
 from rl_tracking.cli._experiments import diagnose_command, import_command, report_command
 from rl_tracking.cli._journals import status_command, sync_command
 from rl_tracking.cli._models import list_command, prune_command, rollback_command
 from rl_tracking.cli._policies import export_command, play_command
+from rl_tracking.cli._rerunning import rerun_command
 from rl_tracking.cli._serving import serve_command
 from rl_tracking.errors import RLTrackingError
 from rl_tracking.utils.secrets import masked
@@ -49,6 +51,7 @@ def main() -> None:
     logging.getLogger("mlflow.store.model_registry.abstract_store").setLevel(logging.WARNING)
 
 
+main.add_command(compare_command)
 main.add_command(diagnose_command)
 main.add_command(evaluate_command)
 main.add_command(export_command)
@@ -60,6 +63,7 @@ main.add_command(promote_command)
 main.add_command(prune_command)
 main.add_command(rate_command)
 main.add_command(report_command)
+main.add_command(rerun_command)
 main.add_command(rollback_command)
 main.add_command(serve_command)
 main.add_command(status_command)

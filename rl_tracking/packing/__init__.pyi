@@ -6,6 +6,7 @@ from ._code import Code as Code
 from ._code import is_code_file as is_code_file
 from ._code import module_of as module_of
 from ._envs import PackedEnv as PackedEnv
+from ._envs import can_make_env as can_make_env
 from ._envs import gymnasium_specs as gymnasium_specs
 from ._envs import is_registered_here as is_registered_here
 from ._importing import borrowed_modules as borrowed_modules

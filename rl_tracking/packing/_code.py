@@ -2,13 +2,13 @@
 
 code/           the `code_paths`, which go first on the import path
 packed_code/    the user's packages, which stand in for what cannot be imported
-packed.json     the modules that are needed, the envs that were registered, and requirements
+packed.json     the modules to act and to train, the envs that were registered, and requirements
 """
 
 import base64
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -92,6 +92,10 @@ class Code:
         """The packed modules that acting and the env import. The rest came with their package."""
         return list(self._index.get("needed", ()))
 
+    def modules(self, *, to_train: bool) -> list[str]:
+        """The needed modules, and `to_train` also those of callbacks, learners and the like."""
+        return [*self.needed, *(self._index.get("training", ()) if to_train else ())]
+
     @property
     def needed_key(self) -> str:
         """A hash of the needed modules alone."""
@@ -114,7 +118,11 @@ class Code:
         }
 
     def with_index(
-        self, envs: Mapping[str, PackedEnv], needed: list[str], requirements: list[str]
+        self,
+        envs: Mapping[str, PackedEnv],
+        needed: list[str],
+        requirements: list[str],
+        training: Sequence[str] = (),
     ) -> "Code":
         stored = {
             name: {
@@ -123,7 +131,9 @@ class Code:
             }
             for name, env in envs.items()
         }
-        index = {"envs": stored, "needed": needed, "requirements": requirements}
+        index: dict[str, Any] = {"envs": stored, "needed": needed, "requirements": requirements}
+        if training:
+            index["training"] = list(training)
         return Code(self.files | {INDEX: json.dumps(index, indent=1, sort_keys=True).encode()})
 
 

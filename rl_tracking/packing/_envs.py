@@ -51,6 +51,13 @@ def is_registered_here(name: str) -> bool:
     return _is_users_id(name)
 
 
+def can_make_env(name: str, carried: Collection[str]) -> bool:
+    """Whether RLlib may find an env by this name, here or among those that a model carries."""
+    is_a_path = ":" in name or "." in name  # RLlib and Gymnasium import those themselves.
+    is_an_id = any(each == name or each.startswith(f"{name}-v") for each in _registry())
+    return is_a_path or is_an_id or name in carried or is_registered_here(name)
+
+
 def _is_users_id(env_id: str) -> bool:
     """Whether this program has registered a Gymnasium id, and not Gymnasium or some model."""
     spec = _registry().get(env_id)

@@ -265,35 +265,38 @@ def _local_file(module: str) -> Path | None:
     return located[1] if located else None
 
 
-def is_local(code: Code) -> bool:
+def is_local(code: Code, *, to_train: bool = False) -> bool:
     """Whether this program has modules of its own for all that the code is needed for."""
-    return not code.inside(CODE_FOLDER) and all(map(_local_file, code.needed))
+    return not code.inside(CODE_FOLDER) and all(map(_local_file, code.modules(to_train=to_train)))
 
 
-def sources_in_use(code: Code) -> Files:
+def sources_in_use(code: Code, *, to_train: bool = False) -> Files:
     """The files that this program would take from the model, having no module in their place."""
     packed = code.sources(PACKED_FOLDER)
-    needed = {name: packed[name] for name in code.needed if name in packed}
+    needed = {name: packed[name] for name in code.modules(to_train=to_train) if name in packed}
     return code.inside(CODE_FOLDER) | {
         name: needed[name] for name in needed if not _local_file(name)
     }
 
 
-def with_local_edits(code: Code) -> Code:
+def with_local_edits(code: Code, *, to_train: bool = False) -> Code:
     """The code as this program would import it, for workers that cannot see its files."""
     reach = Reach(cache(partial(places_of, without_models=True)))
-    reach.follow(code.needed)
+    reach.follow(code.modules(to_train=to_train))
     edits = {f"{PACKED_FOLDER}/{path}": file.read_bytes() for path, file in reach.sources.items()}
     return Code(code.files | edits)
 
 
-def warn_of_differences(code: Code, imported: Mapping[str, object] | None = None) -> None:
+def warn_of_differences(
+    code: Code, imported: Mapping[str, object] | None = None, *, to_train: bool = False
+) -> None:
     """Warn once if a module that wins over the model's differs from it.
 
     Over `code_paths`, only the modules win that are among the `imported`.
     """
     packed = code.sources(PACKED_FOLDER)
-    pairs = [(_local_file(name), packed[name]) for name in code.needed if name in packed]
+    modules = code.modules(to_train=to_train)
+    pairs = [(_local_file(name), packed[name]) for name in modules if name in packed]
     for name, content in code.sources(CODE_FOLDER).items():
         file = imported_file((imported or {}).get(name))
         if file and MODEL_CODE_PREFIX not in file:

@@ -20,7 +20,13 @@ from rl_tracking.packing._carrier import inherited_code
 from rl_tracking.packing._code import CODE_FOLDER, LINK_SUFFIX, PACKED_FOLDER, Code, module_of
 from rl_tracking.packing._envs import PackedEnv, comes_with_gymnasium, gymnasium_specs
 from rl_tracking.packing._importing import folder_of
-from rl_tracking.packing._references import Pickles, References, holds_one, references_of
+from rl_tracking.packing._references import (
+    Pickles,
+    References,
+    holds_one,
+    references_of,
+    references_to_train,
+)
 from rl_tracking.packing._sources import (
     Reach,
     extras_for,
@@ -128,13 +134,16 @@ class Packer:
         needed = {
             path: file for path, file in reach.sources.items() if _package_of(path) not in given
         }
-        packages = sorted({_package_of(path) for path in needed})
+        training = {
+            path: file for path, file in needs.to_train.items() if _package_of(path) not in given
+        }
+        packages = sorted({_package_of(path) for path in needed | training})
         beside: dict[str, Path] = {}
         for name in packages:
             for path, file in files_of(name, reach.places(name)):
                 beside.setdefault(path, file)  # As on import, a package's first folder wins.
         others = {path: file for path, file in beside.items() if _is_source(path, file)}
-        fitting = self._within_limits(needed, others, pack)
+        fitting = self._within_limits(needed, others | training, pack)
         files = {path: _uploadable(path, data) for path, data in fitting.items()}
         pack.requirements, doubts = requirements_for(reach.installed)
         pack.warnings += [*needs.warnings(given), *doubts]
@@ -155,7 +164,7 @@ class Packer:
             packed = {f"{PACKED_FOLDER}/{path}": data for path, data in files.items()}
             modules = sorted(module_of(path) for path in needed)
             pack.code = Code(pack.code.files | packed).with_index(
-                needs.envs, needed=modules, requirements=pack.requirements
+                needs.envs, modules, pack.requirements, sorted(map(module_of, training))
             )
 
     def _was_edited(self, file: Path) -> bool:
@@ -220,6 +229,10 @@ class _Needs:
             for name, env in factories.items()
             if env.factory or name in specs
         }
+        # Followed apart, so that what callbacks import is no requirement of a policy.
+        further, named = Reach(reach.places, reach.read), references_to_train(pickles.config)
+        further.follow([*named.modules, *named.guesses])
+        self.to_train = {p: file for p, file in further.sources.items() if p not in reach.sources}
 
     def _follow(self, named: References) -> None:
         self._required |= named.modules

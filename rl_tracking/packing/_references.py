@@ -1,7 +1,7 @@
 """The modules and the texts that a checkpoint's pickles name, found without running them.
 
-Unpickling would rewrite the script's own classes in the driver. Only some settings count, or every
-callback's imports would be packed.
+Unpickling would rewrite the script's own classes in the driver. Only some settings count for
+acting, or a policy would require all that its callbacks import.
 """
 
 import dis
@@ -111,6 +111,14 @@ def references_of(pickles: Pickles) -> References:
         callbacks = _reachable(_callbacks_in(settings))
         roots += [each.get(OPTIONS_ATTRIBUTE) for each in callbacks if isinstance(each, dict)]
     for value in _reachable(roots):
+        _note(value, found)
+    return found
+
+
+def references_to_train(config: bytes) -> References:
+    """All that a checkpoint's pickled config names, with its algorithm's class."""
+    found = References()
+    for value in _reachable(_graph(config)) if config else ():
         _note(value, found)
     return found
 

@@ -43,6 +43,12 @@ def keep_additions(config: Any) -> None:
         config.__class__ = _keeping(config.__class__)
 
 
+def has_additions(config: Any) -> bool:
+    """Whether a config has a callback or reward shaping of ours."""
+    names = ("callbacks_class", "callbacks_on_algorithm_init", "_learner_connector")
+    return any(_is_ours(each) for name in names for each in as_list(vars(config).get(name)))
+
+
 @cache
 def _keeping(plain: Any) -> type:
     class Keeping(plain):

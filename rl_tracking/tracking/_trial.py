@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from rl_tracking.flavor import WITHHELD_KEYS
 from rl_tracking.results import (
     PlainConfig,
     Result,
@@ -15,7 +16,7 @@ from rl_tracking.results import (
     evaluation_overrides,
     training_env,
 )
-from rl_tracking.rllib import WARM_START, warm_start_of
+from rl_tracking.rllib import WARM_START, Original, RepeatedConfig, warm_start_of, without_code
 from rl_tracking.scores import Measurement, Task, actions_word
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import digest, storable
@@ -48,6 +49,16 @@ class TrialInfo:
         searched = () if in_full else self.searched
         keys, known = self.secret_keys, self.secrets
         return PlainConfig(config, searched, in_full=in_full, keys=keys, known=known)
+
+    @property
+    def settings(self) -> dict[Any, Any]:
+        """Its config without what a stored version has added, so that equal recipes pool."""
+        return {k: v for k, v in without_code(self.config).items() if k != WITHHELD_KEYS}
+
+    @property
+    def original(self) -> Original | None:
+        """The trial that it repeats, if it is a rerun."""
+        return self.config.original if isinstance(self.config, RepeatedConfig) else None
 
     @property
     def env(self) -> str | None:

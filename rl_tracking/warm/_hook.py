@@ -21,6 +21,7 @@ from rl_tracking.utils.text import error_text
 from rl_tracking.warm._source import Source
 
 _FETCH_TIMEOUT_S = 600
+WITH_OPTIMIZER = "with_optimizer"  # An attribute of the function that stays in a checkpoint
 
 
 class WarmStart:
@@ -36,7 +37,8 @@ class WarmStart:
         setattr(self, WARM_START, source.name)
 
     def __repr__(self) -> str:
-        return f"warm_start({self._source.name!r})"
+        option = "" if self._with_optimizer else ", optimizer=False"
+        return f"warm_start({self._source.name!r}{option})"
 
     def __deepcopy__(self, memo: object) -> "WarmStart":
         return self
@@ -78,9 +80,12 @@ class WarmStart:
         )
 
     def _read(self, source: Source) -> bytes:
+        import torch
+
         from rl_tracking.warm._parent import read_parent
 
-        with source.opened() as (checkpoint, code):
+        # Building the parent's network draws random numbers, and a trial is already seeded.
+        with torch.random.fork_rng(devices=[]), source.opened() as (checkpoint, code):
             parent = read_parent(checkpoint, code, with_optimizer=self._with_optimizer)
         return bytes(cloudpickle.dumps(parent))
 
@@ -117,6 +122,7 @@ class WarmStart:
             vars(algorithm.config)[WARM_START] = None  # Another one is being built of this config.
 
         setattr(warm_start_done, WARM_START, uri)
+        setattr(warm_start_done, WITH_OPTIMIZER, self._with_optimizer)
         hooks = as_list(config.callbacks_on_algorithm_init)
         retired = [warm_start_done if each is self else each for each in hooks]
         vars(config)["callbacks_on_algorithm_init"] = retired  # The config is frozen.

@@ -20,6 +20,7 @@ from rl_tracking.packing import (
 from rl_tracking.policy import absent_name
 from rl_tracking.results import evaluation_overrides, is_multi_agent, merged
 from rl_tracking.rllib import (
+    CARRIER_KEY,
     as_list,
     pickled_env,
     prepares_envs,
@@ -50,7 +51,6 @@ _ADDS_DEFAULTS = {
     "_module_to_env_connector": "add_default_connectors_to_module_to_env_pipeline",
 }
 _ENV_HOOKS = "callbacks_on_environment_created"
-_CARRIER = "rl_tracking_code"
 _MARK = "is_deferred"
 
 
@@ -124,18 +124,19 @@ def _inner_specs(spec: Any) -> list[Any]:
     return list(inner.values()) if isinstance(inner, Mapping) else [inner]
 
 
-def lend_code(config: Any, code: Code) -> None:
+def lend_code(config: Any, code: Code, *, to_train: bool = False) -> None:
     """Make a model's code and envs available in every process of a config's run.
 
     They travel in the config, since a running cluster takes no new runtime environment for runners.
+    `to_train` is for a config that also has the model's callbacks and learner.
     """
     # The new API stack ignores this setting. It is unpickled before those that may name the code.
-    lent = {k: v for k, v in config.extra_python_environs_for_worker.items() if k != _CARRIER}
+    lent = {k: v for k, v in config.extra_python_environs_for_worker.items() if k != CARRIER_KEY}
     envs = [name for name in code.envs if not is_registered_here(name)]
-    lacks_modules = not is_local(code)
+    lacks_modules = not is_local(code, to_train=to_train)
     if envs or lacks_modules:
-        lent[_CARRIER] = CodeCarrier(with_local_edits(code), envs)
-        lent[_CARRIER].unload(again=True)
+        lent[CARRIER_KEY] = CodeCarrier(with_local_edits(code, to_train=to_train), envs)
+        lent[CARRIER_KEY].unload(again=True)
     if lacks_modules:
         config.env = _deferred(config.env)
         overrides = evaluation_overrides(vars(config))

@@ -20,10 +20,12 @@ from rl_tracking.results import (
     env_steps,
     has_win_rates,
     is_searched,
+    is_seed,
     param_text,
     safe_key,
     select_params,
 )
+from rl_tracking.rllib import RERUN_TAG
 from rl_tracking.scores import GAME_TAG, Measurement, Objective, Tag, Task, beats
 from rl_tracking.store import FOLDER_TAG, folder_key
 from rl_tracking.tracking._recording import Recording
@@ -36,6 +38,7 @@ from rl_tracking.tracking._trial import (
     iteration_of,
 )
 from rl_tracking.tracking.checkpoints._pairing import Pairing
+from rl_tracking.tracking.runs._recipe import recipe_tags
 from rl_tracking.tracking.runs._texts import (
     ERROR,
     SETTINGS,
@@ -85,6 +88,15 @@ def grid_points(
     return points
 
 
+def _as_the_original(params: Mapping[str, Any], original: Mapping[str, str]) -> dict[str, Any]:
+    """A rerun's params. A loop, an import or another release may have spelled the original's."""
+    alike = {
+        name: value for name, value in params.items() if param_text(value) == original.get(name)
+    }
+    seeds = {name: value for name, value in params.items() if is_seed(name)}
+    return alike | {name: text for name, text in original.items() if name not in alike} | seeds
+
+
 class TrialRun:
     """The events of one trial's run, while it is open."""
 
@@ -111,7 +123,7 @@ class TrialRun:
 
     def restart(self, info: TrialInfo) -> dict[str, Any]:
         """Take the config of a start, which a scheduler may have changed. Returns it as data."""
-        config = info.plain(info.config)
+        config = info.plain(info.settings)
         self.info = info
         # The text of an object may hide a secret that it holds.
         in_objects = info.plain({"env": info.config.get("env_config")}, in_full=True).secrets
@@ -130,6 +142,8 @@ class TrialRun:
         # A value that went back to its default must stay among the params, to be seen changing.
         kept = [*info.searched, *state.params]
         params = select_params(config.data, PlainConfig(info.defaults).data, kept)
+        if info.original:
+            params = _as_the_original(params, info.original.params)
         if state.step >= 0:
             self.is_repeating = True
             for name, value in params.items():
@@ -148,6 +162,8 @@ class TrialRun:
         title = trial_title(searched, info.id) if searched and not info.is_named else state.name
         state.title = state.title or run_name(title)
         algorithm = self._identity["algorithm"]
+        if info.original:
+            state.configuration = info.original.configuration
         state.configuration = state.configuration or configuration_of(
             algorithm, state.params, searched
         )
@@ -163,6 +179,12 @@ class TrialRun:
         if self._config.get("seed") is not None:
             tags["seed"] = param_text(self._config["seed"])
         tags["searched_params"] = json.dumps(self._searched[:100])[:LONGEST_TAG]
+        if info.original:
+            tags[RERUN_TAG] = info.original.run_id
+        if info.is_rllib and self._recording.is_live:
+            with self._recording.notices.guard("recording how to train a run again"):
+                recipe = recipe_tags(info, self._recording.options)
+                tags |= {tag: text for tag, text in recipe.items() if self.text(text) == text}
         self._recording.append(Annotate(self.state.run, tags))
         if with_params:
             self.log_params()
