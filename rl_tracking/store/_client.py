@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _REMEMBER_S = 600  # A proxy also refuses routes while it restarts.
 _OF_A_SEARCH = FILTERS | {Feature.METRIC_ORDER}
+_WITH_A_BAR = ("download_artifacts", "log_artifacts")
 
 
 class _Requests:
@@ -79,6 +80,7 @@ class Client:
             with (
                 typed_errors(is_lookup=name.startswith("get_"), databases=self._databases),
                 lending if self.host.reads_global_uri else nullcontext(),
+                internals.hiding_file_counts() if name in _WITH_A_BAR else nullcontext(),
             ):
                 return function(*args, **kwargs)
 

@@ -23,6 +23,8 @@ _PROFILE = "DATABRICKS_CONFIG_PROFILE"  # Databricks' files are reached with thi
 _Settings = tuple[str | None, ...]  # The global URIs, and the profile
 _lending = threading.Lock()
 _lent: list[_Settings] = []  # The process's own, and then those of the calls under way
+_hiding = threading.Lock()
+_bar_makers: list[Any] = []  # MLflow's own, once for each transfer that is under way
 
 
 def new_client(tracking_uri: str, registry_uri: str | None) -> tuple[Any, str]:
@@ -101,6 +103,35 @@ def _apply(settings: _Settings) -> None:
         os.environ.pop(_PROFILE, None)
     else:
         os.environ[_PROFILE] = profile
+
+
+@contextmanager
+def hiding_file_counts() -> Iterator[None]:
+    """Draw no bar that counts files in a block, unless the user has set MLflow's variable for it.
+
+    MLflow draws one for any folder, however small. Its bars of bytes, for files of 500 MB and
+    more, stay. The variable would turn those off too.
+    """
+    bars: Any = getattr(sys.modules.get("mlflow.utils.file_utils"), "ArtifactProgressBar", None)
+    if "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR" in os.environ or not hasattr(bars, "set_pbar"):
+        yield
+        return
+
+    def draw_only_bytes(bar: Any) -> None:
+        if "unit" in getattr(bar, "kwargs", ()):
+            draw(bar)
+
+    with _hiding:
+        draw = _bar_makers[0] if _bar_makers else bars.set_pbar
+        _bar_makers.append(draw)
+        bars.set_pbar = draw_only_bytes
+    try:
+        yield
+    finally:
+        with _hiding:
+            _bar_makers.pop()
+            if not _bar_makers:
+                bars.set_pbar = draw
 
 
 def artifact_repository(uri: str, tracking_uri: str) -> Any:

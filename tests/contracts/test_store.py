@@ -124,3 +124,23 @@ def test_replies_are_watched_only_while_a_journal_is_sent():
     with watching_replies():
         assert HTTPConnection.getresponse is not original
     assert HTTPConnection.getresponse is original
+
+
+def test_a_bar_is_drawn_by_set_pbar_and_one_of_bytes_has_a_unit(monkeypatch):
+    from mlflow.utils.file_utils import ArtifactProgressBar as Bar
+
+    drawn = []
+    monkeypatch.setattr(Bar, "set_pbar", draw := lambda bar: drawn.append(bar.desc))
+    monkeypatch.delenv("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", raising=False)
+    first, second = internals.hiding_file_counts(), internals.hiding_file_counts()
+    first.__enter__()
+    with second:  # Threads end their downloads in any order.
+        first.__exit__(None, None, None)
+        Bar.files("many files", 40)
+        Bar.chunks(10**6, "a small file", 10**5)
+        Bar.chunks(10**9, "a large file", 10**5)
+    assert drawn == ["a large file"] and Bar.set_pbar is draw
+
+    monkeypatch.delattr(Bar, "set_pbar")
+    with internals.hiding_file_counts():
+        assert not hasattr(Bar, "set_pbar")
