@@ -9,7 +9,7 @@ from rl_tracking.registry._versions import Version
 from rl_tracking.scores import Measurement, Point, contest_of
 from rl_tracking.store import Client, Feature, StoreError, upload_files
 from rl_tracking.utils.drawing import COLOURS, literal, panels, rendered
-from rl_tracking.utils.text import digest, markdown_row, markdown_text
+from rl_tracking.utils.text import digest, markdown_table, markdown_text
 
 _MOST_PANELS = 3
 _OWN, _BEYOND, _BASELINE, _OTHER = *COLOURS[:3], "#7B848C"
@@ -20,11 +20,11 @@ def fitness_markdown(played: Measurement, longest: int) -> str:
     assert played.fitness
     header, rows = played.fitness_table()
     said = markdown_text(" ".join(played.fitness.sentences()))[: longest // 2]
-    head, *scenarios, last = (markdown_row(map(markdown_text, r)) for r in (header, *rows))
+    head, *scenarios, last = (list(map(markdown_text, row)) for row in (header, *rows))
     for count in reversed(range(len(scenarios) + 1)):
-        table = [head, "|---" * len(header) + "|", *scenarios[:count], last]
+        table = markdown_table(head, [*scenarios[:count], last])
         more = "`list_models` has all scenarios, in `measurements`." * (count < len(scenarios))
-        text = "\n\n".join(filter(None, [said, "\n".join(table), more]))
+        text = "\n\n".join(filter(None, [said, table, more]))
         if len(text) <= longest:
             return text
     return said

@@ -13,10 +13,9 @@ from urllib.parse import quote, urlencode
 from rl_tracking.store._client import Client
 from rl_tracking.store._experiments import (
     DESCRIPTION_TAG,
-    PARENT_TAG,
     POOLED_VIEW,
-    UNFOLDED,
     VIEW_TAG,
+    view_of_a_sweep,
 )
 from rl_tracking.store._hosts import Feature
 from rl_tracking.utils.text import digest, markdown_text
@@ -122,11 +121,10 @@ def comparison_links(client: Client, experiment: Any, parent_id: str | None) -> 
     """Links to the charts of a sweep's trials, or without a parent to those of all runs."""
     runs = "experiments", experiment.experiment_id, "runs"
     charts: dict[str, Any] = {"compareRunsMode": "CHART"}
-    if parent_id is None:
-        links = [ui_link(client, "Compare runs", *runs, **charts)]
+    if view := parent_id and view_of_a_sweep(client, experiment, parent_id):
+        links = [ui_link(client, "Compare the trials", *runs, viewStateShareKey=view, **charts)]
     else:
-        trials = {"searchFilter": f"tags.`{PARENT_TAG}` = '{parent_id}'"} | charts | UNFOLDED
-        links = [ui_link(client, "Compare the trials", *runs, **trials)]
+        links = [ui_link(client, "Compare runs", *runs, **charts)]
     if VIEW_TAG + POOLED_VIEW in experiment.tags:
         pooled = {"viewStateShareKey": POOLED_VIEW} | charts
         links.append(ui_link(client, "Pool the seeds", *runs, **pooled))

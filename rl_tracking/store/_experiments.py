@@ -12,7 +12,7 @@ from typing import Any
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.results import GRID_SCORE
 from rl_tracking.store._client import Client, every_page
-from rl_tracking.store._errors import ExistsError, ForbiddenError, UnsupportedError
+from rl_tracking.store._errors import ExistsError, ForbiddenError, RejectedError, UnsupportedError
 from rl_tracking.store._hosts import Feature
 from rl_tracking.store._user_settings import chosen_experiment
 from rl_tracking.utils.text import digest
@@ -27,7 +27,7 @@ DESCRIPTION_TAG = "mlflow.note.content"
 POOLED_VIEW = "rl_tracking_configurations"
 VIEW_TAG = "mlflow.sharedViewState."
 # Sorted by anything but their time, trials are not folded away under their sweep.
-UNFOLDED = {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": True}
+_UNFOLDED = {"orderByKey": "tags.`mlflow.runName`", "orderByAsc": True}
 
 
 def folder_key(trial_folder: str) -> str:
@@ -35,7 +35,7 @@ def folder_key(trial_folder: str) -> str:
     return digest("/".join(PurePath(trial_folder).parts[-2:]), 16)
 
 
-def _view(name: str, **settings: Any) -> str:
+def _state(**settings: Any) -> str:
     section = {"uuid": "curves", "name": GRID_SCORE.partition("/")[0], "display": True}
     chart = {"uuid": "score", "type": "LINE", "metricKey": GRID_SCORE, "metricSectionId": "curves"}
     state = {
@@ -45,10 +45,31 @@ def _view(name: str, **settings: Any) -> str:
         "compareRunCharts": [
             chart | {"scaleType": "linear", "xAxisKey": "step", "lineSmoothness": 0}
         ],
-        **UNFOLDED,
+        **_UNFOLDED,
         **settings,
     }
-    return json.dumps({"name": name, "createdAt": 0, "state": json.dumps(state)})
+    return json.dumps(state)
+
+
+def _view(name: str, **settings: Any) -> str:
+    return json.dumps({"name": name, "createdAt": 0, "state": _state(**settings)})
+
+
+def view_of_a_sweep(client: Client, experiment: Any, parent_id: str) -> str | None:
+    """The key of a view with one sweep's trials. None if the user may not add it.
+
+    The UI keeps a link's filter as the user's own, but forgets a view's. A view without a name
+    stays out of the menu.
+    """
+    key = f"rl_tracking_{parent_id}"
+    if VIEW_TAG + key not in experiment.tags:
+        state = _state(searchFilter=f"tags.`{PARENT_TAG}` = '{parent_id}'")
+        try:
+            client.set_experiment_tag(experiment.experiment_id, VIEW_TAG + key, state)
+        except RejectedError:
+            return None
+        experiment.tags[VIEW_TAG + key] = state  # Each of the sweep's trials asks again.
+    return key
 
 
 def _view_tags() -> dict[str, str]:

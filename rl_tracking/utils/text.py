@@ -137,6 +137,7 @@ def cut_in_the_middle(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[:half]}…{text[1 - half :]}"
 
 
-def markdown_row(cells: Iterable[object]) -> str:
-    """A row of a table, of cells that are Markdown already. MLflow gives them no padding."""
-    return "| " + "&emsp; | ".join(map(str, cells)) + " |"
+def markdown_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    """A table of cells that are Markdown already. MLflow gives them no padding."""
+    head, *body = ("| " + "&emsp; | ".join(map(str, cells)) + " |" for cells in (header, *rows))
+    return "\n".join([head, "|---" * len(header) + "|", *body])

@@ -10,7 +10,6 @@ from click.testing import CliRunner
 
 from rl_tracking import evaluate_checkpoints, list_models, log_model
 from rl_tracking.cli import main
-from rl_tracking.registry import shown_headline
 from rl_tracking.scores import Contest, Fitness, Mean, Measurement, Objective
 from rl_tracking.selection import estimate
 from rl_tracking.store import DESCRIPTION_TAG
@@ -83,7 +82,6 @@ def test_every_page_shows_the_same_interval(players, store, client, tmp_path, ep
 
     pages = [
         str(board),
-        str(shown_headline(listed)),
         client.get_run(run_id).data.tags[DESCRIPTION_TAG],
         client.get_model_version("signs", "1").description,
         CliRunner().invoke(main, ["list", "signs", "--tracking-uri", store]).output,

@@ -1,7 +1,6 @@
 """Separate sweeps and loops on several envs share an experiment, and no model."""
 
 import copy
-import logging
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -117,18 +116,18 @@ def test_imported_sweeps_are_parted_too_and_only_once(store, client):
 @pytest.mark.slow
 @pytest.mark.usefixtures("ray_session")
 @pytest.mark.parametrize("offline", [False, True])
-def test_two_loops_each_name_their_own_model(store, caplog, offline):
-    caplog.set_level(logging.INFO, "rl_tracking")
+def test_two_loops_each_name_their_own_model(store, caplog, capsys, offline):
     options = {"experiment_name": "toy", "confirm": {"budget": 60, "max_concurrent": 1}}
     train_in_a_loop(pulling([1, 1], Arms), store, 2, **options)
-    caplog.clear()
+    capsys.readouterr()
     train_in_a_loop(pulling([0, 2], Cliff), store, 2, offline=offline, **options)
 
+    said = "".join(capsys.readouterr())
     if offline:
-        assert "this one's is 'toy-Cliff'" in caplog.text
+        assert "this one's is 'toy-Cliff'" in said
     else:
-        assert "Staging of 'toy-Cliff' is" in caplog.text and "another env has" not in caplog.text
-        assert "Load it: policy = rl_tracking.load_best_model('toy-Cliff'" in caplog.text
+        assert "Staging of 'toy-Cliff' is" in said and "another env has" not in said
+        assert "Load it: policy = rl_tracking.load_best_model('toy-Cliff'" in said
     (problem,) = problems(caplog)
     assert "go to the model 'toy-Cliff'" in problem and not find_journals(Path("journals"))
     for name, arm in (("toy", 1), ("toy-Cliff", 2)):

@@ -46,9 +46,8 @@ from rl_tracking.store import (
 )
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import (
-    markdown_row,
+    markdown_table,
     markdown_text,
-    number_text,
     shortened,
     storable,
 )
@@ -188,17 +187,17 @@ def _description(
     best = rows[0].score
     metric = best.objective.metric
     what = markdown_text(what_was_played(best)[:200])
+    table: list[list[object]] = [
+        [rank, name(row.label), row.score.mean, row.score.episodes]
+        for rank, row in enumerate(rows[:_MOST_ROWS_DESCRIBED], 1)
+    ]
+    has_intervals = any(row.score.mean.interval_text for row in rows[:_MOST_ROWS_DESCRIBED])
+    scores = metric[:40] + (" [95% interval]" if has_intervals else "")
     lines = [
         f"**Best of {len(rows)}:** {name(rows[0].label)}, by {what}: {best}",
         "",
-        f"| Rank | Checkpoint | {markdown_text(metric[:40])} | 95% interval | Played |",
-        "|---|---|---|---|---|",
+        markdown_table(["Rank", "Checkpoint", markdown_text(scores), "Episodes"], table),
     ]
-    for rank, row in enumerate(rows[:_MOST_ROWS_DESCRIBED], 1):
-        score = row.score
-        interval = score.mean.interval_text
-        cells = rank, name(row.label), number_text(score.value), interval, score.episodes
-        lines.append(markdown_row(cells))
     more = " The whole table is among the artifacts." if len(rows) > _MOST_ROWS_DESCRIBED else ""
     shown = ", ".join(f"{key} = {_text(value)[:60]}" for key, value in settings.items())
     lines += ["", fitness_markdown(best, _LONGEST_FITNESS)] if best.fitness else []
