@@ -29,6 +29,7 @@ from rl_tracking.tracking import (
     TrackingOptions,
     TrialInfo,
     checked_options,
+    loop_title,
     open_sweep,
 )
 from rl_tracking.tracking.media import ALARM, Inbox
@@ -62,13 +63,13 @@ class Run:
                     options=terms.for_training,
                 )
         with self._notices.guard("starting a run"):
-            algorithm = type(algo).__name__
+            algorithm, defaults = type(algo).__name__, algo.get_default_config()
             info = TrialInfo(
                 id=self._id,
-                name=f"{algorithm}_{time.strftime('%Y-%m-%d_%H-%M-%S')}",
+                name=loop_title(algorithm, algo.config, defaults, self._id),
                 algorithm=algorithm,
                 config=algo.config.to_dict(),
-                defaults=algo.get_default_config().to_dict(),
+                defaults=defaults.to_dict(),
                 is_rllib=True,
             )
             start, live = SweepStart(None, info), Live(self._inbox, Finale)

@@ -17,6 +17,7 @@ from rl_tracking.cli._common import (
 )
 from rl_tracking.errors import ArgumentError, FormatError, NotFoundError
 from rl_tracking.utils.notices import warn
+from rl_tracking.utils.secrets import masked_uri
 from rl_tracking.utils.text import counted, printable_line
 
 
@@ -113,14 +114,16 @@ def report_command(
     tracking_uri: str | None,
     registry_uri: str | None,
 ) -> None:
-    """Write an experiment's curves and rankings as one HTML page."""
+    """Write what to deploy, which configuration won, and the curves as one HTML page."""
     from rl_tracking.report import render_page
     from rl_tracking.store import connect
 
     if not output.parent.is_dir():
         raise NotFoundError(f"There is no folder {output.parent}. Create it, or change --output.")
     client = connect(tracking_uri, registry_uri)
-    page = render_page(client, experiment, sweep=sweep, metric=metric, mode=mode)
+    given = {"tracking_uri": tracking_uri, "registry_uri": registry_uri}
+    uris = {name: uri for name, uri in given.items() if uri and masked_uri(uri) == uri}
+    page = render_page(client, experiment, sweep=sweep, metric=metric, mode=mode, uris=uris)
     output.write_text(page, "utf-8", "backslashreplace")
     echo(f"Wrote {output}")
 

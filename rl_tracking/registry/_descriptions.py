@@ -49,8 +49,11 @@ def name_best_version(
     Unless that `is_news`, only a description that has named one is changed.
     """
     try:
-        part = {f"version-{digest(name)}": _best_version(client, version)}
-        describe_run(client, run_id, part, may_add=is_news)
+        text = _best_version(client, version)
+        origin = version.run_id if version else None
+        if origin and origin != run_id and (run := _active_run(client, origin)):
+            text += f", from {_run_link(client, run)}"
+        describe_run(client, run_id, {f"version-{digest(name)}": text}, may_add=is_news)
     except MissingError:  # A version outlives its run.
         pass
 
@@ -131,15 +134,19 @@ def _active_run(client: Client, run_id: str) -> Any:
     return run if run.info.lifecycle_stage == "active" else None
 
 
+def _run_link(client: Client, run: Any) -> str:
+    info = run.info
+    return ui_link(client, info.run_name, "experiments", info.experiment_id, "runs", info.run_id)
+
+
 def _origin(client: Client, version: Version) -> list[str]:
     """Lines about the run that trained a version, unless that is gone."""
     run = _active_run(client, version.run_id) if version.run_id else None
     if run is None:
         return []
-    info, params = run.info, run.data.params
+    params, link = run.data.params, _run_link(client, run)
     searched = re.findall(r'"([^"]+)"', run.data.tags.get("searched_params", ""))
     settings = ", ".join(f"{key} = {params[key][:40]}" for key in searched[:8] if key in params)
-    link = ui_link(client, info.run_name, "experiments", info.experiment_id, "runs", info.run_id)
     return [
         "",
         f"From the run {link}" + (f", with {markdown_text(settings)}." if settings else "."),

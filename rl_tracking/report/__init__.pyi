@@ -1,5 +1,9 @@
+from ._comparing import compare as compare
 from ._page import render_page as render_page
+from ._sweep_page import illustrate as illustrate
+from ._verdict import verdicts as verdicts
 from .data._curves import learning_curves as learning_curves
 from .data._findings import diagnose as diagnose
 from .data._findings import diagnosis as diagnosis
-from .plots._run_pictures import illustrate as illustrate
+from .data._studies import read_studies as read_studies
+from .data._trials import find_trials as find_trials

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,26 +13,37 @@ import jinja2
 
 from rl_tracking import __version__
 from rl_tracking.health import findings_from
-from rl_tracking.registry import Version, best_first, read_versions
+from rl_tracking.registry import Version
 from rl_tracking.report import _tables as tables
-from rl_tracking.report._verdict import caveats, opening, verdict
+from rl_tracking.report._deployment import Model, deployment, loading_line, read_models
+from rl_tracking.report._verdict import caveats, opening, rerun_command, verdict
 from rl_tracking.report.data._artifacts import published_ratings, read_distributions
 from rl_tracking.report.data._findings import read_findings
 from rl_tracking.report.data._settings import numbered
 from rl_tracking.report.data._studies import Study, read_studies
-from rl_tracking.report.data._trials import Trial, find_experiment, read_trials
+from rl_tracking.report.data._suites import Suite, suite_of
+from rl_tracking.report.data._trials import Trial, find_experiment, read_with_reruns
 from rl_tracking.report.plots import _details as details
 from rl_tracking.report.plots import _pictures
 from rl_tracking.report.plots._canvas import Chart, chart
 from rl_tracking.scores import Measurement, direction
-from rl_tracking.store import Client, StoreError, models_of_runs
+from rl_tracking.store import Client, StoreError
 from rl_tracking.utils.text import counted
 
 # An experiment over a whole suite of envs gets curves and a ranking for each, and no more.
 _MOST_DETAILED_STUDIES = 6
 _MOST_RESULTS_EXAMINED = 2000
 _UNREADABLE = (OSError, ImportError, StoreError)
-_ReadModels = Callable[[], dict[str, list[Version]]]
+_ReadModels = Callable[[], list[Model]]
+
+
+@dataclass
+class Answer:
+    """What the page opens with."""
+
+    sentence: str
+    details: str = ""
+    code: str = ""
 
 
 @dataclass
@@ -62,10 +73,11 @@ def render_page(
     sweep: str | None = None,
     metric: str | None = None,
     mode: str | None = None,
+    uris: Mapping[str, str] | None = None,
 ) -> str:
-    """The HTML report of an experiment, or of one `sweep` in it."""
+    """The HTML report of an experiment, or of one `sweep` in it. A loading line names `uris`."""
     experiment = find_experiment(client, experiment_name)
-    trials = read_trials(client, experiment, sweep)
+    trials = read_with_reruns(client, experiment, sweep)
     studies = [study for study in read_studies(client, trials, metric, mode) if study.ranked]
     detailed = len(studies) <= _MOST_DETAILED_STUDIES
     parts = [
@@ -75,11 +87,17 @@ def render_page(
         for heading, study in zip(_headings(studies), studies, strict=True)
     ]
     # Read inside the sections, so that each can say if the registry cannot be read.
-    read_models = cache(lambda: _versions_of(client, trials))
+    models = cache(lambda: read_models(client, trials))
+    if suite := suite_of(studies):
+        parts.insert(0, Part("All envs", [_suite_section(suite)]))
+    winner = Answer(*opening(trials, studies, suite))
+    if command := rerun_command(studies, sweep or experiment.name):
+        winner.details += " To settle that on new seeds, run:"
+        winner.code = command
     closing = [
-        *_fitness_sections(read_models),
-        *_checkpoint_sections(read_models, trials),
-        *_rating_sections(client, experiment, read_models),
+        *_fitness_sections(models),
+        *_checkpoint_sections(models, trials),
+        *_rating_sections(client, experiment, models),
         *_finding_sections(client, trials),
         *_failure_sections(trials),
     ]
@@ -90,7 +108,8 @@ def render_page(
     return environment.from_string(source).render(
         title=f"{experiment.name}: {sweep}" if sweep else experiment.name,
         facts=_facts(trials, studies),
-        opening=opening(trials, studies),
+        deployments=_deployments(models, trials, studies, uris or {}),
+        winner=winner,
         parts=parts,
         made=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime()),
         version=__version__,
@@ -139,12 +158,29 @@ def _ranking_note(study: Study) -> str:
         f"Compared at {study.step_text(study.step)}, by the mean of the last tenth of each seed's "
         f"scores up to there. {direction(study.mode).capitalize()} is better."
     )
-    if len(study.ranked) == 1:
+    if study.is_rerun:
+        note += " A rerun counts with its new seeds alone, since luck helped to pick the first."
+    if len(study.contenders) == 1:
         return note
-    seeds = [len(each.finals) for each in study.ranked]
+    seeds = [len(each.finals) for each in study.contenders]
     if seeds[0] > 1 and max(seeds[1:]) > 1:
-        note += " “≈ best” cannot be told from the best by Welch's test over seeds (two-sided, 5%)."
+        note += (
+            " “≈ best” cannot be told from the best. If all were equal, at most 5% of sweeps would "
+            "call any “worse”, and p allows for that."
+        )
     return note + (" One seed cannot be tested." if min(seeds) == 1 else "")
+
+
+def _suite_section(suite: Suite) -> Section:
+    note = (
+        "IQM is the interquartile mean of all seeds' normalised scores. The probability of "
+        "improvement is that a seed of the best configuration beats one of this, on a random env. "
+        "The intervals are from a stratified bootstrap."
+    )
+    if len(suite.recipes) < max(len(study.ranked) for study in suite.studies):
+        what = "were rerun" if suite.is_rerun else "got far enough"
+        note += f" Only configurations that {what} on all {len(suite.studies)} envs are here."
+    return Section("Over all envs", note, table=tables.over_envs(suite))
 
 
 def _panels(groups: details.Groups, unit: str) -> list[Chart]:
@@ -168,7 +204,7 @@ def _study_sections(client: Client, study: Study, detailed: bool) -> Iterator[Se
         return
     if study.varied:
         yield _params_section(study)
-    of_best, unit = "Of the best configuration.", study.step_unit
+    of_best, unit = f"Of the best configuration, {study.ranked[0].label}.", study.step_unit
     if groups := details.agent_curves(client, study):
         yield Section("Agents", of_best, _panels(groups, unit))
     yield from _action_sections(client, study.ranked[0].trials[0])
@@ -189,9 +225,7 @@ def _study_sections(client: Client, study: Study, detailed: bool) -> Iterator[Se
 
 
 def _params_section(study: Study) -> Section:
-    note = "A dot for each seed, in the colour of its curve."
-    if study.left_behind:
-        note += " A ring is a shorter trial, at its own last step."
+    note = _pictures.about_dots(study)
     if details.population_of(study):
         note += " Under PBT, these are the values that the trials began with."
     names = study.varied[: _pictures.MOST_PANELS]
@@ -219,36 +253,42 @@ def _action_sections(client: Client, trial: Trial) -> Iterator[Section]:
         yield Section("Actions", _unreadable(error))
 
 
-def _versions_of(client: Client, trials: Sequence[Trial]) -> dict[str, list[Version]]:
-    """The versions that came from these trials, by model name and best first."""
-    run_ids = [trial.run_id for trial in trials]
-    ours = set(run_ids)
-    return {
-        name: best_first(v for v in read_versions(client, name) if v.run_id in ours)
-        for name in sorted(models_of_runs(client, run_ids))
-    }
-
-
-def _checkpoint_sections(read_models: _ReadModels, trials: Sequence[Trial]) -> Iterator[Section]:
+def _deployments(
+    read: _ReadModels, trials: Sequence[Trial], studies: Sequence[Study], uris: Mapping[str, str]
+) -> list[Answer]:
     try:
-        models = read_models()
+        models = read()
+    except _UNREADABLE:
+        return [Answer("The registry could not be read.")]
+    answers = []
+    for model in models:
+        found = deployment(model, trials, studies)
+        line = loading_line(found.version, uris) if found.version else ""
+        answers.append(Answer(found.answer, found.details, line))
+    return answers or [Answer("Nothing: these trials have no registered version.")]
+
+
+def _checkpoint_sections(read: _ReadModels, trials: Sequence[Trial]) -> Iterator[Section]:
+    try:
+        models = read()
     except _UNREADABLE as error:
         yield Section("Checkpoints", _unreadable(error))
         return
-    for name, versions in models.items():
+    for model in models:
         yield Section(
-            "Checkpoints" if len(models) == 1 else f"Checkpoints of {name}",
-            f"Versions of the model {name}, best first. Each score is the version's best evidence: "
-            "its longest playoff or published evaluation, and else its score in training.",
-            table=tables.leaderboard(versions, trials),
+            "Checkpoints" if len(models) == 1 else f"Checkpoints of {model.name}",
+            f"Versions of the model {model.name}, best first. Each score is from the version's "
+            "longest playoff or published evaluation, and else from training. Those differ by "
+            "luck, and by how actions were chosen.",
+            table=tables.leaderboard(model.ours, trials),
         )
 
 
-def _fitness_sections(read_models: _ReadModels) -> Iterator[Section]:
+def _fitness_sections(read: _ReadModels) -> Iterator[Section]:
     """For each model, its best version that has been judged, and those that hold a stage."""
     with suppress(*_UNREADABLE):  # The section on checkpoints says so.
-        for versions in read_models().values():
-            judged = [(each, played) for each in versions if (played := each.evidence.judged)]
+        for model in read():
+            judged = [(each, played) for each in model.ours if (played := each.evidence.judged)]
             for version, played in judged[:1] + [pair for pair in judged[1:] if pair[0].aliases]:
                 yield _fitness_section(version, played)
 
@@ -263,15 +303,13 @@ def _fitness_section(version: Version, played: Measurement) -> Section:
         f"Is version {version.number} fit to ship?",
         " ".join([basis, *played.fitness.sentences()]),
         [chart(picture, wide=len(drawn) == 1) for picture in drawn],
-        tables.fitness(*played.fitness.table(played.objective.metric, played.mean)),
+        tables.fitness(*played.fitness_table()),
     )
 
 
-def _rating_sections(
-    client: Client, experiment: Any, read_models: _ReadModels
-) -> Iterator[Section]:
+def _rating_sections(client: Client, experiment: Any, read: _ReadModels) -> Iterator[Section]:
     try:
-        versions = [each for own in read_models().values() for each in own]
+        versions = [each for model in read() for each in model.ours]
         for name, rows in published_ratings(client, experiment, versions):
             yield Section(
                 "Rating over training",

@@ -3,25 +3,27 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from rl_tracking.health import Finding
 from rl_tracking.registry import Version
+from rl_tracking.report._deployment import stages_of
+from rl_tracking.report._verdict import BEST, CLOSE, TIED, study_standings, suite_standings
 from rl_tracking.report.data._ancestry import Stretch
-from rl_tracking.report.data._pooling import LEVEL
 from rl_tracking.report.data._settings import short_names, short_value
 from rl_tracking.report.data._studies import Configuration, Study
+from rl_tracking.report.data._suites import Suite
 from rl_tracking.report.data._trials import History, Trial
 from rl_tracking.results import param_text
-from rl_tracking.scores import MATCH_SCORE, RATING, Evidence, merit
+from rl_tracking.scores import MATCH_SCORE, RATING, Evidence, Measurement, merit
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.student import what_is_unseen
 from rl_tracking.utils.text import number_text
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 2
-_LONG_WORD = 14  # A longer one would be broken beside the numbers on a phone.
+_FEWEST_SEEDS = 3  # Student's interval of two is 13 times as wide as they are apart.
 
 
 @dataclass
@@ -59,12 +61,6 @@ class Table:
             column.is_main = place in main
         cells = zip(*(column.cells for column in self.columns), strict=True)
         rows = [Row(own, place in marked) for place, own in enumerate(cells)]
-        texts = (cell for c in self.columns if c.is_main and not c.is_number for cell in c.cells)
-        self.has_long_text = any(
-            len(word) > _LONG_WORD or len(text) > 2 * _LONG_WORD
-            for text in texts
-            for word in text.split()
-        )
         in_view = {*range(_ROWS_IN_VIEW), *pinned}
         self.rows = [row for place, row in enumerate(rows) if place in in_view]
         self.folded = [row for place, row in enumerate(rows) if place not in in_view]
@@ -99,24 +95,21 @@ def _other_settings(study: Study, shown: Sequence[Configuration]) -> list[Column
     return [Column("Other settings", [brief(text, 400) for text in joined])]
 
 
-def _against(best: Configuration, other: Configuration) -> str:
-    if other is best:
-        return "best"
-    if other.ties(best):
-        return "tied"
-    p = other.p_value(best)
-    if math.isnan(p):
-        return "untested"
-    return "worse" if p < LEVEL else "≈ best"
+def _p_texts(p_values: Sequence[float], *, has_spread: bool = True) -> list[str]:
+    """A cell for the best, and for each of the others."""
+
+    def text(p: float) -> str:
+        if math.isnan(p):
+            return ""
+        if not has_spread:
+            return "no spread"
+        return "< 0.001" if p < 0.001 else f"{p:.3f}"
+
+    return ["", *map(text, p_values)]
 
 
-def _p_text(best: Configuration, other: Configuration) -> str:
-    p = other.p_value(best)
-    if other is best or math.isnan(p):
-        return ""
-    if best.is_constant and other.is_constant:
-        return "no spread"
-    return "< 0.001" if p < 0.001 else f"{p:.3f}"
+def _contending(standings: Sequence[str]) -> list[int]:
+    return [place for place, word in enumerate(standings) if word in (BEST, TIED, CLOSE)]
 
 
 def ranking(study: Study) -> Table:
@@ -124,17 +117,27 @@ def ranking(study: Study) -> Table:
         best = max(merit(history.values, study.mode).max() for history in histories)
         return float(merit(best, study.mode))
 
-    ranked = study.ranked
+    def interval(each: Configuration) -> str:
+        return _interval(*each.estimate[1:]) if len(each.finals) >= _FEWEST_SEEDS else ""
+
+    ranked, contenders = [each.judged for each in study.ranked], study.contenders
+    not_rerun = len(ranked) - len(contenders)
     histories = [[each.scores[trial.run_id] for trial in each.trials] for each in ranked]
-    standings = [_against(ranked[0], each) for each in ranked] if len(ranked) > 1 else []
+    standings = study_standings(study) + ["not rerun"] * not_rerun
+    has_spread = not all(each.is_constant for each in contenders)
+    firsts = [each.new_seeds and each.first_seeds for each in study.ranked]
+    new = [" new" if each.new_seeds else "" for each in study.ranked]
     return Table(
         Column("#", [str(rank + 1) for rank in range(len(ranked))], True),
         Column("Configuration", [each.label for each in ranked]),
         Column("Score", [_number(each.score) for each in ranked], True),
-        Column("Seeds", [str(len(each.finals)) for each in ranked], True),
-        Column("Standing", standings, True),
-        Column("p", [_p_text(ranked[0], each) for each in ranked], True),
-        Column("95% interval", [_interval(*each.estimate[1:]) for each in ranked], True),
+        Column("Seeds", [f"{len(e.finals)}{n}" for e, n in zip(ranked, new, strict=True)], True),
+        Column("Standing", standings if len(ranked) > 1 else [], True),
+        Column("p", _p_texts(study.p_values, has_spread=has_spread) + [""] * not_rerun, True),
+        Column("95% interval", list(map(interval, ranked)), True),
+        Column(
+            "On its first seeds", [_number(each.score if each else None) for each in firsts], True
+        ),
         Column("Peak", [_number(peak(each)) for each in histories], True),
         Column(
             "Trained to",
@@ -142,9 +145,29 @@ def ranking(study: Study) -> Table:
             True,
         ),
         *_other_settings(study, ranked),
-        Column("Best trial", [each.trials[0].id for each in ranked]),
+        Column("Best run", [brief(each.trials[0].name) for each in ranked]),
         main=range(5),
-        marked=[p for p, word in enumerate(standings) if word in ("best", "tied", "≈ best")],
+        marked=_contending(standings) if len(ranked) > 1 else (),
+    )
+
+
+def over_envs(suite: Suite) -> Table:
+    def interval(low: float, high: float) -> str:
+        return f"{low:.2f} to {high:.2f}" if low < high else ""
+
+    best, *others = scores = [each.scores for each in suite.recipes]
+    chances, standings = [best.improvement_on(each) for each in others], suite_standings(suite)
+    return Table(
+        Column("#", [str(rank + 1) for rank in range(len(scores))], True),
+        Column("Configuration", [each.label for each in suite.recipes]),
+        Column("IQM", [f"{each.iqm:.2f}" for each in scores], True),
+        Column("Standing", standings, True),
+        Column("p", _p_texts(suite.p_values), True),
+        Column("95% interval", [interval(*each.iqm_interval()) for each in scores], True),
+        Column("Probability of improvement", ["", *(f"{each[0]:.2f}" for each in chances)], True),
+        Column("Its interval", ["", *(interval(*each[1:]) for each in chances)], True),
+        main=range(4),
+        marked=_contending(standings),
     )
 
 
@@ -164,49 +187,41 @@ def shorter(study: Study) -> Table:
         Column("Seeds", [str(len(each.finals)) for each in shown], True),
         Column("Status", [states(each) for each in shown]),
         *_other_settings(study, shown),
-        Column("Best trial", [each.trials[0].id for each in shown]),
+        Column("Best run", [brief(each.trials[0].name) for each in shown]),
         main=range(4),
     )
 
 
 def leaderboard(versions: Sequence[Version], trials: Sequence[Trial]) -> Table:
-    def column(heading: str, sources: Sequence[Any], field: str, varied: bool = False) -> Column:
-        """One field of each source, which may be None. With `varied`, only if they differ."""
-        values = [source and getattr(source, field) for source in sources]
-        is_number = any(isinstance(value, int | float) for value in values)
-        cells = [_number(value) if is_number else str(value or "") for value in values]
-        return Column(heading, [] if varied and len(set(cells)) == 1 else cells, is_number)
+    def basis(score: Measurement | None) -> str:
+        return ": ".join(filter(None, [score.source, score.sample])) if score else ""
 
-    def counts(heading: str, tag: str) -> Column:
-        texts = (version.tags.get(tag, "") for version in versions)
-        return Column(heading, [_number(int(t)) if t.isdecimal() else "" for t in texts], True)
+    def origin(version: Version) -> str:
+        iteration = version.tags.get("training_iteration")
+        name = brief(names[version.run_id or ""])
+        return f"{name}, iteration {iteration}" if iteration else name
 
     evidence = [version.evidence for version in versions]
-    headlines, objectives = (
-        [each.headline for each in evidence],
-        [each.objective for each in evidence],
-    )
-    overruled = [each.trained if each.placed else None for each in evidence]
-    names = {trial.run_id: trial.name for trial in trials if trial.has_our_name}
-    stages = [", ".join(version.aliases) or version.stage or "" for version in versions]
+    scores = [each.headline for each in evidence]
+    means = [score.mean if score else None for score in scores]
+    trained = [each.trained.value if each.trained and each.placed else None for each in evidence]
+    names = {trial.run_id: trial.name for trial in trials}
+    stages = list(map(stages_of, versions))
+    objectives = [replace(each.objective, opponents="") for each in evidence]
+    notes = [
+        [*([brief(str(objective))] if len(set(objectives)) > 1 else []), *_notes(each)]
+        for each, objective in zip(evidence, objectives, strict=True)
+    ]
     return Table(
         Column("Version", [str(version.number) for version in versions], True),
         Column("Stage", stages),
-        column("Score", headlines, "value"),
-        Column("95% interval", [_interval(h.low, h.high) if h else "" for h in headlines], True),
-        column("From", headlines, "source"),
-        column("Episodes", headlines, "episodes"),
-        column("Actions", headlines, "actions"),
-        column("In training", overruled, "value"),
-        column("Metric", objectives, "metric", varied=True),
-        column("Env", objectives, "env", varied=True),
-        column("Task", objectives, "task", varied=True),
-        Column("Note", list(map(_note, evidence))),
-        counts("Iteration", "training_iteration"),
-        counts("Env steps", "env_steps"),
-        Column("Trial", [version.tags.get("trial_id", "") for version in versions]),
-        Column("Run", [brief(names.get(version.run_id or "", "")) for version in versions]),
-        main=(0, 1, 2, 4),
+        Column("Score", [_number(each.mean if each else None) for each in means], True),
+        Column("95% interval", [_interval(m.ci_low, m.ci_high) if m else "" for m in means], True),
+        Column("Measured in", list(map(basis, scores))),
+        Column("In training", list(map(_number, trained)), True),
+        Column("Run", list(map(origin, versions))),
+        Column("Note", ["; ".join(each) for each in notes]),
+        main=range(3),
         pinned=[place for place, stage in enumerate(stages) if stage],
     )
 
@@ -223,8 +238,8 @@ def fitness(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     )
 
 
-def _note(evidence: Evidence) -> str:
-    notes, headline = ["provisional"] if evidence.is_provisional else [], evidence.headline
+def _notes(evidence: Evidence) -> list[str]:
+    notes, headline = ["has not played off"] if evidence.is_provisional else [], evidence.headline
     if headline and headline.breach:
         notes.append("beyond a limit")
     if headline and headline.objective.metric in (MATCH_SCORE, RATING):
@@ -236,7 +251,7 @@ def _note(evidence: Evidence) -> str:
     for each in evidence.unranked[:2]:
         what = brief(f"{each.objective.metric} on {each.objective.env}", 80)
         notes.append(f"{what} is {_number(each.value)}, and does not rank")
-    return "; ".join(notes)
+    return notes
 
 
 def ratings(rows: Sequence[Mapping[str, Any]]) -> Table:
@@ -276,7 +291,7 @@ def lineage(stretches: Sequence[Stretch]) -> Table:
 
 def findings(found: Sequence[tuple[Trial, Finding]]) -> Table:
     return Table(
-        Column("Trial", [trial.name for trial, _ in found]),
+        Column("Run", [trial.name for trial, _ in found]),
         Column("Kind", [each.kind for _, each in found]),
         Column("Step", [_number(each.step) for _, each in found], True),
         Column("Finding", [brief(each.message, 600) for _, each in found]),
@@ -285,6 +300,7 @@ def findings(found: Sequence[tuple[Trial, Finding]]) -> Table:
 
 def failures(trials: Sequence[Trial]) -> Table:
     return Table(
-        Column("Trial", [trial.name for trial in trials]),
+        Column("Run", [trial.name for trial in trials]),
         Column("Error", [brief(trial.cause) for trial in trials]),
+        main=[0],
     )

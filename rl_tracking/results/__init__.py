@@ -40,12 +40,14 @@ from rl_tracking.results._names import (
     without_addresses,
 )
 from rl_tracking.results._params import (
+    SET_BY_RLLIB,
     PlainConfig,
     is_searched,
     is_seed,
     leaves,
     param_text,
     select_params,
+    training_keywords,
 )
 from rl_tracking.results._readings import (
     FREE_MEMORY,
@@ -87,6 +89,7 @@ __all__ = [
     "RATES",
     "RETURN",
     "RETURN_KEYS",
+    "SET_BY_RLLIB",
     "STEP_KEYS",
     "SYSTEM_METRICS",
     "Flattener",
@@ -128,5 +131,6 @@ __all__ = [
     "select_params",
     "trained_modules",
     "training_env",
+    "training_keywords",
     "without_addresses",
 ]

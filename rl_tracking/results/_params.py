@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import Enum
+from inspect import signature
 from itertools import islice
 from types import FunctionType
 from typing import Any
@@ -23,6 +24,12 @@ from rl_tracking.utils.text import digest, storable
 _MAX_PARAM_LENGTH = 6000
 _LONGEST_ARRAY = 1000
 _LEFT_OUT = "<left out>"
+# RLlib adds these to a config when it builds the algorithm, so only a loop has them.
+SET_BY_RLLIB = (
+    "class",
+    "simple_optimizer",
+    "replay_buffer_config/metrics_num_episodes_for_smoothing",
+)
 
 
 def object_text(value: Any) -> str:
@@ -170,13 +177,20 @@ def select_params(
     for path, value in sorted(leaves(config), key=lambda leaf: not is_searched(leaf[0], searched)):
         unset = value in (None, {}) and bool(defaults) and path not in default_values
         is_default = path in default_values and str(default_values[path]) == str(value)
-        if is_searched(path, searched) or not (unset or is_default or path.startswith("__")):
+        is_internal = path.startswith("__") or (bool(defaults) and path in SET_BY_RLLIB)
+        if is_searched(path, searched) or not (unset or is_default or is_internal):
             # RLlib stores some settings under an underscore that the user never typed.
             name = safe_key(path.removeprefix("_") if defaults else path)
             while name in params:
                 name = safe_key(f"{name}-{digest(name)}")
             params[name] = value
     return params
+
+
+def training_keywords(config: Any) -> list[str]:
+    """What an RLlib config's `training(...)` sets: the hyperparameters."""
+    setters = [vars(cls)["training"] for cls in type(config).__mro__ if "training" in vars(cls)]
+    return [name for setter in reversed(setters) for name in signature(setter).parameters]
 
 
 def param_text(value: Any) -> str:

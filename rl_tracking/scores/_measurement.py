@@ -102,6 +102,10 @@ class Contest:
     place: int | None
     playoff_of: str = ""  # The ranking of the sweep, if it was its playoff
     run_id: str = ""  # The run that it was published as
+    # Of a playoff, where that is known: how many could not be told from its winner, and whether
+    # the winner's score is from seeds that had no part in choosing it
+    ties: int | None = None
+    is_fresh: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -204,6 +208,8 @@ class Measurement:
                     place=place,
                     playoff_of=str(record["playoff_of"]),
                     run_id=str(record["run_id"]),
+                    ties=count_in(record.get("ties")),
+                    is_fresh=record.get("is_fresh"),
                 ),
                 fitness=Fitness.from_record(record),
                 span=_span_in(record.get("span")),

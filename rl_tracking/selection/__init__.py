@@ -1,4 +1,4 @@
-"""Internal: choosing by episode scores. It is pure, and plays no episode."""
+"""Internal: choosing by the scores of episodes or of seeds. It is pure, and plays no episode."""
 
 from rl_tracking.selection._agreement import (
     Sample,
@@ -33,15 +33,20 @@ from rl_tracking.selection._scenarios import (
     worst_difference,
     worst_estimate,
 )
+from rl_tracking.selection._seeds import LEVEL, Lead, are_equal, leads, pairs_among
+from rl_tracking.selection._suites import Bootstrap
 
 __all__ = [
     "DEFAULT_GAMES",
+    "LEVEL",
     "PROMOTED",
     "SMALLEST_BUDGET",
+    "Bootstrap",
     "Budget",
     "Difference",
     "EpisodeScores",
     "Estimate",
+    "Lead",
     "LimitTest",
     "Limits",
     "Match",
@@ -49,6 +54,7 @@ __all__ = [
     "Pair",
     "Sample",
     "ScoreStandings",
+    "are_equal",
     "betting_estimate",
     "budget_for_all",
     "deviation_from_range",
@@ -60,8 +66,10 @@ __all__ = [
     "gap_in_luck",
     "has_a_stretch_like",
     "judge",
+    "leads",
     "mildest_failure",
     "paired_difference",
+    "pairs_among",
     "replayed_gap",
     "schedule",
     "worst_column",

@@ -19,3 +19,4 @@ from .checkpoints._top_k import ShortlistFor as ShortlistFor
 from .checkpoints._top_k import TopK as TopK
 from .media import log_artifact as log_artifact
 from .runs._provenance import launch_for_the_cluster as launch_for_the_cluster
+from .runs._texts import loop_title as loop_title

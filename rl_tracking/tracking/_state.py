@@ -90,7 +90,6 @@ class RankingState:
 
     env: str | None
     best: _SavedScore | None = None
-    summary: str = ""  # The best trial, in Markdown
     kept: list[KeptCheckpoint] = field(default_factory=list)  # Oldest first
     equal_scores: int = 0  # How many there have been; -1 once two have differed
     has_unmeasured: bool = False  # Whether last weights were offered the stage without a score

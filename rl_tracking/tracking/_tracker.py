@@ -37,11 +37,8 @@ from rl_tracking.tracking.runs._provenance import Provenance
 from rl_tracking.tracking.runs._run import TrialRun
 from rl_tracking.tracking.runs._texts import (
     SETTINGS,
-    SUMMARY,
     best_score_tags,
-    best_trial_summary,
     colour_of,
-    sweep_description,
     sweep_settings,
 )
 from rl_tracking.utils.secrets import masked, recognised, remember
@@ -287,7 +284,7 @@ class Tracker:
             self.media.on_result(trial_id, run.state.step, shown)
         checkpoint = run.checkpoint_ref(result)
         if score and run.pairing.top.note_score(score):
-            self._announce_best(run, score, checkpoint.iteration - run.pairing.lag, time_ms)
+            self._announce_best(run, score, time_ms)
         wanted = run.pairing.on_result(checkpoint, score, result)
         if payload := result.get(PAYLOAD):
             with self._notices.guard("saving action histograms"):
@@ -317,13 +314,10 @@ class Tracker:
         if score and GRID_SCORE not in taken and not self._flatten.excludes(GRID_SCORE):
             run.log_on_grid(score.value, state.spacings, time_ms)
 
-    def _announce_best(
-        self, run: TrialRun, score: Measurement, iteration: int, time_ms: int
-    ) -> None:
+    def _announce_best(self, run: TrialRun, score: Measurement, time_ms: int) -> None:
         """Note an env's new best. The parent's own best score is the first env's."""
         top, state = run.pairing.top, self._state
-        metric, searched = score.objective.metric, run.searched_values()
-        top.ranking.summary = best_trial_summary(score, run.state.title, iteration, searched)
+        metric = score.objective.metric
         tags = best_score_tags(score) | {
             "best_trial_id": run.info.id,
             "best_trial_name": run.state.name,
@@ -418,10 +412,8 @@ class Tracker:
             with self._notices.guard("saving the last artifacts"):
                 self.media.collect(is_last=True)
         key = self._state.key
-        summary, best = sweep_description(self._state.rankings), self._state.rankings[0].best
-        if summary:
-            tags = best_score_tags(best) if best else {}
-            self.recording.append(Annotate(key, tags | {SUMMARY: summary}))
+        if best := self._state.rankings[0].best:
+            self.recording.append(Annotate(key, best_score_tags(best)))
         if self._has_parent:
             self._health.describe_sweep()
             if error:

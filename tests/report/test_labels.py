@@ -23,6 +23,7 @@ def labels(*params, searched=()):
         ({"layers": [64, 64]}, {"layers": [64.0, 64.0]}),
         ({"env_config/log_dir": "a", "run_id": 1}, {"env_config/log_dir": "b", "run_id": 2}),
         ({"env_config/port": 5005}, {}),
+        ({"simple_optimizer": False, "class": "ray.rllib.algorithms.ppo.ppo.PPOConfig"}, {}),
     ],
 )
 def test_what_does_not_really_differ_makes_no_configuration(first, second):

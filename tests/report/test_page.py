@@ -1,9 +1,5 @@
-import base64
-import html
-import re
 import shutil
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
@@ -12,31 +8,12 @@ from rl_tracking import learning_curves
 from rl_tracking.cli import main
 from tests.support.journals import send
 from tests.support.recorded import real_results
-from tests.support.report_data import HOSTILE
-from tests.support.sweeps import finish, open_tracker, report, report_scores, trial
-
-
-def sections(store, experiment, *arguments):
-    """For each heading: its HTML, its table's rows, and the texts in and around its charts."""
-    command = ["report", experiment, "--output", "page.html", "--tracking-uri", store, *arguments]
-    outcome = CliRunner().invoke(main, command, catch_exceptions=False)
-    assert outcome.exit_code == 0, outcome.output
-    found = {}
-    for section in Path("page.html").read_text("utf-8").split("<section")[1:]:
-        rows = [re.findall(r"<td.*?>(.*?)</td>", row) for row in section.split("<tr")[2:]]
-        charts = [base64.b64decode(data) for data in re.findall(r'base64,(.*?)"', section)]
-        texts = [t.strip() for svg in charts for t in ElementTree.fromstring(svg).itertext()]
-        around = re.findall(r"(?:<figcaption>|</i>)(.*?)</", section)
-        texts += map(html.unescape, around)
-        title = re.search("<h2>(.*)</h2>", section)[1]
-        found[title] = section, [[html.unescape(c) for c in row] for row in rows if row], texts
-    return found
+from tests.support.report_data import HOSTILE, answers, sections, write_seeds
+from tests.support.sweeps import finish, open_tracker, report, report_scores, runs, trial
 
 
 def opening():
-    """The first element of the last page that was written."""
-    page = Path("page.html").read_text("utf-8")
-    return html.unescape(re.search(r"<body>\s*<p.*?>(.*?)</p>", page)[1])
+    return answers()[-1][0]
 
 
 @pytest.mark.oldest
@@ -55,10 +32,11 @@ def test_a_grid_over_seeds(known_store):
     ]
     best, other = page["Configurations"][1]
     assert best[1].startswith("rate=10, note=<img")
-    assert best[2:] == ["41", "3", "best", "", "38.52 to 43.48", "42", "4,002", HOSTILE, "r10s2"]
+    assert best[2:-1] == ["41", "3", "best", "", "38.52 to 43.48", "42", "4,002", HOSTILE]
+    assert best[-1].endswith("s=2 (rate, note) #r10s2")
     assert other == [
         *("2", "rate=1, note=b", "5", "3", "worse", "< 0.001"),
-        *("2.516 to 7.484", "6", "4,002", "b", "r1s2"),
+        *("2.516 to 7.484", "6", "4,002", "b", "1 b s=2 (rate, note) #r1s2"),
     ]
     assert "41 at 4,000 env steps (3 seeds), and beats rate=1, note=b" in opening()
     assert "<img src=x" not in Path("page.html").read_text("utf-8")
@@ -68,7 +46,7 @@ def test_a_grid_over_seeds(known_store):
     assert any(text.startswith("blue") for text in page["Agents"][2])
     assert {"Training actions: move", "Training actions: throttle"} <= set(page["Actions"][2])
     assert {"raw", "shaped"} <= set(page["Raw and shaped reward"][2])
-    assert [row[1:3] for row in page["Checkpoints"][1]] == [["staging", "42"], ["", "41"]]
+    assert [row[1:3] for row in page["Checkpoints"][1]] == [["Staging", "42"], ["", "41"]]
     assert page["Failed trials"][1] == [["rate=5 #broken", f"ValueError: {HOSTILE}"]]
 
 
@@ -85,7 +63,7 @@ def test_a_population_shows_where_the_best_weights_came_from(known_store):
 
 def test_another_metric_and_mode_turn_the_ranking(known_store):
     page = sections(known_store, "population", "--metric", "score", "--mode", "min")
-    assert [row[-1] for row in page["Configurations"][1]] == ["a", "b", "c"]
+    assert [row[-1][-1] for row in page["Configurations"][1]] == ["a", "b", "c"]
 
 
 @pytest.mark.parametrize("name", ["ppo_multiagent_cartpole", "oldstack_ppo_multiagent"])
@@ -111,7 +89,7 @@ def test_many_trials_fold_and_lost_artifacts_do_no_harm(store):
     page = sections(store, "toy")
 
     text, rows, _ = page["Configurations"]
-    assert [row[-1] for row in rows] == [f"t{n}" for n in reversed(range(20))]
+    assert [row[-1].partition("#")[2] for row in rows] == [f"t{n}" for n in reversed(range(20))]
     assert "<summary>5 more" in text
     assert {"12 more", "iteration"} <= set(page["Learning curves"][2])
 
@@ -136,7 +114,9 @@ def test_a_smoke_test_stands_apart_and_a_default_is_no_difference(store):
         ["lr=0.5", "500", "1"],
         ["lr=0.1", "90", "1"],
     ]
-    assert page["Shorter trials"][1] == [["lr=0.5", "2", "21", "500", "1", "finished", "smoke"]]
+    assert page["Shorter trials"][1] == [
+        ["lr=0.5", "2", "21", "500", "1", "finished", "trial_smoke"]
+    ]
     curves = learning_curves("toy", tracking_uri=store)
     assert set(zip(curves["configuration"], curves["mean"], curves["seeds"], strict=True)) == {
         ("lr=0.5", 500, 1),
@@ -145,6 +125,51 @@ def test_a_smoke_test_stands_apart_and_a_default_is_no_difference(store):
     }
     shutil.rmtree("mlruns")  # Without its config, a trial's value is not known.
     assert "default" in set(learning_curves("toy", tracking_uri=store)["params.lr"])
+
+
+def test_a_sweep_over_envs_gets_one_ranking(store):
+    small, large = {1: [1, 2, 3], 2: [8, 9, 10]}, {1: [100, 200, 300], 2: [800, 900, 1000]}
+    write_seeds(store, "suite", "all", {"Small": small | {3: [1, 1, 1]}, "Large": large})
+
+    best, other = sections(store, "suite")["Over all envs"][1]
+
+    assert opening() == (
+        "Over 2 envs, lr=2 leads with an interquartile mean of 0.90, and beats lr=1 (p < 0.05)."
+    )
+    assert (best[1:4], other[1:4], other[6]) == (
+        ["lr=2", "0.90", "best"],
+        ["lr=1", "0.20", "worse"],
+        "1.00",
+    )
+
+
+def test_a_sweeps_report_rests_on_its_reruns(store, client):
+    write_seeds(store, "toy", "first", {"Maze": {1: [30, 31, 32], 2: [20, 25, 33], 3: [1, 2, 3]}})
+    sections(store, "toy")
+    assert answers()[-1][-1] == "rl-tracking rerun toy --top 2"
+    originals = {run.data.params["lr"]: run.info.run_id for run in runs(client)}
+    for lr, finals in ((1, [9, 10, 11]), (2, [19, 20, 21])):
+        tags = {"rerun_of": originals[str(lr)]}
+        write_seeds(store, "toy", "again", {"Maze": {lr: finals}}, first_seed=10, tags=tags)
+
+    rows = sections(store, "toy", "--sweep", "first")["Configurations"][1]
+
+    assert answers()[-1] == [
+        "On the new seeds alone, lr=2 has the highest score, 20 at iteration 2 (3 seeds), and "
+        "beats lr=1 (p < 0.05).",
+        "On its first 3 seeds it had 26. lr=3 was not rerun, and had 2.",
+    ]
+    assert [row[1:5] for row in rows] == [
+        ["lr=2", "20", "3 new", "best"],
+        ["lr=1", "10", "3 new", "worse"],
+        ["lr=3", "2", "3", "not rerun"],
+    ]
+    curves = learning_curves("toy", tracking_uri=store)
+    assert dict(zip(curves["configuration"], curves["seeds"], strict=True)) == {
+        "lr=2": 6,
+        "lr=1": 6,
+        "lr=3": 3,
+    }
 
 
 def test_trials_without_a_score_give_a_page_that_says_so(store):

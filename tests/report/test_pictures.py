@@ -8,7 +8,7 @@ import pytest
 
 from rl_tracking.registry._cards import add_measurements, model_card, update_card
 from rl_tracking.registry._versions import read_versions
-from rl_tracking.report import illustrate
+from rl_tracking.report import _sweep_page, illustrate
 from rl_tracking.report.data._artifacts import read_distributions
 from rl_tracking.report.plots import _run_pictures
 from rl_tracking.scores import Contest, Measurement, Objective
@@ -46,8 +46,8 @@ def test_a_parent_has_the_main_pictures_and_drawing_again_changes_nothing(known_
     }
     assert all(content.startswith(b"\x89PNG") for content in before.values())
     description = parent.data.tags["mlflow.note.content"]
-    assert re.search(r"\*\*Best trial: 10 .*#r10s2\*\*", description.replace("\\", ""))
-    assert description.startswith("**Best version:**") and "Score: 42" in description
+    assert re.search(r"It is from the run 10 .*#r10s2, at", description.replace("\\", ""))
+    assert description.startswith("**Best version:**") and "It scored 42" in description
 
     illustrate(client, parent.info.run_id, "sweep")
 
@@ -74,7 +74,7 @@ def test_a_plain_loops_run_has_its_curve(store, client):
 
 
 def test_of_a_large_sweep_only_the_best_trials_are_read(store, client, monkeypatch):
-    monkeypatch.setattr(_run_pictures, "_MOST_TRIALS", 8)
+    monkeypatch.setattr(_sweep_page, "_MOST_TRIALS", 8)
     tracker = open_tracker(store, metric="score", mode="min", keep_top_k=0)  # "a" has no score.
     for score in range(10):
         tracker.start_trial(trial(f"t{score}", {"seed": score}))
@@ -117,7 +117,7 @@ def test_nothing_heavy_is_imported_before_it_is_needed():
 import sys
 import rl_tracking.report
 assert not {"matplotlib", "pandas", "torch", "ray"} & sys.modules.keys()
-import rl_tracking.report.plots._run_pictures
+import rl_tracking.report._sweep_page
 assert not {"matplotlib.pyplot", "pandas", "torch", "ray"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,29 +1,13 @@
 import pytest
-from scipy import stats
 
 from rl_tracking.report._tables import ranking
 from rl_tracking.report._verdict import opening
-from rl_tracking.report.data._pooling import welch
-from tests.support.report_data import scored, studies_from
-
-
-def grid(*seeds, **tags):
-    return [
-        scored({"lr": lr, "seed": seed}, [score], **tags)
-        for lr, scores in enumerate(seeds, 1)
-        for seed, score in enumerate(scores)
-    ]
+from tests.support.report_data import grid, scored, studies_from
 
 
 def said(*pairs):
     studies = [study for study in studies_from(*pairs) if study.ranked]
     return opening([trial for trial, _ in pairs], studies)
-
-
-@pytest.mark.parametrize("other", [[1, 5], [7.5, 8, 9, 30], [-3, -2, -2.5]])
-def test_welchs_test_is_scipys(other):
-    expected = stats.ttest_ind([10, 11, 13], other, equal_var=False).pvalue
-    assert welch([10, 11, 13], other) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
@@ -32,8 +16,8 @@ def test_welchs_test_is_scipys(other):
         ([[4, 6]], "PPO scores 5 at 100 env steps (2 seeds), and is the only configuration", []),
         ([[9], [1, 2]], "(1 seed), but one seed cannot be tested", ["untested"]),
         ([[9, 10], [1]], "cannot be tested against lr=2, which has one seed.", ["untested"]),
-        ([[10, 10.1], [7, 7.1], [0, 9]], "but cannot be told from lr=3.", ["worse", "≈ best"]),
-        ([[10, 10.1], [7, 7.1], [1, 1.1]], "and beats all 2 others (Welch", ["worse"] * 2),
+        ([[10, 10.1], [-70, -70.1], [0, 9]], "but cannot be told from lr=3.", ["≈ best", "worse"]),
+        ([[10, 10.1], [7, 7.1], [1, 1.1]], "and beats all 2 others (p < 0.05)", ["worse"] * 2),
         ([[500, 500], [500, 500]], "No configuration is best: lr=1 and lr=2 tie", ["tied"]),
         ([[0.1] * 3, [0.1] * 2, [0.1]], "and 2 others tie", ["tied"] * 2),
         ([[500, 500], [9, 9]], "no spread to judge by", ["worse"]),
@@ -76,6 +60,18 @@ def test_a_configuration_that_led_when_it_crashed_is_named():
         scored({"lr": 0.05}, [50] * 12, status="FAILED"),
     )
     assert "lr=0.05 was ahead when it crashed, at 1,200 env steps. So was 1 other at" in caveats
+
+
+def test_a_rerun_on_an_old_seed_is_no_new_evidence():
+    first = grid([10, 11], [1, 2])
+    again = scored({"lr": 1, "seed": 0}, [10], rerun_of=first[0][0].run_id)
+    assert said(*first, again) == said(*first)
+
+
+def test_two_seeds_get_no_interval():
+    (study,) = studies_from(*grid([9, 10, 11], [1, 5]))
+    cells = {column.heading: column.cells for column in ranking(study).columns}
+    assert cells["95% interval"] == ["7.516 to 12.48", ""]
 
 
 def test_several_envs_have_no_overall_winner():

@@ -1,14 +1,22 @@
 """Sweeps with known answers, written through the tracker or held in memory."""
 
+import base64
+import html
 import itertools
 import json
+import re
+from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
+from click.testing import CliRunner
 
+from rl_tracking.cli import main
 from rl_tracking.report.data._studies import studies_of
 from rl_tracking.report.data._trials import History, Trial
+from rl_tracking.tracking import checked_options
 from tests.support.journals import send
-from tests.support.sweeps import finish, open_tracker, report, trial
+from tests.support.sweeps import Recorded, finish, open_tracker, report, report_scores, trial
 
 HOSTILE = "<img src=x onerror=alert(1)> $\\frac{ *a* b_c_ & :+1: @me 雪"
 _numbers = itertools.count()
@@ -81,6 +89,25 @@ def write_population(store, journals):
     send(journals, draw=True)
 
 
+def write_seeds(store, experiment, sweep, finals, first_seed=0, **options):
+    """A sweep whose trials score 0, and then `finals[env][lr][seed]`."""
+    infos = {
+        f"{env}{lr}s{seed}": ({"env": env, "lr": lr, "seed": seed}, final)
+        for env, by_lr in finals.items()
+        for lr, own in by_lr.items()
+        for seed, final in enumerate(own, first_seed)
+    }
+    trials = [trial(name, config, searched=list(config)) for name, (config, _) in infos.items()]
+    options |= {"experiment_name": experiment, "metric": "score", "keep_top_k": 0}
+    checked = checked_options(tracking_uri=store, journal_dir="journals", offline=True, **options)
+    tracker = Recorded(checked, trials[0], sweep, tags={})
+    for info in trials:
+        tracker.start_trial(info)
+        report_scores(tracker, [0, infos[info.id][1]], info.id)
+    finish(tracker)
+    send("journals")
+
+
 def scored(params, scores, *, every=100, status="FINISHED", sweep=None, searched=(), **tags):
     """A trial in memory, with a score after each `every` env steps. By default its own sweep."""
     name = f"t{next(_numbers)}"
@@ -97,3 +124,37 @@ def studies_from(*pairs, **options):
     """The studies of what `scored` gave."""
     scores = {run.run_id: history for run, history in pairs if len(history.steps)}
     return studies_of([run for run, _ in pairs], scores, **options)
+
+
+def grid(*seeds, **tags):
+    return [
+        scored({"lr": lr, "seed": seed}, [score], **tags)
+        for lr, scores in enumerate(seeds, 1)
+        for seed, score in enumerate(scores)
+    ]
+
+
+def sections(store, experiment, *arguments):
+    """For each heading: its HTML, its table's rows, and the texts in and around its charts."""
+    command = ["report", experiment, "--output", "page.html", "--tracking-uri", store, *arguments]
+    outcome = CliRunner().invoke(main, command, catch_exceptions=False)
+    assert outcome.exit_code == 0, outcome.output
+    found = {}
+    for section in Path("page.html").read_text("utf-8").split("<section")[1:]:
+        rows = [re.findall(r"<td.*?>(.*?)</td>", row) for row in section.split("<tr")[2:]]
+        charts = [base64.b64decode(data) for data in re.findall(r'base64,(.*?)"', section)]
+        texts = [t.strip() for svg in charts for t in ElementTree.fromstring(svg).itertext()]
+        around = re.findall(r"(?:<figcaption>|</i>)(.*?)</", section)
+        texts += map(html.unescape, around)
+        title = re.search("<h2>(.*)</h2>", section)[1]
+        found[title] = section, [[html.unescape(c) for c in row] for row in rows if row], texts
+    return found
+
+
+def answers():
+    """The texts under each question that the last page opens with."""
+    top = Path("page.html").read_text("utf-8").partition("<h1>")[0]
+    return [
+        [html.unescape(text) for _, text in re.findall(r"<(p|pre)\b.*?>(.*?)</\1>", part)]
+        for part in top.split('class="question"')[1:]
+    ]

@@ -7,9 +7,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from rl_tracking.report.data._trials import Floats, History, Trial
-from rl_tracking.utils.student import CONFIDENCE, student_margin
+from rl_tracking.utils.student import student_margin
 
-LEVEL = round(1 - CONFIDENCE, 6)  # Of Welch's test
 T = TypeVar("T")
 
 # A sweep with a smaller budget lowers the step only if it is more than a smoke test.
@@ -86,26 +85,6 @@ def final_value(history: History, step: float = math.inf) -> float:
         # A trial that reports seldom must not be judged by an older value than the others.
         values = np.append(values, np.interp(step, *history))
     return float(values[-math.ceil(len(values) / 10) :].mean())
-
-
-def are_equal(values: Sequence[float]) -> bool:
-    """Whether values differ by rounding at most."""
-    return math.isclose(min(values), max(values), rel_tol=1e-12)
-
-
-def welch(first: Sequence[float], second: Sequence[float]) -> float:
-    """The two-sided p-value of Welch's test for equal means. NaN if a side has one value."""
-    if min(len(first), len(second)) < 2:
-        return math.nan
-    means = float(np.mean(first)), float(np.mean(second))
-    if are_equal(first) and are_equal(second):
-        return float(are_equal(means))
-    from scipy.special import stdtr  # `scipy.stats` takes a second to import.
-
-    a, b = (float(np.var(side, ddof=1)) / len(side) for side in (first, second))
-    share = a / (a + b)
-    freedom = 1 / (share**2 / (len(first) - 1) + (1 - share) ** 2 / (len(second) - 1))
-    return float(2 * stdtr(freedom, -abs(means[0] - means[1]) / math.sqrt(a + b)))
 
 
 class Entry(NamedTuple):

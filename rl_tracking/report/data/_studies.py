@@ -13,7 +13,6 @@ from rl_tracking.report.data._artifacts import with_defaults
 from rl_tracking.report.data._pooling import (
     Band,
     Entry,
-    are_equal,
     by_length,
     common_step,
     final_value,
@@ -21,26 +20,33 @@ from rl_tracking.report.data._pooling import (
     over_seeds,
     pool,
     reaches,
-    welch,
 )
 from rl_tracking.report.data._settings import Labels, canonical, differences, numbered
 from rl_tracking.report.data._trials import History, Trial, other_metric, read_histories
-from rl_tracking.results import CHECKPOINT_SCORE, is_seed
+from rl_tracking.results import CHECKPOINT_SCORE, SET_BY_RLLIB, is_seed
 from rl_tracking.scores import DEFAULT_MODE, Objective, comparable_groups, merit, top_k
+from rl_tracking.selection import are_equal, leads, pairs_among
 from rl_tracking.store import Client
 
 
 def settings_of(trial: Trial) -> dict[str, str]:
     known = trial.defaults | trial.params
-    params = {name: value for name, value in known.items() if not is_seed(name)}
+    # Earlier releases logged these for a loop, and for no trial of Tune.
+    is_built = "simple_optimizer" in trial.params and "simple_optimizer" not in trial.searched
+    not_the_users = SET_BY_RLLIB if is_built else ()
+    params = {k: v for k, v in known.items() if not is_seed(k) and k not in not_the_users}
     return {"algorithm": trial.tags.get("algorithm", "")} | params
 
 
-def _seed_of(trial: Trial) -> tuple[str, ...]:
+def seed_of(trial: Trial) -> tuple[str, ...]:
     """What tells a trial's seed from others. An unseeded trial is a seed of its own."""
     seeds = {name: canonical(value) for name, value in trial.params.items() if is_seed(name)}
     is_seeded = seeds.get("seed", "None") != "None" or seeds.keys() & set(trial.searched)
     return tuple(sorted(map(str, seeds.items()))) if is_seeded else (trial.run_id,)
+
+
+def step_text(step: float, unit: str) -> str:
+    return f"{step:,.0f} {unit}" if unit == "env steps" else f"{unit} {step:,.0f}"
 
 
 @dataclass
@@ -57,7 +63,7 @@ class Configuration:
         seeds: dict[tuple[str, ...], list[History]] = {}
         for trial in self.trials:
             if trial.run_id in histories:
-                seeds.setdefault(_seed_of(trial), []).append(histories[trial.run_id])
+                seeds.setdefault(seed_of(trial), []).append(histories[trial.run_id])
         return list(seeds.values())
 
     @cached_property
@@ -84,8 +90,22 @@ class Configuration:
     def ties(self, other: "Configuration") -> bool:
         return are_equal([self.score, other.score])
 
-    def p_value(self, other: "Configuration") -> float:
-        return welch(self.finals, other.finals)
+    @cached_property
+    def new_seeds(self) -> "Configuration | None":
+        """Its reruns alone. One that repeats an original's seed is nothing new."""
+        used = {seed_of(trial) for trial in self.trials if not trial.rerun_of}
+        new = [trial for trial in self.trials if trial.rerun_of and seed_of(trial) not in used]
+        return replace(self, trials=new) if new else None
+
+    @cached_property
+    def first_seeds(self) -> "Configuration | None":
+        first = [trial for trial in self.trials if not trial.rerun_of]
+        return replace(self, trials=first) if first else None
+
+    @property
+    def judged(self) -> "Configuration":
+        """The seeds that a verdict may rest on. Those that got it a rerun were partly lucky."""
+        return self.new_seeds or self
 
     @cached_property
     def estimate(self) -> tuple[float, float, float]:
@@ -106,8 +126,44 @@ class Study:
     trials: list[Trial]
     labels: Labels
     step: float  # Where the ranked ones are compared
-    ranked: list[Configuration]  # Those that reached the step, best first
+    ranked: list[Configuration]  # Those that reached the step: the rerun ones, and then best first
     shorter: list[Configuration]  # Trials that did not, by configuration and length
+
+    @property
+    def is_rerun(self) -> bool:
+        return bool(self.ranked and self.ranked[0].new_seeds)
+
+    @property
+    def is_population(self) -> bool:
+        return any(map(exploits_of, self.trials))
+
+    @cached_property
+    def contenders(self) -> list[Configuration]:
+        """Those that the verdict is about, best first. After a rerun, its new seeds alone."""
+        return [each.new_seeds for each in self.ranked if each.new_seeds] or self.ranked
+
+    @property
+    def first_round(self) -> list[Configuration]:
+        """The ranking without any rerun."""
+        firsts = (each.first_seeds or each for each in self.ranked)
+        return top_k(firsts, None, lambda each: merit(each.score, self.mode))
+
+    @property
+    def field(self) -> int:
+        """How many configurations the best was picked from."""
+        return len(self.contenders) + (0 if self.is_rerun else len(self.left_behind))
+
+    @cached_property
+    def p_values(self) -> list[float]:
+        """For each contender behind the best, how likely luck is to give any such a gap."""
+        best, *others = (each.finals for each in self.contenders)
+        return [lead.p_value(pairs_among(self.field)) for lead in leads(best, others)]
+
+    def at(self, step: float) -> "Study":
+        """The same trials, compared at another step."""
+        scores = self.configurations[0].scores
+        _, _, ranked, shorter = _compare(self.trials, scores, self.mode, True, step)
+        return replace(self, step=step, ranked=ranked, shorter=shorter)
 
     @property
     def varied(self) -> list[str]:
@@ -135,8 +191,7 @@ class Study:
         return fmean(best.finals_at(step)) if began else math.nan
 
     def step_text(self, step: float) -> str:
-        unit = self.step_unit
-        return f"{step:,.0f} {unit}" if unit == "env steps" else f"{unit} {step:,.0f}"
+        return step_text(step, self.step_unit)
 
     def names(self) -> list[str]:
         """A different name for each of `configurations`. Shorter repeats have their step in it."""
@@ -220,7 +275,11 @@ def _by_unit_and_env(trials: Sequence[Trial]) -> dict[tuple[str, str], list[Tria
 
 
 def _compare(
-    trials: Sequence[Trial], scores: Mapping[str, History], mode: str, pool_seeds: bool
+    trials: Sequence[Trial],
+    scores: Mapping[str, History],
+    mode: str,
+    pool_seeds: bool,
+    step: float | None = None,
 ) -> tuple[Labels, float, list[Configuration], list[Configuration]]:
     """The labels, the common step, the configurations that reached it, and the shorter ones."""
     # The members of a population copy each other, so they are no independent seeds.
@@ -236,11 +295,12 @@ def _compare(
         if not pool_seeds or trial.sweep in populations:
             key, label = (*key, trial.run_id), trial.name
         label = label or trial.tags.get("algorithm") or trial.name
-        entry = Entry(trial, scores[trial.run_id], key, _seed_of(trial))
+        entry = Entry(trial, scores[trial.run_id], key, seed_of(trial))
         groups.setdefault(key, (label, own, []))[2].append(entry)
     if not groups:
         return labels, 0, [], []
-    step = common_step([entry for *_, entries in groups.values() for entry in entries])
+    if step is None:
+        step = common_step([entry for *_, entries in groups.values() for entry in entries])
 
     def at(end: float, label: str, own: dict[str, str], entries: list[Entry]) -> Configuration:
         best = top_k(entries, None, lambda entry: merit(final_value(entry.scores, end), mode))
@@ -258,5 +318,7 @@ def _compare(
     def best_first(configurations: Iterable[Configuration]) -> list[Configuration]:
         return top_k(configurations, None, lambda each: merit(each.score, mode))
 
+    ranked = top_k(ranked, None, lambda each: merit(each.judged.score, mode))
+    ranked.sort(key=lambda each: not each.new_seeds)
     tiers = by_length(shorter, lambda each: scores[each.trials[0].run_id])
-    return labels, step, best_first(ranked), [each for tier in tiers for each in best_first(tier)]
+    return labels, step, ranked, [each for tier in tiers for each in best_first(tier)]

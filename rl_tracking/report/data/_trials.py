@@ -16,13 +16,14 @@ from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, nearest_keys, our_key
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, every_page, metric_history
-from rl_tracking.utils.text import root_cause
+from rl_tracking.utils.text import listed, root_cause
 
 Floats = NDArray[np.float64]
 
 IS_TRIAL = f"tags.{KIND_TAG} = 'trial'"
 # A SQL store keeps infinity as the largest float.
 _LARGEST = 1e150
+_EXPERIMENTS_PER_QUERY = 100
 
 
 class History(NamedTuple):
@@ -79,12 +80,21 @@ class Trial:
         return self.tags.get(PARENT_TAG, self.run_id)
 
     @property
+    def rerun_of(self) -> str | None:
+        """The run that it trains again."""
+        return self.tags.get("rerun_of")
+
+    @property
     def objective(self) -> Objective:
         own = Objective.from_tags(self.tags)
         # The tag `env` may be the user's own. A task that was typed into its tag has no env.
         if own.task and (own.task.env or own.task.settings is not None):
             own = replace(own, env=own.task.env)
         return replace(own, metric=self.score_metric or "score", mode=own.mode or DEFAULT_MODE)
+
+    @property
+    def task_name(self) -> str:
+        return self.objective.task.name if self.objective.task else ""
 
     @property
     def score_key(self) -> str:
@@ -172,6 +182,53 @@ def read_trials(
             "`rl-tracking import` brings in a Tune folder."
         )
     return [Trial.of(run, parents.get(run.data.tags.get(PARENT_TAG))) for run in runs]
+
+
+def read_with_reruns(client: Client, experiment: Any, sweep: str | None) -> list[Trial]:
+    """As `read_trials`. A sweep's trials come with those that trained them again."""
+    trials = read_trials(client, experiment, sweep)
+    return trials if sweep is None else with_reruns(client, experiment.experiment_id, trials)
+
+
+def with_reruns(client: Client, experiment_id: str, trials: Sequence[Trial]) -> list[Trial]:
+    query = f"{IS_TRIAL} AND tags.rerun_of != ''"
+    runs = every_page(client.search_runs, [experiment_id], query, max_results=500)
+    found = {trial.run_id: trial for trial in trials}
+    for run in sorted(runs, key=lambda run: run.info.start_time or 0):
+        if original := found.get(run.data.tags.get("rerun_of")):
+            again = replace(Trial.of(run), score_metric=original.score_metric)
+            found.setdefault(again.run_id, again)
+    return list(found.values())
+
+
+def find_trials(client: Client, name: str) -> list[Trial]:
+    """The trials of an experiment or of a sweep, by its name or id, or as "EXPERIMENT/SWEEP"."""
+    try:
+        experiment = find_experiment(client, name)
+    except NotFoundError as error:
+        experiment, sweep = _find_sweep(client, name.removeprefix("runs:/"), str(error))
+        return read_with_reruns(client, experiment, sweep)
+    return read_trials(client, experiment)
+
+
+def _find_sweep(client: Client, name: str, no_experiment: str) -> tuple[Any, str]:
+    """The experiment that has this sweep, and the sweep's name or id."""
+    experiments = {each.experiment_id: each for each in every_page(client.search_experiments)}
+    query, ids = f"tags.{KIND_TAG} = 'sweep'", list(experiments)
+    found, names = {}, set()
+    for start in range(0, len(ids), _EXPERIMENTS_PER_QUERY):
+        for run in every_page(client.search_runs, ids[start:][:_EXPERIMENTS_PER_QUERY], query):
+            experiment, own = experiments[run.info.experiment_id], run.info.run_name
+            whole = f"{experiment.name}/{own}"
+            names.add(own)
+            if name in (run.info.run_id, own, whole):
+                found[whole] = experiment, run.info.run_id if name == run.info.run_id else own
+    if len(found) > 1:
+        raise ArgumentError(f"Several sweeps are named {name!r}. Give one of {listed([*found])}.")
+    if not found:
+        nearest = ", ".join(difflib.get_close_matches(name, names, n=10, cutoff=0)) or "none"
+        raise NotFoundError(f"{no_experiment} No sweep has that name either. Sweeps: {nearest}.")
+    return next(iter(found.values()))
 
 
 def is_child(run: Any, parent_id: str) -> bool:

@@ -54,6 +54,7 @@ def agent_curves(client: Client, study: Study) -> Groups:
                     heading += f" (best and worst of {len(keys)})"
                     order, half = sorted(keys, key=lambda n: -latest[keys[n]]), len(COLOURS) // 2
                     keys = {name: keys[name] for name in order[:half] + order[-half:]}
+                keys = {pictures.named(kind, name): key for name, key in keys.items()}
                 if bands := _bands(client, study, keys):
                     groups[heading] = bands
     return groups

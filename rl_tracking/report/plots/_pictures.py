@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import NullFormatter, PercentFormatter
@@ -30,6 +31,11 @@ MOST_PANELS = 12
 FEW_SEEDS = 5
 _MOST_CHOICES = 12
 _LETTERS_IN_A_PANEL = 32
+
+
+def named(noun: str, name: str) -> str:
+    """A name for a legend. A bare number would not say what it counts."""
+    return f"{noun} {name}" if name.lstrip("-").isdecimal() else name
 
 
 def _draw_seeds(axes: Any, steps: Floats, band: Band, colour: str) -> None:
@@ -129,6 +135,11 @@ def _distinct_texts(values: Sequence[float]) -> list[str]:
     return next(texts for texts in attempts if len(set(texts)) == len(values))
 
 
+def about_dots(study: Study) -> str:
+    rings = " A ring is a shorter trial, at its own last step." if study.left_behind else ""
+    return f"A dot for each seed, in the colour of its curve.{rings}"
+
+
 def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
     """A dot for each seed at the common step, and a ring for each that ended before it."""
     names = names or study.varied[:MOST_PANELS]
@@ -138,8 +149,10 @@ def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
     colours = [
         COLOURS[rank] if rank < min(MOST_CURVES, len(study.ranked)) else GREY for rank, _, _ in dots
     ]
+    # One alpha for all would turn "none" black.
     fills = [
-        c if dot[0] < len(study.ranked) else "none" for c, dot in zip(colours, dots, strict=True)
+        to_rgba(colour, 0.85 if rank < len(study.ranked) else 0)
+        for colour, (rank, _, _) in zip(colours, dots, strict=True)
     ]
     short = short_names(study.varied)
     for axes, name in zip(every, names, strict=True):
@@ -163,7 +176,7 @@ def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
                 axes.set_xticks(values, _distinct_texts(values))
             else:  # Plain labels: the default ones are formulas, which are slow to draw.
                 axes.xaxis.set_major_formatter("{x:.5g}")
-        axes.scatter(places, [y for _, _, y in dots], c=fills, s=22, alpha=0.85, edgecolors=colours)
+        axes.scatter(places, [y for _, _, y in dots], c=fills, s=22, edgecolors=colours)
         axes.set_xlabel(literal(short[name], 36), fontsize=10)
         if axes.get_subplotspec().is_first_col():
             axes.set_ylabel("score", fontsize=9)
@@ -184,7 +197,7 @@ def actions_over_time(distributions: Sequence[Distribution], unit: str) -> Figur
         if 0 < len(each.labels) <= len(COLOURS):
             layers = np.vstack([shares[:1], shares]).T
             areas = axes.stackplot(borders, layers, colors=COLOURS, step="pre", lw=0, alpha=0.8)
-            legend(axes, areas[::-1], each.labels[::-1], limit=12)
+            legend(axes, areas[::-1], [named("action", x) for x in each.labels[::-1]], limit=12)
             axes.set_ylim(0, 1)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         else:

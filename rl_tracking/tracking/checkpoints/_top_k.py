@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from rl_tracking import flavor
-from rl_tracking.delivery import PACK_KEY, Annotate, Confirm, Register, Staged, Upload, ranking_key
+from rl_tracking.delivery import (
+    PACK_KEY,
+    Annotate,
+    Confirm,
+    Illustrate,
+    Register,
+    Staged,
+    Upload,
+    ranking_key,
+)
 from rl_tracking.registry import safe_model_name
 from rl_tracking.results import Result
 from rl_tracking.rllib import WARM_START
@@ -16,7 +25,6 @@ from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking._state import KeptCheckpoint, RankingState
 from rl_tracking.tracking._trial import CheckpointRef, TrialInfo
 from rl_tracking.tracking.checkpoints._save_time import SaveTime
-from rl_tracking.tracking.runs._texts import SUMMARY, sweep_description
 from rl_tracking.utils.files import bytes_in, link_tree
 
 
@@ -165,8 +173,8 @@ class TopK:
             Confirm(**vars(event), standings=standings, rival=rival, sweeps_best=best)
         )
 
-    def describe_playoff(self, summary: str, tables: Mapping[str, str]) -> None:
-        """Put a playoff's outcome, in Markdown, and its tables on the sweep's run."""
+    def describe_playoff(self, tables: Mapping[str, str]) -> None:
+        """Put a playoff's tables on the sweep's run, and have that summed up again."""
 
         def write(folder: Path) -> None:
             folder = folder / "playoff"
@@ -176,10 +184,9 @@ class TopK:
             for name, text in tables.items():
                 (folder / name).write_text(text, "utf-8", "backslashreplace")
 
-        self.ranking.summary = f"{summary}\n\n{self.ranking.summary}"
         recording, state = self._recording, self._recording.state
-        recording.append(Annotate(state.key, {SUMMARY: sweep_description(state.rankings)}))
         recording.append(Upload(state.key, recording.writer.stage(write).name))
+        recording.append(Illustrate(state.key, "sweep"))
 
     def _event(
         self,

@@ -1,18 +1,17 @@
 """The names of runs, and the driver's parts of their descriptions, in Markdown.
 
-The sender adds a link to the best version, whose score is on its own page alone.
+The sender adds a link to the best version, and at the end the report's answers.
 """
 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from itertools import accumulate, islice
+from itertools import islice
 from typing import Any
 
-from rl_tracking.results import is_seed, param_text
+from rl_tracking.results import SET_BY_RLLIB, is_seed, param_text, training_keywords
 from rl_tracking.scores import BEST_SCORE, Measurement, Tag, names_a_run
 from rl_tracking.store import PART_PREFIX
-from rl_tracking.tracking._state import RankingState
 from rl_tracking.utils.drawing import COLOURS
 from rl_tracking.utils.text import (
     digest,
@@ -22,10 +21,10 @@ from rl_tracking.utils.text import (
     storable,
 )
 
-SUMMARY, SETTINGS, ERROR = (PART_PREFIX + part for part in ("summary", "settings", "error"))
-_MOST_CHARACTERS = 4000
+SETTINGS, ERROR = PART_PREFIX + "settings", PART_PREFIX + "error"
 _MOST_DESCRIBED = 8
 _MOST_NAMED = 6
+_MOST_IN_A_LOOP = 3
 _LONGEST_VALUE = 40
 _LONGEST_RUN_NAME = 250
 # MLflow's charts show about 14 characters of a name. Longer labels would use those up.
@@ -73,6 +72,19 @@ def trial_title(searched: Mapping[str, Any], trial_id: str) -> str:
     return " ".join([*values, *seed, f"({', '.join(labels)})", suffix])
 
 
+def loop_title(algorithm: str, config: Any, defaults: Any, trial_id: str) -> str:
+    """Such as "lr=0.001 s=2 PPO #3f9a": the changed hyperparameters with the shortest names."""
+    values = {name: getattr(config, name, None) for name in training_keywords(config)}
+    changed = [
+        f"{name}={_value(value)}"
+        for name, value in sorted(values.items(), key=lambda item: len(item[0]))
+        if isinstance(value, int | float) and value != getattr(defaults, name, None)
+        if name not in SET_BY_RLLIB
+    ]
+    seed = [] if config.seed is None else [f"s={config.seed}"]
+    return " ".join([*changed[:_MOST_IN_A_LOOP], *seed, algorithm, f"#{trial_id[:4]}"])
+
+
 def configuration_of(algorithm: str, params: Mapping[str, Any], searched: Mapping[str, Any]) -> str:
     """The searched values, and a hash of all settings: two sweeps may differ in a fixed one."""
     settings = {
@@ -112,34 +124,6 @@ def sweep_settings(algorithm: str, env: str | None, searched: Sequence[str]) -> 
 
 def error_summary(cause: str) -> str:
     return f"**Last error:** {markdown_text(cause[:300])}"
-
-
-def best_trial_summary(
-    score: Measurement, trial_name: str, iteration: int, searched: Mapping[str, Any]
-) -> str:
-    """The trial with the best score in training, which may have no version."""
-    sample = f" over {score.sample}" if score.episodes else ""
-    lines = [
-        f"**Best trial: {markdown_text(trial_name)}**",
-        "",
-        f"- Score: {score.value:g}{sample}, in training at iteration {iteration}",
-    ]
-    if searched:
-        lines.append(f"- Settings: {markdown_text(_pairs(searched)[:1500])}")
-    lines.append(f"- Metric: {markdown_text(score.objective.metric)}")
-    return "\n".join(lines)
-
-
-def sweep_description(rankings: Sequence[RankingState]) -> str:
-    """The best trial of each env, as far as a tag has room."""
-    if len(rankings) == 1:
-        return rankings[0].summary
-    parts = [f"### {markdown_text(r.env or '')}\n\n{r.summary}" for r in rankings if r.summary]
-    sizes = accumulate(len(part) + 2 for part in parts)
-    fitting = [part for part, size in zip(parts, sizes, strict=True) if size <= _MOST_CHARACTERS]
-    if len(fitting) < len(parts):
-        fitting.append(f"{len(parts) - len(fitting)} more envs have a score.")
-    return "\n\n".join(fitting)
 
 
 def best_score_tags(score: Measurement) -> dict[str, str]:

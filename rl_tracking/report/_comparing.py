@@ -1,0 +1,286 @@
+"""`compare`: whether one experiment or sweep beats another, over seeds and over envs."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from rl_tracking.errors import ArgumentError, NotFoundError
+from rl_tracking.report._comparison import (
+    BETTER,
+    FEWEST_SEEDS,
+    UNDECIDED,
+    WORSE,
+    Comparison,
+    EnvComparison,
+    Estimate,
+)
+from rl_tracking.report.data._pooling import has_begun
+from rl_tracking.report.data._settings import canonical
+from rl_tracking.report.data._studies import Configuration, Study, read_studies, seed_of
+from rl_tracking.report.data._suites import Scale, ranked_recipes, shared_configurations
+from rl_tracking.report.data._trials import Trial, find_trials, require_names
+from rl_tracking.scores import Objective, merit
+from rl_tracking.selection import Lead, are_equal, leads
+from rl_tracking.store import connect
+from rl_tracking.utils.text import counted, listed
+from rl_tracking.utils.validation import Number, checked
+
+_Finite = Annotated[Number, Field(allow_inf_nan=False)]
+_Pair = tuple[Study, Study]
+
+
+def _with_two_ends(ends: tuple[float, float]) -> tuple[float, float]:
+    if are_equal(ends):
+        raise ValueError
+    return ends
+
+
+_Margin = Annotated[_Finite, "give a number, such as 10"]
+_Step = Annotated[Annotated[_Finite, Field(gt=0)] | None, "give a number of steps above 0"]
+_Mode = Annotated[Annotated[str, Field(pattern="^(max|min)$")] | None, "give 'max' or 'min'"]
+_Ranges = Annotated[
+    dict[str, Annotated[tuple[_Finite, _Finite], AfterValidator(_with_two_ends)]],
+    "give each env's two different scores that count as 0 and 1, as {'CartPole-v1': (20, 500)}",
+]
+
+
+def compare(
+    a: str,
+    b: str,
+    *,
+    margin: float = 0,
+    metric: str | None = None,
+    mode: str | None = None,
+    step: float | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+    tracking_uri: str | None = None,
+) -> Comparison:
+    """Whether `a` is better than `b` by more than the luck of their seeds. Print the result.
+
+    It is true only if the 95% interval of `a`'s lead lies above the margin. Each side counts with
+    its best configuration, and the interval allows for that choice. After a `rerun`, only the new
+    seeds count. Over several envs, the lead is in the interquartile mean of normalised scores.
+
+    Args:
+        a: An experiment or a sweep, by its name or id, or as "EXPERIMENT/SWEEP".
+        b: The same, for the one to beat.
+        margin: The lead to exceed, in the score's units, or over several envs in normalised ones.
+            A negative one passes a change that is at most that much worse.
+        metric: A logged metric. By default the score.
+        mode: "max" or "min". By default as in training, or "max" with a `metric`.
+        step: Where to compare them. By default each env's last step that both have reached.
+        ranges: For each env, the scores that count as 0 and 1, such as a random and an expert
+            policy's. By default 0 is where training began, and 1 is the best seed of either side.
+        tracking_uri: The MLflow store. By default MLflow's own.
+    """
+    require_names(a, b=b, metric=metric)
+    if b is None:
+        raise ArgumentError("b=None is not valid: give the experiment or the sweep to beat.")
+    margin, step = checked("margin", margin, _Margin), checked("step", step, _Step)
+    mode, given = checked("mode", mode, _Mode), checked("ranges", ranges or {}, _Ranges)
+    client = connect(tracking_uri)
+    sides = [read_studies(client, find_trials(client, name), metric, mode) for name in (a, b)]
+    return compare_studies((a, b), *sides, margin=margin, step=step, ranges=given)
+
+
+def compare_studies(
+    names: tuple[str, str],
+    ours: Sequence[Study],
+    theirs: Sequence[Study],
+    *,
+    margin: float = 0,
+    step: float | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> Comparison:
+    matched = _matched(names, ours, theirs)
+    pairs = [_at_one_step(names, pair, step) for pair in matched]
+    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
+    choices = [_choices(name, studies) for name, studies in zip(names, sides, strict=True)]
+    scales = _scales(sides[0], [*choices[0].values(), *choices[1].values()], ranges or {})
+    first = ranked_recipes(choices[0], scales)[0]
+    second = ranked_recipes(choices[1], scales, len(choices[0]))[0]
+    is_suite = len(pairs) > 1
+    if is_suite:
+        best = first.on_envs, second.on_envs
+        lead = first.scores.lead_over(second.scores)
+    else:
+        best = ([sides[0][0].contenders[0]], [sides[1][0].contenders[0]])
+        lead = _lead(best[0][0], best[1][0], sides[0][0].mode)
+
+    # Luck has helped whichever was picked, so each end allows for the choices of one side.
+    picked_from = [
+        len(each) if is_suite else s[0].field for each, s in zip(choices, sides, strict=True)
+    ]
+    low, high = lead.interval(picked_from[0])[0], lead.interval(picked_from[1])[1]
+    seeds = min(len(each.finals) for side in best for each in side)
+    tried = [study for study in ours if not study.ranked and _shares_a_sweep(study, best[0])]
+    lost = [t for study, own in zip(sides[0], best[0], strict=True) for t in _lost(study, own)]
+    lost += [trial for study in tried for trial in study.trials]
+    verdict = UNDECIDED
+    if seeds >= FEWEST_SEEDS and low > margin and not lost:
+        verdict = BETTER
+    elif seeds >= FEWEST_SEEDS and high < min(margin, 0):
+        verdict = WORSE
+    needed = None
+    if verdict == UNDECIDED and not low > margin:
+        needed = lead.seeds_to_show(margin, seeds, picked_from[0])
+    if seeds < FEWEST_SEEDS:
+        needed, low, high = max(needed or 0, FEWEST_SEEDS), math.nan, math.nan
+
+    comparison = Comparison(
+        a=names[0],
+        b=names[1],
+        verdict=verdict,
+        margin=margin,
+        lead=Estimate(lead.value, low, high),
+        seeds_needed=needed,
+        unfinished=[trial.name for trial in lost],
+        envs=[
+            EnvComparison.of(study, mine, other, scale if is_suite else None)
+            for study, mine, other, scale in zip(sides[0], *best, scales, strict=True)
+        ],
+        notes=[
+            note
+            for side, studies in enumerate((ours, theirs))
+            for note in _notes(names[side], studies, matched, best[side], picked_from[side])
+        ],
+    )
+    if not is_suite:
+        return comparison
+    return replace(
+        comparison,
+        iqm_a=Estimate(first.scores.iqm, *first.scores.iqm_interval()),
+        iqm_b=Estimate(second.scores.iqm, *second.scores.iqm_interval()),
+        probability_of_improvement=Estimate(*first.scores.improvement_on(second.scores)),
+    )
+
+
+def _lead(first: Configuration, second: Configuration, mode: str) -> Lead:
+    mine, other = ([merit(score, mode) for score in each.finals] for each in (first, second))
+    return leads(mine, [other])[0]
+
+
+def _why_incomparable(first: Study, second: Study) -> str | None:
+    def objective(study: Study) -> Objective:
+        return replace(study.scored[0].objective, metric=study.metric, mode=study.mode)
+
+    if first.step_unit != second.step_unit:
+        return f"their steps differ ({first.step_unit} and {second.step_unit})"
+    return objective(first).why_incomparable(objective(second))
+
+
+def _matched(names: Sequence[str], ours: Sequence[Study], theirs: Sequence[Study]) -> list[_Pair]:
+    """For each task, the largest studies of both sides that measure the same thing on it."""
+    ours, theirs = ([study for study in side if study.ranked] for side in (ours, theirs))
+    for name, studies in zip(names, (ours, theirs), strict=True):
+        if not studies:
+            raise NotFoundError(f"No trial of {name!r} has a score. metric= names one (--metric).")
+    pairs: dict[str, _Pair] = {}
+    for study in ours:
+        if match := next((each for each in theirs if not _why_incomparable(study, each)), None):
+            pairs.setdefault(study.task, (study, match))
+    if not pairs:
+        raise ArgumentError(
+            f"{names[0]!r} and {names[1]!r} cannot be compared, since "
+            f"{_why_incomparable(ours[0], theirs[0])}. To compare by a metric that both have, pass "
+            "metric= (--metric). If they solve one problem, train both with the same task=."
+        )
+    return sorted(pairs.values(), key=lambda pair: pair[0].task)
+
+
+def _at_one_step(names: Sequence[str], pair: _Pair, step: float | None) -> _Pair:
+    step = step or min(study.step for study in pair)
+    first, second = (study.at(step) for study in pair)
+    for name, study in zip(names, (first, second), strict=True):
+        where = f"{study.step_text(step)} on {study.task or 'its task'}"
+        if not study.ranked:
+            raise ArgumentError(f"No trial of {name!r} has reached {where}. Give an earlier step.")
+        best = study.contenders[0]
+        if not all(has_begun(best.scores[trial.run_id], step) for trial in best.trials):
+            raise ArgumentError(
+                f"{name!r} has no score as early as {where}. Train the shorter side for longer, "
+                "or give a later step."
+            )
+    return first, second
+
+
+def _choices(name: str, studies: Sequence[Study]) -> dict[str, list[Configuration]]:
+    """A side's configurations, each with its seeds on every env."""
+    if all(len(study.contenders) == 1 for study in studies):
+        return {studies[0].contenders[0].label: [study.contenders[0] for study in studies]}
+    if shared := shared_configurations(studies):
+        return shared
+    command = "`rl-tracking rerun` trains each env's best again, and those then count"
+    raise ArgumentError(f"{name!r} has no configuration that was trained on every env. {command}.")
+
+
+def _scales(
+    studies: Sequence[Study],
+    choices: Sequence[Sequence[Configuration]],
+    ranges: Mapping[str, tuple[float, float]],
+) -> list[Scale]:
+    if not ranges:
+        by_env = zip(*choices, strict=True)
+        return [Scale.of(own, study.mode) for own, study in zip(by_env, studies, strict=True)]
+    if len(studies) == 1:
+        raise ArgumentError("Ranges are for several envs, and these share one. Leave them out.")
+    scales = []
+    for study in studies:
+        ends = ranges.get(study.scored[0].task_name) or ranges.get(study.env)
+        if ends is None:
+            raise ArgumentError(f"The ranges lack {study.env!r}. Give one for every env, or none.")
+        worst, best = sorted(ends, key=lambda end: merit(end, study.mode))
+        scales.append(Scale(worst, best))
+    return scales
+
+
+def _shares_a_sweep(study: Study, configurations: Sequence[Configuration]) -> bool:
+    sweeps = {trial.sweep for each in configurations for trial in each.trials}
+    return any(trial.sweep in sweeps for trial in study.trials)
+
+
+def _lost(study: Study, best: Configuration) -> list[Trial]:
+    """Its seeds that did not reach the step. They may be the bad ones, so the rest would flatter.
+
+    A short run of another sweep that ended well is a smoke test, and no loss.
+    """
+    whole = next(each for each in study.ranked if each.label == best.label)
+    sweeps, done = {t.sweep for t in best.trials}, {seed_of(t) for t in whole.trials}
+    short = [t for each in study.shorter if each.label == best.label for t in each.trials]
+
+    def searched(trial: Trial) -> list[str]:
+        return [canonical(trial.params.get(name, "")) for name in study.varied]
+
+    unscored = [trial for trial in study.trials if trial.run_id not in best.scores]
+    alike = [trial for trial in unscored if searched(trial) == searched(best.trials[0])]
+    is_rerun = best.first_seeds is None
+    found = [
+        *(t for t in short if t.sweep in sweeps or (t.status == "FAILED" and not is_rerun)),
+        *(t for t in alike if t.sweep in sweeps),
+    ]
+    return [trial for trial in found if seed_of(trial) not in done]
+
+
+def _notes(
+    name: str,
+    studies: Sequence[Study],
+    matched: Sequence[_Pair],
+    best: Sequence[Configuration],
+    picked_from: int,
+) -> Iterator[str]:
+    if all(each.first_seeds is None for each in best):
+        yield f"{name} counts with the new seeds of its rerun alone."
+    if picked_from > 1:
+        yield (
+            f"{name} counts with the best of its {picked_from:,} configurations, and the interval "
+            "allows for that choice."
+        )
+    used = [study for pair in matched for study in pair]
+    left = [study for study in studies if study.ranked and not any(study is u for u in used)]
+    if left:
+        trials = counted(sum(len(study.trials) for study in left), "trial")
+        what = listed([f"{study.metric} on {study.task}" for study in left])
+        yield f"Left out of {name}, for want of a match: {trials} ({what})."
