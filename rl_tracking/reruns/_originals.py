@@ -8,6 +8,7 @@ from rl_tracking.registry import resolve
 from rl_tracking.report import find_trials, read_studies
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, our_key
 from rl_tracking.rllib import RERUN_TAG
+from rl_tracking.scores import Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, MissingError, metric_history
 from rl_tracking.utils.notices import say
 from rl_tracking.utils.text import counted
@@ -100,11 +101,14 @@ def _best(client: Client, source: str, top: int, name: str) -> list[Choice]:
         for configuration in best:
             runs = [_first(client, client.get_run(each.run_id)) for each in configuration.trials]
             run = _longest(client, runs)
-            _require_no_population(run, trials_beside(client, run))
-            length = _length_of(client, run)
-            if configuration.step < study.step:
-                is_in_steps = study.step_unit != "iteration"
-                length = Length(int(study.step), 0) if is_in_steps else Length(0, int(study.step))
+            beside = trials_beside(client, run)
+            _require_no_population(run, beside)
+            length = _full_length(client, run, beside)
+            if (
+                study.step_unit == "env steps"
+                and max(configuration.step, length.steps) < study.step
+            ):
+                length = Length(int(study.step), 0)  # Else it would be left behind again.
             choices.append(_checked(Choice(run, runs, length)))
     return choices
 
@@ -116,6 +120,16 @@ def _length_of(client: Client, run: Any) -> Length:
         scores = metric_history(client, run.info.run_id, our_key(CHECKPOINT_SCORE, latest))
         steps = max((point.step for point in scores), default=0)
     return Length(steps, iterations)
+
+
+def _full_length(client: Client, run: Any, beside: list[Any]) -> Length:
+    """A trial's length, or that of its sweep if it has both fewer steps and fewer iterations."""
+    alike = [each for each in beside if each.data.tags.get(Tag.ENV) == run.data.tags.get(Tag.ENV)]
+    own, longest = _length_of(client, run), _length_of(client, _longest(client, alike))
+    if own.iterations >= longest.iterations or own.steps >= longest.steps > 0:
+        return own
+    is_same_pace = own.steps * longest.iterations == longest.steps * own.iterations
+    return longest if is_same_pace else Length(longest.steps, 0)
 
 
 def _longest(client: Client, runs: list[Any]) -> Any:

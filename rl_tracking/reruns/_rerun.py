@@ -14,8 +14,20 @@ from rl_tracking.errors import RLTrackingError
 from rl_tracking.report import verdicts
 from rl_tracking.reruns._options import how_tracked, joint_options, model_naming
 from rl_tracking.reruns._originals import Choice, choose
-from rl_tracking.reruns._seeds import checked_seeds, new_seeds, varied_seeds, with_seeds
-from rl_tracking.reruns._sweep import CallbackForEnvModels, PlannedSearch, PlannedTrial, register
+from rl_tracking.reruns._seeds import (
+    checked_seeds,
+    new_seeds,
+    varied_seeds,
+    why_it_may_differ,
+    with_seeds,
+)
+from rl_tracking.reruns._sweep import (
+    CallbackForEnvModels,
+    PlannedSearch,
+    PlannedTrial,
+    Progress,
+    register,
+)
 from rl_tracking.results import is_seed
 from rl_tracking.rllib import Original
 from rl_tracking.store import KIND_TAG, Client, connect, runs_tagged
@@ -41,6 +53,7 @@ def rerun(
     top: int | None = None,
     env_config: Mapping[str, Any] | None = None,
     storage_path: str | os.PathLike[str] | None = None,
+    verbose: int = 0,
     tracking_uri: str | None = None,
     registry_uri: str | None = None,
     **options: Any,
@@ -59,11 +72,13 @@ def rerun(
             default.
         env_config: Secrets that MLflow lacks come from here, or else from environment variables.
         storage_path: Tune's storage, as in `RunConfig`.
+        verbose: How much Tune prints, as in `RunConfig`.
         tracking_uri: The MLflow store. By default MLflow's own.
         registry_uri: The model registry, if it is another store.
         **options: Those of `MLflowRLCallback`, in place of the original's.
     """
     uri, top, wanted = checked("uri", uri, _URI), checked("top", top, _TOP), checked_seeds(seeds)
+    checked("verbose", verbose, Annotated[Whole, Field(ge=0, le=3), "give 0, 1 or 2"])
     checked_options(**options)
     client = connect(tracking_uri, registry_uri)
     name, choices = choose(client, uri, top)
@@ -93,13 +108,18 @@ def rerun(
         f"Training {listed([each.run.info.run_name for each, _ in pairs])} again, on "
         f"{counted(len(wanted), 'seed')}: {listed([str(each) for each in wanted], 10)}."
     )
+    for config in configs:
+        reason = why_it_may_differ(config) if config.seed in wanted else None
+        if reason:
+            warn(f"Seed {config.seed} is the original's, but will not repeat it exactly: {reason}.")
     results = tune.Tuner(
         trials[0].trainable,
         tune_config=tune.TuneConfig(search_alg=PlannedSearch(trials), num_samples=len(trials)),
         run_config=tune.RunConfig(
             name=_sweep_name(client, experiment.experiment_id, name),
             storage_path=_absolute(storage_path),
-            callbacks=[callback],
+            callbacks=[callback, Progress(len(trials))],
+            verbose=verbose,
         ),
     ).fit()
     if own["experiment_name"] == experiment.name and not own.get("offline"):

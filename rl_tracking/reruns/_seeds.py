@@ -5,6 +5,7 @@ and 2 play many of the same episodes, and new ones are far apart.
 """
 
 import itertools
+import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
@@ -51,6 +52,18 @@ def new_seeds(count: int, earlier: Sequence[Mapping[str, str]]) -> list[int]:
     taken = {round((seed + offset) / gap) for seed in used for offset in offsets}
     free = (number * gap for number in itertools.count(1) if number not in taken)
     return list(itertools.islice(free, count))
+
+
+def why_it_may_differ(config: Any) -> str | None:
+    """What in RLlib makes two runs of a config differ on one seed, if anything is known to."""
+    if config.min_time_s_per_iteration or config.evaluation_duration == "auto":
+        return "how much it samples depends on the clock"
+    if config.is_multi_agent and not os.environ.get("PYTHONHASHSEED", "").isdecimal():
+        return (
+            "RLlib takes agents and modules in the order of Python's sets. Set PYTHONHASHSEED to "
+            "one number for the original and for its rerun"
+        )
+    return None
 
 
 def varied_seeds(repeats: Sequence[Mapping[str, str]]) -> list[str]:

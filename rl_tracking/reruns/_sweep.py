@@ -1,4 +1,4 @@
-"""Tune's parts of a rerun: a search that gives ready trials, and the callback."""
+"""Tune's parts of a rerun: a search that gives ready trials, and its callbacks."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from ray.tune.search import BasicVariantGenerator
 
 from rl_tracking.callback import MLflowRLCallback
 from rl_tracking.rllib import Original, RepeatedConfig
+from rl_tracking.utils.notices import say
 from rl_tracking.warm import algorithm_named, wrapped
 
 
@@ -46,6 +47,23 @@ class CallbackForEnvModels(MLflowRLCallback):
     def setup(self, *args: Any, **info: Any) -> None:
         super().setup(*args, **info)
         self._state.default_experiment = self._options.experiment_name
+
+
+class Progress(tune.Callback):
+    """One line for each trial. Tune's own output has all settings of each, and their secrets."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._ended = total, 0
+
+    def on_trial_complete(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._say(trial, "has finished")
+
+    def on_trial_error(self, iteration: int, trials: Any, trial: Any, **info: Any) -> None:
+        self._say(trial, "has failed")
+
+    def _say(self, trial: Any, outcome: str) -> None:
+        self._ended += 1
+        say(f"Trial {self._ended} of {self._total} {outcome}, on seed {trial.config['seed']}.")
 
 
 def register(name: str, config: Any) -> None:

@@ -46,7 +46,7 @@ from ._ray_internals import remote_workers as remote_workers
 from ._ray_internals import worker_logs as worker_logs
 from ._ray_internals import works_by_agent as works_by_agent
 from ._recipe import CARRIER_KEY as CARRIER_KEY
-from ._recipe import CARRYING_SETTING as CARRYING_SETTING
+from ._recipe import INIT_HOOKS as INIT_HOOKS
 from ._recipe import LITERAL_KEYS as LITERAL_KEYS
 from ._recipe import OBJECT as OBJECT
 from ._recipe import OPTIONS_TAG as OPTIONS_TAG
@@ -58,11 +58,12 @@ from ._recipe import Original as Original
 from ._recipe import RepeatedConfig as RepeatedConfig
 from ._recipe import changed_types as changed_types
 from ._recipe import types_in as types_in
-from ._recipe import without_code as without_code
+from ._recipe import without_loans as without_loans
 from ._remote import attach_to_algorithm as attach_to_algorithm
 from ._remote import attach_to_trial as attach_to_trial
 from ._remote import is_rllib_trial as is_rllib_trial
 from ._remote import portable as portable
+from ._seeding import seed_replay as seed_replay
 from ._shaping import shape_rewards as shape_rewards
 from ._shaping import with_connectors as with_connectors
 from ._shaping import without_shaping as without_shaping

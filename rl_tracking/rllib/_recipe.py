@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from rl_tracking.results import key_text
+from rl_tracking.rllib._config import as_list
+from rl_tracking.rllib._seeding import seed_replay
 
 TYPES_TAG = "rl_tracking_types"  # What JSON does not tell of the config's values
 OPTIONS_TAG = "rl_tracking_options"  # The callback's options that decide scores and versions
 RERUN_TAG = "rerun_of"
 # A config carries a model's code in this setting, under this key.
 CARRYING_SETTING, CARRIER_KEY = "extra_python_environs_for_worker", "rl_tracking_code"
+INIT_HOOKS = "callbacks_on_algorithm_init"
 
 OBJECT, TUPLE, SET, LITERAL_KEYS = "object", "tuple", "set", "keys"
 _MOST_VALUES = 20_000
@@ -43,11 +46,14 @@ class RepeatedConfig(dict[str, Any]):
         return dict, (dict(self),)
 
 
-def without_code(config: Mapping[Any, Any]) -> dict[Any, Any]:
-    """A config without the code that was lent to it, which is no setting."""
+def without_loans(config: Mapping[Any, Any]) -> dict[Any, Any]:
+    """A config without the code and the seeding that loading gave it, which are no settings."""
     settings, carried = dict(config), config.get(CARRYING_SETTING)
     if isinstance(carried, Mapping) and CARRIER_KEY in carried:
         settings[CARRYING_SETTING] = {k: v for k, v in carried.items() if k != CARRIER_KEY}
+    hooks = as_list(config.get(INIT_HOOKS))
+    if any(hook is seed_replay for hook in hooks):
+        settings[INIT_HOOKS] = [hook for hook in hooks if hook is not seed_replay] or None
     return settings
 
 

@@ -18,6 +18,7 @@ from rl_tracking.rllib._config import LATE_SCORE
 from rl_tracking.rllib._options import MetricOptions
 from rl_tracking.rllib._recorder import tally_in
 from rl_tracking.rllib._runners import Runners
+from rl_tracking.rllib._seeding import seed_replay
 from rl_tracking.rllib._tally import AgentKey, Tally
 from rl_tracking.rllib._videos import Filming, Frames
 from rl_tracking.rllib._vitals import Path
@@ -72,6 +73,8 @@ class Reporter:
         self._video_name: str | None = None
         self._collect_tallies(algorithm.metrics)
         self._finish_after_all_callbacks(algorithm)
+        with self.notices.guard("Seeding the replay buffer"):
+            seed_replay(algorithm=algorithm)
         setattr(algorithm, _ATTRIBUTE, self)
 
     def before_evaluation(self) -> None:

@@ -16,7 +16,7 @@ from rl_tracking.results import (
     evaluation_overrides,
     training_env,
 )
-from rl_tracking.rllib import WARM_START, Original, RepeatedConfig, warm_start_of, without_code
+from rl_tracking.rllib import WARM_START, Original, RepeatedConfig, warm_start_of, without_loans
 from rl_tracking.scores import Measurement, Task, actions_word
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import digest, storable
@@ -53,7 +53,7 @@ class TrialInfo:
     @property
     def settings(self) -> dict[Any, Any]:
         """Its config without what a stored version has added, so that equal recipes pool."""
-        return {k: v for k, v in without_code(self.config).items() if k != WITHHELD_KEYS}
+        return {k: v for k, v in without_loans(self.config).items() if k != WITHHELD_KEYS}
 
     @property
     def original(self) -> Original | None:

@@ -20,6 +20,7 @@ from rl_tracking.registry import Version, resolve
 from rl_tracking.results import evaluation_env, training_env
 from rl_tracking.rllib import (
     CARRIER_KEY,
+    INIT_HOOKS,
     OPTIONS_TAG,
     TYPES_TAG,
     WARM_START,
@@ -27,8 +28,9 @@ from rl_tracking.rllib import (
     has_additions,
     keep_additions,
     on_new_stack,
+    seed_replay,
     types_in,
-    without_code,
+    without_loans,
 )
 from rl_tracking.store import KIND_TAG, Client, MissingError, connect
 from rl_tracking.utils.notices import warn
@@ -55,7 +57,6 @@ if TYPE_CHECKING:
     from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
     from ray.tune import Checkpoint
 
-_INIT_HOOKS = "callbacks_on_algorithm_init"
 _WARM_HOOK = re.compile(r"warm_start\(|.*\bwarm_start_done\b")
 _ACTOR_CLASSES = ("algo_class", "env_runner_cls", "_learner_class")
 _MOST_VERSIONS_TRIED = 10
@@ -167,7 +168,7 @@ def _rllib_config(client: Client, run: Any, name: str) -> dict[str, Any]:
     if not (on_new_stack(stored) and stored.get("enable_rl_module_and_learner", True)):
         raise CheckpointError(OLD_STACK.format(name))
     ours = (flavor.WITHHELD_KEYS, "class", "__trial_info__", "__stdout_file__", "__stderr_file__")
-    return {key: value for key, value in without_code(stored).items() if key not in ours}
+    return {key: value for key, value in without_loans(stored).items() if key not in ours}
 
 
 def _places_of_objects(
@@ -263,11 +264,11 @@ def _take_warm_start(settings: dict[str, Any]) -> _Parent | None:
     def is_ours(hook: Any) -> bool:
         return bool(_WARM_HOOK.match(hook)) if isinstance(hook, str) else hasattr(hook, WARM_START)
 
-    uri, hooks = settings.pop(WARM_START, None), as_list(settings.get(_INIT_HOOKS))
+    uri, hooks = settings.pop(WARM_START, None), as_list(settings.get(INIT_HOOKS))
     ours = next(filter(is_ours, hooks), None)
     if ours is None:
         return None
-    settings[_INIT_HOOKS] = [hook for hook in hooks if not is_ours(hook)]
+    settings[INIT_HOOKS] = [hook for hook in hooks if not is_ours(hook)]
     with_optimizer = getattr(ours, WITH_OPTIMIZER, None)
     if isinstance(ours, str) and ours.endswith("optimizer=False)"):
         with_optimizer = False
@@ -310,6 +311,8 @@ def _built(
         withheld.require(variables_in(parts | sources_in_use(code, to_train=True)))
     config = template.config_class().update_from_dict(settings)
     config.algo_class = template.algorithm
+    if getattr(config, "replay_buffer_config", None):  # As tracking did for the original
+        config.callbacks(on_algorithm_init=[*as_list(vars(config)[INIT_HOOKS]), seed_replay])
     if parent:
         _start_from(config, parent, stores, name)
         install(code)  # The parent's code may have taken its names.

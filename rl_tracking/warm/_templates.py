@@ -14,7 +14,7 @@ from rl_tracking import flavor
 from rl_tracking.errors import CheckpointError
 from rl_tracking.packing import Code, install, warn_of_differences, with_local_edits
 from rl_tracking.policy import CONSTRUCTOR, kind_of, read_state
-from rl_tracking.rllib import without_code
+from rl_tracking.rllib import without_loans
 
 _WRAPPED = "rl_tracking_wrapped"
 OLD_STACK = (
@@ -51,7 +51,9 @@ class Template:
         state = dict(state) if isinstance(state, dict) else state.get_state()
         config_class = state.pop("class")
         config = config_class()
-        vars(config).update({name: unwrapped(value) for name, value in without_code(state).items()})
+        vars(config).update(
+            {name: unwrapped(value) for name, value in without_loans(state).items()}
+        )
         algorithm = unwrapped(stored["class"])
         return cls(config.to_dict(), config_class, algorithm, code, flavor.Withheld.of(checkpoint))
 

@@ -44,7 +44,8 @@ class Stock(gym.Env):
         self.day += 1
         self.stock += action - self.chance.uniform(*self.config["demand"])
         reward = -abs(self.stock) - self.config["prices"][int(action)] + np.random.rand()
-        return self.seen(), reward, self.day >= self.chance.integers(4, 9), False, {"orders": action}
+        ends = self.day >= self.chance.integers(4, 9)
+        return self.seen(), reward, ends, False, {"orders": action}
 ''',
     # Neither acting nor the env needs this module.
     "coaching.py": """
