@@ -1,7 +1,7 @@
 """Options and output that the commands share."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import printable
+from rl_tracking.utils.text import printable, printable_line
 
 if TYPE_CHECKING:
     import pandas as pd
+    from rich.console import Console
 
 Decorator = Callable[[Any], Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
+_WIDTH = 100
 
 
 def option_group(*options: Decorator) -> Decorator:
@@ -77,8 +79,25 @@ def _cell(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else printable(str(value))
 
 
-def print_table(frame: "pd.DataFrame", as_json: bool) -> None:
+def _console(*, narrow: bool) -> "Console":
     from rich.console import Console
+
+    console = Console()
+    width = console.width if console.is_terminal else 10_000  # A pipe gets whole lines.
+    return Console(width=min(width, _WIDTH) if narrow else width)
+
+
+def print_note(text: str) -> None:
+    """Print a sentence that goes with a narrow table."""
+    from rich.text import Text
+
+    _console(narrow=True).print(Text(printable_line(masked(text))))
+
+
+def print_table(
+    frame: "pd.DataFrame", as_json: bool, *, narrow: bool = False, numbers: Collection[str] = ()
+) -> None:
+    """A `narrow` table wraps its text to fit 100 columns. Its `numbers` stay whole."""
     from rich.table import Table
     from rich.text import Text
 
@@ -88,11 +107,9 @@ def print_table(frame: "pd.DataFrame", as_json: bool) -> None:
         return
     table = Table(box=None, header_style="bold", pad_edge=False)
     for column in frame.columns:
-        side: Any = "right" if frame[column].dtype.kind in "iuf" else "left"
-        table.add_column(Text(printable(str(column))), justify=side, overflow="fold")
+        side: Any = "right" if column in numbers or frame[column].dtype.kind in "iuf" else "left"
+        heading = Text(printable(str(column)))
+        table.add_column(heading, justify=side, overflow="fold", no_wrap=column in numbers)
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row.values()))
-    console = Console()
-    if not console.is_terminal:  # A pipe gets whole lines.
-        console = Console(width=10_000)
-    console.print(table)
+    _console(narrow=narrow).print(table)

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
     from rl_tracking.registry import PruningStep
 
-_ORIGIN = ("training_iteration", "env_steps", "trial_id")
 _PLAYED = ["eval_mean", "eval_metric"]  # It need not be what ranks a version, so only JSON has it.
 
 
@@ -32,7 +31,9 @@ def list_command(
     registry_uri: str | None,
 ) -> None:
     """List a model's versions, best first. Without NAME, list the models."""
+    from rl_tracking.cli._listing import print_versions
     from rl_tracking.registry import list_models, registered_models, stage_history
+    from rl_tracking.store import connect
 
     if name is None and history:
         raise click.UsageError("--history needs the NAME of a model.")
@@ -42,34 +43,13 @@ def list_command(
         table = stage_history(name, tracking_uri=tracking_uri, registry_uri=registry_uri)
         if not as_json:
             table["time"] = table["time"].dt.strftime("%Y-%m-%d %H:%M:%S UTC")
-            table["evidence"] = table["evidence"].map(lambda given: "see --json" if given else None)
-    else:
+            table["scores"] = table.pop("evidence").map(lambda its: "see --json" if its else None)
+    elif as_json:
         table = list_models(name, tracking_uri=tracking_uri, registry_uri=registry_uri)
-        if not as_json:
-            table = _for_people(table)
-    print_table(table, as_json)
-
-
-def _for_people(table: "pd.DataFrame") -> "pd.DataFrame":
-    """The columns of `list_models` that say something about this model."""
-    from rl_tracking.registry import shown_headline
-    from rl_tracking.scores import Tag
-
-    table.loc[table["provisional"] & (table["stage"] != ""), "stage"] += " (provisional)"
-    shown = ["version", "stage", "headline"]
-    if table["eval_ranks"].any():
-        rows = table.to_dict("records")
-        table["95% interval"] = [shown_headline(row).interval_text for row in rows]
-        shown += ["95% interval"] if table["95% interval"].any() else []
-        shown += ["headline_basis", Tag.SCORE]
     else:
-        shown += ["headline_basis"]
-    shown += ["limits"] if table["limits"].notna().any() else []
-    shown += _ORIGIN
-    shown += [each for each in (Tag.METRIC, Tag.MODE, "task") if table[each].nunique() > 1]
-    return table[shown].rename(
-        columns={"headline_basis": "from", "training_iteration": "iteration"}
-    )
+        print_versions(connect(tracking_uri, registry_uri), name)
+        return
+    print_table(table, as_json, narrow=True)
 
 
 @click.command("rollback")
@@ -160,7 +140,8 @@ def prune_command(
     table = _pruning_table(steps)
     if not as_json:
         table = table.drop(columns=_PLAYED, errors="ignore").dropna(axis=1, how="all")
-        table = table.rename(columns={"headline_basis": "from"})
+        names = {"headline": "score", "headline_basis": "from", "score": "in training"}
+        table = table.rename(columns=names)
     print_table(table, as_json)
     doomed = [step.version for step in steps if not step.why_it_stays]
 
@@ -171,7 +152,7 @@ def prune_command(
     what = f"{len(doomed)} of the {len(steps)} versions of {name}, {with_files()}"
     passing = sum(OUTGROWN in (step.why_it_stays or "") for step in steps)
     if passing:
-        say(f"{passing} held a stage only{OUTGROWN}. --outgrown stops sparing them for that.")
+        say(f"{passing} version(s) held a stage only{OUTGROWN}. --outgrown lets those go too.")
     if not doomed:
         say(f"There is nothing to delete in {name}.")
     elif dry_run or not (yes or (sys.stdin.isatty() and _agrees(what))):

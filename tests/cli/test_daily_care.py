@@ -81,7 +81,7 @@ def test_prune_shows_first_and_spares_what_was_staged_copied_or_not_ours(store, 
 
     shown = cli(*prune).output
     assert "Nothing was deleted" in shown
-    assert shown.split()[:7] == ["version", "created", "headline", "from", "score", "action", "why"]
+    assert " ".join(shown.split()[:8]) == "version created score from in training action why"
     assert "nothing to delete" in cli(*prune, "--older-than", 1, "--yes").output
     plan = json.loads(cli(*prune, "--yes", "--dry-run", "--json").stdout)
     assert {row["version"]: row["why"] for row in plan if row["why"]} == {

@@ -15,5 +15,5 @@ def test_a_sweep_goes_into_an_older_database_which_keeps_its_versions():
     write_sweep(store, [1, 2], offline=False)
     assert not list(Path("journals").iterdir())
     assert weights("models:/toy/Staging", store)["score"] == 2
-    listed = command("list", "Levers").splitlines()[1:]
-    assert [line.split()[:2] for line in listed] == [["1", "Staging"], ["2", "20.5391"]]
+    listed = command("list", "Levers").splitlines()[1:3]
+    assert [line.split()[:2] for line in listed] == [["1", "Staging"], ["2", "20.54"]]
