@@ -55,7 +55,7 @@ WARNINGS = {
     "battery.py": ("only sources are packed",),
     "sick_sweep.py": ("observation_scale in",),
     "tic_tac_toe.py": ("so earlier scores do not compare",),
-    "page_games.py": ("this may be no contest",),
+    "page_games.py": ("may not be playing against each other",),
     "page_secrets.py": ("Secrets are left out",),
 }
 
@@ -94,7 +94,7 @@ def run(ray_session, store, capsys, caplog, monkeypatch):
         monkeypatch.setattr(sys, "argv", [str(path), *arguments])
         runpy.run_path(str(path), run_name="__main__")
         printed = capsys.readouterr()
-        for trouble in ("failed, and training goes on", "has no verdict", "may not be your task"):
+        for trouble in ("failed, and training goes on", "has no winner", "may not be the env"):
             assert trouble not in printed.out + printed.err
         assert troubles(path.name, store, warnings(caplog)) == []
         return printed.out

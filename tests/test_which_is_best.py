@@ -207,7 +207,7 @@ def test_the_gate_minimises_for_versions_that_do(gate, store):
 
 def test_the_gate_never_swaps_a_metric_that_it_cannot_measure_for_the_return(gate):
     metric = "evaluation/env_runners/crashes_mean"
-    with pytest.raises(ArgumentError, match=r"crashes_mean.*nothing moved.*metric='return'"):
+    with pytest.raises(ArgumentError, match=r"crashes_mean.*no stage moved.*metric='return'"):
         gate(metric, "max")
     crashes = {"crashes": lambda episode: len(episode) - episode.get_return()}
     assert gate(metric, "max", episode_metrics=crashes).verdict == "promoted"

@@ -175,8 +175,12 @@ def rate_command(
 @click.argument("name")
 @click.argument("stage")
 @click.option("--version", help="A version's number, or a stage it holds. [default: the best]")
-@click.option("--gate", is_flag=True, help="Move only if it beats the holder in new episodes.")
-@click.option("--margin", type=float, help="By how much it must beat the holder. [default: 0]")
+@click.option(
+    "--gate",
+    is_flag=True,
+    help="Move only if, in new episodes, it beats the version that has STAGE.",
+)
+@click.option("--margin", type=float, help="By how much it must beat that version. [default: 0]")
 @click.option("--episodes", type=int, help="Episodes that each of the two plays. [default: 100]")
 @click.option(
     "--confidence", type=float, help="The confidence level of the comparison. [default: 0.95]"
@@ -188,7 +192,7 @@ def rate_command(
     help="Whether the two play each other. [default: in a competitive game of two sides]",
 )
 @bounds_option
-@click.option("--dry-run", is_flag=True, help="Give the gate's verdict, and move nothing.")
+@click.option("--dry-run", is_flag=True, help="Only say whether the stage would move.")
 @ranking_options
 @terms_options
 @env_options

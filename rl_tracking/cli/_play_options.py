@@ -46,7 +46,10 @@ opponent_option = click.option(
     help="Whom to play, from each seat in turn: random, a module id, a checkpoint or a model URI.",
 )
 promote_option = click.option(
-    "--promote", "stage", metavar="STAGE", help="Give STAGE to the best if it beats the holder."
+    "--promote",
+    "stage",
+    metavar="STAGE",
+    help="Give STAGE to the best if it beats the version that has it.",
 )
 max_steps_option = click.option(
     "--max-episode-steps", type=int, help="Cut longer episodes. [default: 100000]"

@@ -1,6 +1,5 @@
 """What a policy must show, from a command's options and from a team's YAML file."""
 
-import difflib
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -75,7 +74,7 @@ terms_options = option_group(
     click.option(
         "--aggregate",
         type=click.Choice(["mean", "worst"]),
-        help="What of the scenarios ranks. [default: mean]",
+        help="Rank by the scenarios' mean, or by the worst one. [default: mean]",
     ),
     click.option(
         "--require",
@@ -122,23 +121,21 @@ def read_terms(file: Path | None) -> dict[str, Any]:
         return {}
     from rl_tracking.cli._yaml import read_yaml
     from rl_tracking.evaluation import EvaluationOptions, GateTerms
+    from rl_tracking.utils.validation import did_you_mean
 
     try:
         terms = read_yaml(file.expanduser())
         if not (isinstance(terms, dict) and terms):
             raise ArgumentError(
-                "it has no terms. Write one key to a line, as in: require: {violations: '<= 2'}"
+                "it has no keys. Write one key to a line, as in: require: {violations: '<= 2'}"
             )
         terms = {str(key): value for key, value in terms.items()}
         others = ("env", "budget", *GATE_KEYS)
         options = {key: value for key, value in terms.items() if key not in others}
         known = [each.name for each in fields(EvaluationOptions)]
         for key in options.keys() - known:
-            close = difflib.get_close_matches(key, [*known, *others], n=1)
-            raise ArgumentError(
-                f"{key!r} is no term. "
-                + (f"Did you mean {close[0]!r}?" if close else f"The usual ones are {_USUAL}.")
-            )
+            hint = did_you_mean(key, [*known, *others]) or f"The usual keys are {_USUAL}."
+            raise ArgumentError(f"Unknown key {key!r}. {hint}")
         for key in (key for key, value in terms.items() if value is None):
             raise ArgumentError(f"{key} is empty. Indent what belongs to it, or take it out.")
         EvaluationOptions.of(**options | {"metric": None})  # A version may bring that metric.

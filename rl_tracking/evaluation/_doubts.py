@@ -38,7 +38,7 @@ def warn_of_doubts(evaluator: Evaluator) -> None:
     for index, candidate in versions.items():
         doubt = doubt or _far_from_its_score(evaluator, index, candidate)
     if doubt:
-        warn(f"this may not be your task: {doubt}. {_NAME_THE_ENV}")
+        warn(f"this may not be the env that you trained on: {doubt}. {_NAME_THE_ENV}")
 
 
 def warn_of_own_evaluation(evaluator: Evaluator, places: Mapping[int, PlayedEnv]) -> bool:
@@ -55,7 +55,7 @@ def warn_of_own_evaluation(evaluator: Evaluator, places: Mapping[int, PlayedEnv]
         with suppress(CheckpointError):
             if evaluator.config_of(index).get("custom_evaluation_function"):
                 warn(
-                    f"this may not be your task: {candidate.label} was evaluated by a "
+                    f"these scores may differ from RLlib's: {candidate.label} was evaluated by a "
                     f"custom_evaluation_function, which is not run here. {_NAME_THE_ENV}"
                 )
                 return True

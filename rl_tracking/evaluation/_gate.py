@@ -136,7 +136,7 @@ def _with_their_fitness(
     for at, name in enumerate(baselines.names):
         if error := baselines.error_of(at):
             raise CheckpointError(
-                f"The baseline {name!r} could not play, so nothing moved. {error}"
+                f"The baseline {name!r} could not play, so no stage moved. {error}"
             )
         assert baselines.played
         _require_bounds(baselines.played, at, f"The baseline {name!r}", terms.bounds)
@@ -170,11 +170,12 @@ def _game_kind(evaluator: Evaluator, matches: bool | None) -> GameKind | None:
 def _require_one_task(evaluator: Evaluator, places: Collection[PlayedEnv]) -> None:
     for index, error in sorted(evaluator.errors.items()):
         label = evaluator.candidates[index].label
-        raise CheckpointError(f"{label} could not play, so nothing moved. {error}")
+        raise CheckpointError(f"{label} could not play, so no stage moved. {error}")
     if len({place.task for place in places}) > 1:
         challenger, holder = places
+        ours, theirs = (candidate.label for candidate in evaluator.candidates)
         raise ArgumentError(
-            f"The challenger plays {challenger.env} and the holder {holder.env}, so nothing "
+            f"{ours} plays {challenger.env} and {theirs} plays {holder.env}, so no stage "
             "moved. Pass env and env_config (--env, --env-config) to compare them on one."
         )
 
@@ -187,7 +188,7 @@ def _by_matches(tournament: Tournament, terms: GateTerms) -> tuple[Estimate, dic
         )
     tournament.play([Match(0, 1, math.ceil(terms.episodes / 2))])
     for error in [*tournament.evaluator.errors.values(), *tournament.failures.values()]:
-        raise CheckpointError(f"The match could not be played, so nothing moved. {error}")
+        raise CheckpointError(f"The match could not be played, so no stage moved. {error}")
     points = np.array([pair.points for pair in tournament.pairs()])
     if terms.bounds:
         advantage = betting_estimate(2 * points - 1, -1, 1, terms.confidence)

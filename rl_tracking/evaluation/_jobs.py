@@ -314,6 +314,6 @@ def _warn_of_the_ratings(tournament: Tournament, ratings: Ratings) -> None:
     is_contest = tournament.kind.is_competitive or are_competitive(games)
     if any(game.outcome for game in games) and not is_contest:
         warn(
-            "the two sides' returns do not cancel, so this may be no contest. Each game went to "
-            "the higher return; evaluate_checkpoints ranks by the return itself."
+            "the two sides' returns do not cancel, so they may not be playing against each other. "
+            "Each game went to the higher return; evaluate_checkpoints ranks by the return itself."
         )

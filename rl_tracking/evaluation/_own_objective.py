@@ -1,6 +1,5 @@
 """A version's own objective, as the options with which played episodes measure it."""
 
-import difflib
 import re
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -29,6 +28,8 @@ from rl_tracking.scores import (
 )
 from rl_tracking.store import Client
 from rl_tracking.utils.notices import warn
+from rl_tracking.utils.text import listed
+from rl_tracking.utils.validation import did_you_mean
 
 Trained = Callable[[], Mapping[str, Any]]  # Reads the config that a checkpoint was trained with
 _ABOUT_WINNING = re.compile(r"(?<![a-z])(wins?|winrate|won|victor\w+|elo|rating)(?![a-z])")
@@ -120,11 +121,10 @@ def _borrowed_function(name: str, trainings: Sequence[Trained], known: list[str]
             if (function := own.function_for(name)) and not absent_name(function):
                 return function
     known = [each for each in dict.fromkeys([RETURN, LENGTH, *known]) if each != name]
-    close = difflib.get_close_matches(name, known, n=1)
+    hint = did_you_mean(name, known) or f"These are measured: {listed(known, 10)}."
     raise ArgumentError(
-        f"require has {name!r}, but nothing says how to measure it. "
-        + (f"Did you mean {close[0]!r}? " if close else f"Known are {known}. ")
-        + f"If it is in the env's info, pass info_keys={{{name!r}: 'sum'}} (--info-key "
+        f"require has {name!r}, but nothing says how to measure it. {hint} "
+        f"If it is in the env's info, pass info_keys={{{name!r}: 'sum'}} (--info-key "
         f"{name}=sum), or else its function in episode_metrics."
     )
 
@@ -228,6 +228,6 @@ def _fallback_metric(version: Version) -> str:
         "(--metric return) to compare returns."
     )
     if is_ours or mode not in ("", DEFAULT_MODE):
-        raise ArgumentError(f"{problem}, so nothing moved. {fix}")
+        raise ArgumentError(f"{problem}, so no stage moved. {fix}")
     warn(f"{problem}, so the gate compares returns. {fix}")
     return RETURN

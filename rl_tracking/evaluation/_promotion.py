@@ -29,6 +29,11 @@ from rl_tracking.utils.validation import checked
 
 _Matches = Annotated[StrictBool | None, "give True, False, or None to decide by the game"]
 _RELATIONS = {"worse": "worse than", "not distinguishable": "not distinguishable from"}
+_SHORTFALLS = {
+    "limit broken": "it breaks a limit",
+    "limit undecided": "these episodes do not show that it meets a limit",
+    "baseline not beaten": "it is not shown to beat a baseline",
+}
 _TABLES = ("scenarios", "scenario_configs", "limits", "baselines")
 _LONGEST_EVIDENCE = 4000  # A move is one tag.
 
@@ -53,7 +58,12 @@ class Promotion:
     def __str__(self) -> str:
         evidence, lines = self.evidence or {}, [self._outcome()]
         if "advantage" in evidence:
-            lines.append((_about_the_match if "wins" in evidence else _about_the_scores)(evidence))
+            is_match = "wins" in evidence
+            lines.append(
+                _about_the_match(evidence, self.previous)
+                if is_match
+                else _about_the_scores(evidence)
+            )
         if "holder_breaks" in evidence:
             lines.append(f"Version {self.previous} breaks a limit: {evidence['holder_breaks']}")
         if fitness := Fitness.from_record(evidence):
@@ -73,8 +83,9 @@ class Promotion:
         relation = _RELATIONS.get(self.verdict)
         if relation:
             return f"{version} is {relation} version {self.previous}, which keeps {self.stage}."
-        holds = "It holds" if self.previous == self.version else "It does not get"
-        return f"{version} does not pass the gate: {self.verdict}. {holds} {self.stage}."
+        holds = "It still holds" if self.previous == self.version else "It does not get"
+        reason = _SHORTFALLS.get(self.verdict, self.verdict)
+        return f"{version} does not pass the gate: {reason}. {holds} {self.stage}."
 
 
 def _about_fitness(fitness: Fitness, evidence: Mapping[str, Any], version: int) -> list[str]:
@@ -110,7 +121,10 @@ def _about_the_scores(evidence: Mapping[str, Any]) -> str:
         )
     elif "bounds" not in evidence:
         unseen = what_is_unseen(evidence["episodes"], evidence["confidence"])
-        limit = f"This {unseen}, however costly. bounds=(low, high) (--bounds) allows for that."
+        limit = (
+            f"This {unseen}, however costly. To allow for that, give an episode's lowest and "
+            "highest possible score as bounds=(low, high) (--bounds)."
+        )
     else:
         limit = "The interval allows for any score from {:g} to {:g}, however rare.".format(
             *evidence["bounds"]
@@ -120,14 +134,15 @@ def _about_the_scores(evidence: Mapping[str, Any]) -> str:
     return f"{numbers}\n{limit}"
 
 
-def _about_the_match(evidence: Mapping[str, Any]) -> str:
+def _about_the_match(evidence: Mapping[str, Any], holder: int | None) -> str:
     text = (
-        "In {episodes} games against the holder, from both seats and with {actions} actions, it "
-        "won {wins}, drew {draws} and lost {losses}; {distinct_games} games were distinct. "
+        "In {episodes} games against version {rival}, from both seats and with {actions} actions, "
+        "it won {wins}, drew {draws} and lost {losses}; {distinct_games} games were distinct. "
         "Advantage {advantage:.3g} in wins less losses per game, {percent:g}% interval "
         "[{advantage_low:.3g}, {advantage_high:.3g}]; the margin to clear is {margin:g}."
     ).format(
         **evidence,
+        rival=holder,
         actions=actions_word(sampled=not evidence["deterministic"]),
         percent=100 * evidence["confidence"],
     )
@@ -220,8 +235,9 @@ def promote(
         evidence, kept, now = result.evidence, list(result.kept), holder_of(client, name, alias)
         if (now.number if now else None) != previous:
             raise RLTrackingError(
-                f"{stage} of {name!r} changed hands while the episodes were played, so nothing "
-                "moved. Promote again to play against its new holder."
+                f"{stage} of {name!r} changed hands while the episodes were played, so version "
+                f"{challenger.number} did not get it. Promote again to play against the version "
+                "that has it now."
             )
     known = challenger.evidence.under_limits
     if known and known.verdict != MET and not options.get("require"):

@@ -3,7 +3,7 @@
 A schedule picks the checkpoints. A top score is partly luck, and would disagree with any replay.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -34,13 +34,19 @@ _ROOM_FOR_A_SECOND = 150  # Episodes that there must be time for
 
 
 def disagreement(
-    references: Sequence[Reference], options: EvaluationOptions, clock: Clock, seed: int
+    references: Sequence[Reference],
+    options: EvaluationOptions,
+    clock: Clock,
+    seed: int,
+    by_run_name: Callable[[str], str],
 ) -> str | None:
     """Both numbers, in words, if RLlib's and ours clearly differ. The latest weights go first."""
     latest_first, words = references[::-1], {}
 
     def gap_of(number: int) -> float:
-        gap, words[number] = _replay(latest_first[number], options, clock, seed)
+        reference = latest_first[number]
+        label = by_run_name(reference.checkpoint.label)
+        gap, words[number] = _replay(reference, label, options, clock, seed)
         return gap
 
     def has_time() -> bool:
@@ -51,7 +57,7 @@ def disagreement(
 
 
 def _replay(
-    reference: Reference, playoffs: EvaluationOptions, clock: Clock, seed: int
+    reference: Reference, label: str, playoffs: EvaluationOptions, clock: Clock, seed: int
 ) -> tuple[float, str]:
     """Our `replayed_gap` to RLlib, and both numbers. 0 if there is none, or we cannot tell."""
     stored, score = read_settings(reference.folder), reference.score
@@ -59,7 +65,7 @@ def _replay(
     options = _as_rllib_played(reference, stored, playoffs)
     if options is None:
         return 0, ""
-    entrant = Fetched(reference.checkpoint.label, reference.folder)
+    entrant = Fetched(label, reference.folder)
     evaluator = Evaluator(
         [entrant],
         None,

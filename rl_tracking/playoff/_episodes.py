@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib import import_module
@@ -70,6 +70,7 @@ class Field:
     defender: int | None  # The stage's holder
     worst: float  # The lowest merit that training saw
     references: Sequence[Reference]  # For the check against RLlib
+    by_run_name: Callable[[str], str]  # For a reference's label
 
 
 class PlayoffEpisodes:
@@ -124,7 +125,7 @@ class PlayoffEpisodes:
         self._evaluator = self._evaluator_of(field.entrants, field.newest, options, seed)
         self._evaluator.secrets.update(known_secrets)
         try:
-            numbers = disagreement(field.references, options, clock, seed)
+            numbers = disagreement(field.references, options, clock, seed, field.by_run_name)
             if numbers:
                 raise DisagreementError(numbers)
             with self._evaluator:

@@ -14,7 +14,7 @@ from rl_tracking.delivery import Sweep
 from rl_tracking.errors import FormatError, NotFoundError
 from rl_tracking.flavor import require_permission
 from rl_tracking.packing import gymnasium_specs
-from rl_tracking.playoff._outcome import Ending
+from rl_tracking.playoff._outcome import Ending, run_names
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._running import conclude
 from rl_tracking.rllib import pickled_env
@@ -44,7 +44,8 @@ class Finale:
         recording, plan, notices = self._recording, self._plan, self._recording.notices
         endings = []
         with notices.guard("preparing the playoff"):
-            endings = [Ending(top, recording.model_name(top.other_env)) for top in rankings]
+            names = run_names(recording.state)
+            endings = [Ending(top, recording.model_name(top.other_env), names) for top in rankings]
             plan.allow_for(recording.elapsed())
             _save_for_later(plan, endings, recording.state, recording.sweep, notices.secrets)
         return conclude(endings, status, plan, recording.session, notices, quiet=quiet)
@@ -108,7 +109,7 @@ def finish_playoff(folder: Path, changes: Mapping[str, Any]) -> bool:
         if top.key in saved["rankings"] and (folder / top.key).is_dir():
             model, tags = saved["rankings"][top.key]
             top.latest = Measurement.from_tags(tags or {})
-            endings.append(Ending(top, model))
+            endings.append(Ending(top, model, run_names(state)))
     if packer:
         packer.wait()
     conclude(endings, "FINISHED", plan, session, notices)

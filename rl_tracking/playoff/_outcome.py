@@ -2,7 +2,8 @@
 
 import math
 import uuid
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from rl_tracking.delivery import Holding
@@ -20,8 +21,8 @@ from rl_tracking.scores import (
     Tag,
     limits_of,
 )
-from rl_tracking.tracking import TopK, TrackingOptions
-from rl_tracking.utils.text import listed, number_text
+from rl_tracking.tracking import SweepState, TopK, TrackingOptions
+from rl_tracking.utils.text import counted, listed, number_text
 
 _MOST_TIES_NAMED, _MOST_SCENARIOS_NAMED = 4, 8
 
@@ -42,7 +43,9 @@ class DisagreementError(UnplayableError):
     """Our episodes do not give RLlib's score. `numbers` has both, in words."""
 
     def __init__(self, numbers: str) -> None:
-        super().__init__(f"{numbers}, so we are not playing your task", NAME_THE_ENV)
+        super().__init__(
+            f"{numbers}, so the env that we play is not the one that RLlib did", NAME_THE_ENV
+        )
         self.numbers = numbers
 
 
@@ -77,6 +80,7 @@ class Ending:
 
     top: TopK
     model: str | None  # None while only MLflow knows the experiment's name
+    run_names: Mapping[str, str] = field(default_factory=dict)  # By trial id
     verdict: Verdict | None = None
     labels: list[str] = field(default_factory=list)  # Of the entrants
     has_a_rival: bool = False  # Whether the first of them is the stage's holder
@@ -93,6 +97,18 @@ class Ending:
             return False
         return self.verdict is None or self.verdict.was_shortened or self.verdict.is_undecided
 
+    def by_run_name(self, label: str) -> str:
+        """A checkpoint's label, "trial ID at ...", with the name that MLflow shows for its run."""
+        trial, at, rest = label.partition(" at iteration ")
+        return self.run_names.get(trial.removeprefix("trial "), trial) + at + rest
+
+
+def run_names(state: SweepState) -> dict[str, str]:
+    """By trial id, the names that tell a sweep's runs apart."""
+    names = {trial_id: trial.title for trial_id, trial in state.trials.items() if trial.title}
+    counts = Counter(names.values())
+    return {trial_id: name for trial_id, name in names.items() if counts[name] == 1}
+
 
 def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
     """The line for a playoff that was planned. None if it has a verdict, or is no news."""
@@ -102,13 +118,13 @@ def why_no_playoff(ending: Ending, status: str, plan: Plan) -> str | None:
         return None  # A warning has said why nothing is registered.
     reason = {"KILLED": "training was interrupted", "FAILED": "training failed"}.get(status)
     line = (
-        f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no verdict: "
+        f"The playoff{f' of {ending.model!r}' if ending.model else ''} has no winner: "
         f"{reason or ending.failure}. {plan.without_a_verdict}"
     )
     if ending.fix:
         line += f" {ending.fix}"
     if reason and ending.command and plan.can_be_restored:
-        line += " Tuner.restore goes on with its shortlist."
+        line += " Tuner.restore goes on training, and then holds the playoff."
     return f"{line} To finish the playoff, run: {ending.command}" if ending.command else line
 
 
@@ -119,19 +135,22 @@ def closing_lines(ending: Ending, holding: Holding | None, plan: Plan) -> Iterat
         yield from _about_unmet_limits(ending, holding, plan)
         return
     if holding:
-        yield _about_the_holder(holding, ending.top.key, options.stage)
+        yield _about_the_holder(holding, ending, options.stage)
     elif ending.verdict is None and not ending.top.has_a_best:
         return  # A warning has said why nothing is registered.
     elif ending.verdict is None and ending.top.best:
         best = ending.top.best
         sample = f", from {best.sample}" if best.source else ""  # Release 0.1 saved a bare value.
-        yield f"The best training score is {best.value:g}{sample}. It is not sent yet."
+        yield f"The best training score is {best.value:g}{sample}. It is not in MLflow yet."
     if ending.verdict:
         yield from _about_the_playoff(ending.verdict, ending, holding)
     model = holding.model if holding else ending.model
     if model:
-        when = "Load it" if holding else "Once it is sent, load the best"
+        when = "Load it" if holding else "Once it is in MLflow, load the best"
         yield f"{when}: {_loading_line(model, holding, plan.acts or bool(ending.verdict), options)}"
+        usual, *own = ending.top.model_names or [model]
+        if own and model == usual and not (holding or ending.top.other_env):
+            yield f"If another env has that model by then, this one's is {own[0]!r}."
 
 
 def _has_an_allowed_best(ending: Ending) -> bool:
@@ -154,18 +173,23 @@ def _about_unmet_limits(ending: Ending, holding: Holding | None, plan: Plan) -> 
             yield f"To play more episodes, run: {ending.command}"
     elif best and not ending.top.awaits_playoff:
         limits = ", ".join(map(str, limits_of(plan.options.require)))
-        closest_one = f"The closest in training was {ending.top.best_label}"
-        how = f", {100 * best.breach:.3g}% beyond" if math.isfinite(best.breach) else None
-        yield f"{line} {closest_one}{how} ({limits})." if how else f"{line} None measured {limits}."
+        if math.isfinite(best.breach):
+            yield (
+                f"{line} The closest in training was {ending.by_run_name(ending.top.best_label)}, "
+                f"{100 * best.breach:.3g}% beyond ({limits})."
+            )
+        else:
+            yield f"{line} Training did not measure what {limits} needs."
     if holding and stage:
         yield f"{stage} of {holding.model!r} stays with version {holding.number}."
 
 
-def _about_the_holder(holding: Holding, ranking: str, stage: str | None) -> str:
-    tags, evidence = holding.tags, Evidence.from_tags(holding.tags)
+def _about_the_holder(holding: Holding, ending: Ending, stage: str | None) -> str:
+    tags, evidence, ranking = holding.tags, Evidence.from_tags(holding.tags), ending.top.key
     origin = "not of this sweep"
     if tags.get(Tag.RANKING) == ranking:
-        origin = f"trial {tags.get('trial_id')} at iteration {tags.get('training_iteration')}"
+        label = f"trial {tags.get('trial_id')} at iteration {tags.get('training_iteration')}"
+        origin = ending.by_run_name(label)
     place, version = f"{stage or 'The best'} of {holding.model!r}", f"version {holding.number}"
     trained = evidence.trained
     in_training = trained and f"{trained.value:g}, from {trained.sample}"
@@ -189,18 +213,22 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     is_holder = held and held.contest and held.contest.place == 1
     who = "It" if is_holder else f"The checkpoint of {ending.labels[winner]}"
     cost = f"{verdict.episodes} episodes in {ending.seconds:.0f} s"
-    line = f"{who} won a playoff of {len(verdict.scores)} by {what_was_played(score)} ({cost})."
+    field_size = counted(len(verdict.scores), "checkpoint")
+    line = f"{who} won a playoff of {field_size} by {what_was_played(score)} ({cost})."
     line += "" if is_holder else f" It scores {score}."
     if verdict.was_shortened:
         played, listed_in_all = len(verdict.scores), len(ending.labels)
         line += " The playoff was shortened to fit the time"
         if played < listed_in_all:
-            line += f", and {played} of {listed_in_all} candidates played"
+            line += f", and {played} of {listed_in_all} checkpoints played"
         line += ". confirm={'timeout': SECONDS} allows more."
     if not verdict.is_paired:
-        line += " The env refuses our seeds or has luck of its own, so the episodes were unpaired."
+        line += (
+            " The env refuses our seeds or has luck of its own, so the checkpoints did not play "
+            "the same episodes, and are harder to tell apart."
+        )
     if not verdict.is_fresh:
-        line += " No time was left to measure it on unused seeds, so that may be too high."
+        line += " No time was left to measure it on unused seeds, so its score may flatter it."
     yield line
     if verdict.fitness.scenarios:
         means = (
@@ -210,7 +238,7 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     yield from verdict.fitness.sentences()
     rivals = verdict.scores[0].fitness if ending.has_a_rival and 0 in verdict.scores else None
     if rivals and rivals.verdict == BROKEN:
-        yield f"The stage's earlier holder, {ending.labels[0]}, breaks a limit: {rivals.unmet_text}"
+        yield f"The stage was with {ending.labels[0]}, which breaks a limit: {rivals.unmet_text}"
     if ending.command:
         yield f"To play it in full, run: {ending.command}"
     # Some left after a few episodes, so each says how many it played.
@@ -226,7 +254,7 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     if ties:
         more = len(ties) - _MOST_TIES_NAMED
         named = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
-        yield f"These could not be told from it: {named}."
+        yield f"These may be just as good: {named}."
     if verdict.better_sampled:
         yield (
             f"It plays clearly better when it samples: {verdict.better_sampled}. For that, call "

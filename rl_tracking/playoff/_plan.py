@@ -41,7 +41,7 @@ _ELSEWHERE = {
 }
 BY_TRAINING = "The version with the best training score counts as this sweep's best."
 _BY_TRAININGS_MEANS = (
-    "Only a checkpoint whose means in training meet the limits can take the stage."
+    "Only a checkpoint whose training episodes meet the limits on average can take the stage."
 )
 OWN_EVALUATION = "the config has a custom_evaluation_function, whose episodes we cannot play"
 NAME_THE_ENV = (

@@ -26,12 +26,12 @@ from rl_tracking.playoff._outcome import (
 )
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
-from rl_tracking.scores import MET, Contest, Measurement, best_scores, playoff_tags
+from rl_tracking.scores import Contest, Measurement, best_scores, playoff_tags
 from rl_tracking.tracking import now_ms
 from rl_tracking.utils.interrupts import interruptible, terminable
 from rl_tracking.utils.notices import Notices, log_traceback, say
 from rl_tracking.utils.secrets import masked
-from rl_tracking.utils.text import error_text, markdown_text, printable_line, shell_command
+from rl_tracking.utils.text import error_text, printable_line, shell_command
 
 _SENDING_AFTER_SIGTERM_S = 10
 if TYPE_CHECKING:
@@ -161,7 +161,10 @@ class _Playoff:
             answer = self._session.ask_for_rival(request)
             workers.start(episodes.resources, deadline)
             rival = self._wait_for_the_rival(answer, workers)
-            entrants = [evaluation.Fetched(each.checkpoint.label, each.folder) for each in own]
+            entrants = [
+                evaluation.Fetched(ending.by_run_name(each.checkpoint.label), each.folder)
+                for each in own
+            ]
             if rival.folder:  # It goes first, so it wins a tie.
                 entrants.insert(
                     0, evaluation.Fetched(f"version {rival.number}", Path(rival.folder))
@@ -174,6 +177,7 @@ class _Playoff:
                 defender=0 if rival.folder else None,
                 worst=shortlist.worst_merit,
                 references=references,
+                by_run_name=ending.by_run_name,
             )
             clock = Clock(workers, deadline)
             try:
@@ -188,13 +192,7 @@ class _Playoff:
         ending.has_a_rival = bool(rival.folder)
         self._warn_of_failures(verdict, rival)
         with self._notices.guard("describing the playoff"):
-            title = (
-                "Playoff winner"
-                if verdict.fitness.verdict in ("", MET)
-                else "Closest to the limits"
-            )
-            summary = f"**{title}: {markdown_text(labels[next(iter(verdict.scores))])}**"
-            ending.top.describe_playoff(summary, verdict.files)
+            ending.top.describe_playoff(verdict.files)
 
     def _wait_for_the_rival(self, answer: Future[Rival] | None, workers: "Workers") -> Rival:
         """The stage's holder. If no answer comes, the sender says later what that has meant."""
@@ -221,6 +219,7 @@ class _Playoff:
         keys = ([rival.key] if rival.folder else []) + [each.key for each in own]
         results = {keys[index]: score for index, score in verdict.scores.items()}
         contest = Contest(self._ending.contest, now_ms(), place=None, playoff_of=top.key)
+        contest = replace(contest, ties=len(verdict.tied), is_fresh=verdict.is_fresh)
         standings = playoff_tags(results, contest, best.objective)
         ours = next((own[index - first] for index in verdict.scores if index >= first), None)
         if ours is None:
@@ -236,5 +235,6 @@ class _Playoff:
             self._notices.warn(printable_line(line), f"rival {self._ending.top.key}")
         if errors:
             index, error = next(iter(errors.items()))
-            line = f"{len(errors)} candidate(s) could not play off, as {labels[index]}: {error}"
+            others = f" and {len(errors) - 1} more" if len(errors) > 1 else ""
+            line = f"The playoff left out {labels[index]}{others}, which could not play: {error}"
             self._notices.warn(printable_line(masked(line, self._notices.secrets)))

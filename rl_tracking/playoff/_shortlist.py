@@ -161,7 +161,7 @@ class Shortlist:
         self._entries = Entries(SHORTLIST_SIZE, keep_top_k)
         self._checkpoint_bytes = 0
         self._saved: dict[str, int] = {}  # By lineage, the latest iteration
-        with notices.guard("reading the playoff's shortlist"):
+        with notices.guard("reading the checkpoints that were kept for the playoff"):
             self._read()
 
     def _read(self) -> None:

@@ -24,7 +24,7 @@ def require_same_spaces(new: Served, working: Served) -> None:
         if theirs != ours:
             raise CheckpointError(
                 f"It has other spaces, with the {name} {theirs} in place of {ours}. To use it, "
-                "change its callers and restart."
+                "adapt the code that calls the policy, and restart."
             )
 
 

@@ -130,7 +130,9 @@ class KeeperSource:
             reply = self._keeper.ask.remote(self._following, *question)
             answer = reply.result(timeout_s=seconds)
         except Exception as error:  # Serve starts it again, if it has died.
-            raise UnavailableError(f"The deployment Keeper is not answering: {error!r}") from None
+            raise UnavailableError(
+                f"Keeper, the deployment that fetches versions, is not answering: {error!r}"
+            ) from None
         if isinstance(answer, Exception):
             raise answer
         return answer

@@ -2,7 +2,7 @@
 
 import difflib
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from numbers import Real
 from typing import Annotated, Any, get_type_hints
@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, TypeAdapter
 from rl_tracking.errors import ArgumentError
 from rl_tracking.utils.secrets import looks_like_a_key, masked, words_of
 
+_TYPO = 0.75  # One wrong letter in four
 # Pydantic alone would take True, 2.0 and "2" as well. A NumPy integer passes.
 Whole = Annotated[int, BeforeValidator(lambda n: None if type(n) is bool else operator.index(n))]
 Number = Annotated[float, BeforeValidator(lambda n: float(n) if isinstance(n, Real) else None)]
@@ -52,13 +53,25 @@ def checked_fields(
     """
     kinds = _fields(options)
     for name in sorted(given.keys() - kinds.keys()):
-        close = difflib.get_close_matches(name, [*kinds, *others], n=1, cutoff=0.65)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise ArgumentError(f"Unknown option {name!r}.{hint}")
+        hint = did_you_mean(name, [*kinds, *others])
+        raise ArgumentError(f"Unknown option {name!r}. {hint}".rstrip())
     return {
         name: checked(name, value, kinds[name]) if hasattr(kinds[name], "__metadata__") else value
         for name, value in given.items()
     }
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A suggestion if one of the known names is close, and else "". A wrong one misleads.
+
+    A name is close if it differs by a typo, or is the only one that has all the given words.
+    """
+    by_spelling = {each.lower(): each for each in known if each != name}
+    close = difflib.get_close_matches(name.lower(), by_spelling, n=1, cutoff=_TYPO)
+    if not close:
+        words = set(name.lower().split("_"))
+        close = [each for each in by_spelling if words <= set(each.split("_"))]
+    return f"Did you mean {by_spelling[close[0]]!r}?" if len(close) == 1 else ""
 
 
 @cache

@@ -172,7 +172,7 @@ def test_a_gate_with_bounds_stops_once_it_knows_and_checks_them(register, run, c
 
 def test_a_challenger_that_cannot_play_gets_no_stage_even_an_empty_one(players, store, client):
     log_model(players.stubborn(Path("x"), RAISE), registered_model_name="signs", tracking_uri=store)
-    with pytest.raises(CheckpointError, match=r"nothing moved.*simulator broke"):
+    with pytest.raises(CheckpointError, match=r"no stage moved.*simulator broke"):
         promote("signs", "Production", version=1, gate=True, max_concurrent=1, tracking_uri=store)
     assert not client.get_registered_model("signs").aliases
 

@@ -75,7 +75,7 @@ def test_a_higher_return_does_not_pass_a_limit_nor_a_lower_one_a_baseline(regist
     )
     assert gate(3, baselines={"old": "models:/road/1", "rule": crawl}, **LIMIT)
     assert holders(store) == [1, 3]
-    with pytest.raises(CheckpointError, match="'rule' could not play, so nothing moved"):
+    with pytest.raises(CheckpointError, match="'rule' could not play, so no stage moved"):
         gate(2, baselines={"rule": lambda _: None})
 
 
@@ -154,8 +154,8 @@ def test_options_stand_in_for_the_file(register, run):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("requires:\n  dents: <= 1", "'requires' is no term. Did you mean 'require'"),
-        ("require:\ndents: <= 1", "'dents' is no term. The usual ones"),
+        ("requires:\n  dents: <= 1", "Unknown key 'requires'. Did you mean 'require'"),
+        ("require:\ndents: <= 1", "Unknown key 'dents'. The usual keys"),
         ("require:\n", "require is empty"),
         ("require:\n  length: >= 100", "line 2 is no YAML .*'length: >= 100'. Put a limit in quo"),
         ("require:\n\tlength: '> 1'", "line 2 .*use plain spaces"),
@@ -165,7 +165,7 @@ def test_options_stand_in_for_the_file(register, run):
         ("baselines: {rule: !!python/name:os.getcwd ''}", "line 1 is no YAML"),
         ("scenarios:\n  icy: {toll:1}", "line 2 has 'toll:1'. Put a space"),
         ("margin: a lot", "margin='a lot' is not valid"),
-        ("# nothing yet", "it has no terms"),
+        ("# nothing yet", "it has no keys"),
     ],
 )
 def test_a_mistake_in_the_file_names_its_place(run, text, message):

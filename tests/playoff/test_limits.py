@@ -131,7 +131,7 @@ def test_a_safe_sweep_takes_the_stage_from_a_holder_that_breaks_the_limit(store,
     loop(driving([6]), store, 1, confirm=QUICK)
     table = loop(driving([2]), store, 1, require=REQUIRE, confirm=QUICK | more, offline=False)
     assert list(table.version) == [2, 1] and table.stage[0] == "Staging"
-    assert "earlier holder, version 1, breaks a limit" in said(capsys)
+    assert "was with version 1, which breaks a limit" in said(capsys)
 
 
 @in_one_process

@@ -77,7 +77,7 @@ def test_the_truly_best_is_staged_and_leads_everywhere(sweep, store, client, cap
         assert (staged(store).score, staged(store).provisional) == (88, True)
         assert "Provisional" in client.get_model_version_by_alias("toy", "staging").description
         listed = CliRunner().invoke(main, ["list", "toy", "--tracking-uri", store]).output
-        assert "Staging (provisional)" in listed
+        assert "holds Staging, and has only its training score" in listed
 
     sweep([*LUCKY, (20, 0.1), (None, 0.2)], keep_top_k=2, meanwhile=while_training)
     assert not warnings(caplog) and not list(Path("journals").iterdir())
@@ -115,7 +115,7 @@ def test_unscored_last_weights_win_offline_and_load_by_the_printed_line(sweep, s
     assert (best.stage, best.training_iteration, best.eval_mean) == ("Staging", 4, 10)
     assert table(store).score.isna()[0] and other.score == 88
     said = capsys.readouterr().err
-    assert re.search(r"told from it: trial a at iteration 3 \(10 over \d+ episodes\)\.", said)
+    assert re.search(r"just as good: trial_a at iteration 3 \(10 over \d+ episodes\)\.", said)
     scope = {"rl_tracking": __import__("rl_tracking")}
     exec(re.search(r"policy = .*", said)[0], scope)
     assert scope["policy"].predict([1e-2, -1])[0] == 1
@@ -254,7 +254,7 @@ def test_nor_does_it_wait_longer_for_a_worker_than_it_may(sweep, store, caplog, 
     sweep(LUCKY, confirm={"timeout": 0.5, "worker_timeout": 0}, offline=False)
     check_that_training_decided(store, caplog, "no worker started")
     said = capsys.readouterr().err
-    assert "Staging of 'toy' keeps version 1 (trial a at iteration 1), which has the best" in said
+    assert "Staging of 'toy' keeps version 1 (trial_a at iteration 1), which has the best" in said
 
 
 def check_that_training_decided(store, caplog, reason):
@@ -295,7 +295,7 @@ def test_a_slow_env_shrinks_the_playoff_and_a_broken_candidate_is_named(
     assert 2 <= staged(store).eval_episodes < 30
     assert "shortened to fit" in capsys.readouterr().err
     (line,) = warnings(caplog)
-    assert "1 candidate(s) could not play off, as trial a at iteration 2" in line
+    assert "The playoff left out trial_a at iteration 2, which could not play" in line
 
 
 @slow

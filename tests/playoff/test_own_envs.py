@@ -125,7 +125,7 @@ def test_a_custom_evaluation_function_decides_and_leaderboards_warn(store, caplo
     (line,) = problems(caplog)
     assert "custom_evaluation_function" in line and "confirm={'env': ...}" in line
     evaluate_checkpoints("models:/Arms", tracking_uri=store)
-    assert "this may not be your task" in problems(caplog)[1]
+    assert "may differ from RLlib's" in problems(caplog)[1]
 
 
 def ease_by_hand(algo):
@@ -138,6 +138,7 @@ def test_where_we_get_other_numbers_rllibs_stand_and_the_gate_warns(store, caplo
     table = loop(config, store, 3, ease_by_hand, confirm=QUICK)
     assert (staged_arm(store), table.score[0]) == (2, 500) and table.eval_mean.isna().all()
     (line,) = problems(caplog)
+    assert "RLlib gave trial " not in line  # It names the run.
     assert "a return of 500" in line and "gave 10," in line and "confirm={'env': ...}" in line
     assert not list(Path("journals").iterdir())
 
@@ -147,7 +148,7 @@ def test_where_we_get_other_numbers_rllibs_stand_and_the_gate_warns(store, caplo
     promote("Arms", "Production", version=steady, episodes=10, **uri)
     evaluate_checkpoints("models:/Arms", **uri)
     evaluate_checkpoints("models:/Arms", env_config={"level": 9}, **uri)
-    assert sum("this may not be your task" in line for line in problems(caplog)) == 2
+    assert sum("may not be the env" in line for line in problems(caplog)) == 2
 
 
 @in_one_process
@@ -179,7 +180,7 @@ def test_the_check_passes_real_training(store, caplog, algorithm, env, filters, 
     config.training(lr=None if algorithm == "SAC" else 3e-3)
     config.evaluation(evaluation_interval=1 if evaluates else None, evaluation_duration=8)
     table = loop(config, store, 6, confirm=QUICK | {"budget": 40, "seed": 0})
-    assert table.eval_ranks[0] and "has no verdict" not in caplog.text
+    assert table.eval_ranks[0] and "has no winner" not in caplog.text
 
 
 TERMINATED = """

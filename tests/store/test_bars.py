@@ -17,8 +17,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.oldest]
 VARIABLE = "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR"
 # MLflow draws its bars if tqdm is installed, which is not among our requirements.
 TQDM = """
-import sys
-
 class tqdm:
     def __init__(self, *args, desc="", **options):
         print("BAR", desc, flush=True)
@@ -71,7 +69,6 @@ def test_no_way_of_loading_draws_a_bar_unless_the_user_asks(store, server, name,
     variables.pop(VARIABLE, None)
     command = [sys.executable, "-c", PROGRAM, name, store, server]
     done = subprocess.run(command, capture_output=True, text=True, env=variables)
-    print(done.stdout, done.stderr)
     assert done.returncode == 0, done.stderr
     ours, _, later = done.stdout.partition("THE USER'S OWN")
     assert "BAR" not in ours

@@ -76,7 +76,7 @@ def test_a_restored_sweep_keeps_its_objective(store, client, caplog, results_bef
     assert staged_iteration(store, reported[2:], state=saved, **{"tunes": LOSS} | later) == 2
     for run in (*runs(client), *runs(client, kind="sweep")):
         assert (run.data.tags["score_mode"], run.data.metrics["best_score"]) == ("min", 1)
-    assert any("keeps its objective" in text for text in warnings(caplog)) == bool(later)
+    assert any("keeps its way of scoring" in text for text in warnings(caplog)) == bool(later)
 
 
 def test_a_released_state_keeps_its_top_k_its_mode_and_its_one_ranking():

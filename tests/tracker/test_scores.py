@@ -72,6 +72,11 @@ def test_a_misspelt_metric_gives_one_warning_with_the_nearest_keys(store, caplog
     assert "The nearest keys: evaluation/env_runners/episode_return_mean" in message
 
 
+def test_no_key_is_called_near_to_a_metric_that_is_like_none(store, caplog):
+    write_sweep(store, [1, 2, 3], metric="profit")
+    assert "No key is close to it" in caplog.text and "nearest" not in caplog.text
+
+
 def test_checkpoints_between_evaluations_carry_no_score(store, client):
     config = {"evaluation_interval": 2}
     replay(store, "ppo_multiagent_cartpole", config, always_save=True, keep_top_k=None)

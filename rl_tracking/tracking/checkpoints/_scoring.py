@@ -103,8 +103,8 @@ class Scorer:
             given, kept = getattr(options, name), getattr(state, name)
             if given not in (None, kept):
                 notices.warn(
-                    f"A restored sweep keeps its objective, so {name}={given!r} is ignored and "
-                    f"{name}={kept!r} stays. Start a new sweep to change it."
+                    f"A restored sweep keeps its way of scoring, so {name}={given!r} is ignored "
+                    f"and {name}={kept!r} stays. Start a new sweep to change it."
                 )
 
     def settle(self, trial: TrialInfo, first_result: Result) -> None:
@@ -227,10 +227,14 @@ class Scorer:
 
     def _warn_missing(self) -> None:
         metric = self._state.metric or ""
-        nearest = nearest_keys(metric, self._keys, cutoff=0.3) or sorted(self._keys)[:5]
+        nearest = nearest_keys(metric, self._keys, cutoff=0.6)
+        keys = f"The nearest keys: {', '.join(nearest)}."
+        if not nearest:
+            some = nearest_keys(metric, self._keys, cutoff=0)
+            keys = f"No key is close to it. Pass metric= one such as {', '.join(some)}."
         self._notices.warn(
             f"No result so far has the metric {metric!r}, so no checkpoint has a score and nothing "
-            f"is staged. The nearest keys: {', '.join(nearest)}.",
+            f"is staged. {keys}",
             "no score",
         )
 
