@@ -7,8 +7,7 @@ from pathlib import Path
 from ray.tune.experiment import Trial
 
 from rl_tracking.rllib import creation_error_beside
-
-_LINK = "The above exception was the direct cause of the following exception:"
+from rl_tracking.utils.text import last_failure, with_cause
 
 
 def traceback_of(trial: Trial) -> str:
@@ -16,9 +15,8 @@ def traceback_of(trial: Trial) -> str:
         return "Tune recorded no traceback."
     text = Path(trial.error_file).read_text("utf-8", "replace")
     # If a remote runner cannot make its env, RLlib only logs that, and then fails for want of it.
-    last = [0, *(match.end() for match in re.finditer(r"(?m)^Failure # \d+.*\n", text))][-1]
-    unbuilt = re.search(r"creation task.*actor_id=(\w+)", text[last:])
+    unbuilt = re.search(r"creation task.*actor_id=(\w+)", last_failure(text))
     with suppress(Exception):  # It rests on private names of Ray.
         if unbuilt and (cause := creation_error_beside(unbuilt[1])):
-            return f"{text[:last]}{cause}\n{_LINK}\n\n{text[last:]}"
+            return with_cause(text, cause)
     return text

@@ -94,6 +94,18 @@ def root_cause(traceback: str) -> str:
     return first
 
 
+def last_failure(traceback: str) -> str:
+    """Of the failures that Tune has appended to one file, the last."""
+    return re.split(r"(?m)^Failure # \d+.*\n", traceback)[-1]
+
+
+def with_cause(traceback: str, cause: str) -> str:
+    """A traceback whose last failure is chained to an error from another process."""
+    failure = last_failure(traceback)
+    link = "The above exception was the direct cause of the following exception:"
+    return f"{traceback.removesuffix(failure)}{cause}\n{link}\n\n{failure}"
+
+
 def listed(names: Sequence[str], most: int = 5) -> str:
     """Some names for a message, and the number of the others."""
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -4,14 +4,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from ray import tune
+from ray.exceptions import RayActorError
 from ray.rllib.connectors.env_to_module import FlattenObservations
 from ray.rllib.connectors.env_to_module.observation_preprocessor import (
     SingleAgentObservationPreprocessor,
 )
 
 from rl_tracking import MLflowRLCallback, diagnose, instrument, start_run
-from tests.support.journals import send
+from rl_tracking.cli import main
+from rl_tracking.utils.text import markdown_text
+from tests.support.journals import command_here, send
 from tests.support.known_envs import tiny
 from tests.support.sick import Pair, Sensor
 from tests.support.sweeps import history, runs, tuner
@@ -101,6 +105,42 @@ def test_a_remote_runner_says_what_it_died_of(store):
     config.fault_tolerance(delay_between_env_runner_restarts_s=0)
     [finding] = loop(store, config, lambda algo: algo.iteration < 2).itertuples()
     assert finding.kind == "lost_runners" and "ConnectionError: the simulator" in finding.message
+
+
+def assert_that_all_name_the_envs_error(store, client, notices):
+    send(Path("journals"))
+    cause = "ConnectionError: the simulator hung up"
+    [run] = runs(client)
+    assert f"**Last error:** {markdown_text(cause)}\n" in run.data.tags["mlflow.note.content"]
+    [failure] = (each["text"] for each in notices if each["event"] == "failure")
+    assert failure.endswith(f" failed: {cause}")
+    diagnosis = CliRunner().invoke(main, ["diagnose", "toy", "--tracking-uri", store]).output
+    command_here("report", "toy", "--output", "report.html", "--tracking-uri", store)
+    failed_trials = Path("report.html").read_text().partition("Failed trials")[2]
+    for text in (" ".join(diagnosis.split()), failed_trials):
+        assert cause in text and "RuntimeError" not in text and "exit code" not in text
+
+
+@pytest.mark.parametrize("runners", [0, 1])
+def test_a_loop_that_its_env_ends_names_the_envs_error(store, client, runners):
+    config = sensor("PPO", runners=runners, fault="error", at=70)
+    algo, notices = config.fault_tolerance(restart_failed_env_runners=False).build_algo(), []
+    with (
+        pytest.raises((RuntimeError, RayActorError)),
+        start_run(algo, store, notify=notices.append, **OPTIONS) as run,
+    ):
+        for _ in range(2):
+            run.log(algo.train())
+    algo.stop()
+    assert_that_all_name_the_envs_error(store, client, notices)
+
+
+def test_a_trial_that_its_remote_runner_ends_names_the_envs_error(store, client):
+    config, notices = sensor("PPO", runners=1, fault="error", at=70), []
+    config.fault_tolerance(restart_failed_env_runners=False)
+    callback = MLflowRLCallback(store, notify=notices.append, **OPTIONS)
+    tuner("PPO", config, callback, stop={"training_iteration": 2}).fit()
+    assert_that_all_name_the_envs_error(store, client, notices)
 
 
 def test_a_leak_in_a_remote_runner_beside_a_remote_learner(store, client):

@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -208,3 +209,24 @@ def test_the_report_examines_earlier_runs_only_if_they_are_few(store, client, mo
     monkeypatch.setattr("rl_tracking.report._page._MOST_RESULTS_EXAMINED", 9)
     page = render_page(client, "toy")
     assert "2 of 4 trials" in page and "examines 1 more trial" in page
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_runners_error_explains_its_exit_whichever_arrives_first(store, client, is_early):
+    exited = (
+        "Failure # 1 (occurred at noon)\nray.exceptions.ActorDiedError: The actor died "
+        "unexpectedly before finishing this task.\nThe actor is dead because its worker process "
+        "has died. Worker exit detail: Worker exits unexpectedly. Worker exits with an exit code 1."
+    )
+    tracker = open_tracker(store, keep_top_k=0)
+    tracker.start_trial(trial("b"))
+    for name, error in (("a", exited), ("b", "KeyError: 1")):
+        run = tracker.run_of(name)
+        steps = [partial(run.note_runner_error, "OSError: no map"), partial(run.add_error, error)]
+        for step in steps if is_early else reversed(steps):
+            step()
+        tracker.end_trial(name, "FAILED")
+    finish(tracker)
+    send(Path("journals"))
+    causes = [root_cause(run.data.tags["error"]) for run in runs(client)]
+    assert causes == ["OSError: no map", "KeyError: 1"]

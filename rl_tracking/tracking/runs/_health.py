@@ -105,6 +105,8 @@ class HealthLog:
         if trial_id in self._open:
             run, checkup = self._open[trial_id]
             checkup.read_clues({name: run.text(clue) for name, clue in clues.items()})
+            if "runner_error" in clues:
+                run.note_runner_error(run.text(clues["runner_error"]))
             self._publish(trial_id)
 
     def end(self, trial_id: str, status: str) -> None:

@@ -56,7 +56,7 @@ from rl_tracking.utils.secrets import (
     is_distinctive,
     masked,
 )
-from rl_tracking.utils.text import root_cause, storable, without_colours
+from rl_tracking.utils.text import root_cause, storable, with_cause, without_colours
 
 # A score this near a point of the grid, as a share of the spacing, stands for it. No round step is
 # as near.
@@ -112,6 +112,7 @@ class TrialRun:
         self._histograms_due = self._began + _FIRST_HISTOGRAMS_S
         self.is_repeating = False
         self.traceback = self.cause = ""  # Of its last failure
+        self._runner_error = ""
         self._before_change: dict[str, Any] = {}
         self._identity = {"trial_id": info.id, "algorithm": storable(info.algorithm)}
         self._identity |= info.lineage_tags
@@ -337,14 +338,31 @@ class TrialRun:
 
     def add_error(self, traceback: str) -> None:
         self.state.failures += 1
-        traceback = self.text(without_colours(traceback)).strip()
-        self.traceback, self.cause = traceback, root_cause(traceback)
+        self.traceback = self.text(without_colours(traceback)).strip()
+        self._show_error()
+        self.add_files({"error.txt": self.traceback.encode()})
+
+    def note_runner_error(self, cause: str) -> None:
+        """Note what a remote runner died of. That may arrive before its trial's error, or after."""
+        self._runner_error = cause
+        if self._has_lost_a_runner:
+            self._show_error()
+
+    @property
+    def _has_lost_a_runner(self) -> bool:
+        """RLlib logs a remote runner's error and has it exit, so the trial sees only the exit."""
+        return "Worker exits with an exit code 1" in root_cause(self.traceback)
+
+    def _show_error(self) -> None:
+        traceback = self.traceback
+        if self._runner_error and self._has_lost_a_runner:
+            traceback = with_cause(traceback, self._runner_error)
+        self.cause = root_cause(traceback)
         excerpt = traceback[-LONGEST_TAG:]
         if root_cause(excerpt) != self.cause:  # What followed has pushed it out.
             excerpt = self.cause[:LONGEST_TAG]
         tags = {"failures": str(self.state.failures), "error": excerpt}
         self._recording.append(Annotate(self.state.run, tags | {ERROR: error_summary(self.cause)}))
-        self.add_files({"error.txt": traceback.encode()})
 
     def end(self, status: str, time_ms: int) -> None:
         self._recording.append(End(self.state.run, time_ms, status))
