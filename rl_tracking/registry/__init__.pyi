@@ -54,7 +54,6 @@ from ._stages import rollback as rollback
 from ._tables import headline_basis as headline_basis
 from ._tables import list_models as list_models
 from ._tables import registered_models as registered_models
-from ._tables import shown_headline as shown_headline
 from ._tables import stage_history as stage_history
 from ._versions import Version as Version
 from ._versions import find_version as find_version

@@ -1,8 +1,5 @@
 """The registry as tables."""
 
-import json
-import math
-from collections.abc import Mapping
 from dataclasses import asdict, fields
 from typing import Any
 
@@ -12,7 +9,7 @@ from rl_tracking.errors import NotFoundError
 from rl_tracking.registry._holders import Move, moves_of
 from rl_tracking.registry._ranking import best_first
 from rl_tracking.registry._versions import Version, read_versions
-from rl_tracking.scores import EVAL_TAGS, Evidence, Mean, Measurement, Tag
+from rl_tracking.scores import EVAL_TAGS, Evidence, Tag
 from rl_tracking.store import Feature, connect, every_page, stages_of_model
 
 _COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
@@ -58,18 +55,6 @@ def headline_basis(evidence: Evidence) -> str | None:
     )
     where = f" on {evidence.other_env}" if evidence.other_env else ""
     return f"{headline.source or 'tag'}: {what}{headline.sample}{where}"
-
-
-def shown_headline(row: Mapping[Any, Any]) -> Mean:
-    """The headline in a row of `list_models`, with the interval that people are shown."""
-    for record in row["measurements"] if row["eval_ranks"] else ():
-        is_headline = (record["mean"], record["episodes"]) == (
-            row["headline"],
-            row["eval_episodes"],
-        )
-        if is_headline and (played := Measurement.from_record(json.dumps(record))):
-            return played.mean
-    return Mean(row["headline"], math.nan, math.nan)
 
 
 def list_models(
