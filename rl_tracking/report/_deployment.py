@@ -112,7 +112,8 @@ def _how_sure(version: Version) -> Iterator[str]:
     where = f" on {evidence.other_env}" if evidence.other_env else ""
     against = f" against {objective.opponents}" if objective.opponents else ""
     better = "" if direction(objective.mode) == "higher" else " Lower is better."
-    yield f"That is {objective.metric or 'its score'}{where}{against}, over {score.sample}.{better}"
+    what = f"{objective.metric or 'its metric'}{where}{against}"
+    yield f"It was scored by {what}, over {score.sample}.{better}"
     if not evidence.placed:
         command = shell_command("evaluate", version.uri)
         yield f"It has not played since, so luck may have a part in that. `{command}` measures it."

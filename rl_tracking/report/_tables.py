@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from rl_tracking.health import Finding
 from rl_tracking.registry import Version
 from rl_tracking.report._deployment import stages_of
@@ -23,7 +25,6 @@ from rl_tracking.utils.text import number_text
 
 _ROWS_IN_VIEW = 15
 _MOST_PARAM_COLUMNS = 2
-_FEWEST_SEEDS = 3  # Student's interval of two is 13 times as wide as they are apart.
 
 
 @dataclass
@@ -118,11 +119,14 @@ def ranking(study: Study) -> Table:
         return float(merit(best, study.mode))
 
     def interval(each: Configuration) -> str:
-        return _interval(*each.estimate[1:]) if len(each.finals) >= _FEWEST_SEEDS else ""
+        """One that is wider than all that was ever scored says nothing."""
+        _, low, high = each.estimate
+        return _interval(low, high) if 0 < high - low < spread else ""
 
     ranked, contenders = [each.judged for each in study.ranked], study.contenders
     not_rerun = len(ranked) - len(contenders)
     histories = [[each.scores[trial.run_id] for trial in each.trials] for each in ranked]
+    spread = np.ptp(np.concatenate([history.values for own in histories for history in own]))
     standings = study_standings(study) + ["not rerun"] * not_rerun
     has_spread = not all(each.is_constant for each in contenders)
     firsts = [each.new_seeds and each.first_seeds for each in study.ranked]

@@ -156,8 +156,8 @@ def leaves(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 
 def is_seed(name: str) -> bool:
-    """Whether a param only tells repeats of one configuration apart."""
-    return bool(re.search(r"(?i)(?:^|[/_.])seed$|^trial_index$", name))
+    """Whether a param only tells repeats of one configuration apart, as a `Repeater`'s index."""
+    return bool(re.search(r"(?i)(?:^|[/_.])seed$|^_*trial_index_*$", name))
 
 
 def is_searched(path: str, searched: Iterable[str]) -> bool:

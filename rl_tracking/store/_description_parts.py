@@ -21,7 +21,9 @@ from rl_tracking.store._hosts import Feature
 from rl_tracking.utils.text import digest, markdown_text
 
 PART_PREFIX = "description/"  # In an event, a tag with this prefix is a part of the description.
-_ORDER = ("error", "version", "health", "links", "settings", "summary", "time", "picture")
+# MLflow fades what follows the first paragraph, and a link there takes no click. So only one part
+# with links leads, and the others come where "Show more" must be opened first.
+_ORDER = ("version", "error", "summary", "health", "settings", "time", "links", "picture")
 _LONGEST = 8000
 _MARK = re.compile(r"\n\n<!-- rl_tracking ([\w-]+) (\d+) (\w+) -->")
 _WITHOUT_MARKS = {  # As earlier releases wrote them
@@ -56,7 +58,11 @@ def _with_part(description: str, name: str, text: str) -> str:
         if start is None:
             return description
         return description[:start] + _marked(name, text) + description[own.end() :]
-    later = (_start_of(mark) for mark in marks if _place(mark[1]) > _place(name))
+    # A version after the first stands with the other links.
+    names = [*(mark[1] for mark in marks), name]
+    versions = [each for each in names if each.startswith("version")]
+    *places, place = (_place("links" if each in versions[1:] else each) for each in names)
+    later = (_start_of(mark) for mark, own in zip(marks, places, strict=True) if own > place)
     start = next((each for each in later if each is not None), None)
     if start is None:
         return f"{description}\n\n{_marked(name, text)}" if description else _marked(name, text)

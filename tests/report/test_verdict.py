@@ -68,7 +68,14 @@ def test_a_rerun_on_an_old_seed_is_no_new_evidence():
     assert said(*first, again) == said(*first)
 
 
-def test_two_seeds_get_no_interval():
+@pytest.mark.parametrize(("config", "seeds"), [({}, "2 seeds"), ({"seed": 7}, "1 seed")])
+def test_a_searchers_repeats_are_seeds_unless_rllibs_seed_is_fixed(config, seeds):
+    index = "_trial_index__"
+    repeats = [scored(config | {index: n}, [5], searched=[index]) for n in (0, 1)]
+    assert f"PPO scores 5 at 100 env steps ({seeds})" in said(*repeats)[0]
+
+
+def test_an_interval_that_says_nothing_is_left_out():
     (study,) = studies_from(*grid([9, 10, 11], [1, 5]))
     cells = {column.heading: column.cells for column in ranking(study).columns}
     assert cells["95% interval"] == ["7.516 to 12.48", ""]

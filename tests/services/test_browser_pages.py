@@ -29,6 +29,23 @@ def grid(new_store, tmp_path_factory):
     return store
 
 
+# The links that show in a folded description, and that a click would not reach
+SEEN_BUT_COVERED = """all => all.filter(link => {
+    const {x, y, height} = link.getClientRects()[0], hit = [x + 3, y + height / 2];
+    const under = document.elementsFromPoint(...hit);
+    return under.includes(link) && under[0] !== link;
+}).map(link => link.innerText)"""
+# A cell stands exactly under its heading, or has the heading in front of it.
+HAS_ITS_HEADING = """all => all.map(cell => {
+    const heading = cell.closest("table").querySelectorAll("th")[cell.cellIndex];
+    const [own, above] = [cell, heading].map(each => each.getBoundingClientRect());
+    const label = getComputedStyle(cell, "::before").content;
+    if (!above.width) return label.includes(heading.textContent);
+    const isInside = cell.scrollWidth <= cell.clientWidth + 1;
+    return Math.abs(own.left - above.left) < 1 && Math.abs(own.right - above.right) < 1 && isInside;
+})"""
+
+
 @pytest.fixture
 def page():
     with browser_page(1600, 1000) as page:
@@ -57,10 +74,15 @@ def test_mlflows_ui_shows_a_sweep_with_no_set_up(grid, page, tmp_path):
             f"{url}/{page.get_by_text(text).get_attribute('href')}"
             for text in ("Compare the trials", "Pool the seeds")
         )
+        assert page.eval_on_selector_all("p a", SEEN_BUT_COVERED) == []
+        page.get_by_text("Show more").click()
+        page.get_by_text("Compare the trials").click(trial=True)
+        answer = page.get_by_text("When it ended:").locator("..")
         assert (
-            "rl_tracking" not in page.get_by_text("Best trial: 10 ").locator("../..").inner_text()
+            "Deploy version" in answer.inner_text() and "(rate, note) #r10s2" in answer.inner_text()
         )
-        assert HOSTILE in page.get_by_text("Settings:").inner_text()
+        assert "rl_tracking" not in answer.locator("..").inner_text()
+        assert "<img src=x" in page.get_by_text("Configurations:").locator("..").inner_text()
         wait_until(page, "img[src*=learning_curves]", "e.naturalWidth > 500")
 
         for address, curves in ((compare, 6), (pool, 2 + 2)):  # A pooled curve has a band.
@@ -108,3 +130,6 @@ def test_the_report_stands_alone_and_keeps_text_as_text(grid, page, tmp_path):
         hidden = "all => all.map(e => e.scrollWidth - e.clientWidth)"
         assert set(page.eval_on_selector_all("html, .scroll", hidden)) == {0}
         assert page.get_by_role("cell", name="worse", exact=True).is_visible()
+        cells = page.eval_on_selector_all("td:not(:empty)", HAS_ITS_HEADING)
+        assert len(cells) > 25 and all(cells)
+        assert page.locator("pre").first.bounding_box()["y"] < 700

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -162,6 +163,12 @@ def test_the_users_notes_tags_and_metrics_are_kept(store, client):
     assert history(client, run, "best_score") == [(1, -5), (2, -6)]
     assert history(client, run, "rl_tracking_best_score") == [(1, 1), (2, 2)]
     assert client.get_model_version("toy", "2").tags["env"] == "Maze"
+
+
+def test_only_the_first_paragraph_of_a_folded_description_has_links():
+    parts = {"links": "[L]", "version-a": "[A]", "version-b": "[B]", "health": "H", "error": "E"}
+    text = with_parts(with_parts("", parts), {"summary": "S", "settings": "T"})
+    assert re.findall(r"(?m)^\[?(\w)\]?$", text) == list("AESHTLB")
 
 
 def test_an_edited_part_stays_and_a_released_description_is_taken_over():

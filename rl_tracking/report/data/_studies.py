@@ -41,6 +41,8 @@ def settings_of(trial: Trial) -> dict[str, str]:
 def seed_of(trial: Trial) -> tuple[str, ...]:
     """What tells a trial's seed from others. An unseeded trial is a seed of its own."""
     seeds = {name: canonical(value) for name, value in trial.params.items() if is_seed(name)}
+    if trial.step_unit == "env steps":  # RLlib ignores a `Repeater`'s index.
+        seeds = {name: value for name, value in seeds.items() if "trial_index" not in name}
     is_seeded = seeds.get("seed", "None") != "None" or seeds.keys() & set(trial.searched)
     return tuple(sorted(map(str, seeds.items()))) if is_seeded else (trial.run_id,)
 

@@ -29,6 +29,7 @@ from rl_tracking.utils.drawing import COLOURS, GREY, literal, panels
 MOST_CURVES = 8
 MOST_PANELS = 12
 FEW_SEEDS = 5
+_FEW_VALUES = 4
 _MOST_CHOICES = 12
 _LETTERS_IN_A_PANEL = 32
 
@@ -130,11 +131,6 @@ def _name_ticks(axes: Any, ticks: Sequence[int], names: Sequence[str]) -> None:
         axes.set_xticks(ticks, ["\n".join(map(literal, textwrap.wrap(n, room))) for n in names])
 
 
-def _distinct_texts(values: Sequence[float]) -> list[str]:
-    attempts = ([f"{value:.{digits}g}" for value in values] for digits in range(5, 18))
-    return next(texts for texts in attempts if len(set(texts)) == len(values))
-
-
 def about_dots(study: Study) -> str:
     rings = " A ring is a shorter trial, at its own last step." if study.left_behind else ""
     return f"A dot for each seed, in the colour of its curve.{rings}"
@@ -157,25 +153,23 @@ def score_against_params(study: Study, names: Sequence[str] = ()) -> Figure:
     short = short_names(study.varied)
     for axes, name in zip(every, names, strict=True):
         texts = [each.settings[name] for _, each, _ in dots]
-        places = _numbers(texts)
-        if places is None:
-            choices = sorted(set(texts))
-            places = [choices.index(text) for text in texts]
+        numbers = _numbers(texts)
+        # A few numbers stand evenly, as words do, so that their labels do not run together.
+        if numbers is None or len(set(numbers)) <= _FEW_VALUES:
+            choices = sorted(set(texts), key=float if numbers else str)
+            places: Sequence[float] = [choices.index(text) for text in texts]
             ticks = list(range(len(choices)))[:: math.ceil(len(choices) / _MOST_CHOICES)]
             _name_ticks(axes, ticks, [study.labels.values[name][choices[tick]] for tick in ticks])
             axes.set_xlim(-0.5, len(choices) - 0.5)
         else:
+            places = numbers
             if min(places) > 0 and max(places) / min(places) > 20:
                 axes.set_xscale("log")
                 axes.xaxis.set_minor_formatter(NullFormatter())
             else:
                 axes.locator_params(axis="x", nbins=4)
-            values = sorted(set(places))
-            if len(values) <= 4:
-                axes.margins(x=0.2)
-                axes.set_xticks(values, _distinct_texts(values))
-            else:  # Plain labels: the default ones are formulas, which are slow to draw.
-                axes.xaxis.set_major_formatter("{x:.5g}")
+            # Plain labels: the default ones are formulas, which are slow to draw.
+            axes.xaxis.set_major_formatter("{x:.5g}")
         axes.scatter(places, [y for _, _, y in dots], c=fills, s=22, edgecolors=colours)
         axes.set_xlabel(literal(short[name], 36), fontsize=10)
         if axes.get_subplotspec().is_first_col():
