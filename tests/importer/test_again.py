@@ -131,9 +131,10 @@ def test_a_sweep_that_grows_to_its_first_evaluation_mixes_no_scores(tmp_path, st
 
 
 def test_both_ways_past_a_holder_that_does_not_compare(tmp_path, store):
-    write_trial(tmp_path / "all" / "first" / "a", scored([1]), {"env": "a"})
+    small, large = ({"env": "maze", "env_config": {"size": size}} for size in (4, 8))
+    write_trial(tmp_path / "all" / "first" / "a", scored([1]), small)
     later = [scored([2])[0] | {"timestamp": EPOCH + 99}]
-    second = write_trial(tmp_path / "all" / "second" / "a", later, {"env": "b"})
+    second = write_trial(tmp_path / "all" / "second" / "a", later, large)
     said = run_import(tmp_path / "all", store, *BY_SCORE)
     assert "promote MODEL STAGE --version N" in said and "another --model-name" in said
     assert "model_name" not in said
