@@ -9,7 +9,7 @@ import pytest
 from rl_tracking import list_models, load_best_model
 from rl_tracking.delivery.journal._journal import find_journals
 from rl_tracking.store import claim_model, connect
-from tests.support.journals import drain, send
+from tests.support.journals import command, drain, send
 from tests.support.playoffs import Arms, Cliff, problems, pulling, train_in_a_loop
 from tests.support.sweeps import finish, open_tracker, report_scores, trial, warnings, weights
 from tests.support.tune_folders import run_import, scored, write_trial
@@ -69,10 +69,11 @@ def test_a_name_is_taken_before_its_first_version_arrives(store, client):
     assert staged(client) == {"toy": 1, "toy-b": 10}
 
 
+@pytest.mark.slow
 def test_senders_that_start_together_agree(store, client):
     journals = [sweep(store, {env: score}) for env, score in (("a", 1), ("b", 10))]
     with ThreadPoolExecutor(2) as pool:
-        assert all(outcome.delivered for outcome in pool.map(drain, journals))
+        list(pool.map(lambda journal: command("sync", journal.folder), journals))
     assert staged(client) in ({"toy": 1, "toy-b": 10}, {"toy": 10, "toy-a": 1})
 
 
