@@ -44,6 +44,10 @@ for count in COUNTS:
 def passes(first, second):
     if len(first) == 1:
         return leads(first[0], second)[0].interval()[0] > 0
+    # On one scale, as if training began above the worst seed
+    both = np.hstack([first, second])
+    low, spread = both.min(1, keepdims=True), np.ptp(both, axis=1, keepdims=True)
+    first, second = (first - low) / spread, (second - low) / spread
     return Bootstrap(first, 0).lead_over(Bootstrap(second, 1)).interval()[0] > 0
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import AfterValidator, Field
@@ -20,7 +20,7 @@ from rl_tracking.report._comparison import (
 from rl_tracking.report.data._pooling import has_begun
 from rl_tracking.report.data._settings import canonical
 from rl_tracking.report.data._studies import Configuration, Study, read_studies, seed_of
-from rl_tracking.report.data._suites import Scale, ranked_recipes, shared_configurations
+from rl_tracking.report.data._suites import Recipe, Scale, ranked_recipes, shared_configurations
 from rl_tracking.report.data._trials import Trial, find_trials, require_names
 from rl_tracking.scores import Objective, merit
 from rl_tracking.selection import Lead, are_equal, leads
@@ -86,6 +86,19 @@ def compare(
     return compare_studies((a, b), *sides, margin=margin, step=step, ranges=given)
 
 
+@dataclass
+class _Side:
+    """What one of the two counts with."""
+
+    studies: list[Study]  # One for each env
+    best: Recipe
+    picked_from: int
+
+    @property
+    def seeds(self) -> int:
+        return self.best.scores.seeds
+
+
 def compare_studies(
     names: tuple[str, str],
     ours: Sequence[Study],
@@ -96,40 +109,23 @@ def compare_studies(
     ranges: Mapping[str, tuple[float, float]] | None = None,
 ) -> Comparison:
     matched = _matched(names, ours, theirs)
-    pairs = [_at_one_step(names, pair, step) for pair in matched]
-    sides = [[pair[side] for pair in pairs] for side in (0, 1)]
-    choices = [_choices(name, studies) for name, studies in zip(names, sides, strict=True)]
-    scales = _scales(sides[0], [*choices[0].values(), *choices[1].values()], ranges or {})
-    first = ranked_recipes(choices[0], scales)[0]
-    second = ranked_recipes(choices[1], scales, len(choices[0]))[0]
-    is_suite = len(pairs) > 1
-    if is_suite:
-        best = first.on_envs, second.on_envs
-        lead = first.scores.lead_over(second.scores)
-    else:
-        best = ([sides[0][0].contenders[0]], [sides[1][0].contenders[0]])
-        lead = _lead(best[0][0], best[1][0], sides[0][0].mode)
-
+    a, b, scales = _sides(
+        names, [_at_one_step(names, pair, step) for pair in matched], ranges or {}
+    )
+    is_suite, seeds = len(matched) > 1, min(a.seeds, b.seeds)
+    lead = a.best.scores.lead_over(b.best.scores) if is_suite else _lead_on_one_env(a, b)
     # Luck has helped whichever was picked, so each end allows for the choices of one side.
-    picked_from = [
-        len(each) if is_suite else s[0].field for each, s in zip(choices, sides, strict=True)
-    ]
-    low, high = lead.interval(picked_from[0])[0], lead.interval(picked_from[1])[1]
-    seeds = min(len(each.finals) for side in best for each in side)
-    tried = [study for study in ours if not study.ranked and _shares_a_sweep(study, best[0])]
-    lost = [t for study, own in zip(sides[0], best[0], strict=True) for t in _lost(study, own)]
-    lost += [trial for study in tried for trial in study.trials]
-    verdict = UNDECIDED
-    if seeds >= FEWEST_SEEDS and low > margin and not lost:
-        verdict = BETTER
-    elif seeds >= FEWEST_SEEDS and high < min(margin, 0):
-        verdict = WORSE
-    needed = None
-    if verdict == UNDECIDED and not low > margin:
-        needed = lead.seeds_to_show(margin, seeds, picked_from[0])
+    low, high = lead.interval(a.picked_from)[0], lead.interval(b.picked_from)[1]
+    needed = None if low > margin else lead.seeds_to_show(margin, seeds, a.picked_from)
     if seeds < FEWEST_SEEDS:
-        needed, low, high = max(needed or 0, FEWEST_SEEDS), math.nan, math.nan
-
+        low, high, needed = math.nan, math.nan, needed or FEWEST_SEEDS
+    lost, verdict = _unfinished(a, ours), UNDECIDED
+    if low > margin and not lost:
+        verdict = BETTER
+    elif high < min(margin, 0):
+        verdict = WORSE
+    shown = scales if is_suite else [None]
+    on_envs = zip(a.studies, a.best.on_envs, b.best.on_envs, shown, strict=True)
     comparison = Comparison(
         a=names[0],
         b=names[1],
@@ -138,29 +134,38 @@ def compare_studies(
         lead=Estimate(lead.value, low, high),
         seeds_needed=needed,
         unfinished=[trial.name for trial in lost],
-        envs=[
-            EnvComparison.of(study, mine, other, scale if is_suite else None)
-            for study, mine, other, scale in zip(sides[0], *best, scales, strict=True)
-        ],
-        notes=[
-            note
-            for side, studies in enumerate((ours, theirs))
-            for note in _notes(names[side], studies, matched, best[side], picked_from[side])
-        ],
+        envs=[EnvComparison.of(*each) for each in on_envs],
+        notes=[*_notes(names[0], a, ours, matched), *_notes(names[1], b, theirs, matched)],
     )
     if not is_suite:
         return comparison
+    first, second = a.best.scores, b.best.scores
     return replace(
         comparison,
-        iqm_a=Estimate(first.scores.iqm, *first.scores.iqm_interval()),
-        iqm_b=Estimate(second.scores.iqm, *second.scores.iqm_interval()),
-        probability_of_improvement=Estimate(*first.scores.improvement_on(second.scores)),
+        iqm_a=Estimate(first.iqm, *first.iqm_interval()),
+        iqm_b=Estimate(second.iqm, *second.iqm_interval()),
+        probability_of_improvement=Estimate(*first.improvement_on(second)),
     )
 
 
-def _lead(first: Configuration, second: Configuration, mode: str) -> Lead:
-    mine, other = ([merit(score, mode) for score in each.finals] for each in (first, second))
-    return leads(mine, [other])[0]
+def _sides(
+    names: Sequence[str], pairs: Sequence[_Pair], ranges: Mapping[str, tuple[float, float]]
+) -> tuple[_Side, _Side, list[Scale]]:
+    ours, theirs = ([pair[side] for pair in pairs] for side in (0, 1))
+    mine, others = _choices(names[0], ours), _choices(names[1], theirs)
+    scales = _scales(ours, [*mine.values(), *others.values()], ranges)
+
+    def side(studies: list[Study], recipes: list[Recipe]) -> _Side:
+        return _Side(studies, recipes[0], len(recipes) if len(studies) > 1 else studies[0].field)
+
+    a = side(ours, ranked_recipes(mine, scales))
+    return a, side(theirs, ranked_recipes(others, scales, first_stream=len(mine))), scales
+
+
+def _lead_on_one_env(a: _Side, b: _Side) -> Lead:
+    mode = a.studies[0].mode
+    ours, theirs = ([merit(x, mode) for x in side.best.on_envs[0].finals] for side in (a, b))
+    return leads(ours, [theirs])[0]
 
 
 def _why_incomparable(first: Study, second: Study) -> str | None:
@@ -208,8 +213,8 @@ def _at_one_step(names: Sequence[str], pair: _Pair, step: float | None) -> _Pair
 
 
 def _choices(name: str, studies: Sequence[Study]) -> dict[str, list[Configuration]]:
-    """A side's configurations, each with its seeds on every env."""
-    if all(len(study.contenders) == 1 for study in studies):
+    """A side's configurations, each with its seeds on every env. One env has picked its best."""
+    if len(studies) == 1 or all(len(study.contenders) == 1 for study in studies):
         return {studies[0].contenders[0].label: [study.contenders[0] for study in studies]}
     if shared := shared_configurations(studies):
         return shared
@@ -237,13 +242,19 @@ def _scales(
     return scales
 
 
-def _shares_a_sweep(study: Study, configurations: Sequence[Configuration]) -> bool:
-    sweeps = {trial.sweep for each in configurations for trial in each.trials}
-    return any(trial.sweep in sweeps for trial in study.trials)
+def _unfinished(side: _Side, every: Sequence[Study]) -> list[Trial]:
+    """Its seeds that did not reach the step, also on an env where none has a score."""
+    on_envs = zip(side.studies, side.best.on_envs, strict=True)
+    sweeps = {trial.sweep for each in side.best.on_envs for trial in each.trials}
+    unscored = (trial for study in every if not study.ranked for trial in study.trials)
+    return [
+        *(trial for study, best in on_envs for trial in _lost(study, best)),
+        *(trial for trial in unscored if trial.sweep in sweeps),
+    ]
 
 
 def _lost(study: Study, best: Configuration) -> list[Trial]:
-    """Its seeds that did not reach the step. They may be the bad ones, so the rest would flatter.
+    """The seeds that did not reach the step. They may be the bad ones, so the rest would flatter.
 
     A short run of another sweep that ended well is a smoke test, and no loss.
     """
@@ -265,18 +276,14 @@ def _lost(study: Study, best: Configuration) -> list[Trial]:
 
 
 def _notes(
-    name: str,
-    studies: Sequence[Study],
-    matched: Sequence[_Pair],
-    best: Sequence[Configuration],
-    picked_from: int,
+    name: str, side: _Side, studies: Sequence[Study], matched: Sequence[_Pair]
 ) -> Iterator[str]:
-    if all(each.first_seeds is None for each in best):
+    if all(each.first_seeds is None for each in side.best.on_envs):
         yield f"{name} counts with the new seeds of its rerun alone."
-    if picked_from > 1:
+    if side.picked_from > 1:
         yield (
-            f"{name} counts with the best of its {picked_from:,} configurations, and the interval "
-            "allows for that choice."
+            f"{name} counts with the best of its {side.picked_from:,} configurations, and the "
+            "interval allows for that choice."
         )
     used = [study for pair in matched for study in pair]
     left = [study for study in studies if study.ranked and not any(study is u for u in used)]

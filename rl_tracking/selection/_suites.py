@@ -6,6 +6,7 @@ however many seeds it has.
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,9 @@ def interquartile_mean(envs: Scores) -> Any:
 
 def probability_of_improvement(first: Scores, second: Scores) -> Any:
     """How often a seed of `first` beats one of `second` on a random env. A tie counts as half."""
-    signs = (np.sign(a[..., :, None] - b[..., None, :]) for a, b in zip(first, second, strict=True))
-    return np.mean([(1 + each.mean(axis=(-2, -1))) / 2 for each in signs], axis=0)
+    pairs = ((a[..., :, None], b[..., None, :]) for a, b in zip(first, second, strict=True))
+    shares = [(a > b).mean(axis=(-2, -1)) + (a == b).mean(axis=(-2, -1)) / 2 for a, b in pairs]
+    return np.mean(shares, axis=0)
 
 
 class Bootstrap:
@@ -46,14 +48,20 @@ class Bootstrap:
     """
 
     def __init__(self, envs: Sequence[Sequence[float]], stream: int) -> None:
-        random = np.random.default_rng(stream)
+        self._stream = stream
         self.envs = [np.sort(np.array(env, float)) for env in envs]
-        self.resamples = [random.choice(env, (_RESAMPLES, len(env))) for env in self.envs]
         self.seeds = min(map(len, envs))
         self.iqm = float(interquartile_mean(self.envs))
-        self.iqms = interquartile_mean(self.resamples)
         # The mean rests on the middle half of the scores, and so does what is known of its error.
         self.freedom = sum(len(env) - 1 for env in envs) / 2
+
+    def resamples(self) -> Scores:
+        random = np.random.default_rng(self._stream)
+        return [random.choice(env, (_RESAMPLES, len(env))) for env in self.envs]
+
+    @cached_property
+    def iqms(self) -> Any:
+        return interquartile_mean(self.resamples())
 
     def iqm_interval(self) -> tuple[float, float]:
         return _interval(self.iqm, self.iqms, self.seeds, self.freedom)
@@ -61,7 +69,7 @@ class Bootstrap:
     def improvement_on(self, other: "Bootstrap") -> tuple[float, float, float]:
         """The probability of improvement, and its interval."""
         value = float(probability_of_improvement(self.envs, other.envs))
-        resampled = probability_of_improvement(self.resamples, other.resamples)
+        resampled = probability_of_improvement(self.resamples(), other.resamples())
         seeds, freedom = min(self.seeds, other.seeds), self.freedom + other.freedom
         low, high = np.clip(_interval(value, resampled, seeds, freedom), 0, 1)
         return value, float(low), float(high)

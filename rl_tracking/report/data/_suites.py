@@ -47,8 +47,8 @@ class Recipe:
 def shared_configurations(studies: Sequence[Study]) -> dict[str, list[Configuration]]:
     """The configurations that all of the studies rank, by label and with one for each study.
 
-    A setting that is fixed within each env may differ between them. If each configuration that a
-    study has rerun was rerun on all, only those count, with their new seeds.
+    A setting that is fixed within each env may differ between them. If any were rerun on all envs,
+    only those count, with their new seeds.
     """
     names = list(dict.fromkeys(name for study in studies for name in study.varied))
 
@@ -60,8 +60,8 @@ def shared_configurations(studies: Sequence[Study]) -> dict[str, list[Configurat
     found = shared([c.new_seeds for c in study.ranked if c.new_seeds] for study in studies)
     found = found or shared(study.first_round for study in studies)
     settings = [dict(zip(names, _texts(each[0], names), strict=True)) for each in found]
-    if len(studies) == 1 or not found:
-        return {each[0].label: each for each in found}
+    if not found:
+        return {}
     labels = Labels(names, settings, studies[0].scored[0].searched)
     named = numbered([labels.of(own) or c[0].label for own, c in zip(settings, found, strict=True)])
     return dict(zip(named, found, strict=True))
