@@ -224,7 +224,7 @@ def playoff_command(folder: Path, **changes: Any) -> None:
     """Finish a playoff that was interrupted or ran out of time.
 
     DIR is the shortlist that the sweep's last lines name. The winner is registered and staged as
-    the sweep would have done. The exit code is 1 if there is no verdict again.
+    the sweep would have done. The exit code is 1 if there is no winner again.
     """
     from rl_tracking.playoff import finish_playoff
 

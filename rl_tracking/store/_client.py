@@ -54,7 +54,7 @@ class Client:
     def __init__(self, tracking_uri: str, registry_uri: str | None, notices: Notices) -> None:
         uris = {absolute_uri(str(uri)) for uri in (tracking_uri, registry_uri)}
         self._databases = sorted(uri for uri in uris if uri.startswith("sqlite"))
-        with typed_errors(databases=self._databases):
+        with typed_errors(databases=self._databases), internals.hiding_database_setup():
             client, self.registry_uri = internals.new_client(tracking_uri, registry_uri)
         self.tracking_uri = tracking_uri
         self.host = host_for(tracking_uri, self.registry_uri)
@@ -80,6 +80,7 @@ class Client:
             with (
                 typed_errors(is_lookup=name.startswith("get_"), databases=self._databases),
                 lending if self.host.reads_global_uri else nullcontext(),
+                internals.hiding_database_setup(),  # A registry opens at its first request.
                 internals.hiding_file_counts() if name in _WITH_A_BAR else nullcontext(),
             ):
                 return function(*args, **kwargs)

@@ -5,6 +5,7 @@ this module imports no MLflow.
 """
 
 import inspect
+import logging
 import os
 import re
 import sys
@@ -35,6 +36,25 @@ def new_client(tracking_uri: str, registry_uri: str | None) -> tuple[Any, str]:
     # MLflow would read every version of a model, to rule out a prompt.
     client._raise_if_prompt = lambda name: None
     return client, str(getattr(client, "_registry_uri", registry_uri or tracking_uri))
+
+
+@contextmanager
+def hiding_database_setup() -> Iterator[None]:
+    """MLflow 3.1 says that it creates and migrates tables whenever a process opens a database."""
+    logs = [
+        logging.getLogger(each) for each in ("mlflow.store.db.utils", "alembic.runtime.migration")
+    ]
+
+    def is_trouble(record: logging.LogRecord) -> bool:
+        return record.levelno > logging.INFO
+
+    for log in logs:
+        log.addFilter(is_trouble)
+    try:
+        yield
+    finally:
+        for log in logs:
+            log.removeFilter(is_trouble)
 
 
 def close_database(client: Any) -> None:
