@@ -129,7 +129,7 @@ def rerun(
 
 def _trainable_name(choice: Choice, config: Any) -> str:
     name = choice.run.data.tags.get("algorithm", "unknown")
-    return config.algo_class.__name__ if name == "unknown" else name
+    return str(config.algo_class.__name__ if name == "unknown" else name)
 
 
 def _register_algorithms(pairs: Sequence[tuple[Choice, Any]]) -> None:

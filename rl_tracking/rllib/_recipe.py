@@ -66,7 +66,10 @@ def types_in(config: Mapping[Any, Any]) -> dict[str, str] | None:
 
 def changed_types(config: Mapping[Any, Any], defaults: Mapping[Any, Any]) -> dict[str, str] | None:
     """The types that are not those of the defaults, with "" for one that JSON has."""
-    own, usual = types_in(config), types_in(defaults) or {}
+    own, usual = (
+        types_in(config),
+        types_in({k: v for k, v in defaults.items() if k in config}) or {},
+    )
     if own is None:
         return None
     return {path: own.get(path, "") for path in own | usual if own.get(path) != usual.get(path)}

@@ -137,7 +137,10 @@ def config_of_run(client: Client, run: Any, stores: Stores, version: Version | N
     """The config that a trial began with. `version` is one of its own, to be tried first."""
     name = f"The run {run.info.run_name!r}"
     stored = _rllib_config(client, run, name)
+    is_of_tune = "warm_start(" in str(stored.get(INIT_HOOKS))
     parent = _take_warm_start(stored)
+    if parent and parent.with_optimizer is None and is_of_tune and OPTIONS_TAG in run.data.tags:
+        parent = _Parent(parent.uri, True)  # Else its text would say optimizer=False.
     failure: Exception | None = None
     for location, is_own in _places_of_objects(client, run, version):
         try:

@@ -25,6 +25,7 @@ _NOTHING: Any = type("Nothing", (), {})()
 _LEFT_OUT = "<left out>"
 _LONGEST_WHOLE = 20_000  # config.json may have cut a list or a dict of this length.
 _MODEL_CONFIG = "_model_config"
+_IN_A_DICT = {"callbacks_class": "callbacks", "custom_evaluation_function": "custom_eval_function"}
 # Texts that several objects may share, as all lambdas of a script do
 _VAGUE = re.compile(rf"<|partial\(|\.\.\.|{re.escape(MASK)}")
 _OBJECT_TEXT = re.compile(r"<.*>|[\w.]+\(.*\)|[\w.]*\.<\w+>[\w.<>]*", re.DOTALL)
@@ -55,13 +56,19 @@ class Restorer:
 
     def restore(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         settings = {
-            name: self._value(data, self._template.get(name, _NOTHING), name)
-            for name, data in stored.items()
+            name: self._value(data, self._in_template(name), name) for name, data in stored.items()
         }
         for name in stored if not self.lacking else ():
             if not is_written_as(settings[name], stored[name]):
                 self._lack(name, stored[name])
         return settings
+
+    def _in_template(self, name: str) -> Any:
+        """A dict that the user wrote may have another of RLlib's spellings of a setting."""
+        spellings = (name, f"_{name}", _IN_A_DICT.get(name, name))
+        return next(
+            (self._template[each] for each in spellings if each in self._template), _NOTHING
+        )
 
     def _lack(self, path: str, data: Any) -> Any:
         self.lacking[path] = data if isinstance(data, str) else json.dumps(data)
@@ -147,7 +154,7 @@ class Restorer:
         """`data` has the fields that differ from their defaults."""
         name = f"{type(like).__module__}.{type(like).__qualname__}"
         cls: Any = type(like) if kind in (None, name) else _imported(kind or "")
-        if not dataclasses.is_dataclass(cls):
+        if not (isinstance(cls, type) and dataclasses.is_dataclass(cls)):
             return self._lack(path, kind)
         restored = copy.copy(like) if type(like) is cls else object.__new__(cls)
         for each in dataclasses.fields(cls):

@@ -11,8 +11,10 @@ import torch
 from ray import cloudpickle
 from ray.rllib.algorithms.dqn import DQN, DQNConfig
 from ray.rllib.algorithms.ppo import PPOConfig
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 
 from rl_tracking import (
@@ -80,6 +82,17 @@ def test_a_trial_without_a_version_has_its_own_values(record, store, client, kee
     assert type(config) is PPOConfig and repr(config.env_config) == repr(expected.env_config)
     assert config.to_dict() == expected.to_dict()
     config.training(gamma=0.5)  # It is not frozen.
+
+
+def test_a_dict_of_a_few_settings_has_the_objects_of_its_version(record, store):
+    class Scripts(DefaultPPOTorchRLModule):
+        """No name imports it."""
+
+    few = {"env": "CartPole-v1", "num_workers": 0, "rl_module_spec": RLModuleSpec(Scripts)}
+    _, uri = record([few | {"lambda": each} for each in (0.5, 0.6)], ["lambda"])
+    config = load_config(uri, tracking_uri=store)
+    assert (config.lambda_, config.num_env_runners) == (0.6, 0)
+    assert config._rl_module_spec.module_class.__name__ == "Scripts"
 
 
 def test_what_only_a_name_describes_is_never_taken_from_another_trial(record, store):
