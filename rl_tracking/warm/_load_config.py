@@ -35,7 +35,7 @@ from rl_tracking.rllib import (
 from rl_tracking.store import KIND_TAG, Client, MissingError, connect
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.secrets import variables_in
-from rl_tracking.utils.text import listed, shortened
+from rl_tracking.utils.text import cut_in_the_middle, listed
 from rl_tracking.warm._hook import WITH_OPTIMIZER, WarmStart
 from rl_tracking.warm._inheriting import lend_code
 from rl_tracking.warm._parent import read_parent
@@ -62,7 +62,7 @@ _ACTOR_CLASSES = ("algo_class", "env_runner_cls", "_learner_class")
 _MOST_VERSIONS_TRIED = 10
 
 
-class _LackingError(CheckpointError):
+class IncompleteConfigError(CheckpointError):
     """A run's config names what no stored file has."""
 
 
@@ -114,7 +114,7 @@ def load_config(
         if run and not is_population_member(run):
             try:  # Training may have changed the checkpoint's, as a league's does.
                 return config_of_run(client, run, stores, version)
-            except _LackingError as error:
+            except IncompleteConfigError as error:
                 warn(f"{error} So this is the config as {version.uri} was saved.")
             except ArgumentError:  # A function ran RLlib, and its trial's config is its own.
                 pass
@@ -167,7 +167,7 @@ def _rllib_config(client: Client, run: Any, name: str) -> dict[str, Any]:
         )
     stored = stored_config(client, run)
     if stored is None:
-        raise _LackingError(f"{name} has no {CONFIG_FILE}, so its settings are not known.")
+        raise IncompleteConfigError(f"{name} has no {CONFIG_FILE}, so its settings are not known.")
     if not (on_new_stack(stored) and stored.get("enable_rl_module_and_learner", True)):
         raise CheckpointError(OLD_STACK.format(name))
     ours = (flavor.WITHHELD_KEYS, "class", "__trial_info__", "__stdout_file__", "__stderr_file__")
@@ -235,9 +235,11 @@ def _restored(
     settings = restorer.restore(stored)
     if not restorer.lacking:
         return settings
-    lacking = [f"{p.lstrip('_')} = {shortened(text, 80)}" for p, text in restorer.lacking.items()]
+    lacking = [
+        f"{p.lstrip('_')} = {cut_in_the_middle(text, 80)}" for p, text in restorer.lacking.items()
+    ]
     where = "no version of its sweep has" if is_stored else "its sweep has no version that has"
-    raise _LackingError(
+    raise IncompleteConfigError(
         f"{name} has {listed(lacking)}, which {CONFIG_FILE} only describes, and {where} it. Make a "
         "class or function of that name importable, or define it in this script; pass a secret in "
         "env_config. To have every trial's objects stored, train with keep_top_k=None."

@@ -28,6 +28,7 @@ _MODEL_CONFIG = "_model_config"
 _IN_A_DICT = {"callbacks_class": "callbacks", "custom_evaluation_function": "custom_eval_function"}
 # Texts that several objects may share, as all lambdas of a script do
 _VAGUE = re.compile(rf"<|partial\(|\.\.\.|{re.escape(MASK)}")
+_CLASS_TEXT = re.compile(r"<class '([\w.]+)'>")
 _OBJECT_TEXT = re.compile(r"<.*>|[\w.]+\(.*\)|[\w.]*\.<\w+>[\w.<>]*", re.DOTALL)
 _SETTINGS_OF_CODE = re.compile(r"callbacks|(?:_class|_cls|_fn|_function|_connector)$")
 
@@ -104,7 +105,7 @@ class Restorer:
         if isinstance(like, str) and like == text:
             return True
         if is_searched(path, self._searched):
-            return not _VAGUE.search(text)
+            return not _VAGUE.search(_CLASS_TEXT.sub("", text))
         is_hidden = MASK in text or text == _LEFT_OUT
         return self._is_stored or not is_hidden or path.startswith("env_config/")
 
@@ -230,12 +231,17 @@ def _literal(text: str) -> Any:
 
 
 def _from_repr(text: str, like: Any) -> Any:
-    """A set or a dataclass from its repr, if all that it holds are literals; or None."""
+    """A set or a dataclass from its repr, if it holds only literals and classes; or None."""
     if isinstance(like, set):
         return _literal(text)
     cls: Any = type(like) if _is_a_dataclass(like) else DefaultModelConfig
     if text.startswith(f"{cls.__name__}("):
         with suppress(ValueError, SyntaxError, TypeError, AttributeError):
-            call: Any = ast.parse(text, mode="eval").body
-            return cls(**{each.arg: ast.literal_eval(each.value) for each in call.keywords})
+            call: Any = ast.parse(_CLASS_TEXT.sub(r"\1", text), mode="eval").body
+            return cls(**{each.arg: _argument(each.value) for each in call.keywords})
     return None
+
+
+def _argument(node: ast.expr) -> Any:
+    found = _imported(ast.unparse(node)) if isinstance(node, ast.Attribute) else None
+    return found or ast.literal_eval(node)

@@ -248,6 +248,8 @@ def test_an_imported_trial_is_restored_from_the_texts_that_tune_wrote(store, cli
         ppo(Anything, {"size": (n, 2)}).rl_module(model_config=DefaultModelConfig([4 + n]))
         for n in (0, 1)
     ]
+    configs[0].rl_module(rl_module_spec=RLModuleSpec())
+    configs[1].rl_module(rl_module_spec=RLModuleSpec(DefaultPPOTorchRLModule))
     for number, config in enumerate(configs):
         name = f"PPO_Anything_abcde_0000{number}_{number}_model_config=x_2024-01-01_00-00-00"
         folder = tmp_path / "sweep" / name
