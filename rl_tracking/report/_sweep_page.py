@@ -47,22 +47,23 @@ def _sum_up(client: Client, run_id: str) -> None:
     if not studies:
         return
     deployments = _deployments(client, run, trials, studies if is_whole else [])
-    heading = [] if is_whole else ["Best trials"]
-    if len(studies) > 1:
-        heading.append(studies[0].env)
-    sources = {each.version.run_id: each.version for each in deployments if each.version}
-    log_study(client, run_id, studies[0], ", ".join(heading), sources, is_whole=is_whole)
-
     said = [f"**When it ended:** {_markdown(f'{e.answer} {e.details}')}" for e in deployments]
     if is_sweep and is_whole:
         said += _about_configurations(studies, run_id)
     elif is_sweep:
         command = shell_command("report", run.info.experiment_id, "--sweep", run_id)
         said.append(f"**Configurations:** `{command}` ranks them over their seeds.")
-    parts = {"summary": _fitting(said)} if said else {}
+    if said:  # Before the pictures, which a store may refuse
+        describe_run(client, run_id, {"summary": _fitting(said)})
+
+    heading = [] if is_whole else ["Best trials"]
+    if len(studies) > 1:
+        heading.append(studies[0].env)
+    sources = {each.version.run_id: each.version for each in deployments if each.version}
+    log_study(client, run_id, studies[0], ", ".join(heading), sources, is_whole=is_whole)
     if client.supports(Feature.OWN_UI):
-        parts["picture"] = f"![Learning curves](get-artifact?path={CURVES}&run_uuid={run_id})"
-    describe_run(client, run_id, parts)
+        image = f"![Learning curves](get-artifact?path={CURVES}&run_uuid={run_id})"
+        describe_run(client, run_id, {"picture": image})
 
 
 def _best_children(client: Client, parent: Any) -> list[Any]:

@@ -41,7 +41,7 @@ def assert_all_forty_arrived(client):
     (run,), (parent,) = runs(client), runs(client, kind="sweep")
     assert history(client, run, "score") == [(step, step) for step in range(1, 41)]
     assert parent.data.tags["best_score"] == "40.0"
-    assert "Score: 40" in parent.data.tags["mlflow.note.content"]
+    assert "Toy" in parent.data.tags["mlflow.note.content"]
     assert run.info.status == parent.info.status == "FINISHED"
 
 

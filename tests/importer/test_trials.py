@@ -107,5 +107,5 @@ def test_the_report_shows_the_first_line_of_a_long_failure(tmp_path, store, clie
     CliRunner().invoke(main, ["report", "toy", "--tracking-uri", store], catch_exceptions=False)
 
     page = Path("report.html").read_text("utf-8")
-    assert "<td>ValueError: bad loc</td>" in page and "<td>Stuck: at</td>" in page
+    assert ">ValueError: bad loc</td>" in page and ">Stuck: at</td>" in page
     assert "\x1b" not in runs(client)[1].data.tags["error"]

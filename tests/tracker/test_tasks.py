@@ -64,7 +64,7 @@ def staged(store, name="toy"):
     ],
 )
 def test_each_env_gets_a_model_a_top_k_and_a_stage(store, client, caplog, options, first, second):
-    drain(over_envs(store, **options))
+    drain(over_envs(store, **options), draw=True)
     assert {model.name for model in client.search_registered_models()} == {first, second}
     assert (scores(client, first), staged(store, first)) == ([-90], -90)
     assert (scores(client, second), staged(store, second)) == ([500], 500)
