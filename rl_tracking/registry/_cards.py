@@ -205,7 +205,7 @@ def _result(played: Measurement, *, ranks: bool) -> str:
     what = f"{objective.metric} on {objective.env}" if objective.env else objective.metric
     if objective.opponents:
         what += f" against {objective.opponents}"
-    notes = [markdown_text(what[:200]), "" if ranks else "it does not rank"]
+    notes = [markdown_text(what[:200]), "" if ranks else "it does not decide which version is best"]
     said = "; ".join(filter(None, notes))
     result = replace(played, actions=markdown_text(played.actions))
     return f"{result} ({said})" if said else str(result)

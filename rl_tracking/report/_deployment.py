@@ -134,7 +134,7 @@ def _about_its_playoff(score: Measurement) -> Iterator[str]:
         return
     won = "It won the playoff of the best checkpoints"
     if contest.ties:
-        yield f"{won}, but {counted(contest.ties, 'other')} could not be told from it."
+        yield f"{won}, but {counted(contest.ties, 'other')} may be just as good."
     else:
         yield f"{won}."
     if contest.is_fresh is False:

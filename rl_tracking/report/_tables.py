@@ -254,7 +254,7 @@ def _notes(evidence: Evidence) -> list[str]:
         notes.append(f"equal scores {what_is_unseen(headline.episodes or 0)}")
     for each in evidence.unranked[:2]:
         what = brief(f"{each.objective.metric} on {each.objective.env}", 80)
-        notes.append(f"{what} is {_number(each.value)}, and does not rank")
+        notes.append(f"{what} is {_number(each.value)}, which does not change the order")
     return notes
 
 

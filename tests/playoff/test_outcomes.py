@@ -94,7 +94,7 @@ def test_the_truly_best_is_staged_and_leads_everywhere(sweep, store, client, cap
     card = client.get_model_version("toy", str(other.version)).description
     assert "Provisional" not in card and "place 2 in a playoff" in card
     page = render_page(client, "toy").partition("Versions of the model")[2]
-    assert page.index(">61<") < page.index(">88<") and ">greedy<" in page
+    assert page.index(">61<") < page.index(">88<") and "with greedy actions<" in page
     (parent,) = runs(client, kind="sweep")
     assert "iteration 2" in parent.data.tags["mlflow.note.content"].partition("\n")[0]
     assert "playoff/episodes.csv" in files_under(client, parent)

@@ -196,7 +196,8 @@ def test_a_new_measurement_joins_the_card_and_spares_the_users_text(store, clien
         played = Measurement(mean, Objective("return", env="Maze"), "", 20, "", 2, 3, contest)
         update_card(client, add_measurements(client, version, [played], ends_wait=False))
     lines = "".join(
-        f"\n- Also measured: {mean} [2, 3] over 20 episodes (return on Maze; it does not rank)"
+        f"\n- Also measured: {mean} [2, 3] over 20 episodes (return on Maze; it does not decide "
+        "which version is best)"
         for mean in (2.75, 2.5)
     )
     expected = card.replace("\n\nLoad it", f"{lines}\n\nLoad it")
