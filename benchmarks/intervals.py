@@ -31,7 +31,7 @@ for budget in (500, 1000, 2000):
 
 for name, (draw, truth) in RETURNS.items():
     tables = (draw(random, (CANDIDATES, 1000)) for _ in range(SELECTIONS))
-    winners = (select_row(table).score for table in tables)
+    winners = (select_row(table).winners_score for table in tables)
     covered = np.mean([low <= truth <= high for _, low, high in winners])
     false = promoted(*draw(random, (2, GATES, 100)))
     print(f"{name}, between equals: the interval covers {covered:.1%}, {false:.1%} are promoted")
