@@ -18,7 +18,7 @@ _SOURCES = {"publish": "evaluate", "": "tag"}  # By the command that measured it
 
 
 def print_versions(client: Client, name: str) -> None:
-    versions = sorted(read_versions(client, name), key=lambda version: version.number)
+    versions = read_versions(client, name)
     if not versions:
         print_note(f"{name} has no versions.")
     groups = ranked_groups(versions, lambda version: version.evidence)
@@ -77,12 +77,6 @@ def _way(score: Measurement) -> tuple[str, str]:
     return score.source, _meaning(score)
 
 
-def _stages(version: Version) -> str:
-    legacy = [version.stage] if version.stage else []
-    aliases = [alias for alias in version.aliases if alias != (version.stage or "").lower()]
-    return ", ".join(legacy + aliases)
-
-
 def _row(
     version: Version, sources: Mapping[tuple[str, str], str], run_names: Mapping[str, str]
 ) -> dict[str, object]:
@@ -90,7 +84,7 @@ def _row(
     run = run_names.get(version.run_id or "") or version.tags.get("trial_id")
     return {
         "version": version.number,
-        "stage": _stages(version),
+        "stage": version.stages_text,
         "score": score and number_text(score.value),
         "95% interval": (score and score.mean.interval_text) or None,
         "episodes": score and score.episodes,
@@ -103,7 +97,7 @@ def _row(
 
 def _notes_on_stages(group: list[Version]) -> Iterator[str]:
     for version in group:
-        stages, limits = _stages(version), version.evidence.under_limits
+        stages, limits = version.stages_text, version.evidence.under_limits
         holds = f"Version {version.number} holds {stages}"
         if stages and version.evidence.is_provisional:
             yield f"{holds}, and has only its training score: its sweep's playoff is still to come."

@@ -161,7 +161,7 @@ def _has_an_allowed_best(ending: Ending) -> bool:
 
 def _about_unmet_limits(ending: Ending, holding: Holding | None, plan: Plan) -> Iterator[str]:
     verdict, best, stage = ending.verdict, ending.top.best, plan.options.stage
-    line = "No checkpoint is shown to meet the limits, so no stage moves."
+    line = plan.without_a_verdict
     if verdict:
         closest, score = next(iter(verdict.scores.items()))
         yield (

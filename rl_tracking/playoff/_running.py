@@ -27,7 +27,7 @@ from rl_tracking.playoff._outcome import (
 from rl_tracking.playoff._plan import Plan
 from rl_tracking.playoff._shortlist import Shortlist, Shortlisted
 from rl_tracking.scores import Contest, Measurement, best_scores, playoff_tags
-from rl_tracking.tracking import now_ms
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.interrupts import interruptible, terminable
 from rl_tracking.utils.notices import Notices, log_traceback, say
 from rl_tracking.utils.secrets import masked

@@ -1,6 +1,5 @@
 """A sweep offers its best version a stage, and the ranking decides who gets it."""
 
-import time
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ from rl_tracking.registry._stages import move_alias
 from rl_tracking.registry._versions import Version, newest_with_tag
 from rl_tracking.scores import Basis, Evidence, Measurement, challenge, unchecked_limits
 from rl_tracking.store import Client
+from rl_tracking.utils.clock import now_ms
 
 # An older offer is no race: someone may have moved the alias off it with other tools.
 _RACE_MS = 600_000
@@ -72,7 +72,7 @@ def _take(
     is_measured = evidence.placed or (holder and holder.evidence.placed)
     last = moves_of([holder] if holder else [], alias)[-1:]
     overruling = [move.time_ms for move in last if move.action != "sweep" or is_measured]
-    since = max([int(1000 * time.time()) - _RACE_MS, *overruling])
+    since = max([now_ms() - _RACE_MS, *overruling])
     moved = {holder.number} if holder else set()
     offered: set[int] = set()
     while True:

@@ -1,7 +1,6 @@
 """Moving stages, while others may move them too. MLflow has no compare-and-set."""
 
 import getpass
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +26,7 @@ from rl_tracking.registry._versions import (
     read_versions,
 )
 from rl_tracking.store import Client, StoreError, connect, set_alias
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import shell_command
 
@@ -67,7 +67,7 @@ def move_alias(
 ) -> Move:
     name, previous = target.name, holder.number if holder else None
     earlier = moves_of([target, holder] if holder else [target])
-    began = max([_now_ms(), *(move.time_ms + 1 for move in earlier)])
+    began = max([now_ms(), *(move.time_ms + 1 for move in earlier)])
     move = Move(alias, target.number, previous, action, began, _user(), evidence)
     is_offer = action == "sweep" and previous != target.number
     if is_offer:  # A sweep that overwrites this move finds the record, and undoes its own.
@@ -82,7 +82,7 @@ def move_alias(
     if previous != target.number:
         # Of moves at once, the one that lands last must be the last on record. So a move bears
         # the time after it only if it still stands then, and else the time before it.
-        ended = max(began, _now_ms())
+        ended = max(began, now_ms())
         move = replace(move, time_ms=ended) if _holds(client, target, alias) else move
         record(client, name, move)
     return move
@@ -91,10 +91,6 @@ def move_alias(
 def _holds(client: Client, version: Version, alias: str) -> bool:
     holder = holder_of(client, version.name, alias)
     return holder is not None and holder.number == version.number
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 def _user() -> str:

@@ -16,12 +16,6 @@ _COUNTS = (Tag.EPISODES, "training_iteration", "env_steps")
 _TEXTS = (Tag.METRIC, Tag.MODE, Tag.SOURCE, "trial_id")
 
 
-def _stages(version: Version) -> str:
-    legacy = [version.stage] if version.stage else []
-    aliases = [alias for alias in version.aliases if alias != (version.stage or "").lower()]
-    return ", ".join(legacy + aliases)
-
-
 def _row(version: Version) -> dict[str, Any]:
     evidence = version.evidence
     headline, task = evidence.headline, evidence.objective.task
@@ -29,7 +23,7 @@ def _row(version: Version) -> dict[str, Any]:
         **{tag: version.tags.get(tag) for tag in (*_COUNTS, *_TEXTS, Tag.ACTIONS)},
         **evidence.columns(),
         "version": version.number,
-        "stage": _stages(version),
+        "stage": version.stages_text,
         "headline": headline.value if headline else None,
         "headline_basis": headline_basis(evidence),
         Tag.SCORE: version.score,

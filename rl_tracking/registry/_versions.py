@@ -50,6 +50,13 @@ class Version:
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
+    @property
+    def stages_text(self) -> str:
+        """Its legacy stage and its other aliases, for a table."""
+        legacy = [self.stage] if self.stage else []
+        aliases = [alias for alias in self.aliases if alias != (self.stage or "").lower()]
+        return ", ".join(legacy + aliases)
+
     @cached_property
     def evidence(self) -> Evidence:
         holds_stage = bool(self.aliases) or self.stage not in (None, "Archived")
@@ -112,17 +119,13 @@ def search_versions(
     return sorted(versions, key=lambda version: version.number)
 
 
-def read_versions(
-    client: Client, name: str, tagged: tuple[str, str] | None = None
-) -> list[Version]:
+def read_versions(client: Client, name: str) -> list[Version]:
     """A model's versions with their aliases, oldest first. A missing model is an error."""
-    return versions_of_model(client, registered_model(client, name), tagged)
+    return versions_of_model(client, registered_model(client, name))
 
 
-def versions_of_model(
-    client: Client, model: Any, tagged: tuple[str, str] | None = None
-) -> list[Version]:
-    versions = search_versions(client, model.name, tagged)
+def versions_of_model(client: Client, model: Any) -> list[Version]:
+    versions = search_versions(client, model.name)
     # An alias that a tag stands in for is out of date if the registry names another holder.
     holders = {alias: v.number for v in versions for alias in v.aliases}
     holders |= {

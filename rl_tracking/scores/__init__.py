@@ -11,7 +11,6 @@ from rl_tracking.scores._evidence import (
     PUBLISHED,
     Evidence,
     contest_of,
-    is_relative,
     score_tags,
 )
 from rl_tracking.scores._fitness import (
@@ -54,7 +53,6 @@ from rl_tracking.scores._measurement import (
     actions_word,
     direction,
     merit,
-    same_metric,
     sample_text,
 )
 from rl_tracking.scores._ranking import (
@@ -115,7 +113,6 @@ __all__ = [
     "direction",
     "have_one_prize",
     "is_better",
-    "is_relative",
     "joint_require",
     "joint_verdict",
     "limits_of",
@@ -126,7 +123,6 @@ __all__ = [
     "playoff_tags",
     "ranked",
     "ranked_groups",
-    "same_metric",
     "sample_text",
     "score_tags",
     "sweep_top_k",

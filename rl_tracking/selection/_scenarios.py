@@ -40,9 +40,9 @@ def worst_of(
     return Estimate(mean, low, min(each.high for each in wide))
 
 
-def worst_estimate(table: EpisodeScores, confidence: float = CONFIDENCE) -> Estimate:
+def worst_estimate(table: EpisodeScores) -> Estimate:
     columns = columns_of(table)
-    return worst_of(len(columns), lambda at, level: estimate(columns[at], level), confidence)
+    return worst_of(len(columns), lambda at, level: estimate(columns[at], level))
 
 
 def worst_difference(

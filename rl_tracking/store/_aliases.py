@@ -4,7 +4,6 @@ There the legacy stage is the truth, since people move it with the host's own to
 version stands in for what a stage cannot say: another name, or Staging beside Production.
 """
 
-import time
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
@@ -14,6 +13,7 @@ from rl_tracking.store._client import Client
 from rl_tracking.store._errors import ForbiddenError, MissingError, UnsupportedError
 from rl_tracking.store._hosts import Feature
 from rl_tracking.store._model_versions import versions_named
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.text import digest
 
 # A version has many aliases but one legacy stage, so the first of these that it holds wins.
@@ -97,7 +97,7 @@ def set_alias(client: Client, name: str, alias: str, number: int, vacated: str) 
 def _set_without_aliases(client: Client, name: str, alias: str, number: int, vacated: str) -> None:
     target, versions = client.get_model_version(name, str(number)), versions_named(client, name)
     former = [each for each in _holders(versions, alias) if int(each.version) != number]
-    since = max([time.time_ns() // 10**6, *(tagged_aliases(v).get(alias, 0) + 1 for v in former)])
+    since = max([now_ms(), *(tagged_aliases(v).get(alias, 0) + 1 for v in former)])
     text = f"{since} {_owner(target)} {alias}"
     client.set_model_version_tag(name, str(number), _tag_for(alias), text)
     legacy = LEGACY_STAGES.get(alias)

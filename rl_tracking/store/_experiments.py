@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import PurePath
@@ -15,6 +14,7 @@ from rl_tracking.store._client import Client, every_page
 from rl_tracking.store._errors import ExistsError, ForbiddenError, RejectedError, UnsupportedError
 from rl_tracking.store._hosts import Feature
 from rl_tracking.store._user_settings import chosen_experiment
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.text import digest
 
 # Some registries take only letters, digits and "_" in a tag's name.
@@ -172,5 +172,5 @@ def metric_history(client: Client, run_id: str, key: str) -> list[Any]:
 
 def end_run(client: Client, run: Any, status: str = "FINISHED", time_ms: int | None = None) -> None:
     """End a run, and not before its start: the clock may have been set back since."""
-    time_ms = time_ms or time.time_ns() // 1_000_000
+    time_ms = time_ms or now_ms()
     client.set_terminated(run.info.run_id, status, max(time_ms, run.info.start_time or 0))

@@ -12,7 +12,6 @@ from ._trial import CheckpointRef as CheckpointRef
 from ._trial import Counters as Counters
 from ._trial import TrialInfo as TrialInfo
 from ._trial import iteration_of as iteration_of
-from ._trial import now_ms as now_ms
 from .checkpoints._save_time import SaveTime as SaveTime
 from .checkpoints._scoring import TuneObjective as TuneObjective
 from .checkpoints._top_k import ShortlistFor as ShortlistFor

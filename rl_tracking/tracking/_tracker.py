@@ -26,7 +26,7 @@ from rl_tracking.scores import BEST_SCORE, Measurement, Tag
 from rl_tracking.store import KEY_TAG, KIND_TAG, PARENT_TAG
 from rl_tracking.tracking._recording import SMALL_FILES, Fill, Recording
 from rl_tracking.tracking._state import KeptCheckpoint, SweepState, TrialState
-from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo, now_ms
+from rl_tracking.tracking._trial import LONGEST_TAG, Counters, TrialInfo
 from rl_tracking.tracking.checkpoints._pairing import Pairing
 from rl_tracking.tracking.checkpoints._scoring import Scorer, TuneObjective
 from rl_tracking.tracking.checkpoints._top_k import Rankings, ShortlistFor, TopK
@@ -41,6 +41,7 @@ from rl_tracking.tracking.runs._texts import (
     colour_of,
     sweep_settings,
 )
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.secrets import masked, recognised, remember
 from rl_tracking.utils.text import digest, storable
 

@@ -1,6 +1,5 @@
 """What the tracker is told about a trial, and how it names the trial's weights."""
 
-import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -22,10 +21,6 @@ from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import digest, storable
 
 LONGEST_TAG = 5000
-
-
-def now_ms() -> int:
-    return time.time_ns() // 1_000_000
 
 
 @dataclass(frozen=True)

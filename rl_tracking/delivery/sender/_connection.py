@@ -4,7 +4,6 @@ import gc
 import math
 import os
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -32,6 +31,7 @@ from rl_tracking.store import (
     runs_tagged,
     watching_replies,
 )
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.notices import Notices
 
 # If the reply to one of these is lost, its caller must look before it calls again.
@@ -274,7 +274,7 @@ class Runs:
         self.unnamed.add(key)
         name = sweep.name if key == sweep.key else None
         parent = None if key == sweep.key else sweep.key
-        return Start(key, sweep.time_ms or int(time.time() * 1000), name or key[:8], parent)
+        return Start(key, sweep.time_ms or now_ms(), name or key[:8], parent)
 
     def delete_twins(self, key: str) -> None:
         """Delete a run's twins. A request that we gave up on may have been stored after all."""

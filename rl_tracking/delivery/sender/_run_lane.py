@@ -2,7 +2,6 @@
 
 import copy
 import threading
-import time
 from collections.abc import Callable
 from itertools import takewhile
 
@@ -12,6 +11,7 @@ from rl_tracking.delivery.journal._writer import JournalWriter
 from rl_tracking.delivery.sender._lane import Delivery, Lane, Line, read_lines
 from rl_tracking.delivery.sender._metric_sender import MetricSender
 from rl_tracking.delivery.sender._retries import Schedule
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.notices import Notices
 
 _WINDOW_BYTES = 2**20
@@ -101,7 +101,7 @@ def _last_seen_ms(journal: Journal) -> int:
         events = journal.events("runs", Cursor(number), Start, Log, End)
         if latest := max((event.time_ms for event, _ in events), default=0):
             return int(latest)
-    return int(time.time() * 1000)
+    return now_ms()
 
 
 def end_abandoned_runs(journal: Journal, lane: RunLane, notices: Notices) -> bool:

@@ -3,7 +3,6 @@
 import json
 import math
 import tempfile
-import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -44,6 +43,7 @@ from rl_tracking.store import (
     experiment_id,
     upload_files,
 )
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.text import (
     markdown_table,
@@ -218,7 +218,7 @@ def _metrics(rows: Sequence[Measured], labels: list[str]) -> list[Any]:
             points.append((f"checkpoints/{name}", value, len(rows) - 1 - place))
             points.append((f"in_given_order/{name}", value, position[row.label]))
             points += [(f"best/{name}", value, 0)] if place == 0 else []
-    now = _now_ms()
+    now = now_ms()
     return [Metric(safe_key(key), v, now, step) for key, v, step in points if math.isfinite(v)]
 
 
@@ -229,7 +229,7 @@ def _contests(
     run_id: str,
 ) -> dict[str, Contest]:
     """Each version's part. Only one that played its own task and objective has a place."""
-    now = _now_ms()
+    now = now_ms()
     tasks = {row.label: row.env for row in rows}
     groups: dict[tuple[Task, str], list[tuple[Registered, int]]] = {}
     place = 0
@@ -296,11 +296,7 @@ def measurement(
 
 def new_contest(place: int | None) -> Contest:
     """One that has just ended, and has no run."""
-    return Contest(uuid.uuid4().hex, _now_ms(), place)
-
-
-def _now_ms() -> int:
-    return time.time_ns() // 1_000_000
+    return Contest(uuid.uuid4().hex, now_ms(), place)
 
 
 def what_was_played(score: Measurement) -> str:

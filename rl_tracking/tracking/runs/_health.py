@@ -20,8 +20,8 @@ from rl_tracking.tracking._notifier import Notifier
 from rl_tracking.tracking._options import NOTIFY_VARIABLE
 from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking._state import TrialState
-from rl_tracking.tracking._trial import now_ms
 from rl_tracking.tracking.runs._run import TrialRun
+from rl_tracking.utils.clock import now_ms
 from rl_tracking.utils.notices import say
 from rl_tracking.utils.secrets import masked
 from rl_tracking.utils.text import counted, listed, markdown_text, printable_line, shell_command
