@@ -9,10 +9,10 @@ from rl_tracking.report import find_trials, read_studies
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, our_key
 from rl_tracking.rllib import RERUN_TAG
 from rl_tracking.scores import Tag
-from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, MissingError, metric_history
+from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, metric_history
 from rl_tracking.utils.notices import say
 from rl_tracking.utils.text import counted
-from rl_tracking.warm import is_population_member, run_named, trials_beside
+from rl_tracking.warm import is_population_member, run_named, trial_behind, trials_beside
 
 _ITERATIONS, _STEPS = "training_iteration", STEP_KEYS[0]
 
@@ -64,11 +64,8 @@ def choose(client: Client, uri: str, top: int | None) -> tuple[str, list[Choice]
 
 def _version_run(client: Client, uri: str) -> Any:
     version = resolve(client, uri)
-    try:
-        run = client.get_run(version.run_id) if version.run_id else None
-    except MissingError:
-        run = None
-    if run is None or run.data.tags.get("trial_id", "") != version.tags.get("trial_id"):
+    run = trial_behind(client, version)
+    if run is None:
         raise NotFoundError(
             f"{version.uri} is of no trial in this MLflow store, so its length and its score are "
             f"not known. Give load_config({version.uri!r}) to a Tuner of your own."

@@ -40,8 +40,10 @@ from rl_tracking.results._names import (
     without_addresses,
 )
 from rl_tracking.results._params import (
+    LEFT_OUT,
     SET_BY_RLLIB,
     PlainConfig,
+    is_dataclass_instance,
     is_searched,
     is_seed,
     leaves,
@@ -78,6 +80,7 @@ __all__ = [
     "FREE_MEMORY",
     "GRID_SCORE",
     "LATEST_SCORE",
+    "LEFT_OUT",
     "LENGTH",
     "MEMORY",
     "MODULES",
@@ -107,6 +110,7 @@ __all__ = [
     "has_return",
     "has_win_rates",
     "is_a",
+    "is_dataclass_instance",
     "is_multi_agent",
     "is_picture",
     "is_pixels",

@@ -23,7 +23,7 @@ from rl_tracking.utils.text import digest, storable
 
 _MAX_PARAM_LENGTH = 6000
 _LONGEST_ARRAY = 1000
-_LEFT_OUT = "<left out>"
+LEFT_OUT = "<left out>"
 # RLlib adds these to a config when it builds the algorithm, so only a loop has them.
 SET_BY_RLLIB = (
     "class",
@@ -44,6 +44,10 @@ def object_text(value: Any) -> str:
         return without_addresses(repr(value))
     except Exception:
         return f"<{type(value).__qualname__}>"
+
+
+def is_dataclass_instance(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
 def _changed_fields(instance: Any) -> dict[str, Any]:
@@ -75,7 +79,7 @@ def _contents(value: Any) -> Any:
         cells = (cell.cell_contents for cell in value.__closure__)
         closure = dict(zip(value.__code__.co_freevars, cells, strict=True))
         return {"function": object_text(value), **closure}
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass_instance(value):
         held = {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     elif type(value).__repr__ is object.__repr__:  # type: ignore[comparison-overlap]
         held = getattr(value, "__dict__", {})
@@ -123,12 +127,12 @@ class PlainConfig(MaskedConfig):
             return digest(storable(object_text(value)), 24)
         is_spent = self._budget < (-5 * MAX_KEYS if self._in_full else 0)
         if id(value) in ancestors or len(ancestors) > MAX_DEPTH or is_spent:
-            return _LEFT_OUT
+            return LEFT_OUT
         inside = (*ancestors, id(value))
         value = _contents(value) if self._in_full else value
         if any(kind.__name__ == "AlgorithmConfig" for kind in type(value).__mro__):
             value = value.to_dict()  # As `evaluation_config` may be.
-        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        elif is_dataclass_instance(value):
             value = _changed_fields(value)
         elif isinstance(value, tuple) and "sure" in map(rank_of, getattr(value, "_fields", ())):
             value = value._asdict()  # type: ignore[attr-defined]

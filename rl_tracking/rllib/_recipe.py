@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rl_tracking.results import key_text
+from rl_tracking.results import is_dataclass_instance, key_text
 from rl_tracking.rllib._config import as_list
 from rl_tracking.rllib._seeding import seed_replay
 
@@ -79,7 +79,7 @@ def _types(value: Any, path: str, depth: int) -> Iterator[tuple[str, str]]:
     parts: Any = ()
     if value is None or type(value) in (bool, int, float, str) or isinstance(value, np.generic):
         kind = ""
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+    elif is_dataclass_instance(value):
         kind = f"{type(value).__module__}.{type(value).__qualname__}"
         parts = ((each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value))
     elif isinstance(value, dict):

@@ -6,6 +6,7 @@ from ._aliases import tagged_aliases as tagged_aliases
 from ._aliases import transition as transition
 from ._artifacts import delete_files as delete_files
 from ._artifacts import download_folder as download_folder
+from ._artifacts import read_artifact as read_artifact
 from ._artifacts import upload_files as upload_files
 from ._artifacts import upload_model as upload_model
 from ._artifacts import version_location as version_location
@@ -28,6 +29,7 @@ from ._errors import RejectedError as RejectedError
 from ._errors import StoreError as StoreError
 from ._errors import UnavailableError as UnavailableError
 from ._errors import watching_replies as watching_replies
+from ._experiments import CONFIG_FILE as CONFIG_FILE
 from ._experiments import DESCRIPTION_TAG as DESCRIPTION_TAG
 from ._experiments import FOLDER_TAG as FOLDER_TAG
 from ._experiments import KEY_TAG as KEY_TAG

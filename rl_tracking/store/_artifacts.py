@@ -70,6 +70,11 @@ def _is_there(client: Client, run_id: str, file: Path, path: PurePosixPath) -> b
             return False
 
 
+def read_artifact(client: Client, run_id: str, path: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as scratch:
+        return Path(client.download_artifacts(run_id, path, scratch)).read_bytes()
+
+
 def download_folder(client: Client, uri: str, folder: Path) -> Path | None:
     """Download the folder at an artifact URI into `folder`. None if it has no files."""
     files = client.files_at(uri)

@@ -23,6 +23,7 @@ KIND_TAG = "rl_tracking_kind"
 FOLDER_TAG = "rl_tracking_folder"
 PARENT_TAG = "mlflow.parentRunId"
 RATINGS_KIND, RATINGS_FILE = "ratings", "ratings.json"  # A published rating, and its table
+CONFIG_FILE = "config.json"  # A trial's whole config
 DESCRIPTION_TAG = "mlflow.note.content"
 POOLED_VIEW = "rl_tracking_configurations"
 VIEW_TAG = "mlflow.sharedViewState."

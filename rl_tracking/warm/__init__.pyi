@@ -4,6 +4,7 @@ from ._load_config import load_config as load_config
 from ._runs import is_population_member as is_population_member
 from ._runs import recorded as recorded
 from ._runs import run_named as run_named
+from ._runs import trial_behind as trial_behind
 from ._runs import trials_beside as trials_beside
 from ._runs import versions_of_runs as versions_of_runs
 from ._templates import algorithm_named as algorithm_named

@@ -7,7 +7,6 @@ version of its sweep. RLlib then gets it as a dict, just as it did from Tune.
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -32,7 +31,7 @@ from rl_tracking.rllib import (
     types_in,
     without_loans,
 )
-from rl_tracking.store import KIND_TAG, Client, MissingError, connect
+from rl_tracking.store import CONFIG_FILE, KIND_TAG, Client, connect
 from rl_tracking.utils.notices import warn
 from rl_tracking.utils.secrets import variables_in
 from rl_tracking.utils.text import cut_in_the_middle, listed
@@ -41,12 +40,12 @@ from rl_tracking.warm._inheriting import lend_code
 from rl_tracking.warm._parent import read_parent
 from rl_tracking.warm._restoring import Restorer
 from rl_tracking.warm._runs import (
-    CONFIG_FILE,
     is_population_member,
     recorded,
     run_id_in,
     run_named,
     stored_config,
+    trial_behind,
     trials_beside,
     versions_of_runs,
 )
@@ -110,7 +109,7 @@ def load_config(
     if isinstance(uri, str) and uri.startswith("models:/"):
         client = connect(tracking_uri, registry_uri)
         version = resolve(client, uri)
-        run = _trial_behind(client, version)
+        run = trial_behind(client, version)
         if run and not is_population_member(run):
             try:  # Training may have changed the checkpoint's, as a league's does.
                 return config_of_run(client, run, stores, version)
@@ -122,15 +121,6 @@ def load_config(
     template = stores.template(uri)
     settings = dict(template.settings)
     return _built(settings, template, _take_warm_start(settings), stores, stores.source(uri).name)
-
-
-def _trial_behind(client: Client, version: Version) -> Any:
-    with suppress(MissingError):  # It may be in another tracking store.
-        run = client.get_run(version.run_id) if version.run_id else None
-        # `log_model` can put any checkpoint on a run.
-        if run and run.data.tags.get("trial_id", "") == version.tags.get("trial_id"):
-            return run
-    return None
 
 
 def config_of_run(client: Client, run: Any, stores: Stores, version: Version | None = None) -> Any:

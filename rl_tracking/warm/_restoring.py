@@ -17,12 +17,18 @@ from typing import Any
 
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 
-from rl_tracking.results import PlainConfig, is_searched, key_text, without_addresses
+from rl_tracking.results import (
+    LEFT_OUT,
+    PlainConfig,
+    is_dataclass_instance,
+    is_searched,
+    key_text,
+    without_addresses,
+)
 from rl_tracking.rllib import LITERAL_KEYS, OBJECT, SET, TUPLE
 from rl_tracking.utils.secrets import MASK
 
 _NOTHING: Any = type("Nothing", (), {})()
-_LEFT_OUT = "<left out>"
 _LONGEST_WHOLE = 20_000  # config.json may have cut a list or a dict of this length.
 _MODEL_CONFIG = "_model_config"
 _IN_A_DICT = {"callbacks_class": "callbacks", "custom_evaluation_function": "custom_eval_function"}
@@ -93,7 +99,7 @@ class Restorer:
             return like if is_sure and len(data) < _LONGEST_WHOLE else self._lack(path, data)
         if isinstance(data, list):
             return self._sequence(data, like, path, kind)
-        if kind not in (None, "", LITERAL_KEYS) or (kind is None and _is_a_dataclass(like)):
+        if kind not in (None, "", LITERAL_KEYS) or (kind is None and is_dataclass_instance(like)):
             return self._dataclass(data, like, path, kind)
         # A DefaultModelConfig shows only its changed fields, and has other defaults than a dict.
         if path == _MODEL_CONFIG and data and kind is None and not self._is_stored:
@@ -106,11 +112,11 @@ class Restorer:
             return True
         if is_searched(path, self._searched):
             return not _VAGUE.search(_CLASS_TEXT.sub("", text))
-        is_hidden = MASK in text or text == _LEFT_OUT
+        is_hidden = MASK in text or text == LEFT_OUT
         return self._is_stored or not is_hidden or path.startswith("env_config/")
 
     def _from_text(self, text: str, like: Any, path: str, kind: str | None) -> Any:
-        if MASK in text or text == _LEFT_OUT:
+        if MASK in text or text == LEFT_OUT:
             return self._lack(path, text)
         if kind == "" or (kind is None and isinstance(like, str)):
             return text
@@ -177,7 +183,7 @@ def is_written_as(value: Any, data: Any) -> bool:
         text = f"{value.__module__}.{value.__qualname__}" if isinstance(value, type) else str(value)
         if _agree(without_addresses(text), data):
             return True
-        if isinstance(value, set) or _is_a_dataclass(value):
+        if isinstance(value, set) or is_dataclass_instance(value):
             with suppress(ValueError):  # An array has no truth value.
                 if _from_repr(data, value) == value:
                     return True
@@ -194,7 +200,7 @@ def is_written_as(value: Any, data: Any) -> bool:
 
 def _agree(ours: Any, theirs: Any) -> bool:
     """Whether two JSON values are equal, where either may hide a part."""
-    if any(isinstance(each, str) and each in (MASK, _LEFT_OUT) for each in (ours, theirs)):
+    if any(isinstance(each, str) and each in (MASK, LEFT_OUT) for each in (ours, theirs)):
         return True
     if type(ours) is not type(theirs):
         return False
@@ -205,10 +211,6 @@ def _agree(ours: Any, theirs: Any) -> bool:
     if isinstance(ours, str) and MASK in theirs:
         return bool(re.fullmatch(".+".join(map(re.escape, theirs.split(MASK))), ours, re.DOTALL))
     return repr(ours) == repr(theirs)  # NaN too
-
-
-def _is_a_dataclass(value: Any) -> bool:
-    return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
 def _imported(name: str) -> Any:
@@ -234,7 +236,7 @@ def _from_repr(text: str, like: Any) -> Any:
     """A set or a dataclass from its repr, if it holds only literals and classes; or None."""
     if isinstance(like, set):
         return _literal(text)
-    cls: Any = type(like) if _is_a_dataclass(like) else DefaultModelConfig
+    cls: Any = type(like) if is_dataclass_instance(like) else DefaultModelConfig
     if text.startswith(f"{cls.__name__}("):
         with suppress(ValueError, SyntaxError, TypeError, AttributeError):
             call: Any = ast.parse(_CLASS_TEXT.sub(r"\1", text), mode="eval").body

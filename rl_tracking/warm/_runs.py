@@ -2,25 +2,23 @@
 
 import json
 import re
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from rl_tracking.errors import NotFoundError
 from rl_tracking.registry import Version, search_versions
 from rl_tracking.scores import Tag
 from rl_tracking.store import (
+    CONFIG_FILE,
     KIND_TAG,
     PARENT_TAG,
     Client,
     MissingError,
     every_page,
     models_of_runs,
+    read_artifact,
 )
-
-CONFIG_FILE = "config.json"
 
 
 def run_id_in(uri: Any) -> str | None:
@@ -60,11 +58,19 @@ def stored_config(client: Client, run: Any) -> dict[str, Any] | None:
     run_id = run.info.run_id
     if CONFIG_FILE not in (each.path for each in client.list_artifacts(run_id)):
         return None
-    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder, suppress(ValueError):
-        config = json.loads(
-            Path(client.download_artifacts(run_id, CONFIG_FILE, folder)).read_bytes()
-        )
+    with suppress(ValueError):
+        config = json.loads(read_artifact(client, run_id, CONFIG_FILE))
         return config if isinstance(config, dict) else None
+    return None
+
+
+def trial_behind(client: Client, version: Version) -> Any:
+    """The run of the trial that trained a version, or None."""
+    with suppress(MissingError):  # It may be in another tracking store.
+        run = client.get_run(version.run_id) if version.run_id else None
+        # `log_model` can put any checkpoint on a run.
+        if run and run.data.tags.get("trial_id", "") == version.tags.get("trial_id"):
+            return run
     return None
 
 

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from inspect import signature
 from numbers import Real
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +10,7 @@ from ray import cloudpickle
 
 from rl_tracking import flavor
 from rl_tracking.policy import read_settings
-from rl_tracking.results import PlainConfig, leaves, param_text
+from rl_tracking.results import SET_BY_RLLIB, PlainConfig, leaves, param_text, training_keywords
 from rl_tracking.rllib import (
     WARM_START,
     Config,
@@ -38,7 +37,6 @@ _OTHERS = (
     *("batch_mode", "rollout_fragment_length", "count_steps_by", "policies_to_train"),
     "algorithm_config_overrides_per_module",
 )
-_ADDED_BY_RLLIB = "replay_buffer_config/metrics_num_episodes_for_smoothing"
 _LONGEST_VALUE = 80
 
 
@@ -110,7 +108,7 @@ def _changes(config: Any, settings: Mapping[str, Any], parent: Parent) -> list[s
         now, before = (each.get(name, "None") for each in (ours, theirs))
         # Where the parent lacks a secret, any text may stand.
         is_same = fitting(before, now) if name in ours else now == before
-        if not is_same and name != _ADDED_BY_RLLIB:
+        if not is_same and name not in SET_BY_RLLIB:
             now, before = (shortened(each, _LONGEST_VALUE) for each in (now, before))
             # An env's settings may hold a secret that does not look like one.
             is_private = name.startswith("env_config")
@@ -137,10 +135,10 @@ def _carried(config: Any, parent: Parent) -> list[str]:
 
 def _names(config: Any) -> list[str]:
     """The keywords of `training`, as they are or as RLlib may store them, and the others."""
-    setters = [vars(cls)["training"] for cls in type(config).__mro__ if "training" in vars(cls)]
-    keywords = [name for setter in reversed(setters) for name in signature(setter).parameters]
     # `model` is the old API stack's, and the connector is compared in its two parts.
-    keywords = [name for name in keywords if name not in ("model", "learner_connector")]
+    keywords = [
+        name for name in training_keywords(config) if name not in ("model", "learner_connector")
+    ]
     return [*(prefix + name for name in keywords for prefix in ("", "_")), *_OTHERS]
 
 

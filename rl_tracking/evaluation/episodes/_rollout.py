@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from rl_tracking.errors import ArgumentError
 from rl_tracking.evaluation._options import EvaluationOptions
-from rl_tracking.evaluation.episodes._env_groups import Envs, mark_of
+from rl_tracking.evaluation.episodes._env_groups import Envs, core_of, mark_of
 from rl_tracking.evaluation.episodes._episode import Episode
 from rl_tracking.evaluation.episodes._rules import Actor, Rule, chance_for
 from rl_tracking.policy import History, Inference, Step
@@ -160,7 +160,7 @@ class _SingleAgentGame:
 
 def require_fit(inference: Inference, envs: Envs) -> None:
     """Refuse an env that a single-agent checkpoint cannot play."""
-    if hasattr(getattr(envs.first, "unwrapped", envs.first), "possible_agents"):
+    if hasattr(core_of(envs.first), "possible_agents"):
         raise ArgumentError("The env is multi-agent, and this checkpoint is single-agent.")
     taken, given = envs.action_space, inference.action_space
     if _shapes_and_choices(taken) != _shapes_and_choices(given):

@@ -1,12 +1,10 @@
 """What the report reads from runs' artifacts: action histograms, ratings and whole configs."""
 
 import json
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatch
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +14,14 @@ from rl_tracking.report.data._trials import Floats, Trial
 from rl_tracking.results import Metric, leaves, param_text, safe_key
 from rl_tracking.scores import RATING, contest_of
 from rl_tracking.store import (
+    CONFIG_FILE,
     KIND_TAG,
     RATINGS_FILE,
     RATINGS_KIND,
     Client,
     MissingError,
     StoreError,
+    read_artifact,
     runs_tagged,
 )
 
@@ -40,18 +40,13 @@ class Distribution(NamedTuple):
     edges: list[float]
 
 
-def _read(client: Client, run_id: str, path: str) -> bytes:
-    with tempfile.TemporaryDirectory(prefix="rl-tracking-") as folder:
-        return Path(client.download_artifacts(run_id, path, folder)).read_bytes()
-
-
 def read_distributions(client: Client, run_id: str) -> list[Distribution]:
     """A run's action distributions, those of training first."""
     listed = client.list_artifacts(run_id, "actions")
     parts = sorted(file.path for file in listed if fnmatch(file.path, "*/histograms-*.jsonl"))
     series: dict[str, dict[float, Any]] = {}
     for part in parts:
-        for line in _read(client, run_id, part).splitlines():
+        for line in read_artifact(client, run_id, part).splitlines():
             with suppress(ValueError, KeyError, TypeError, AttributeError):  # A torn line
                 row = json.loads(line)
                 for name, histogram in row["series"].items():
@@ -98,7 +93,7 @@ def published_ratings(
     ]
     shown: set[str] = set()
     for run in sorted(usable, key=lambda run: -run.info.start_time)[:_MOST_RATINGS]:
-        stored = json.loads(_read(client, run.info.run_id, RATINGS_FILE))
+        stored = json.loads(read_artifact(client, run.info.run_id, RATINGS_FILE))
         rows = [row for row in stored if not row["error"]]
         labels = {row["checkpoint"] for row in rows}
         if labels - shown:  # Else a later one has them all.
@@ -129,7 +124,7 @@ def with_defaults(client: Client, trials: Sequence[Trial]) -> list[Trial]:
 def _read_config(client: Client, run_id: str) -> dict[str, str] | None:
     """A trial's whole config as params, or None if it cannot be read."""
     try:
-        config = json.loads(_read(client, run_id, "config.json"))
+        config = json.loads(read_artifact(client, run_id, CONFIG_FILE))
     except (OSError, ImportError, ValueError, StoreError):
         return None
     values = dict(leaves(config)) if isinstance(config, dict) else {}

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.results import CHECKPOINT_SCORE, STEP_KEYS, nearest_keys, our_key
+from rl_tracking.rllib import RERUN_TAG
 from rl_tracking.scores import DEFAULT_MODE, Objective, Tag
 from rl_tracking.store import KIND_TAG, PARENT_TAG, Client, every_page, metric_history
 from rl_tracking.utils.text import listed, root_cause
@@ -82,7 +83,7 @@ class Trial:
     @property
     def rerun_of(self) -> str | None:
         """The run that it trains again."""
-        return self.tags.get("rerun_of")
+        return self.tags.get(RERUN_TAG)
 
     @property
     def objective(self) -> Objective:
@@ -191,11 +192,11 @@ def read_with_reruns(client: Client, experiment: Any, sweep: str | None) -> list
 
 
 def with_reruns(client: Client, experiment_id: str, trials: Sequence[Trial]) -> list[Trial]:
-    query = f"{IS_TRIAL} AND tags.rerun_of != ''"
+    query = f"{IS_TRIAL} AND tags.{RERUN_TAG} != ''"
     runs = every_page(client.search_runs, [experiment_id], query, max_results=500)
     found = {trial.run_id: trial for trial in trials}
     for run in sorted(runs, key=lambda run: run.info.start_time or 0):
-        if original := found.get(run.data.tags.get("rerun_of")):
+        if original := found.get(run.data.tags.get(RERUN_TAG)):
             again = replace(Trial.of(run), score_metric=original.score_metric)
             found.setdefault(again.run_id, again)
     return list(found.values())

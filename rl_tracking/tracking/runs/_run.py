@@ -27,7 +27,7 @@ from rl_tracking.results import (
 )
 from rl_tracking.rllib import RERUN_TAG
 from rl_tracking.scores import GAME_TAG, Measurement, Objective, Tag, Task, beats
-from rl_tracking.store import FOLDER_TAG, folder_key
+from rl_tracking.store import CONFIG_FILE, FOLDER_TAG, folder_key
 from rl_tracking.tracking._recording import Recording
 from rl_tracking.tracking._state import TrialState
 from rl_tracking.tracking._trial import (
@@ -189,7 +189,7 @@ class TrialRun:
         self._recording.append(Annotate(self.state.run, tags))
         if with_params:
             self.log_params()
-        self.add_files({"config.json": json.dumps(self._config, indent=2).encode(), **files})
+        self.add_files({CONFIG_FILE: json.dumps(self._config, indent=2).encode(), **files})
         self._config = {}
 
     def aim(self, mode: str, task: Task) -> None:
