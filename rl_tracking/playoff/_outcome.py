@@ -190,7 +190,8 @@ def _about_the_holder(holding: Holding, ending: Ending, stage: str | None) -> st
     if tags.get(Tag.RANKING) == ranking:
         label = f"trial {tags.get('trial_id')} at iteration {tags.get('training_iteration')}"
         origin = ending.by_run_name(label)
-    place, version = f"{stage or 'The best'} of {holding.model!r}", f"version {holding.number}"
+    place = f"{stage} of {holding.model!r}" if stage else f"This sweep's best in {holding.model!r}"
+    version = f"version {holding.number}"
     trained = evidence.trained
     in_training = trained and f"{trained.value:g}, from {trained.sample}"
     if stage and trained and evidence.is_provisional and evidence.ranking == ranking:
@@ -254,7 +255,7 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
     if ties:
         more = len(ties) - _MOST_TIES_NAMED
         named = "; ".join(ties[:_MOST_TIES_NAMED]) + (f"; and {more} more" if more > 0 else "")
-        yield f"These may be just as good: {named}."
+        yield f"The playoff could not rule these out: {named}."
     if verdict.better_sampled:
         yield (
             f"It plays clearly better when it samples: {verdict.better_sampled}. For that, call "
@@ -264,6 +265,8 @@ def _about_the_playoff(verdict: Verdict, ending: Ending, holding: Holding | None
 
 def _loading_line(model: str, holding: Holding | None, acts: bool, options: TrackingOptions) -> str:
     store = "".join(f", {name}={uri!r}" for name, uri in options.plain_uris.items())
+    if acts and holding and not options.stage:  # The model's best may be another sweep's.
+        return f"policy = rl_tracking.load_model({f'models:/{model}/{holding.number}'!r}{store})"
     if acts:
         stage = f", stage={options.stage!r}" if options.stage else ""
         return f"policy = rl_tracking.load_best_model({model!r}{stage}{store})"

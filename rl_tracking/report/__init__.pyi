@@ -1,7 +1,7 @@
 from ._comparing import compare as compare
 from ._page import render_page as render_page
+from ._rerun_lines import rerun_lines as rerun_lines
 from ._sweep_page import illustrate as illustrate
-from ._verdict import verdicts as verdicts
 from .data._curves import learning_curves as learning_curves
 from .data._findings import diagnose as diagnose
 from .data._findings import diagnosis as diagnosis

@@ -1,6 +1,7 @@
 """`compare`: whether one experiment or sweep beats another, over seeds and over envs."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -11,6 +12,7 @@ from rl_tracking.errors import ArgumentError, NotFoundError
 from rl_tracking.report._comparison import (
     BETTER,
     FEWEST_SEEDS,
+    NOT_WORSE,
     UNDECIDED,
     WORSE,
     Comparison,
@@ -24,7 +26,7 @@ from rl_tracking.report.data._suites import Recipe, Scale, ranked_recipes, share
 from rl_tracking.report.data._trials import Trial, find_trials, require_names
 from rl_tracking.scores import Objective, merit
 from rl_tracking.selection import Lead, are_equal, leads
-from rl_tracking.store import connect
+from rl_tracking.store import Client, connect
 from rl_tracking.utils.text import counted, listed
 from rl_tracking.utils.validation import Number, checked
 
@@ -65,7 +67,8 @@ def compare(
     seeds count. Over several envs, the lead is in the interquartile mean of normalised scores.
 
     Args:
-        a: An experiment or a sweep, by its name or id, or as "EXPERIMENT/SWEEP".
+        a: An experiment or a sweep, by its name or id, or as "EXPERIMENT/SWEEP". "SWEEP/lr=0.001"
+            takes only its trials with that setting.
         b: The same, for the one to beat.
         margin: The lead to exceed, in the score's units, or over several envs in normalised ones.
             A negative one passes a change that is at most that much worse.
@@ -82,8 +85,28 @@ def compare(
     margin, step = checked("margin", margin, _Margin), checked("step", step, _Step)
     mode, given = checked("mode", mode, _Mode), checked("ranges", ranges or {}, _Ranges)
     client = connect(tracking_uri)
-    sides = [read_studies(client, find_trials(client, name), metric, mode) for name in (a, b)]
+    sides = [read_studies(client, _trials_named(client, name), metric, mode) for name in (a, b)]
     return compare_studies((a, b), *sides, margin=margin, step=step, ranges=given)
+
+
+def _trials_named(client: Client, name: str) -> list[Trial]:
+    """As `find_trials`, or those of them that have some settings, as in "SWEEP/lr=0.001"."""
+    try:
+        return find_trials(client, name)
+    except NotFoundError:
+        match = re.fullmatch(r"([^=]+)/([^/=]+=.*)", name)
+        if match is None:
+            raise
+    wanted = [each.partition("=") for each in re.split(r",\s*(?=[\w.]+=)", match[2])]
+
+    def fits(trial: Trial) -> bool:
+        own = {(key.rpartition("/")[2], canonical(text)) for key, text in trial.params.items()}
+        return all((key.strip(), canonical(text.strip())) in own for key, _, text in wanted)
+
+    found = list(filter(fits, find_trials(client, match[1])))
+    if not found:
+        raise NotFoundError(f"No trial of {match[1]!r} has {match[2]}. The report lists them.")
+    return found
 
 
 @dataclass
@@ -97,6 +120,10 @@ class _Side:
     @property
     def seeds(self) -> int:
         return self.best.scores.seeds
+
+    @property
+    def trials(self) -> list[Trial]:
+        return [trial for each in self.best.on_envs for trial in each.trials]
 
 
 def compare_studies(
@@ -119,9 +146,9 @@ def compare_studies(
     needed = None if low > margin else lead.seeds_to_show(margin, seeds, a.picked_from)
     if seeds < FEWEST_SEEDS:
         low, high, needed = math.nan, math.nan, needed or FEWEST_SEEDS
-    lost, verdict = _unfinished(a, ours), UNDECIDED
-    if low > margin and not lost:
-        verdict = BETTER
+    obstacles, verdict = list(_obstacles(names, a, b, ours, theirs, matched)), UNDECIDED
+    if low > margin and not obstacles:
+        verdict = BETTER if low > 0 else NOT_WORSE
     elif high < min(margin, 0):
         verdict = WORSE
     shown = scales if is_suite else [None]
@@ -133,7 +160,7 @@ def compare_studies(
         margin=margin,
         lead=Estimate(lead.value, low, high),
         seeds_needed=needed,
-        unfinished=[trial.name for trial in lost],
+        obstacles=obstacles,
         envs=[EnvComparison.of(*each) for each in on_envs],
         notes=[*_notes(names[0], a, ours, matched), *_notes(names[1], b, theirs, matched)],
     )
@@ -236,16 +263,46 @@ def _scales(
     for study in studies:
         ends = ranges.get(study.scored[0].task_name) or ranges.get(study.env)
         if ends is None:
-            raise ArgumentError(f"The ranges lack {study.env!r}. Give one for every env, or none.")
+            raise ArgumentError(
+                f"The ranges lack {study.env!r}, and have {listed([*ranges])}. Give one for each."
+            )
         worst, best = sorted(ends, key=lambda end: merit(end, study.mode))
         scales.append(Scale(worst, best))
     return scales
 
 
+def _obstacles(
+    names: Sequence[str],
+    a: _Side,
+    b: _Side,
+    ours: Sequence[Study],
+    theirs: Sequence[Study],
+    matched: Sequence[_Pair],
+) -> Iterator[str]:
+    """What keeps the first side from passing, whatever its lead."""
+    if {trial.run_id for trial in a.trials} & {trial.run_id for trial in b.trials}:
+        yield "Both sides count the same runs. Name a sweep, or a configuration as SWEEP/lr=0.001."
+    if lost := _unfinished(a, ours):
+        yield (
+            f"Of its runs, {listed([trial.name for trial in lost])} had no score at that step, as "
+            "after a crash or a NaN, so the others may flatter it. Train those seeds again, or "
+            "delete the runs."
+        )
+    sweeps = {trial.sweep for trial in b.trials}
+    unmet = [s for s in _unmatched(theirs, matched) if any(t.sweep in sweeps for t in s.trials)]
+    if unmet:
+        yield f"It has no score on {listed([s.task for s in unmet])}, where {names[1]} has one."
+
+
+def _unmatched(studies: Sequence[Study], matched: Sequence[_Pair]) -> list[Study]:
+    used = {id(study) for pair in matched for study in pair}
+    return [study for study in studies if study.ranked and id(study) not in used]
+
+
 def _unfinished(side: _Side, every: Sequence[Study]) -> list[Trial]:
     """Its seeds that did not reach the step, also on an env where none has a score."""
     on_envs = zip(side.studies, side.best.on_envs, strict=True)
-    sweeps = {trial.sweep for each in side.best.on_envs for trial in each.trials}
+    sweeps = {trial.sweep for trial in side.trials}
     unscored = (trial for study in every if not study.ranked for trial in study.trials)
     return [
         *(trial for study, best in on_envs for trial in _lost(study, best)),
@@ -285,9 +342,9 @@ def _notes(
             f"{name} counts with the best of its {side.picked_from:,} configurations, and the "
             "interval allows for that choice."
         )
-    used = [study for pair in matched for study in pair]
-    left = [study for study in studies if study.ranked and not any(study is u for u in used)]
-    if left:
+    if lost := _unfinished(side, studies):
+        yield f"Left out of {name}, for want of a score there: {counted(len(lost), 'seed')}."
+    if left := _unmatched(studies, matched):
         trials = counted(sum(len(study.trials) for study in left), "trial")
         what = listed([f"{study.metric} on {study.task}" for study in left])
         yield f"Left out of {name}, for want of a match: {trials} ({what})."

@@ -7,9 +7,9 @@ from typing import Any
 from rl_tracking.report.data._studies import Configuration, Study, step_text
 from rl_tracking.report.data._suites import Scale
 from rl_tracking.scores import direction
-from rl_tracking.utils.text import counted, interval_text, listed, number_text
+from rl_tracking.utils.text import counted, interval_text, number_text
 
-BETTER, WORSE, UNDECIDED = "better", "worse", "undecided"
+BETTER, NOT_WORSE, WORSE, UNDECIDED = "better", "not worse", "worse", "undecided"
 # Where a seed either learns or fails, two good ones meet two bad ones in up to 6% of equal recipes.
 FEWEST_SEEDS = 3
 
@@ -83,11 +83,11 @@ class Comparison:
 
     a: str
     b: str
-    verdict: str  # "better", "worse" or "undecided"
+    verdict: str  # "better", "worse", "undecided", or within a negative margin "not worse"
     margin: float
     lead: Estimate  # Of `a`. It is positive where `a` is better, also if lower scores are.
     seeds_needed: int | None  # For each side and env, if more would likely decide it
-    unfinished: list[str]  # Runs of `a` that did not reach the step
+    obstacles: list[str]  # What keeps `a` from passing, whatever its lead
     envs: list[EnvComparison]
     notes: list[str]
     # Over several envs
@@ -95,8 +95,12 @@ class Comparison:
     iqm_b: Estimate | None = None
     probability_of_improvement: Estimate | None = None
 
+    @property
+    def passed(self) -> bool:
+        return self.verdict in (BETTER, NOT_WORSE)
+
     def __bool__(self) -> bool:
-        return self.verdict == BETTER
+        return self.passed
 
     def to_dict(self) -> dict[str, Any]:
         """As JSON data, with None for NaN."""
@@ -104,7 +108,7 @@ class Comparison:
         def without_nan(items: list[tuple[str, Any]]) -> dict[str, Any]:
             return {k: None if isinstance(v, float) and math.isnan(v) else v for k, v in items}
 
-        return asdict(self, dict_factory=without_nan)
+        return {"passed": self.passed, **asdict(self, dict_factory=without_nan)}
 
     def __str__(self) -> str:
         lines = [f"{self._answer()} {self._advice()}".strip(), ""]
@@ -121,28 +125,26 @@ class Comparison:
         claims = {
             BETTER: f"{a} beats {b}{by}",
             UNDECIDED: f"{a} is not shown to beat {b}{by}",
+            NOT_WORSE: f"{a} is not more than {size} worse than {b}",
             WORSE: f"{a} is worse than {b}",
         }
         if self.margin < 0:
-            claims[BETTER] = f"{a} is not more than {size} worse than {b}"
             claims[UNDECIDED] = f"{a} may be more than {size} worse than {b}"
         interval = ", with its 95% interval" if self.lead.ci_low < self.lead.ci_high else ""
-        return f"{claims[self.verdict]}. Its lead is {self.lead}{interval}."
+        where = " in normalised scores" if self.iqm_a else ""
+        return f"{claims[self.verdict]}. Its lead{where} is {self.lead}{interval}."
 
     def _advice(self) -> str:
         if self.verdict != UNDECIDED:
             return ""
-        said = []
-        if self.unfinished:
-            said.append(
-                f"Of its runs, {listed(self.unfinished)} did not get that far, so the others may "
-                "flatter it. Train those seeds again, delete the runs, or give an earlier step."
-            )
+        said = list(self.obstacles)
         each = "each side" if len(self.envs) == 1 else "each side and env"
         if self.seeds_needed == FEWEST_SEEDS:
             said.append(f"A test takes at least {FEWEST_SEEDS} seeds for {each}.")
         elif self.seeds_needed:
             said.append(f"If that lead is real, {self.seeds_needed} seeds for {each} would do.")
-        elif not self.lead.ci_low > self.margin:
+        elif not said and self.lead.value > self.margin:
+            said.append("That is too near the margin for any sane number of seeds to decide.")
+        elif not said:
             said.append("If that is its true lead, more seeds will not help.")
         return " ".join(said)

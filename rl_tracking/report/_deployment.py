@@ -125,6 +125,8 @@ def _how_sure(version: Version) -> Iterator[str]:
         trained = evidence.trained
         yield f"In training it had {number_text(trained.value, ',')}, over {trained.sample}."
     if evidence.judged and evidence.judged.fitness:
+        if evidence.judged is not score:
+            yield f"In its latest check it scored {evidence.judged}."
         yield from evidence.judged.fitness.sentences()
 
 
@@ -134,7 +136,7 @@ def _about_its_playoff(score: Measurement) -> Iterator[str]:
         return
     won = "It won the playoff of the best checkpoints"
     if contest.ties:
-        yield f"{won}, but {counted(contest.ties, 'other')} may be just as good."
+        yield f"{won}, which could not rule out {counted(contest.ties, 'other')}."
     else:
         yield f"{won}."
     if contest.is_fresh is False:
@@ -164,7 +166,7 @@ def _origin(version: Version, trial: Trial, studies: Sequence[Study]) -> Iterato
     elif any(own is each for each in study.ranked):
         yield (
             f"Its configuration is not the winner, {study.ranked[0].label}: a version is one "
-            f"checkpoint of one seed, while configurations count with all their seeds at {step}."
+            f"checkpoint of one seed, while configurations count by their seeds' mean at {step}."
         )
     else:
         yield (

@@ -177,7 +177,12 @@ def over_envs(suite: Suite) -> Table:
 
 def shorter(study: Study) -> Table:
     def states(each: Configuration) -> str:
-        counts = Counter(trial.status.lower() for trial in each.trials)
+        counts = Counter(
+            "scores stopped, as at a NaN"
+            if trial.status == "FINISHED" and trial.last_step >= study.step
+            else trial.status.lower()
+            for trial in each.trials
+        )
         return ", ".join(
             f"{n} {state}" if len(each.trials) > 1 else state for state, n in counts.items()
         )

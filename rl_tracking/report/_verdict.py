@@ -4,12 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from rl_tracking.report.data._studies import Configuration, Study, read_studies
-from rl_tracking.report.data._suites import Suite, suite_of
-from rl_tracking.report.data._trials import Trial, read_trials
+from rl_tracking.report.data._studies import Configuration, Study
+from rl_tracking.report.data._suites import Suite
+from rl_tracking.report.data._trials import Trial
 from rl_tracking.scores import direction, is_better
 from rl_tracking.selection import LEVEL, are_equal
-from rl_tracking.store import Client
 from rl_tracking.utils.text import counted, number_text, shell_command
 
 BEST, TIED, CLOSE, WORSE, UNTESTED = "best", "tied", "≈ best", "worse", "untested"
@@ -190,13 +189,3 @@ def opening(
         return "No trial has a score, because all failed before their first one.", ""
     advice = "Name the metric to rank by with --metric."
     return f"No trial has a score{' yet' if 'RUNNING' in statuses else ''}.", advice
-
-
-def verdicts(client: Client, experiment_id: str) -> list[str]:
-    """What the report of an experiment says of the configurations that were rerun."""
-    trials = read_trials(client, client.get_experiment(experiment_id))
-    studies = [study for study in read_studies(client, trials) if study.is_rerun]
-    suite = suite_of(studies)
-    named = len(studies) > 1
-    said = [f"{f'{s.task}: ' if named else ''}{verdict(s)} {caveats(s)}".strip() for s in studies]
-    return [*said, suite_verdict(suite)] if suite else said

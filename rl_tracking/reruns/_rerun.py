@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import ray
 from pydantic import Field, StrictStr
 from ray import tune
 
 from rl_tracking.callback import MLflowRLCallback
 from rl_tracking.errors import RLTrackingError
-from rl_tracking.report import verdicts
+from rl_tracking.report import rerun_lines
 from rl_tracking.reruns._options import how_tracked, joint_options, model_naming
 from rl_tracking.reruns._originals import Choice, choose
 from rl_tracking.reruns._seeds import (
@@ -112,18 +113,21 @@ def rerun(
         reason = why_it_may_differ(config) if config.seed in wanted else None
         if reason:
             warn(f"Seed {config.seed} is the original's, but will not repeat it exactly: {reason}.")
+    sweep = _sweep_name(client, experiment.experiment_id, name)
+    if not ray.is_initialized():
+        ray.init(include_dashboard=False, logging_level="WARNING")
     results = tune.Tuner(
         trials[0].trainable,
         tune_config=tune.TuneConfig(search_alg=PlannedSearch(trials), num_samples=len(trials)),
         run_config=tune.RunConfig(
-            name=_sweep_name(client, experiment.experiment_id, name),
+            name=sweep,
             storage_path=_absolute(storage_path),
             callbacks=[callback, Progress(len(trials))],
             verbose=verbose,
         ),
     ).fit()
     if own["experiment_name"] == experiment.name and not own.get("offline"):
-        _say_the_verdict(client, experiment.experiment_id)
+        _say_the_verdict(client, experiment.experiment_id, sweep)
     return results
 
 
@@ -173,9 +177,9 @@ def _absolute(path: str | os.PathLike[str] | None) -> str | None:
     return str(path) if "://" in str(path) else str(Path(path).expanduser().absolute())
 
 
-def _say_the_verdict(client: Client, experiment_id: str) -> None:
+def _say_the_verdict(client: Client, experiment_id: str, sweep: str) -> None:
     try:
-        for sentence in verdicts(client, experiment_id):
+        for sentence in rerun_lines(client, experiment_id, sweep):
             say(sentence)
     except RLTrackingError as error:  # The training is done, and its results must get out.
         warn(f"The verdict cannot be read yet, and `rl-tracking report` will give it. {error}")

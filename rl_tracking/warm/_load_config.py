@@ -192,7 +192,8 @@ def _defaults(run: Any, stores: Stores, name: str) -> Template:
     if algorithm is None:
         raise CheckpointError(
             f"{name} trained {trainable!r}, which is no RLlib algorithm that Tune knows here, and "
-            f"its sweep has no version. If it is one, call tune.register_trainable({trainable!r}, "
+            f"its sweep has no version. Only RLlib's have a config to load or rerun. "
+            f"If it is one, call tune.register_trainable({trainable!r}, "
             "the_class) first."
         )
     return Template.of_defaults(algorithm, stores.env_config)

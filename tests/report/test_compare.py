@@ -8,6 +8,7 @@ from scipy import stats
 from rl_tracking import compare
 from rl_tracking.cli import main
 from rl_tracking.errors import ArgumentError, NotFoundError
+from rl_tracking.health import FINDINGS_TAG, Finding, health_tags
 from rl_tracking.report._comparing import compare_studies
 from tests.support.report_data import grid, scored, studies_from, write_seeds
 
@@ -44,7 +45,9 @@ def test_a_lead_must_clear_the_margin(margin, verdict, words):
 def test_a_negative_margin_passes_what_is_hardly_worse():
     ours, theirs = seeds(9, 10, 11), seeds(19, 20, 21)
     assert compared(ours, theirs).verdict == "worse"
-    assert "new is not more than 13 worse than old" in str(compared(ours, theirs, margin=-13))
+    found = compared(ours, theirs, margin=-13)
+    assert (found.verdict, found.passed) == ("not worse", True)
+    assert "new is not more than 13 worse than old" in str(found)
 
 
 def test_where_lower_is_better_a_lower_score_leads():
@@ -75,10 +78,30 @@ def test_seeds_that_crashed_do_not_just_drop_out(scores):
     crashed = scored({"seed": 9}, scores, status="FAILED", env="Maze", sweep="s")
     ours, theirs = [*seeds(19, 20, 21), crashed], seeds(9, 10, 11)
     found = compared(ours, theirs)
-    assert (found.verdict, found.unfinished) == ("undecided", [crashed[0].name])
-    assert f"{crashed[0].name} did not get that far" in str(found)
+    assert found.verdict == "undecided" and f"{crashed[0].name} had no score" in found.obstacles[0]
+    assert "for want of a score there: 1 seed" in str(compared(theirs, ours))
     assert compared([*ours, *seeds(20, first=9)], theirs)
     assert compared([*seeds(19, 20, 21), *seeds(1, length=2, sweep="smoke", first=9)], theirs)
+
+
+def test_a_seed_whose_scores_turn_nan_does_not_move_the_step_back():
+    (diverged,) = seeds(99, length=6, first=9)
+    diverged[0].latest["num_env_steps_sampled_lifetime"] = 1000
+    assert compared([*seeds(19, 20, 21), diverged], seeds(9, 10, 11)).envs[0].step == 600
+    diverged[0].tags.update(health_tags([Finding("not_finite", 700, "NaN")], has_failed=False))
+    found = compared([*seeds(19, 20, 21), diverged], seeds(9, 10, 11))
+    assert (found.envs[0].step, found.passed) == (1000, False) and "NaN" in found.obstacles[0]
+    # A plain trainable has no episodes that may have become long.
+    diverged[0].latest["timesteps_total"] = diverged[0].latest.pop("num_env_steps_sampled_lifetime")
+    diverged[0].tags.pop(FINDINGS_TAG)
+    assert compared([*seeds(19, 20, 21), diverged], seeds(9, 10, 11)).envs[0].step == 1000
+
+
+def test_a_side_that_skips_an_env_of_the_others_sweep_does_not_pass():
+    ours, theirs = seeds(19, 20, 21), seeds(9, 10, 11)
+    found = compared(ours, [*theirs, *seeds(1, 2, 3, env="Cliff")])
+    assert not found and found.obstacles == ["It has no score on Cliff, where old has one."]
+    assert compared(ours, [*theirs, *seeds(1, env="Cliff", sweep="smoke")])
 
 
 @pytest.mark.parametrize(("count", "envs"), [(1, 1), (20, 1), (1, 3), (4, 2)])
@@ -150,6 +173,8 @@ def test_the_command_takes_experiments_and_sweeps(store):
     assert run("new", "old/first", "--margin", "9").exit_code == 3
     assert run("new", "old").output.startswith("new is worse than old.")
     assert compare("second", "new", tracking_uri=store).envs[0].a.scores == [31, 30, 29]
+    assert run("old/lr=2", "old/first/lr=1.0").output.startswith("old/lr=2 beats")
+    assert "Both sides count the same runs" in run("old", "second").output
     twins = run("first", "second")
     assert twins.exit_code == 1 and "new/first" in twins.output and "old/first" in twins.output
     with pytest.raises(NotFoundError, match="Sweeps: second"):

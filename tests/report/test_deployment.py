@@ -74,7 +74,7 @@ def test_a_playoffs_score_leads_and_says_how_sure_it_is(store, client, crashed):
 
     assert deploy.endswith("Expect a score of 455 (95% interval: 440 to 470).")
     assert "over 90 episodes with greedy actions" in details
-    assert "but 2 others may be just as good. In training it had 135" in details
+    assert "which could not rule out 2 others. In training it had 135" in details
     assert rows[0][1:] == [
         *("Staging", "455", "440 to 470", "playoff: 90 episodes with greedy actions"),
         *("135", "lr=2 #t2, iteration 2"),

@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from rl_tracking import learning_curves
 from rl_tracking.cli import main
+from rl_tracking.report import rerun_lines
 from tests.support.journals import send
 from tests.support.recorded import real_results
 from tests.support.report_data import HOSTILE, answers, sections, write_seeds
@@ -170,6 +171,15 @@ def test_a_sweeps_report_rests_on_its_reruns(store, client):
         "lr=1": 6,
         "lr=3": 3,
     }
+
+
+@pytest.mark.parametrize(("again", "words"), [(5, "#Maze1s0 repeat"), (6, "do not repeat")])
+def test_a_rerun_on_its_own_seed_says_whether_it_repeats(store, client, again, words):
+    write_seeds(store, "toy", "first", {"Maze": {1: [5]}})
+    (run,) = runs(client)
+    write_seeds(store, "toy", "again", {"Maze": {1: [again]}}, tags={"rerun_of": run.info.run_id})
+    (line,) = rerun_lines(client, run.info.experiment_id, "again")
+    assert words in line
 
 
 def test_trials_without_a_score_give_a_page_that_says_so(store):

@@ -158,7 +158,8 @@ def test_the_best_of_each_env_goes_into_its_own_model(store, client, capfd):
         assert [each.tags["env"] for each in read_versions(client, env)] == [env] * 2
     names = {run.info.run_name for run in runs(client, envs[0], kind="sweep")}
     assert names == {"envs", "rerun of envs"}
-    assert "new seeds alone" in capfd.readouterr().err
+    said = capfd.readouterr().err
+    assert "new seeds alone" in said and ", and had " in said
 
 
 @pytest.mark.slow

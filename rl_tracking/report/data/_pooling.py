@@ -6,7 +6,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from rl_tracking.health import findings_from
 from rl_tracking.report.data._trials import Floats, History, Trial
+from rl_tracking.results import STEP_KEYS
 from rl_tracking.utils.student import student_margin
 
 T = TypeVar("T")
@@ -99,6 +101,17 @@ class Entry(NamedTuple):
     def end(self) -> float:
         return float(self.scores.steps[-1])
 
+    @property
+    def has_finished(self) -> bool:
+        """Whether it ended well. One that trained on without its scores may have diverged."""
+        unscored = self.trial.last_step - self.end
+        usual = np.diff(self.scores.steps, prepend=0).max()
+        has_stopped_scoring = unscored > max(0.95 * usual, 0.05 * self.end)
+        if STEP_KEYS[0] in self.trial.latest:  # In RLlib, an episode may just have become long.
+            findings = findings_from(self.trial.tags) or ()
+            has_stopped_scoring &= any(each.kind == "not_finite" for each in findings)
+        return self.trial.status == "FINISHED" and not has_stopped_scoring
+
 
 def common_step(entries: Sequence[Entry]) -> float:
     """The last step of the shortest full run.
@@ -112,7 +125,7 @@ def common_step(entries: Sequence[Entry]) -> float:
     latest_start = max(entries, key=lambda entry: entry.scores.steps[0]).scores
     usable = [entry for entry in seeds if has_begun(latest_start, entry.end)]
     long = [entry for entry in usable if reaches(entry.scores, longest / 2)]
-    full = [entry for entry in long if entry.trial.status == "FINISHED"]
+    full = [entry for entry in long if entry.has_finished]
     covered = {entry.configuration for entry in full}
     budgets: dict[str, float] = {}
     for trial in (entry.trial for entry in entries):
@@ -120,7 +133,7 @@ def common_step(entries: Sequence[Entry]) -> float:
     full += [
         entry
         for entry in usable
-        if entry.trial.status == "FINISHED"
+        if entry.has_finished
         and entry.configuration not in covered
         and 0 < entry.trial.iterations == budgets[entry.trial.sweep]
         and len(entry.scores.steps) >= _LEAST_SCORES

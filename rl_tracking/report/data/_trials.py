@@ -111,6 +111,10 @@ class Trial:
         return self.latest.get("training_iteration", 0)
 
     @property
+    def last_step(self) -> float:
+        return next((self.latest[key] for key in STEP_KEYS if key in self.latest), self.iterations)
+
+    @property
     def step_unit(self) -> str:
         if self.latest.keys() & STEP_KEYS:
             return "env steps"

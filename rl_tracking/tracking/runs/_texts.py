@@ -24,7 +24,7 @@ from rl_tracking.utils.text import (
 SETTINGS, ERROR = PART_PREFIX + "settings", PART_PREFIX + "error"
 _MOST_DESCRIBED = 8
 _MOST_NAMED = 6
-_MOST_IN_A_LOOP = 3
+_MOST_IN_A_LOOP = 2
 _LONGEST_VALUE = 40
 _LONGEST_RUN_NAME = 250
 # MLflow's charts show about 14 characters of a name. Longer labels would use those up.
