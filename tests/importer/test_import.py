@@ -102,7 +102,7 @@ def test_import_and_report_through_a_server(folder, server):
     assert "imported already" in run_import(folder, server, *BY_SCORE, experiment="imported")
     command = ["report", "imported", "--tracking-uri", server]
     assert CliRunner().invoke(main, command, catch_exceptions=False).exit_code == 0
-    assert "<td>staging</td>" in Path("report.html").read_text("utf-8")
+    assert "which holds Staging" in Path("report.html").read_text("utf-8")
     assert list(learning_curves("imported", tracking_uri=server)["mean"]) == [9, 100, 20]
 
 
