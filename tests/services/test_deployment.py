@@ -113,7 +113,8 @@ def test_ppo_on_two_nodes_with_everything_remote(uri, s3):
     opening, staged, playoff, *remarks, loading = re.findall("rl_tracking: (.*)", done.stderr)
     assert opening.startswith("Runs go to") and loading.startswith("Load it")
     assert "greedy actions" in staged and playoff.startswith("It won a playoff of 4")
-    assert all(line.startswith(("These could", "The runner-up", "It plays")) for line in remarks)
+    usual = ("The playoff could not rule", "The runner-up", "It plays")
+    assert [line for line in remarks if not line.startswith(usual)] == []
     assert PASSWORD not in done.stdout + done.stderr
     assert done.stdout.count("ACTED") == 2
     client = connect(uri, uri)

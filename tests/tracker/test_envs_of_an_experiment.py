@@ -34,7 +34,6 @@ def staged(client):
     }
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize(("first", "second"), ["ab", "ba"])
 def test_the_env_that_is_sent_first_keeps_the_name(store, client, caplog, first, second):
     journals = {"a": sweep(store, {"a": 1}), "b": sweep(store, {"b": 1})}
@@ -49,6 +48,7 @@ def test_the_env_that_is_sent_first_keeps_the_name(store, client, caplog, first,
     assert staged(client) == {"toy": 20, f"toy-{second}": 30}
 
 
+@pytest.mark.oldest
 def test_sweeps_over_envs_find_their_models_in_any_order(store, client):
     drain(sweep(store, {"a": 1, "b": 10}))
     drain(sweep(store, {"b": 20, "a": 2, "c": 100}))
