@@ -1,6 +1,7 @@
 """Points a second into MLflow: a journal's drain beside a bare log_batch loop and Ray's logger.
 
-On SQLite, and over HTTP to PostgreSQL (see scripts/install-services).
+On SQLite, and over HTTP to PostgreSQL (see scripts/install-services). Ray's logger is timed on
+three results, and credited with every point that it stores.
 """
 
 import os

@@ -1,5 +1,8 @@
 """A new best, a promotion and a load, in a model with 10 versions and in one with 1,000.
 
+A new best is its upload, version, stage move and description, and the pruning of another. The
+promotion names its version, and the load is `load_checkpoint` of a tiny checkpoint.
+
 The peer is the fewest calls of MLflow's client that do the same, with no history, top k or checks.
 On SQLite, and over HTTP to PostgreSQL (see scripts/install-services).
 """

@@ -1,6 +1,9 @@
 """The report at 200 trials, a sweep's pictures at 2 and 1,000, and importing a long trial.
 
-Each is measured beside the least that MLflow or the file format needs for the same data.
+Each is measured beside the least that MLflow or the file format needs for the same data. The
+report's trials are 40 configurations of 5 seeds. The pictures are timed in a process that is
+already connected, as the sender is, and include matplotlib's import. Unlike the bare loop, the
+import also imports RLlib once, to learn the default params.
 """
 
 import json

@@ -2,6 +2,9 @@
 
 The policies are PPO's for CartPole, with 64 x 64 networks, and the store is SQLite. Methods take
 turns in each round, and a figure is the median of the rounds.
+
+A request whose body is never read takes one call between Serve's proxy and the replica. One that
+is read takes three, and ours takes two.
 """
 
 import argparse
