@@ -131,7 +131,7 @@ def peak_worker_megabytes(paths: list[str]) -> float:
         while not done.wait(0.1):
             for process in psutil.Process().children(recursive=True):
                 try:
-                    if "".join(process.cmdline()).startswith("ray::Worker"):
+                    if "".join(process.cmdline()).startswith("ray::_Server"):
                         memory = process.memory_info()
                         peak = max(peak, memory.rss - getattr(memory, "shared", 0))
                 except psutil.Error:
@@ -142,6 +142,7 @@ def peak_worker_megabytes(paths: list[str]) -> float:
     ours(paths)
     done.set()
     watcher.join()
+    assert peak, "No process has the name of our workers."
     return peak / 2**20
 
 

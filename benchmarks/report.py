@@ -1,4 +1,4 @@
-"""The report at 200 trials, a sweep's pictures at 2 and 1,000, and importing a long trial.
+"""The report at 200 trials, a sweep's page at 2 to 1,000, and importing a long trial.
 
 Each is measured beside the least that MLflow or the file format needs for the same data. The
 report's trials are 40 configurations of 5 seeds. The pictures are timed in a process that is
@@ -26,14 +26,14 @@ RECORDED = Path(__file__).parents[1] / "tests/data/results/ppo_eval_interval3_tw
 FETCH = """
 from mlflow import MlflowClient
 client = MlflowClient()
-for run in client.search_runs([client.get_experiment_by_name("200").experiment_id]):
+for run in client.search_runs([client.get_experiment_by_name("200x1000").experiment_id]):
     client.get_metric_history(run.info.run_id, "checkpoint_score")
 """
 PICTURES = """
 import sys, time
-from mlflow import MlflowClient
 from rl_tracking.report import illustrate
-client = MlflowClient()
+from rl_tracking.store import connect
+client = connect()
 client.get_run(sys.argv[1])  # A sender is connected by now.
 began = time.perf_counter()
 illustrate(client, sys.argv[1], "sweep")
@@ -68,7 +68,7 @@ def timed(*arguments):
 
 def write_sweep(client, trials, points):
     """Five seeds of each configuration. SQL writes the metrics, since the client takes minutes."""
-    rng, experiment = random.Random(0), client.create_experiment(str(trials))
+    rng, experiment = random.Random(0), client.create_experiment(f"{trials}x{points}")
     tags = {"rl_tracking_kind": "sweep", "score_metric": "env_runners/episodes/return_mean"}
     parent = client.create_run(experiment, tags=tags, run_name="sweep").info.run_id
     history, latest = [], []
@@ -109,11 +109,11 @@ def write_trial(name, results, padding=0):
 
 def measure_report():
     client = MlflowClient()
-    parents = {trials: write_sweep(client, trials, 100) for trials in (2, 1000)}
+    parents = {trials: write_sweep(client, trials, 100) for trials in (2, 200, 1000)}
     write_sweep(client, TRIALS, POINTS)
 
     fetch, _, _ = timed("-c", FETCH)
-    report, _, _ = timed("-m", "rl_tracking", "report", str(TRIALS))
+    report, _, _ = timed("-m", "rl_tracking", "report", f"{TRIALS}x{POINTS}")
     size = Path("report.html").stat().st_size / 1e6
     print(f"Report, {TRIALS} trials x {POINTS} scores: {report:.1f} s, {size:.1f} MB")
     print(f"  only fetching the runs and histories: {fetch:.1f} s ({report / fetch:.2f}x)")
