@@ -115,7 +115,7 @@ def test_unscored_last_weights_win_offline_and_load_by_the_printed_line(sweep, s
     assert (best.stage, best.training_iteration, best.eval_mean) == ("Staging", 4, 10)
     assert table(store).score.isna()[0] and other.score == 88
     said = capsys.readouterr().err
-    assert re.search(r"just as good: trial_a at iteration 3 \(10 over \d+ episodes\)\.", said)
+    assert re.search(r"rule these out: trial_a at iteration 3 \(10 over \d+ episodes\)\.", said)
     scope = {"rl_tracking": __import__("rl_tracking")}
     exec(re.search(r"policy = .*", said)[0], scope)
     assert scope["policy"].predict([1e-2, -1])[0] == 1
