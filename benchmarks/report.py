@@ -24,9 +24,10 @@ IMPORTED_RESULTS = 150
 RECORDED = Path(__file__).parents[1] / "tests/data/results/ppo_eval_interval3_two_remote.jsonl"
 
 FETCH = """
+import sys
 from mlflow import MlflowClient
 client = MlflowClient()
-for run in client.search_runs([client.get_experiment_by_name("200x1000").experiment_id]):
+for run in client.search_runs([client.get_experiment_by_name(sys.argv[1]).experiment_id]):
     client.get_metric_history(run.info.run_id, "checkpoint_score")
 """
 PICTURES = """
@@ -66,9 +67,9 @@ def timed(*arguments):
     return time.perf_counter() - began, usage.ru_maxrss / 1024, output
 
 
-def write_sweep(client, trials, points):
+def write_sweep(client, name, trials, points):
     """Five seeds of each configuration. SQL writes the metrics, since the client takes minutes."""
-    rng, experiment = random.Random(0), client.create_experiment(f"{trials}x{points}")
+    rng, experiment = random.Random(0), client.create_experiment(name)
     tags = {"rl_tracking_kind": "sweep", "score_metric": "env_runners/episodes/return_mean"}
     parent = client.create_run(experiment, tags=tags, run_name="sweep").info.run_id
     history, latest = [], []
@@ -109,11 +110,12 @@ def write_trial(name, results, padding=0):
 
 def measure_report():
     client = MlflowClient()
-    parents = {trials: write_sweep(client, trials, 100) for trials in (2, 200, 1000)}
-    write_sweep(client, TRIALS, POINTS)
+    parents = {trials: write_sweep(client, str(trials), trials, 100) for trials in (2, 200, 1000)}
+    experiment = "report"
+    write_sweep(client, experiment, TRIALS, POINTS)
 
-    fetch, _, _ = timed("-c", FETCH)
-    report, _, _ = timed("-m", "rl_tracking", "report", f"{TRIALS}x{POINTS}")
+    fetch, _, _ = timed("-c", FETCH, experiment)
+    report, _, _ = timed("-m", "rl_tracking", "report", experiment)
     size = Path("report.html").stat().st_size / 1e6
     print(f"Report, {TRIALS} trials x {POINTS} scores: {report:.1f} s, {size:.1f} MB")
     print(f"  only fetching the runs and histories: {fetch:.1f} s ({report / fetch:.2f}x)")
